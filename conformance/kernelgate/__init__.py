@@ -1,0 +1,7 @@
+"""A conformance suite for accelerator kernels."""
+
+from kernelgate.answers import Bounded, MulAdd, OneOf
+from kernelgate.suite import Suite
+
+__all__ = ["Bounded", "MulAdd", "OneOf", "Suite"]
+__version__ = "0.1.0"

@@ -1,0 +1,53 @@
+"""Errors that are not the kernel's fault, and the words for them."""
+
+import difflib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    """A line of a file. Line 0 stands for something given on the command line."""
+
+    file: Path
+    line: int
+
+    def __str__(self) -> str:
+        return f"{shown(self.file)}:{self.line}" if self.line else str(self.file)
+
+
+class SpecError(Exception):
+    """A mistake in a spec."""
+
+    def __init__(self, place: Place, cause: str) -> None:
+        super().__init__(place, cause)
+        self.place, self.cause = place, cause
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.cause}"
+
+
+class UsageError(Exception):
+    """A mistake on the command line."""
+
+
+class OracleError(Exception):
+    """The oracle, or another function that defines a case, is broken."""
+
+
+def shown(path: Path) -> str:
+    """The path as a user would type it from the current folder."""
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A clause that offers the nearest known name, or nothing."""
+    nearest = difflib.get_close_matches(name, sorted(known), n=1)
+    return f"; did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """Say that a name is none of the known ones, and help to find the right one."""
+    names = list(known)
+    return f"unknown {kind} {name!r}" + (suggestion(str(name), names) or f"; choose from {', '.join(names)}")

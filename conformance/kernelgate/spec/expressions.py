@@ -1,0 +1,220 @@
+"""A small, safe subset of Python. Expressions are parsed by `ast` and interpreted here, never executed."""
+
+import ast
+import operator
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kernelgate.errors import Place, SpecError, suggestion, unknown
+from kernelgate.spec.document import Node
+from kernelgate.spec.vocabulary import DTYPE_ALIASES, DTYPES, FILLS
+
+MAX_LENGTH = 2000  # characters
+MAX_DEPTH = 100
+MAX_BITS = 2048  # of an integer
+MAX_ITEMS = 100_000  # of a list or a string, nested ones included
+
+CONSTANTS: dict[str, Any] = {
+    **{name: name for name in (*DTYPES, *FILLS)},
+    **DTYPE_ALIASES,
+    **{"true": True, "false": False, "null": None, "inf": float("inf"), "nan": float("nan")},
+}
+
+
+def _weight(value: Any) -> int:
+    if isinstance(value, list):
+        return 1 + sum(map(_weight, value))
+    return len(value) if isinstance(value, str) else 1
+
+
+def _limited(value: Any) -> Any:
+    if isinstance(value, complex):
+        raise ValueError("the result is not a real number")
+    if (isinstance(value, int) and value.bit_length() > MAX_BITS) or _weight(value) > MAX_ITEMS:
+        raise OverflowError("the result is too large")
+    return value
+
+
+def _multiply(a: Any, b: Any) -> Any:
+    for items, count in ((a, b), (b, a)):
+        if isinstance(items, list | str) and isinstance(count, int) and _weight(items) * count > 2 * MAX_ITEMS:
+            raise OverflowError("the result is too large")
+    return a * b
+
+
+def _power(a: Any, b: Any) -> Any:
+    if isinstance(a, int) and isinstance(b, int) and (a.bit_length() - 1) * b > MAX_BITS:
+        raise OverflowError("the result is too large")
+    return a**b
+
+
+def _remainder(a: Any, b: Any) -> Any:
+    if isinstance(a, str):
+        raise TypeError("% needs numbers")
+    return a % b
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "min": min,
+    "max": max,
+    "abs": abs,
+    "len": len,
+    "sum": lambda items: sum(items),
+    "cdiv": lambda a, b: -(-a // b),
+    "round_up": lambda a, b: -(-a // b) * b,
+}
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: _multiply, ast.Pow: _power,
+    ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: _remainder,
+    ast.LShift: lambda a, b: a << min(b, MAX_BITS + 1), ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
+    ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Not: operator.not_,
+    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
+    ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Is: operator.is_, ast.IsNot: operator.is_not,
+    ast.In: lambda a, b: a in b, ast.NotIn: lambda a, b: a not in b,
+}  # fmt: skip
+_SYNTAX = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.List, ast.Tuple, ast.Subscript)
+_SYNTAX_PARTS = (ast.Slice, ast.And, ast.Or, ast.Load, *_OPERATORS)
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """A YAML value that depends on a case: text to evaluate, a list of expressions, or a literal."""
+
+    place: Place
+    text: str
+    tree: "ast.expr | tuple[Expression, ...]"
+    names: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, node: Node) -> "Expression":
+        if isinstance(node.value, dict):
+            raise SpecError(node.place, "expected an expression, not a mapping; if it is one, quote it")
+        if isinstance(node.value, list):
+            items = tuple(map(cls.of, node.value))
+            names = frozenset().union(*(item.names for item in items))
+            return cls(node.place, f"[{', '.join(item.text for item in items)}]", items, names)
+        if not isinstance(node.value, str):
+            return cls(node.place, node.text, ast.Constant(node.value))
+        return cls._checked(node, _parse(node.value, node))
+
+    @classmethod
+    def of_slice(cls, node: Node) -> "Expression":
+        """An index such as `[..., used:]`. It evaluates to a list of integers, slices and `...`."""
+        tree = _parse("_" + node.value.strip(), node)
+        if not isinstance(tree, ast.Subscript) or ast.unparse(tree.value) != "_":
+            raise SpecError(node.place, f'expected a slice such as "[..., used:]", not {node.value!r}')
+        return cls._checked(node, tree.slice if isinstance(tree.slice, ast.Tuple) else ast.List([tree.slice]))
+
+    @classmethod
+    def _checked(cls, node: Node, tree: ast.expr) -> "Expression":
+        try:
+            return cls(node.place, node.value, tree, frozenset(_names(tree, 0)))
+        except ValueError as error:
+            raise SpecError(node.place, f"{error}, in `{node.value}`") from None
+
+    @property
+    def is_null(self) -> bool:
+        """Whether this is YAML's null, rather than text that evaluates to it."""
+        return isinstance(self.tree, ast.Constant) and self.tree.value is None and self.text != "None"
+
+    def __call__(self, scope: Mapping[str, Any]) -> Any:
+        if isinstance(self.tree, tuple):
+            return [item(scope) for item in self.tree]
+        try:
+            return _evaluate(self.tree, scope)
+        except KeyError as error:
+            cause = f"'{error.args[0]}' is neither a param nor an axis of this grid, in `{self.text}`"
+            raise SpecError(self.place, cause) from None
+        except (ArithmeticError, TypeError, ValueError, IndexError) as error:
+            raise SpecError(self.place, f"cannot evaluate `{self.text}`: {error}") from None
+
+    def check_names(self, known: Iterable[str]) -> None:
+        """Refuse an unknown name, even in a branch that no case takes."""
+        if isinstance(self.tree, tuple):
+            for item in self.tree:
+                item.check_names(known)
+        for name in sorted(self.names - {*known, *CONSTANTS}):
+            hint = suggestion(name, [*known, *CONSTANTS]) or f"; for text, write \"'{name}'\""
+            raise SpecError(self.place, f"unknown name '{name}' in `{self.text}`{hint}")
+
+
+def _parse(text: str, node: Node) -> ast.expr:
+    if len(text) > MAX_LENGTH:
+        raise SpecError(node.place, f"an expression is limited to {MAX_LENGTH} characters")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text.strip().replace("\n", " "), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        split = text.count("(") != text.count(")")
+        hint = "; YAML splits an expression at a comma inside [] or {}, so quote it" if split else ""
+        raise SpecError(node.place, f"`{node.value}` is not a valid expression{hint}") from None
+
+
+def _names(node: ast.AST, depth: int) -> Iterable[str]:
+    """The variables in a tree. Raises ValueError for syntax outside the subset."""
+    children: Iterable[ast.AST] = ()
+    match node:
+        case _ if depth > MAX_DEPTH:
+            raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
+        case ast.Name(name):
+            yield name
+        case ast.Constant(value) if not isinstance(value, bytes | complex):
+            pass
+        case ast.Attribute() if ast.unparse(node) in DTYPE_ALIASES:
+            pass
+        case ast.Call(ast.Name(name), children, []):
+            if name not in _FUNCTIONS:
+                raise ValueError(unknown("function", name, _FUNCTIONS))
+        case ast.Compare(ops=ops, comparators=operands) if any(
+            isinstance(op, ast.Is | ast.IsNot) and ast.unparse(operand) not in ("None", "null")
+            for op, operand in zip(ops, operands, strict=True)
+        ):
+            raise ValueError("`is` only compares with null; use ==")
+        case _ if isinstance(node, _SYNTAX + _SYNTAX_PARTS):
+            children = ast.iter_child_nodes(node)
+        case _:
+            raise ValueError(f"`{ast.unparse(node) or type(node).__name__}` is not allowed")
+    for child in children:
+        yield from _names(child, depth + 1)
+
+
+def _evaluate(node: ast.expr | None, scope: Mapping[str, Any]) -> Any:
+    match node:
+        case ast.Name(name):
+            return CONSTANTS[name] if name in CONSTANTS and name not in scope else scope[name]
+        case ast.Constant(value):
+            return DTYPE_ALIASES.get(value, value) if isinstance(value, str) else value
+        case ast.BinOp(left, op, right):
+            return _limited(_OPERATORS[type(op)](_evaluate(left, scope), _evaluate(right, scope)))
+        case ast.UnaryOp(op, operand):
+            return _OPERATORS[type(op)](_evaluate(operand, scope))
+        case ast.BoolOp(op, operands):
+            for operand in operands:
+                value = _evaluate(operand, scope)
+                if bool(value) == isinstance(op, ast.Or):
+                    break
+            return value
+        case ast.Compare(left, ops, operands):
+            value = _evaluate(left, scope)
+            for comparison, operand in zip(ops, operands, strict=True):
+                if not _OPERATORS[type(comparison)](value, value := _evaluate(operand, scope)):
+                    return False
+            return True
+        case ast.IfExp(test, body, otherwise):
+            return _evaluate(body if _evaluate(test, scope) else otherwise, scope)
+        case ast.List(items) | ast.Tuple(items):
+            return _limited([_evaluate(item, scope) for item in items])
+        case ast.Call(ast.Name(name), arguments):
+            return _FUNCTIONS[name](*(_evaluate(argument, scope) for argument in arguments))
+        case ast.Subscript(items, index):
+            if not isinstance(value := _evaluate(items, scope), list | tuple | str):
+                raise TypeError("only a list can be indexed")
+            return value[_evaluate(index, scope)]
+        case ast.Slice(start, stop, step):
+            return slice(_evaluate(start, scope), _evaluate(stop, scope), _evaluate(step, scope))
+        case ast.Attribute():
+            return DTYPE_ALIASES[ast.unparse(node)]
+    return None  # a slice's omitted end

@@ -1,0 +1,210 @@
+"""Turn YAML nodes into the values of the spec model's fields, or say what is wrong with them."""
+
+import keyword
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from kernelgate.errors import Place, SpecError, suggestion, unknown
+from kernelgate.spec import vocabulary
+from kernelgate.spec.document import Node
+from kernelgate.spec.expressions import Expression
+from kernelgate.spec.plans import Function
+
+T = TypeVar("T")
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Names that vary together. Each row has their values, and its part of a case's id."""
+
+    names: tuple[str, ...]
+    rows: dict[str, tuple[Any, ...]]
+    place: Place
+
+
+def expect(node: Node, kind: type[T], description: str) -> T:
+    if type(node.value) is not kind:
+        found = {"dict": "a mapping", "list": "a list"}.get(type(node.value).__name__, repr(node.text or None))
+        raise SpecError(node.place, f"expected {description}, not {found}")
+    return node.value
+
+
+def text(node: Node) -> str:
+    if isinstance(node.value, list | dict) or not node.text.strip():
+        raise SpecError(node.place, "expected text")
+    return node.text
+
+
+def flag(node: Node) -> bool:
+    return expect(node, bool, "true or false")
+
+
+def number(node: Node) -> float:
+    return float(node.value) if type(node.value) is int else expect(node, float, "a number")
+
+
+def version(node: Node) -> int:
+    if node.value != VERSION or type(node.value) is not int:
+        raise SpecError(node.place, f"this kernelgate reads specs of version {VERSION}, not {node.text!r}")
+    return VERSION
+
+
+def function(node: Node) -> Function:
+    return Function.parse(text(node), node.place.file.parent, node.place)
+
+
+def pattern(node: Node) -> str:
+    try:
+        return re.compile(text(node)).pattern
+    except re.error as error:
+        raise SpecError(node.place, f"not a valid regular expression: {error}") from None
+
+
+def is_device_type(name: str) -> bool:
+    """A vendor's package can add any device type, so only what looks like a slip is refused."""
+    slip = name == "gpu" or any(sorted(name) == sorted(other) or name in other for other in vocabulary.DEVICES)
+    return name in vocabulary.DEVICES or (not slip and bool(re.fullmatch(r"[a-z][a-z_]*[a-z]", name)))
+
+
+def device(node: Node) -> str:
+    if not is_device_type(name := text(node)):
+        raise SpecError(node.place, unknown("device type", name, vocabulary.DEVICES))
+    return name
+
+
+def modules(node: Node) -> tuple[str, ...]:
+    items = expect(node, list, "a list of module names")
+    for item in items:
+        if not all(part.isidentifier() for part in text(item).split(".")):
+            raise SpecError(item.place, f"{item.text!r} is not a name that Python can import")
+    return tuple(item.text for item in items)
+
+
+def expressions(node: Node) -> tuple[Expression, ...]:
+    return tuple(map(Expression.of, expect(node, list, "a list of expressions")))
+
+
+def variable(name: str, place: Place) -> str:
+    if not name.isidentifier() or keyword.iskeyword(name):
+        hint = "; if it is part of an expression, quote it" if ")" in name else ""
+        raise SpecError(place, f"{name!r} cannot be a name: it must be valid as a Python argument{hint}")
+    return name
+
+
+def label(name: str, place: Place) -> str:
+    if not re.fullmatch(r"[\w.+-]+", name):
+        raise SpecError(place, f"{name!r} becomes part of case ids: use letters, digits and _ . + -")
+    return name
+
+
+def named(check: Callable[[str, Place], str]) -> Callable[[Node], dict[str, Node]]:
+    """A reader for a mapping whose keys the user chooses."""
+    return lambda node: {
+        check(name, item.place): item for name, item in expect(node, dict, "a mapping of names").items()
+    }
+
+
+def removal(node: Node, read: Callable[[Node], T]) -> T | Place:
+    """A section, or the place of the null that removes one."""
+    return node.place if node.value is None else read(node)
+
+
+def skipped_checks(node: Node) -> dict[str, str]:
+    items = expect(node, dict, "a mapping of checks to reasons")
+    for name, reason in items.items():
+        if name in ("accuracy", "run"):
+            raise SpecError(reason.place, f"the check '{name}' cannot be skipped")
+        if name not in vocabulary.CHECKS:
+            raise SpecError(reason.place, unknown("check", name, vocabulary.CHECKS))
+        if not isinstance(reason.value, str) or not reason.value.strip():
+            raise SpecError(reason.place, f"give the reason for skipping '{name}'")
+    return {name: reason.text for name, reason in items.items()}
+
+
+def fill(node: Node) -> tuple[str | None, Expression]:
+    """A fill's name and its arguments, or no name and an expression that gives one."""
+    if not isinstance(node.value, dict):
+        return None, Expression.of(node)
+    if len(node.value) != 1:
+        raise SpecError(node.place, "a fill with arguments has one key, as in {normal: [0, 2]}")
+    [(name, arguments)] = node.value.items()
+    if name not in vocabulary.FILLS_WITH_ARGUMENTS:
+        raise SpecError(arguments.place, unknown("fill with arguments", name, vocabulary.FILLS_WITH_ARGUMENTS))
+    return name, Expression.of(arguments)
+
+
+def ignore(node: Node) -> Expression | Function:
+    if isinstance(node.value, dict) and list(node.value) == ["from"]:
+        return function(node.value["from"])
+    if not isinstance(node.value, str):
+        raise SpecError(node.place, 'expected {from: FUNCTION} or a slice; quote it, as in "[..., used:]"')
+    return Expression.of_slice(node)
+
+
+def tolerance(node: Node) -> dict[str, Expression]:
+    """Rules and their limits. `none` gives no rules."""
+    if node.value == "none":
+        return {}
+    on = Node(True, node.place, "true")
+    rules = {node.value: on} if isinstance(node.value, str) else expect(node, dict, "a rule or a mapping of rules")
+    if not rules:
+        raise SpecError(node.place, "the tolerance has no rule")
+    for name, limit in rules.items():
+        if name not in (known := vocabulary.PLAIN_RULES + vocabulary.RULES_WITH_LIMIT):
+            hint = "; if it is part of an expression, quote it" if ")" in name else ""
+            raise SpecError(limit.place, unknown("rule", name, known) + hint)
+        if name in vocabulary.RULES_WITH_LIMIT and (limit is on or limit.value is None):
+            raise SpecError(limit.place, f"the rule '{name}' needs a limit, as in {{{name}: 1}}")
+    return {name: Expression.of(on if limit.value is None else limit) for name, limit in rules.items()}
+
+
+def axes(node: Node) -> tuple[Axis, ...]:
+    found = tuple(_axis(key, rows) for key, rows in expect(node, dict, "a mapping of axes").items())
+    if not found:
+        raise SpecError(node.place, "the grid has no cases: give it an axis")
+    seen = set()
+    for axis in found:
+        for name in axis.names:
+            if name in seen:
+                raise SpecError(axis.place, f"duplicate axis '{name}'")
+            seen.add(name)
+    return found
+
+
+def _axis(key: str, node: Node) -> Axis:
+    names = tuple(variable(name.strip(), node.place) for name in key.split(","))
+    rows: dict[str, tuple[Any, ...]] = {}
+    for row in expect(node, list, f"a list of values for '{key}'"):
+        cells = [row] if len(names) == 1 else row.value
+        if not isinstance(cells, list) or len(cells) != len(names):
+            raise SpecError(row.place, f"each row of '{key}' must be a list of {len(names)} values")
+        values, texts = zip(*map(_literal, cells), strict=True)
+        part = ",".join(f"{name}={written}" for name, written in zip(names, texts, strict=True))
+        if part in rows:
+            raise SpecError(row.place, f"duplicate row {part}: two cases would share an id")
+        rows[part] = values
+    if not rows:
+        raise SpecError(node.place, f"the grid has no cases: '{key}' has no values")
+    return Axis(names, rows, node.place)
+
+
+def _literal(node: Node) -> tuple[Any, str]:
+    """An axis value, and its spelling in an id."""
+    match node.value:
+        case dict():
+            raise SpecError(node.place, "an axis value is a scalar or a list, not a mapping")
+        case list(items):
+            pairs = [_literal(item) for item in items]
+            return [value for value, _ in pairs], f"[{','.join(written for _, written in pairs)}]"
+        case str(word):
+            if not (word := vocabulary.DTYPE_ALIASES.get(word, word)).isprintable():
+                raise SpecError(node.place, f"the axis value {word!r} holds a control character")
+            if word.startswith("torch.") and (hint := suggestion(word, vocabulary.DTYPE_ALIASES)):
+                raise SpecError(node.place, f"unknown dtype '{word}'{hint}")
+            return word, word.replace(" ", "")
+        case float():
+            return node.value, node.text
+    return node.value, "null" if node.value is None else str(node.value).lower()

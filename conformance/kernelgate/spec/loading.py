@@ -1,0 +1,170 @@
+"""Find spec files, and merge each with the specs that it extends."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from kernelgate.errors import Place, SpecError, UsageError, shown, suggestion
+from kernelgate.spec import document, fields
+from kernelgate.spec.expressions import Expression
+from kernelgate.spec.model import Grid, Implementation, Output, Section, SpecFile, Tensor
+from kernelgate.spec.plans import Function
+
+S = TypeVar("S", bound=Section)
+SUFFIXES = (".yaml", ".yml")
+MAX_EXTENDS = 32
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+BUNDLED = (_PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]) / "specs"
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """A spec file, merged with those that it extends."""
+
+    path: Path
+    oracle: Function | None = None
+    implementations: dict[str, Implementation] = field(default_factory=dict)
+    params: dict[str, Expression] = field(default_factory=dict)
+    grids: dict[str, Grid] = field(default_factory=dict)
+    inputs: dict[str, Tensor] = field(default_factory=dict)
+    outputs: dict[str, Output] = field(default_factory=dict)
+    positions: tuple[str, ...] = ()  # outputs that a function may return, removed ones included
+    inherited: frozenset[str] = frozenset()
+    replaced: tuple[Implementation, ...] = ()  # the spec's own, when --kernel stands in for them
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    @cached_property
+    def axes(self) -> dict[str, Place]:
+        return {name: place for grid in self.grids.values() for name, place in grid.names.items()}
+
+    @cached_property
+    def variants(self) -> "dict[str, Spec]":
+        """The spec as each implementation sees it, with that implementation's params and inputs."""
+        return {
+            name: replace(
+                self,
+                params=self.params | implementation.params,
+                inputs=_merged(self.inputs, implementation.inputs),
+            )
+            for name, implementation in self.implementations.items()
+        }
+
+    @cached_property
+    def used(self) -> frozenset[str]:
+        """The names that the spec's expressions and keys use."""
+        sections: list[Mapping[str, Section]] = [self.grids, self.inputs, self.outputs, self.implementations]
+        every = [*self.replaced, *(section for group in sections for section in group.values())]
+        expressions = [*self.params.values(), *(e for section in every for e in section.expressions())]
+        against = [output.against for output in self.outputs.values() if output.against]
+        return frozenset(against).union(*(expression.names for expression in expressions))
+
+    def with_candidate(self, candidate: Implementation) -> "Spec":
+        own = tuple(self.implementations.values())
+        return replace(self, implementations={"candidate": candidate}, replaced=own)
+
+
+def candidate(option: str, folder: Path) -> Implementation:
+    """The implementation that `--kernel FUNCTION[@DEVICE]` names."""
+    place = Place(Path("--kernel"), 0)
+    function, at, device = option.rpartition("@")
+    if not at or ":" in device:
+        function, device = option, "cuda"
+    try:
+        return Implementation.model_construct(
+            places={"": place},
+            call=Function.parse(function, folder, place),
+            device=fields.device(document.Node(device, place, device)),
+        )
+    except SpecError as error:
+        raise UsageError(str(error)) from None
+
+
+def find(name: str, folder: Path) -> list[Path]:
+    """The spec files that a file's path, a folder's path or a bundled name stands for."""
+    path = folder / name
+    if path.is_file():
+        return [path.resolve()]
+    found = [
+        file.resolve()
+        for file in (sorted(path.rglob("*")) if path.is_dir() else ())
+        if file.suffix.lower() in SUFFIXES and not any(part[0] in "._" for part in file.relative_to(path).parts)
+    ]
+    bundled = {file.stem: file for file in BUNDLED.glob("*.yaml")}
+    if found or name in bundled:
+        return found or [bundled[name]]
+    if path.is_dir():
+        raise UsageError(f"the folder {name} holds no .yaml file")
+    raise UsageError(f"'{name}' is no file, folder or bundled spec{suggestion(name, bundled)}")
+
+
+def load(path: Path, children: tuple[Path, ...] = ()) -> Spec:
+    """Read a spec and its ancestors. `cases.expand` checks that the result makes sense."""
+    root = document.read(path)
+    if isinstance(root.value, dict) and "version" in root.value:
+        fields.version(root.value["version"])  # before a later version's keys are called unknown
+    file = SpecFile.model_validate(root)
+    base = load(_parent(file, (*children, path)), (*children, path)) if file.extends else Spec(path)
+    grids = _merged(base.grids, file.grids)
+    outputs = _merged(base.outputs, file.outputs)
+    implementations = base.implementations
+    if file.implementations is not None:
+        implementations = _merged({}, file.implementations)
+    removed = {name for name, value in file.params.items() if name in base.params and value.is_null}
+    returned = [name for name, output in outputs.items() if not output.source and not output.scratch]
+    spec = Spec(
+        path=path,
+        oracle=file.oracle or base.oracle,
+        implementations=implementations,
+        params={name: value for name, value in (base.params | file.params).items() if name not in removed},
+        grids=grids,
+        inputs=_merged(base.inputs, file.inputs),
+        outputs=outputs,
+        positions=tuple(dict.fromkeys([*base.positions, *returned])),
+        inherited=frozenset([*base.params, *base.axes, *base.inputs]),
+    )
+    _check_order(file.params, {*base.params, *spec.axes})
+    for implementation in implementations.values():
+        _check_order(implementation.params, {*spec.params, *spec.axes})
+    return spec
+
+
+def _parent(file: SpecFile, children: tuple[Path, ...]) -> Path:
+    place, name = file.place("extends"), str(file.extends)
+    folder = place.file.parent
+    try:
+        if (folder / name).is_dir() and not (BUNDLED / f"{name}.yaml").is_file():
+            raise UsageError(f"'{name}' is a folder; name one spec")
+        [path] = find(f"{name}.yaml", BUNDLED) if (folder / name).is_dir() else find(name, folder)
+    except UsageError as error:
+        raise SpecError(place, f"cannot extend: {error}") from None
+    if path in children:
+        raise SpecError(place, f"`extends` forms a cycle: {' -> '.join(map(shown, (*children, path)))}")
+    if len(children) > MAX_EXTENDS:
+        raise SpecError(place, f"a chain of `extends` is limited to {MAX_EXTENDS} specs")
+    return path
+
+
+def _merged(base: Mapping[str, S], changes: Mapping[str, Any]) -> dict[str, S]:
+    merged = dict(base)
+    for name, change in changes.items():
+        old = merged.get(name)
+        if not isinstance(change, Place):
+            merged[name] = old.overridden(change) if isinstance(old, Tensor) else change
+        elif merged.pop(name, None) is None:
+            cause = f"'{name}' is null, but there is no such name to remove{suggestion(name, base)}"
+            raise SpecError(change, cause)
+    return merged
+
+
+def _check_order(params: Mapping[str, Expression], known: set[str]) -> None:
+    later = set(params) - known
+    for name, expression in params.items():
+        for early in sorted(expression.names & later):
+            raise SpecError(expression.place, f"'{name}' uses '{early}' before it is defined")
+        later.discard(name)

@@ -1,0 +1,163 @@
+"""The keys of a spec file. Nearly all are optional, since a file may extend another."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, WrapValidator, model_validator
+
+from kernelgate.errors import Place, SpecError, unknown
+from kernelgate.spec import fields
+from kernelgate.spec.document import Node
+from kernelgate.spec.expressions import Expression
+from kernelgate.spec.plans import Function
+
+Expr = Annotated[Expression, PlainValidator(Expression.of)]
+Code = Annotated[Function, PlainValidator(fields.function)]
+Flag = Annotated[bool, PlainValidator(fields.flag)]
+Params = Annotated[dict[str, Expr], BeforeValidator(fields.named(fields.variable))]
+S = TypeVar("S")
+Removable = Annotated[S | None, WrapValidator(fields.removal)]
+_VARIABLES = BeforeValidator(fields.named(fields.variable))
+_LABELS = BeforeValidator(fields.named(fields.label))
+
+
+class Section(BaseModel):
+    """A mapping with fixed keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    # Where the section stands, under "", and where each of its keys does.
+    places: Annotated[dict[str, Place], PlainValidator(dict)] = Field(exclude=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read(cls, node: Node) -> dict[str, Any]:
+        keys = {field.alias or name: field for name, field in cls.model_fields.items() if name != "places"}
+        entries: dict[str, Node] = fields.expect(node, dict, f"a mapping with keys such as {next(iter(keys))}")
+        for key, item in entries.items():
+            if key not in keys and ")" in key:
+                raise SpecError(item.place, f"YAML split an expression at the comma before `{key}`: quote it")
+            if key not in keys:
+                raise SpecError(item.place, unknown("key", key, keys))
+            if item.value is None and not issubclass(cls, Tensor):
+                raise SpecError(item.place, f"'{key}' has no value")
+        for key, field in keys.items():
+            if field.is_required() and key not in entries:
+                raise SpecError(node.place, f"the key '{key}' is missing")
+        values = {key: None if item.value is None else item for key, item in entries.items()}
+        return {**values, "places": {"": node.place} | {key: item.place for key, item in entries.items()}}
+
+    def place(self, key: str = "") -> Place:
+        return self.places.get(key, self.places[""])
+
+    def expressions(self) -> Iterator[Expression]:
+        """Every expression in this section, however deep."""
+        pending = list(self.__dict__.values())
+        for value in pending:
+            if isinstance(value, Expression):
+                yield value
+            elif isinstance(value, Section):
+                yield from value.expressions()
+            elif isinstance(value, dict | tuple):
+                pending.extend(value.values() if isinstance(value, dict) else value)
+
+
+class MayReject(Section):
+    match: Annotated[str, PlainValidator(fields.pattern)]
+    """The kernel may refuse with an exception in whose text this regular expression is found."""
+    when: Expr | None = None
+    """The cases that it may refuse; by default, all."""
+
+
+class Grid(Section):
+    axes: Annotated[tuple[fields.Axis, ...], PlainValidator(fields.axes)]
+    """The cases are their product. A key `a, b` over a list of rows varies several names together."""
+    where: Expr | None = None
+    """Keeps a case."""
+    large: Flag = False
+    """Runs only with --large."""
+    may_reject: MayReject | None = None
+
+    @property
+    def names(self) -> dict[str, Place]:
+        return {name: axis.place for axis in self.axes for name in axis.names}
+
+
+class Tensor(Section):
+    shape: Expr | None = None
+    dtype: Expr | None = None
+    source: Code | None = Field(None, alias="from")
+    """A function that computes the value."""
+    offset: Expr | None = None
+    """Elements by which the tensor starts past an aligned address."""
+    align: Expr | None = None
+    """That address's alignment in bytes; by default, 16."""
+    strides: Expr | None = None
+    """In elements; by default, dense."""
+    ignore: Annotated[Expression | Function, PlainValidator(fields.ignore)] | None = None
+    """A slice, or {from: FUNCTION} for a mask, that must not affect the result or is not judged."""
+    scratch: Flag | None = None
+    """A workspace, whose contents are not judged."""
+    when: Expr | None = None
+    """If false, the tensor is absent from the case."""
+    fill: Annotated[tuple[str | None, Expression], PlainValidator(fields.fill)] | None = None
+    """How the values are drawn."""
+    poison: Expr | None = None
+    """What fills an ignored input region, where NaN is outside the contract."""
+
+    def overridden(self, other: Self) -> Self:
+        """This tensor with the keys that `other` sets. A new `fill` replaces an old `from`, and the reverse."""
+        update = {name: getattr(other, name) for name in other.model_fields_set}
+        cleared = {"fill": None, "source": None} if other.fill or other.source else {}
+        return self.model_copy(update=cleared | update | {"places": self.places | other.places})
+
+
+class Output(Tensor):
+    tolerance: Annotated[dict[str, Expression], PlainValidator(fields.tolerance)] | None = None
+    """A rule's name, or a mapping of rules that must all hold."""
+    against: Annotated[str, PlainValidator(fields.text)] | None = None
+    """The input that a derived output is compared with."""
+
+
+class Implementation(Section):
+    call: Code
+    """The kernel."""
+    device: Annotated[str, PlainValidator(fields.device)] = "cuda"
+    """A torch device type."""
+    emulate: Expr | None = None
+    """True if the case also runs on CPU tensors; used where the device is absent."""
+    args: Annotated[tuple[Expression, ...], PlainValidator(fields.expressions)] | None = None
+    """Positional arguments, for a signature whose names differ or cannot be read."""
+    kwargs: Params = {}
+    """Keyword arguments, likewise."""
+    requires: Annotated[tuple[str, ...], PlainValidator(fields.modules)] = ()
+    """Modules to import first. If one is not installed, the cases skip."""
+    min_capability: Annotated[float, PlainValidator(fields.number)] | None = None
+    """On an older GPU the cases skip."""
+    where: Expr | None = None
+    """Keeps a case."""
+    may_reject: MayReject | None = None
+    params: Params = {}
+    """Overrides and additions."""
+    inputs: Annotated[dict[str, Removable[Tensor]], _VARIABLES] = {}
+    """Overrides and additions."""
+    deterministic: Flag = True
+    """If false, reruns are judged by the tolerance instead of bit for bit."""
+    skip_checks: Annotated[dict[str, str], PlainValidator(fields.skipped_checks)] = {}
+    """Checks not to run, each with its reason."""
+
+
+class SpecFile(Section):
+    version: Annotated[int, PlainValidator(fields.version)]
+    summary: Annotated[str, PlainValidator(fields.text)] | None = None
+    """One line."""
+    extends: Annotated[str, PlainValidator(fields.text)] | None = None
+    """A spec's path, or a bundled spec's name."""
+    oracle: Code | None = None
+    """The function that gives the right outputs."""
+    implementations: Annotated[dict[str, Removable[Implementation]], _LABELS] | None = None
+    params: Params = {}
+    """Evaluated in order. An axis of the same name overrides one."""
+    grids: Annotated[dict[str, Removable[Grid]], _LABELS] = {}
+    inputs: Annotated[dict[str, Removable[Tensor]], _VARIABLES] = {}
+    outputs: Annotated[dict[str, Removable[Output]], _VARIABLES] = {}

@@ -1,0 +1,101 @@
+"""A case with every expression evaluated: all that the worker needs to run it."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernelgate.errors import Place, SpecError, shown
+from kernelgate.spec.expressions import Expression
+from kernelgate.spec.vocabulary import FLOATS
+
+_DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
+
+Tolerance = dict[str, float]  # rule -> limit; 1 for a rule that takes none
+
+
+@dataclass(frozen=True)
+class Function:
+    """A reference to code, which is not imported yet."""
+
+    module: Path | str
+    name: str
+    place: Place = field(compare=False)
+
+    @classmethod
+    def parse(cls, text: str, folder: Path, place: Place) -> "Function":
+        if re.fullmatch(r"torch\.ops(\.\w+){2,3}", text):
+            return cls("torch", text.removeprefix("torch."), place)
+        module, _, name = text.rpartition(":")
+        if re.fullmatch(_DOTTED, name) and module.endswith(".py"):
+            if not (path := (folder / module).resolve()).is_file():
+                raise SpecError(place, f"there is no file {module} (looked for {path})")
+            return cls(path, name, place)
+        if re.fullmatch(_DOTTED, name) and re.fullmatch(_DOTTED, module):
+            return cls(module, name, place)
+        forms = "path/to/file.py:name, package.module:name or torch.ops.NAMESPACE.OP"
+        raise SpecError(place, f"{text!r} names no function; write {forms}")
+
+    def __str__(self) -> str:
+        return f"{shown(self.module) if isinstance(self.module, Path) else self.module}:{self.name}"
+
+
+@dataclass(frozen=True)
+class TensorPlan:
+    """An input or an output. None stands for what the spec leaves open."""
+
+    place: Place = field(compare=False)
+    shape: tuple[int, ...] | None = None
+    dtype: str | None = None
+    fill: tuple[str, tuple[float, ...]] | None = None
+    source: Function | None = None
+    offset: int | None = None
+    align: int | None = None
+    strides: tuple[int, ...] | None = None
+    ignore: tuple[Any, ...] | Function | None = None
+    poison: float | None = None
+    scratch: bool = False
+    tolerance: Tolerance = field(default_factory=dict)
+    against: str | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    """How to reach a kernel."""
+
+    function: Function
+    requires: tuple[str, ...]
+    args: tuple[Expression, ...] | None
+    kwargs: dict[str, Expression]
+
+
+@dataclass(frozen=True)
+class Plan:
+    id: str
+    data_key: str  # with the run's seed, all that the data depends on
+    values: dict[str, Any]  # axes and params
+    inputs: dict[str, TensorPlan | None]  # None where `when` is false
+    outputs: dict[str, TensorPlan | None]
+    derived: dict[str, TensorPlan]
+    prepared: frozenset[str]  # inputs that the implementation's own code computes
+    positions: tuple[str, ...]  # the outputs in order, with those that an extending spec removed
+    oracle: Function
+    call: Call
+    device: str
+    emulate: bool
+    min_capability: float | None
+    deterministic: bool
+    skip_checks: dict[str, str]
+    rejections: tuple[str, ...]  # patterns of the exceptions that the kernel may raise
+    unclaimed: dict[str, Place]  # names that no expression uses, so some function must
+    functions: tuple[Function, ...]  # every `from` of the spec, also of tensors that this case lacks
+    other_calls: tuple[Call, ...]  # the spec's other implementations
+    other_functions: tuple[Function, ...]  # and their `from` functions
+
+
+def unsuited_rule(tolerance: Tolerance, dtype: str) -> str | None:
+    if dtype in FLOATS and "lsb" in tolerance:
+        return f"'lsb' is for integers; for {dtype}, use 'ulp'"
+    if dtype not in FLOATS and "ulp" in tolerance:
+        return f"'ulp' is for floats; for {dtype}, use 'lsb'"
+    return None

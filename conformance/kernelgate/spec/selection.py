@@ -1,0 +1,67 @@
+"""Choose among cases by their ids."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelgate.errors import Place, SpecError, UsageError, shown
+from kernelgate.spec.cases import Case
+
+
+def matches(pattern: str, identifier: str) -> bool:
+    """`*` is the only wildcard: ids hold brackets and dots."""
+    if "*" not in pattern:
+        return pattern == identifier
+    head, *middle, tail = pattern.split("*")
+    if not identifier.startswith(head):
+        return False
+    position = len(head)
+    for part in middle:
+        if (position := identifier.find(part, position)) < 0:
+            return False
+        position += len(part)
+    return identifier.endswith(tail, position)
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
+        raise UsageError(f"--shard takes I/N with I from 1 to N, such as 2/8, not {text!r}")
+    return int(index), int(count)
+
+
+def claim_name(path: Path, claimed: dict[str, Path]) -> bool:
+    """Record a spec's name. False if this file was seen already; an error if another file has the name."""
+    if (other := claimed.get(path.stem)) not in (None, path):
+        assert other
+        raise SpecError(Place(path, 1), f"{shown(other)} has the same name, so their cases would share ids")
+    claimed[path.stem] = path
+    return other is None
+
+
+@dataclass(frozen=True)
+class Selection:
+    patterns: Sequence[str] = ()
+    large: bool = False
+    shard: tuple[int, int] | None = None
+
+    def keeps(self, case: Case) -> bool:
+        if case.large and not self.large:
+            return False
+        if self.patterns and not any(matches(pattern, case.id) for pattern in self.patterns):
+            return False
+        if self.shard is None:
+            return True
+        index, count = self.shard
+        return int.from_bytes(hashlib.sha256(case.id.encode()).digest()[:8]) % count == index - 1
+
+    def complaints(self, cases: Sequence[Case]) -> list[str]:
+        """A line for each pattern that selects nothing, in any shard."""
+        lines = []
+        for pattern in self.patterns:
+            if not any(matches(pattern, case.id) for case in cases if self.large or not case.large):
+                large = any(matches(pattern, case.id) for case in cases)
+                hint = "only large ones, so add --large" if large else "a pattern covers the whole id; use *"
+                lines.append(f"--case {pattern!r} matches no case: {hint}")
+        return lines

@@ -1,0 +1,33 @@
+"""The names that a spec can use."""
+
+CHECKS = ("accuracy", "unwritten", "bounds", "inputs", "ignored", "repeat", "stream", "graph", "run")
+
+FILLS = ("normal", "uniform", "bits", "zeros", "edges", "nonfinite")
+FILLS_WITH_ARGUMENTS = ("normal", "uniform", "constant", "values")
+
+PLAIN_RULES = ("exact", "fma", "one_of", "bound")
+RULES_WITH_LIMIT = ("lsb", "ulp", "atol", "rtol", "exact_fraction", "cosine", "relative_l2")
+
+DEVICES = ("cpu", "cuda", "npu", "xpu", "mps", "hpu", "xla", "mtia", "musa", "mlu")
+
+# Bytes per element.
+FLOATS = {
+    **{"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2},
+    **{"complex128": 16, "complex64": 8, "complex32": 4},
+    **{f"float8_{kind}": 1 for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")},
+}
+INTEGERS = {
+    **{f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    "bool": 1,
+    "float4_e2m1fn_x2": 1,  # two packed codes, which torch cannot compute with
+}
+DTYPES = FLOATS | INTEGERS
+
+# A bare `long` or `half` is not here: as an axis value it is as likely to be a plain word.
+_TORCH_NAMES = {"half": "float16", "float": "float32", "double": "float64", "cfloat": "complex64"}
+_TORCH_NAMES |= {"short": "int16", "int": "int32", "long": "int64", "cdouble": "complex128"}
+DTYPE_ALIASES = {
+    **{"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"},
+    **{f"torch.{alias}": name for alias, name in _TORCH_NAMES.items()},
+    **{f"torch.{name}": name for name in DTYPES},
+}
