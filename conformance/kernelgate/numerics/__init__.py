@@ -1,0 +1,1 @@
+"""Rounding, exact FMA and the tolerance rules."""

@@ -1,0 +1,45 @@
+"""Tensors as bit patterns, which works alike for every dtype."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+Index = tuple[slice, ...]
+PIECE = 2**23  # elements that are worked on at once, which bounds the memory of temporaries
+
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def bits(tensor: Tensor) -> Tensor:
+    """An integer view. It has a last dimension more: two words for complex128, otherwise one."""
+    words = torch.view_as_real(tensor) if tensor.dtype.itemsize > 8 else tensor.unsqueeze(-1)
+    return words.view(_INTEGERS[words.dtype.itemsize])
+
+
+def bits_differ(a: Tensor, b: Tensor) -> Tensor:
+    unequal = bits(a) != bits(b)
+    return unequal.any(-1) if unequal.shape[-1] > 1 else unequal.squeeze(-1)
+
+
+def dense_copy(tensor: Tensor, device: torch.device | None = None) -> Tensor:
+    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=device or tensor.device)
+    bits(copy).copy_(bits(tensor))
+    return copy
+
+
+def pieces(shape: Sequence[int], limit: int | None = None) -> Iterator[Index]:
+    """Slices, one for each dimension, that cover a tensor in order with at most `limit` elements each."""
+    limit = limit or PIECE
+    if (count := math.prod(shape)) <= limit:
+        yield from [tuple(slice(0, size) for size in shape)] * (count > 0)
+        return
+    step = max(limit // math.prod(shape[1:]), 1)
+    for start in range(0, shape[0], step):
+        for rest in pieces(shape[1:], limit):
+            yield (slice(start, min(start + step, shape[0])), *rest)

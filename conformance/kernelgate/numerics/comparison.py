@@ -1,0 +1,80 @@
+"""Judge one output against the oracle's answer, a piece at a time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from kernelgate.numerics.bits import Index, name_of, pieces
+from kernelgate.numerics.expected import Expected, flat
+from kernelgate.numerics.mismatches import Mismatches
+from kernelgate.numerics.rules import ELEMENT_RULES, TOTAL_RULES, Piece, Totals
+from kernelgate.spec.plans import Tolerance
+from kernelgate.spec.vocabulary import PLAIN_RULES
+
+
+@dataclass(frozen=True)
+class Comparison:
+    problem: str | None
+    margin: float  # the share of the tolerance that was used
+    figures: dict[str, float] = field(default_factory=dict)
+
+
+def wrong_form(name: str, got: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> str | None:
+    if got.shape != shape:
+        return f"{name}: shape {list(got.shape)}, expected {list(shape)}"
+    if got.dtype != dtype:
+        return f"{name}: dtype {name_of(got.dtype)}, expected {name_of(dtype)}"
+    return None
+
+
+def compare(got: Tensor, expected: Expected, tolerance: Tolerance, ignored: Tensor | None = None) -> Comparison:
+    if problem := wrong_form(expected.name, got, expected.shape, expected.dtype):
+        return Comparison(problem, math.inf)
+    if not tolerance:
+        return Comparison(None, 0.0)
+    rules = {
+        _title(keys, tolerance): rule for keys, rule in ELEMENT_RULES.items() if not keys or tolerance.keys() & keys
+    }
+    totals, wrong, unequal = Totals(), Mismatches(expected.shape), Mismatches(expected.shape)
+    margins = dict.fromkeys(rules, 0.0)
+    for index, judged, piece in _pieces(got, expected, ignored):
+        totals.add(piece)
+        shares = torch.stack([rule(piece, tolerance) for rule in rules.values()])
+        largest = shares.amax(1).tolist()
+        margins = {title: max(margins[title], share) for title, share in zip(rules, largest, strict=True)}
+        if max(largest) > 1:
+            wrong.add(index, judged, shares.amax(0), piece.got, piece.candidates)
+
+    lines = []
+    if broken := [title for title, share in margins.items() if share > 1]:
+        lines += [f"{wrong.count:,} of {totals.count:,} elements are wrong ({'; '.join(broken)})", *wrong.lines()]
+    for rule in filter(tolerance.__contains__, TOTAL_RULES):
+        share, holds, figure = TOTAL_RULES[rule](totals, tolerance[rule])
+        margins[rule] = min(share, 1.0) if holds else share
+        if lines or not holds:
+            lines.append(f"{figure}, which {'meets' if holds else 'misses'} {_title((rule,), tolerance)}")
+    if lines and not wrong.count:  # no element is wrong by itself, so show those that differ most
+        for index, judged, piece in _pieces(got, expected, ignored):
+            unequal.add(index, judged, torch.where(piece.equal, 0, 2 + piece.difference), piece.got, [piece.expected])
+        lines += [f"{unequal.count:,} of {totals.count:,} elements differ", *unequal.lines()]
+    figures = {"max_error": totals.largest_error, "match_rate": totals.match_rate, "cosine": totals.cosine}
+    return Comparison(f"{expected.name}: " + "\n  ".join(lines) if lines else None, max(margins.values()), figures)
+
+
+def _pieces(got: Tensor, expected: Expected, ignored: Tensor | None) -> Iterator[tuple[Index, Tensor | None, Piece]]:
+    got = got.to(expected.device)
+    for index in pieces(expected.shape):
+        judged = None if ignored is None else ~ignored[index].to(expected.device)
+        if (values := flat(got, index, judged)).numel():
+            interval = None if expected.error is None else expected.interval(index, judged)
+            yield index, judged, Piece(values, expected.candidates(index, judged), interval)
+
+
+def _title(keys: tuple[str, ...], tolerance: Tolerance) -> str:
+    if not keys:
+        return "NaN and Inf must be where the oracle has them"
+    given = [key for key in keys if key in tolerance]
+    return "the rule " + ", ".join(key if key in PLAIN_RULES else f"{key}: {tolerance[key]:g}" for key in given)

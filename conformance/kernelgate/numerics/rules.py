@@ -1,0 +1,187 @@
+"""The tolerance rules. Each gives the share of its tolerance that is used: above 1 fails."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from kernelgate.numerics.bits import bits_differ
+from kernelgate.numerics.rounding import is_integer, neighbour, round_once, steps_between, widen
+from kernelgate.spec.plans import Tolerance
+
+
+class Piece:
+    """Some elements of an output, flat, beside what the oracle accepts for them."""
+
+    def __init__(self, got: Tensor, candidates: list[Tensor], interval: tuple[Tensor, Tensor] | None) -> None:
+        self.got, self.candidates, self.interval = got, candidates, interval
+        self.expected = candidates[0]
+        self.got_wide, self.expected_wide = widen(got), widen(self.expected)
+        self.finite = self.got_wide.isfinite() & self.expected_wide.isfinite()
+
+    @cached_property
+    def equal(self) -> Tensor:
+        return _equal(self.got, self.expected)
+
+    @cached_property
+    def difference(self) -> Tensor:
+        """Zero where either value is NaN or Inf: `acceptable` judges those."""
+        if is_integer(self.got.dtype):
+            return steps_between(self.got, self.expected)
+        return torch.where(self.finite, (self.got_wide - self.expected_wide).abs(), 0)
+
+    @cached_property
+    def acceptable(self) -> Tensor:
+        """Which elements are among the oracle's values."""
+        found = self.equal
+        for candidate in self.candidates[1:]:
+            found = found | _equal(self.got, candidate)
+        if self.interval:
+            value, error = self.interval
+            low, high = (widen(round_once(end, self.got.dtype)) for end in (value - error, value + error))
+            found = found | ((low <= self.got_wide) & (self.got_wide <= high))
+        return found
+
+
+@dataclass
+class Totals:
+    """Sums over an output's judged elements."""
+
+    count: int = 0
+    equal: int = 0
+    largest_error: float = 0.0
+    got_norm: float = 0.0
+    expected_norm: float = 0.0
+    error_norm: float = 0.0
+    _angles: list[tuple[float, float, float]] = field(default_factory=list)  # each piece's cosine and norms
+
+    def add(self, piece: Piece) -> None:
+        sides = torch.stack([piece.got_wide, piece.expected_wide, piece.difference]).masked_fill_(~piece.finite, 0)
+        sides = torch.view_as_real(sides).flatten(1) if sides.is_complex() else sides
+        largest = sides.abs().amax(1)
+        sides = sides.div_(largest[:, None]).nan_to_num_(0)  # so that squares of float64 stay in range
+        lengths = sides.square().sum(1).sqrt()
+        cosine = ((sides[0] * sides[1]).sum() / (lengths[0] * lengths[1])).nan_to_num(0)
+        figures = torch.cat([lengths * largest, torch.stack([cosine, largest[2], piece.equal.sum()])])
+        got, expected, error, angle, worst, equal = figures.tolist()
+        self._angles.append((angle, got, expected))
+        self.got_norm = math.hypot(self.got_norm, got)
+        self.expected_norm = math.hypot(self.expected_norm, expected)
+        self.error_norm = math.hypot(self.error_norm, error)
+        self.largest_error = max(self.largest_error, worst)
+        self.count += piece.got.numel()
+        self.equal += int(equal)
+
+    @property
+    def match_rate(self) -> float:
+        return self.equal / self.count if self.count else 1.0
+
+    @property
+    def cosine(self) -> float:
+        if not (self.error_norm and self.got_norm and self.expected_norm):
+            return float(not self.error_norm)
+        return min(sum(angle * (a / self.got_norm) * (b / self.expected_norm) for angle, a, b in self._angles), 1.0)
+
+    @property
+    def relative_l2(self) -> float:
+        return _ratio(self.error_norm, self.expected_norm)
+
+
+def _equal(a: Tensor, b: Tensor) -> Tensor:
+    """Equal in value, where any NaN equals any NaN."""
+    if a.is_complex():
+        return _equal(torch.view_as_real(a), torch.view_as_real(b)).all(-1)
+    if is_integer(a.dtype):
+        return ~bits_differ(a, b)
+    a, b = (a.float(), b.float()) if a.dtype.itemsize == 1 else (a, b)
+    return (a == b) | (a.isnan() & b.isnan())
+
+
+def _ratio(used: float, limit: float) -> float:
+    share = used / limit if limit else math.inf if used else 0.0
+    return math.inf if math.isnan(share) else share
+
+
+def _share(used: Tensor, limit: Tensor | float) -> Tensor:
+    # By a tensor: on a GPU, dividing by a scalar multiplies by its reciprocal, and n / n can exceed 1.
+    divisor = limit if isinstance(limit, Tensor) else torch.full_like(used, limit)
+    return torch.where(used == 0, 0, used / divisor).nan_to_num(math.inf, math.inf)
+
+
+def _all_or_nothing(right: Tensor) -> Tensor:
+    return torch.where(right, 0.0, math.inf).double()
+
+
+def _nonfinite(piece: Piece, limits: Tolerance) -> Tensor:
+    return _all_or_nothing(piece.finite | piece.acceptable)
+
+
+def _exact(piece: Piece, limits: Tolerance) -> Tensor:
+    got, expected = piece.got, piece.expected
+    if got.is_complex():
+        parts = Piece(torch.view_as_real(got), [torch.view_as_real(expected)], None)
+        return _exact(parts, limits).amax(-1)
+    return _all_or_nothing(~bits_differ(got, expected) | (piece.got_wide.isnan() & piece.expected_wide.isnan()))
+
+
+def _lsb(piece: Piece, limits: Tolerance) -> Tensor:
+    return _share(piece.difference, limits["lsb"])
+
+
+def _close(piece: Piece, limits: Tolerance) -> Tensor:
+    """`ulp`, `atol` and `rtol`: an element may meet `ulp` or the other two."""
+    size = torch.where(piece.finite, piece.expected_wide.abs(), 0)
+    share = _share(piece.difference, limits.get("atol", 0) + limits.get("rtol", 0) * size)
+    if "ulp" not in limits:
+        return share
+    steps = torch.where(piece.finite, steps_between(piece.got, piece.expected), 0)
+    return torch.minimum(share, _share(steps, limits["ulp"]))
+
+
+def _candidate(piece: Piece, limits: Tolerance) -> Tensor:
+    return _all_or_nothing(piece.acceptable)
+
+
+def _bound(piece: Piece, limits: Tolerance) -> Tensor:
+    """The share is the distance to the nearest number that rounds to the element."""
+    assert piece.interval
+    value, error = piece.interval
+    edge = (piece.got_wide + neighbour(piece.got, value)) / 2
+    share = _share(torch.where(piece.equal, 0, (edge - value).abs()), error)
+    return torch.where(piece.acceptable, share.clamp(max=1), share.clamp(min=1.001))
+
+
+def _exact_fraction(totals: Totals, limit: float) -> tuple[float, bool, str]:
+    rate = totals.match_rate
+    return _ratio(1 - rate, 1 - limit), rate >= limit, f"only {rate:.4%} of the elements are equal"
+
+
+def _cosine(totals: Totals, limit: float) -> tuple[float, bool, str]:
+    # The slack is float64's own noise, so that parallel vectors meet a limit of 1.
+    return _ratio(1 - totals.cosine, 1 - limit), totals.cosine >= limit - 1e-14, f"the cosine is {totals.cosine:.7g}"
+
+
+def _relative_l2(totals: Totals, limit: float) -> tuple[float, bool, str]:
+    error = totals.relative_l2
+    return _ratio(error, limit), error <= limit, f"the relative L2 error is {error:.4g}"
+
+
+# Rules that judge each element, under the keys that switch them on. The first is always on.
+ELEMENT_RULES: dict[tuple[str, ...], Callable[[Piece, Tolerance], Tensor]] = {
+    (): _nonfinite,
+    ("exact",): _exact,
+    ("lsb",): _lsb,
+    ("ulp", "atol", "rtol"): _close,
+    ("fma", "one_of"): _candidate,
+    ("bound",): _bound,
+}
+
+# Rules that judge a whole output. Each gives its share, whether it holds, and its figure in words.
+TOTAL_RULES: dict[str, Callable[[Totals, float], tuple[float, bool, str]]] = {
+    "exact_fraction": _exact_fraction,
+    "cosine": _cosine,
+    "relative_l2": _relative_l2,
+}
