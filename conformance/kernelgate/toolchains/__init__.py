@@ -1,0 +1,1 @@
+"""Build and launch kernels, on their device or emulated on the CPU."""

@@ -1,0 +1,59 @@
+"""Build C++ with the host's compiler, for emulation."""
+
+import ctypes
+import functools
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelgate.toolchains import cache
+from kernelgate.toolchains.state import CompileError, ToolchainMissing
+
+HOST = Path(__file__).with_name("host")
+
+# Contraction is off, so that only an FMA that the source asks for is one.
+_FLAGS = ("-std=c++17", "-O2", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE")
+_CHECKS = ("-fsanitize=alignment",)  # runtime.cpp handles what it finds
+_LINK = ("-shared", "-Wl,-z,defs", "-Wl,-Bsymbolic") if sys.platform == "linux" else ("-shared",)
+
+
+@functools.cache
+def _compiler() -> tuple[tuple[str, ...], str]:
+    """The command, and its version."""
+    chosen = os.environ.get("CXX")
+    for command in [shlex.split(chosen)] if chosen else [["c++"], ["g++"], ["clang++"]]:
+        if shutil.which(command[0]):
+            version = subprocess.run([*command, "--version"], capture_output=True, text=True, check=False)
+            return tuple(command), version.stdout + platform.machine()
+    raise ToolchainMissing(
+        f"emulation needs a C++ compiler, and {f'CXX={chosen} was not found' if chosen else 'none is on PATH'}: "
+        "install g++ (apt install g++, or dnf install gcc-c++) or clang (xcode-select --install), or set CXX"
+    )
+
+
+def _run(*arguments: str | Path, source: str = "") -> None:
+    command = [*_compiler()[0], *map(str, arguments)]
+    result = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode:
+        raise CompileError(f"the host build failed:\n{result.stderr}")
+
+
+def _key(*parts: str | bytes) -> list[str | bytes]:
+    return [_compiler()[1], *_FLAGS, *_CHECKS, *(file.read_bytes() for file in sorted(HOST.iterdir())), *parts]
+
+
+def load_library(source: str, includes: Sequence[bytes], folder: Path) -> ctypes.CDLL:
+    """Build `source`, which includes files with these contents from `folder`, and link it to the runtime."""
+
+    def build(target: Path) -> None:
+        runtime = cache.cached(_key(), ".o", lambda path: _run(*_FLAGS, "-c", HOST / "runtime.cpp", "-o", path))
+        unit = target.with_suffix(".o")
+        _run(*_FLAGS, *_CHECKS, "-I", HOST, "-iquote", folder, "-x", "c++", "-c", "-", "-o", unit, source=source)
+        _run(*_LINK, unit, runtime, "-o", target)
+
+    return ctypes.CDLL(str(cache.cached(_key(source, *includes), ".so", build)))
