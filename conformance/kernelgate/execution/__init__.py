@@ -1,0 +1,1 @@
+"""Make a case's tensors, call its oracle and its kernel, and run the checks."""

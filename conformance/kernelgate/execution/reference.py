@@ -1,0 +1,159 @@
+"""The oracle's answer to one draw, ready to judge any call's outputs."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.errors import OracleError, SpecError
+from kernelgate.execution import functions
+from kernelgate.execution.arena import Draw, map_leaves
+from kernelgate.execution.binding import by_name
+from kernelgate.execution.devices import Device
+from kernelgate.execution.drawing import is_plain_tensor, mask
+from kernelgate.execution.outcomes import KernelRaised, WrongForm, blaming
+from kernelgate.numerics.bits import dense_copy, name_of
+from kernelgate.numerics.comparison import Comparison, compare, wrong_form
+from kernelgate.numerics.expected import Expected
+from kernelgate.numerics.rounding import is_integer
+from kernelgate.spec.plans import Function, Plan, TensorPlan, unsuited_rule
+
+
+class Reference:
+    def __init__(self, plan: Plan, draw: Draw, device: Device) -> None:
+        self.plan, self.draw, self.device = plan, draw, device
+        self.outputs = {name: output for name, output in plan.outputs.items() if output}
+        self.expected: dict[str, Expected] = {}
+        self.masks: dict[str, Tensor] = {}
+        self.targets: dict[str, Tensor] = {}  # what each derived output is compared with
+        self.figures: dict[str, dict[str, float]] = {}
+
+        try:
+            answers = by_name(self._call(plan.oracle), list(self.outputs), plan, "the oracle")
+        except WrongForm as error:
+            raise OracleError(str(error)) from None
+        for name, output in self.outputs.items():
+            shape, dtype = self._form(name, output)
+            self.expected[name] = Expected.of(name, answers[name], shape, dtype, output.tolerance, device.judge)
+            self._add_mask(name, output, shape)
+        self._check_unjudged()
+        if plan.derived:
+            self._prepare_derived()
+
+    def judge(self, outputs: Mapping[str, Tensor]) -> dict[str, Comparison]:
+        results = {
+            name: compare(outputs[name], self.expected[name], output.tolerance, self.masks.get(name))
+            for name, output in self.outputs.items()
+        }
+        for name, output in self.plan.derived.items():
+            assert output.source
+            try:
+                results[name] = self._compare_derived(name, self._call(output.source, outputs, kernel=True))
+            except KernelRaised as error:
+                results[name] = Comparison(f"{name}: on the kernel's outputs, {error}", math.inf)
+        return results
+
+    def check_form(self, outputs: Mapping[str, Tensor]) -> None:
+        problems = [wrong_form(name, outputs[name], e.shape, e.dtype) for name, e in self.expected.items()]
+        if any(problems):
+            raise WrongForm("\n".join(filter(None, problems)))
+
+    def _call(self, reference: Function, outputs: Mapping[str, Tensor] | None = None, kernel: bool = False) -> Any:
+        """Call a function on private copies of what it names."""
+        with blaming(f"importing {reference}", kernel=False):
+            callee = functions.load(reference)
+        scope: dict[str, Any] = {"device": self.device.judge} | self.plan.values | self.draw.inputs
+        if outputs is not None:
+            scope |= dict.fromkeys(self.plan.outputs) | dict(outputs)
+        for name in scope.keys() & callee.names:
+            scope[name] = map_leaves(self._private, name, scope[name])
+        for name in (self.plan.outputs.keys() - scope.keys()) & set(callee.names) if outputs is None else ():
+            form = self._form(name, output) if (output := self.plan.outputs[name]) else None
+            scope[name] = torch.zeros(form[0], dtype=form[1], device=self.device.judge) if form else None
+        call = callee.bound(scope)
+        with blaming(str(reference), kernel):
+            result = call()
+            self.device.synchronize()
+        return result
+
+    def _private(self, _: str, value: Any) -> Any:
+        if is_plain_tensor(value):
+            return dense_copy(value, self.device.judge)
+        try:
+            value = copy.deepcopy(value)
+        except Exception:  # a handle of some kind; it can only be shared
+            return value
+        moved = isinstance(value, torch.nn.Module) and self.device.judge != self.device.torch
+        return value.to(self.device.judge) if moved else value
+
+    def _form(self, name: str, output: TensorPlan) -> tuple[tuple[int, ...], torch.dtype]:
+        if name not in self.plan.inputs:
+            return output.shape or (), getattr(torch, str(output.dtype))
+        if not isinstance(value := self.draw.inputs[name], Tensor):
+            raise SpecError(output.place, f"{name} is written in place, so its input must be a tensor")
+        _check_declared(name, output, value, name_of(value.dtype))
+        return tuple(value.shape), value.dtype
+
+    def _add_mask(self, name: str, output: TensorPlan, shape: tuple[int, ...]) -> None:
+        if output.ignore is not None:
+            self.masks[name] = mask(name, output, shape, self._call).to(self.device.torch)
+
+    def _check_unjudged(self) -> None:
+        for name, output in self.outputs.items():
+            if not output.tolerance:
+                with blaming("importing a derived output's function", kernel=False):
+                    sources = [functions.load(d.source) for d in self.plan.derived.values() if d.source]
+                if sources and not any(name in source.names for source in sources):
+                    raise SpecError(output.place, f"{name} has the tolerance `none`, but no derived output uses it")
+
+    def _prepare_derived(self) -> None:
+        answers = {name: expected.first() for name, expected in self.expected.items()}
+        for name, output in self.plan.derived.items():
+            assert output.source
+            own = _as_tensor(self._call(output.source, answers))
+            target = _as_tensor(self.draw.inputs[output.against]) if output.against else own
+            if not isinstance(own, Tensor) or not isinstance(target, Tensor):
+                raise OracleError(f"{name}: {output.source} and what it is compared with must be tensors")
+            _check_declared(name, output, own, name_of(_common(own.dtype, target.dtype)))
+            self.targets[name] = target
+            self._add_mask(name, output, tuple(target.shape))
+            if output.against:
+                result = self._compare_derived(name, own)
+                if result.problem:
+                    raise OracleError(
+                        f"the oracle's own outputs miss the tolerance, so no kernel can be held to it: {result.problem}"
+                    )
+                self.figures[name] = {f"oracle_{key}": value for key, value in result.figures.items()}
+
+    def _compare_derived(self, name: str, value: Any) -> Comparison:
+        target, tolerance = self.targets[name], self.plan.derived[name].tolerance
+        if not isinstance(value := _as_tensor(value), Tensor):
+            return Comparison(f"{name}: the kernel's outputs give {type(value).__name__}, not a tensor", math.inf)
+        dtype = _common(value.dtype, target.dtype)
+        expected = Expected.of(name, target.to(dtype), tuple(target.shape), dtype, tolerance, self.device.judge)
+        return compare(value.detach().to(dtype), expected, tolerance, self.masks.get(name))
+
+
+def _as_tensor(value: Any) -> Any:
+    if isinstance(value, float):
+        return torch.tensor(value, dtype=torch.float64)
+    return torch.tensor(value) if isinstance(value, int) else value
+
+
+def _common(a: torch.dtype, b: torch.dtype) -> torch.dtype:
+    """A dtype that holds the values of both."""
+    if a == b:
+        return a
+    if is_integer(a) != is_integer(b):
+        return torch.float64
+    return torch.promote_types(*(torch.float16 if d.itemsize == 1 and not is_integer(d) else d for d in (a, b)))
+
+
+def _check_declared(name: str, output: TensorPlan, value: Tensor, compared_as: str) -> None:
+    if output.shape not in (None, value.shape) or output.dtype not in (None, name_of(value.dtype)):
+        raise SpecError(output.place, f"{name} is {name_of(value.dtype)} {list(value.shape)}, not as stated here")
+    if cause := unsuited_rule(output.tolerance, compared_as):
+        raise SpecError(output.place, cause)

@@ -1,0 +1,87 @@
+"""One tensor in memory of its own, with poison around it and in its gaps."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from kernelgate.execution import memory
+from kernelgate.execution.poison import Poison, Zone, spoil
+from kernelgate.numerics.bits import bits
+from kernelgate.spec.plans import TensorPlan
+
+DEFAULT_ALIGN = 16
+
+
+@dataclass(frozen=True)
+class Layout:
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int  # elements past an aligned address
+    align: int = DEFAULT_ALIGN
+
+    @classmethod
+    def of(cls, plan: TensorPlan, like: Tensor | None = None) -> "Layout":
+        """The layout that the spec asks for. What it leaves open follows `like`."""
+        dtype = getattr(torch, str(plan.dtype)) if like is None else like.dtype
+        shape = tuple(plan.shape or () if like is None else like.shape)
+        dense = tuple(math.prod(max(size, 1) for size in shape[i + 1 :]) for i in range(len(shape)))
+        align = max(plan.align or DEFAULT_ALIGN, dtype.itemsize)
+        offset = 0 if like is None else like.storage_offset() % (align // dtype.itemsize)
+        strides = plan.strides if plan.strides is not None else dense if like is None else like.stride()
+        return cls(dtype, shape, strides, int(offset) if plan.offset is None else plan.offset, align)
+
+    @functools.cached_property
+    def span(self) -> int:
+        """Elements from the first to the last, gaps included."""
+        reach = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return reach + 1 if all(self.shape) else 0
+
+    @functools.cached_property
+    def may_overlap(self) -> bool:
+        reach = 0
+        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
+            if size > 1 and stride <= reach:
+                return all(self.shape)
+            reach += (size - 1) * stride
+        return False
+
+
+class Slot:
+    def __init__(self, name: str, layout: Layout, device: torch.device, contents: Zone | None = None) -> None:
+        """`contents` is the zone of a tensor that starts with no values: an output, or scratch."""
+        self.name, self.layout, self.contents = name, layout, contents
+        size = layout.dtype.itemsize
+        self.raw, aligned = memory.allocate((layout.offset + layout.span) * size, layout.align, device)
+        self.start = aligned + layout.offset * size
+        self.end = self.start + layout.span * size
+        # The storage starts at the aligned address, so that storage_offset() is the spec's offset.
+        self.storage = self.raw.untyped_storage()[aligned:]
+        self.tensor = self._on_storage(layout)
+        self.around = Zone("bounds", f"the memory around {name}")
+
+    def _on_storage(self, layout: Layout) -> Tensor:
+        empty = torch.empty(0, dtype=layout.dtype, device=self.raw.device)
+        return empty.set_(self.storage, layout.offset, layout.shape, layout.strides)
+
+    def view(self, layout: Layout) -> Tensor:
+        if layout.dtype != self.layout.dtype:
+            return self._on_storage(layout)
+        return self.tensor.as_strided(layout.shape, layout.strides, layout.offset)
+
+    def holds(self, tensor: Tensor) -> bool:
+        return tensor.untyped_storage() is self.storage
+
+    def write(self, values: Tensor) -> None:
+        once = tuple(slice(None if stride else 1) for stride in self.layout.strides)  # torch refuses a broadcast
+        bits(self.tensor[once]).copy_(bits(values[once]))
+
+    def load(self, values: Tensor | None, poison: Poison) -> None:
+        self.raw.fill_(byte := poison.of(self.around))
+        if values is not None:
+            self.write(values)
+        elif self.contents and poison.of(self.contents) != byte:
+            spoil(self.tensor, poison.of(self.contents))

@@ -1,0 +1,94 @@
+"""The checks `stream` and `graph`."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+
+from kernelgate.execution.outcomes import NotRun
+from kernelgate.execution.poison import spoil
+from kernelgate.execution.trial import Outputs, Trial, copied
+
+_LEAST_DELAY, _MOST_DELAY = 2e-4, 2.0  # seconds
+_ATTEMPTS = 3
+
+
+def stream(trial: Trial) -> Iterator[str]:
+    """Work on a wrong stream may run too early or too late, so there is a call to expose each."""
+    if not trial.device.has_streams:
+        raise NotRun(f"{trial.device.torch.type} has no streams")
+    if problem := _delayed(trial, late_inputs=True):
+        yield (
+            "with its inputs produced late on a side stream, the result is wrong: "
+            f"is all its work on the current stream, or joined to it?\n{problem}"
+        )
+    elif problem := _delayed(trial, late_inputs=False):
+        yield (
+            "with other streams held back, the result is wrong when read at once: "
+            f"does the current stream wait for all its work?\n{problem}"
+        )
+
+
+def _delayed(trial: Trial, late_inputs: bool) -> str | None:
+    device, module, arena = trial.device, trial.device.module, trial.arena
+    side, others = device.side_stream, device.other_streams
+    seconds = min(_LEAST_DELAY + 1.5 * trial.warm.seconds, _MOST_DELAY)
+    for _ in range(_ATTEMPTS):
+        arena.load(trial.other if late_inputs else trial.draw, trial.poison)
+        device.synchronize()
+        with trial.calling("a call on a side stream", "stream", seconds):
+            over = module.Event()
+            with module.stream(side if late_inputs else module.default_stream()):
+                device.delay(seconds)
+                over.record()
+            for held in () if late_inputs else others:
+                held.wait_event(over)
+            with module.stream(side):
+                if late_inputs:
+                    arena.load(trial.draw, trial.poison)
+                outputs = copied(trial.invoke(arena))
+            outlasted = not over.query()
+        if (problem := trial.difference(outputs)) or outlasted or seconds > _MOST_DELAY / 4:
+            return problem
+        seconds *= 4  # the host was slower than the delay, so this call proved little
+    return None  # the kernel waits for the device itself
+
+
+def graph(trial: Trial) -> Iterator[str]:
+    device, arena = trial.device, trial.arena
+    if not device.graph_class:
+        raise NotRun(f"{device.torch.type} has no graphs")
+    with device.module.stream(device.side_stream):
+        if "stream" in trial.plan.skip_checks:  # what a kernel sets up for a new stream may not be capturable
+            trial.call(arena, trial.other, "a call before capture")
+        arena.load(trial.other, trial.poison)
+        device.synchronize()
+        outputs, empty = _capture(trial)
+        for number, draw in enumerate((trial.draw, trial.other, trial.draw), 1):
+            for name in trial.kernel.returned:
+                spoil(outputs[name], trial.poison.byte)
+            arena.load(draw, trial.poison)
+            with trial.calling("a graph's replay", "graph"):
+                device.last_graph.replay()
+            if draw is trial.draw and (problem := trial.difference(outputs)):
+                hint = "; the graph is empty, so the kernel did not launch on the capturing stream" * empty
+                yield f"captured on other data, replay {number} on this case's data is wrong{hint}\n{problem}"
+                return
+
+
+def _capture(trial: Trial) -> tuple[Outputs, bool]:
+    """Make `last_graph`. Gives the tensors that a replay writes, and whether nothing was captured."""
+    device = trial.device
+    assert device.graph_class
+    captured = device.graph_class()
+    device.needs_restart = True  # a capture that fails leaves torch's allocator and generators in that mode
+    with trial.calling("graph capture", "graph"), warnings.catch_warnings(record=True, action="always") as notes:
+        captured.capture_begin(pool=device.last_graph and device.last_graph.pool())
+        try:
+            outputs = trial.invoke(trial.arena)
+        except BaseException:
+            with contextlib.suppress(RuntimeError):
+                captured.capture_end()
+            raise
+        captured.capture_end()
+    device.needs_restart, device.last_graph = False, captured
+    return outputs, any("is empty" in str(note.message) for note in notes or ())

@@ -1,0 +1,50 @@
+"""The pytest plugin. Load it with `pytest_plugins = ["kernelgate.plugin"]` in the root conftest.py."""
+
+from collections.abc import Generator
+
+import pytest
+
+from kernelgate.plugin import options
+from kernelgate.plugin.items import RUN, CaseItem, Run, SpecCollector
+from kernelgate.plugin.summary import Summary
+from kernelgate.suite import Suite
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.add(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.stash[RUN] = run = Run(options.read(config))
+    config.add_cleanup(run.close)
+    config.pluginmanager.register(Summary(config, run), "kernelgate-summary")
+
+
+def pytest_pycollect_makeitem(collector: pytest.Collector, obj: object) -> list[SpecCollector] | None:
+    return SpecCollector.of(collector, obj._specs, collector.path.parent) if isinstance(obj, Suite) else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    run = config.stash[RUN]
+    selection = run.options.selection
+    run.complaints = selection.complaints(run.cases) if not run.spec_errors else []
+    run.nothing_matched = len(run.complaints) == len(selection.patterns)
+    kept: list[pytest.Item] = []
+    dropped: list[pytest.Item] = []
+    for item in items:
+        keep = selection.keeps(item.case) if isinstance(item, CaseItem) else not selection.patterns
+        (kept if keep and not run.complaints and not run.spec_errors else dropped).append(item)
+    if dropped:
+        config.hook.pytest_deselected(items=dropped)
+        items[:] = kept
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if isinstance(item, CaseItem) and call.when == "call":
+        item.complete(report)
+    return report

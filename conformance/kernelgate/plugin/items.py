@@ -1,0 +1,134 @@
+"""A collector for each spec, and an item for each case."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from kernelgate.errors import SpecError, UsageError
+from kernelgate.plugin import messages
+from kernelgate.plugin.options import Options
+from kernelgate.plugin.properties import properties
+from kernelgate.spec import loading
+from kernelgate.spec.cases import Case, expand
+from kernelgate.spec.fingerprint import fingerprint
+from kernelgate.spec.selection import claim_name
+from kernelgate.verdict import Verdict
+from kernelgate.worker.supervisor import Supervisor
+
+
+class Run:
+    """The plugin's state in one pytest process."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.names: dict[str, Path] = {}
+        self.cases: list[Case] = []
+        self.spec_errors: list[str] = []
+        self.complaints: list[str] = []  # about the command line
+        self.nothing_matched = False
+
+    @cached_property
+    def supervisor(self) -> Supervisor:
+        return Supervisor(self.options.settings)
+
+    def close(self) -> None:
+        if "supervisor" in vars(self):
+            self.supervisor.close()
+
+
+RUN = pytest.StashKey[Run]()
+
+
+class SpecCollector(pytest.Collector):
+    def __init__(self, *, source: Path | Exception, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.source = source
+
+    @classmethod
+    def of(cls, parent: pytest.Collector, names: Iterable[str], folder: Path) -> list["SpecCollector"]:
+        """A collector for each spec that these names stand for, or for the error in finding it."""
+        found: list[tuple[str, Path | Exception]] = []
+        for name in names:
+            try:
+                for path in loading.find(name, folder):
+                    found += [(path.stem, path)] * claim_name(path, parent.config.stash[RUN].names)
+            except (UsageError, SpecError) as error:
+                found.append((Path(name).name, error))
+        prefix = f"{parent.nodeid}::" if isinstance(parent, pytest.Module | pytest.Class) else ""
+        return [cls.from_parent(parent, name=name, nodeid=prefix + name, source=source) for name, source in found]
+
+    def collect(self) -> Iterator["CaseItem"]:
+        run = self.config.stash[RUN]
+        try:
+            if isinstance(self.source, Exception):
+                raise self.source
+            spec = loading.load(self.source)
+            cases = expand(spec.with_candidate(run.options.candidate) if run.options.candidate else spec)
+        except (UsageError, SpecError) as error:
+            run.spec_errors.append(str(error))
+            raise self.CollectError(str(error)) from None
+        run.cases += cases
+        return (CaseItem.from_parent(self, name=case.id, case=case) for case in cases)
+
+
+class _Unsuccessful(Exception):
+    """Its text is the whole report."""
+
+
+class CaseItem(pytest.Item):
+    def __init__(self, *, case: Case, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.case = case
+        self.verdict: Verdict | None = None
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
+
+    def runtest(self) -> None:
+        run = self.config.stash[RUN]
+        try:
+            plan = self.case.plan()
+        except SpecError as error:
+            verdict, definition = Verdict(error=str(error), bad_spec=True), ""
+        else:
+            verdict, definition = run.supervisor.run(plan), fingerprint(plan)
+        self.verdict = verdict = _settled(verdict, self.case.device, run.options.settings.require)
+        self.user_properties = [*properties(self.case, verdict, definition, run.options)]
+        if verdict.failures or verdict.error:
+            raise _Unsuccessful(messages.failure(verdict, self._command()))
+        if verdict.printed:
+            self.add_report_section("call", "stdout", messages.printable(verdict.printed))
+        if verdict.skip:
+            pytest.skip(messages.printable(verdict.skip))
+
+    def _command(self) -> str:
+        module = self.getparent(pytest.Module)
+        return messages.reproduction(self.case, self.config, module.path if module else None)
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        return str(excinfo.value) if isinstance(excinfo.value, _Unsuccessful) else super().repr_failure(excinfo)
+
+    def complete(self, report: pytest.TestReport) -> None:
+        """Make the report say what the verdict does."""
+        verdict, self.verdict = self.verdict, None
+        if verdict and verdict.error and not verdict.failures:
+            report.when = "setup"  # to pytest and to JUnit, that is an error and no failure
+        if verdict and verdict.bad_spec:
+            vars(report)["spec_error"] = verdict.error
+        if verdict and report.skipped and isinstance(report.longrepr, tuple):
+            report.longrepr = (str(self.case.spec.path), 1, report.longrepr[2])
+
+
+def _settled(verdict: Verdict, device: str, require: tuple[str, ...]) -> Verdict:
+    """Apply --require, and take back the evidence of a case that did not finish."""
+    if verdict.failures:
+        return replace(verdict, skip=None)
+    if device in require and (verdict.skip or verdict.evidence == "emulated") and not verdict.error:
+        message = f"--require {device}, but {verdict.skip or 'the kernel was emulated'}"
+        evidence = "none" if verdict.skip else verdict.evidence
+        return replace(verdict, skip=None, evidence=evidence, failures={"run": message})
+    return replace(verdict, evidence="none", checks=()) if verdict.skip or verdict.error else verdict

@@ -1,0 +1,66 @@
+"""The text of a failure."""
+
+import re
+import shlex
+import shutil
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from kernelgate.errors import shown
+from kernelgate.spec import loading
+from kernelgate.spec.cases import Case
+from kernelgate.spec.vocabulary import CHECKS
+from kernelgate.verdict import Settings, Verdict
+
+_LIMIT = 3000  # characters of one check's message
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Text that is safe in a terminal and in XML."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def _capped(text: str) -> str:
+    half = _LIMIT // 2
+    return text if len(text) <= _LIMIT else f"{text[:half]}\n[... {len(text) - _LIMIT} characters ...]\n{text[-half:]}"
+
+
+def failure(verdict: Verdict, command: str) -> str:
+    """The first line names every check that failed: dashboards often show no more."""
+    if verdict.bad_spec and not verdict.failures:
+        return printable(str(verdict.error))
+    failed = sorted(verdict.failures, key=CHECKS.index)
+    parts = {check: verdict.failures[check] for check in failed} | {"error": verdict.error or ""}
+    where = {"hardware": f" on {verdict.device}", "emulated": " (emulated)"}.get(verdict.evidence, "")
+    first = next(filter(None, parts.values())).splitlines()[0][:200]
+    lines = [f"{', '.join(failed)} failed{where}: {first}" if failed else f"the kernel was not judged: {first}"]
+    parts["the worker printed"] = verdict.printed
+    for title, text in parts.items():
+        if text:
+            lines += [f"\n{title}:", textwrap.indent(_capped(printable(text)), "  ")]
+    return printable("\n".join([*lines, f"\nreproduce: {command}"]))
+
+
+def reproduction(case: Case, config: pytest.Config, module: Path | None) -> str:
+    """One shell command that runs this case again, from the same folder."""
+    given = config.option
+    program = "pytest" if module else "kernelgate"
+    on_path = shutil.which(program)
+    words = [program] if on_path and Path(on_path).parent == Path(sys.executable).parent else []
+    words = words or [shown(Path(sys.executable)), "-m", program]
+    if module:
+        words.append(shown(module))
+    else:
+        bundled = loading.find(case.spec.name, Path.cwd()) if case.spec.path.parent == loading.BUNDLED else None
+        words += ["run", case.spec.name if bundled == [case.spec.path] else shown(case.spec.path)]
+    words += ["--case", case.id]
+    words += ["--large"] * case.large + ["--dry-run"] * given.dry_run
+    words += [f"--kernel={given.kernel}"] if given.kernel else []
+    words += [f"--require={device}" for device in given.require]
+    words += [f"--case-seed={given.case_seed}"] if given.case_seed != Settings.seed else []
+    words += [f"--case-timeout={given.case_timeout:g}"] if given.case_timeout != Settings.timeout else []
+    return shlex.join(words)

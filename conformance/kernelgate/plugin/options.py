@@ -1,0 +1,63 @@
+"""The command-line options that kernelgate adds to pytest's."""
+
+import math
+import re
+from dataclasses import dataclass
+
+import pytest
+
+from kernelgate.errors import UsageError, unknown
+from kernelgate.spec import loading
+from kernelgate.spec.fields import is_device_type
+from kernelgate.spec.model import Implementation
+from kernelgate.spec.selection import Selection, parse_shard
+from kernelgate.spec.vocabulary import DEVICES
+from kernelgate.verdict import Settings
+
+
+@dataclass(frozen=True)
+class Options:
+    selection: Selection
+    settings: Settings
+    candidate: Implementation | None
+    build_id: str
+
+
+def add(parser: pytest.Parser) -> None:
+    option = parser.getgroup("kernelgate").addoption
+    option("--case", action="append", default=[], metavar="PATTERN", help="only these ids; * is the wildcard")
+    option("--kernel", metavar="FUNCTION[@DEVICE]", help="run this function in place of the spec's own")
+    option("--require", action="append", default=[], metavar="DEVICE", help="fail on a skip or emulation of it")
+    option("--large", action="store_true", help="include the large grids")
+    option("--shard", metavar="I/N", help="only the I-th of N parts, from 1")
+    option("--case-seed", type=int, default=Settings.seed, metavar="N", help="the data's seed (default 0)")
+    option(
+        "--case-timeout",
+        type=float,
+        default=Settings.timeout,
+        metavar="SECONDS",
+        help=f"the limit on each call of a kernel, less compile time (default {Settings.timeout:g})",
+    )
+    option("--build-id", default="", metavar="TEXT", help="what is being gated; recorded in the report")
+    option("--dry-run", action="store_true", help="make the inputs, run the oracle and bind; run no kernel")
+
+
+def read(config: pytest.Config) -> Options:
+    given = config.option
+    try:
+        if not 0 < given.case_timeout < math.inf:
+            raise UsageError(f"--case-timeout takes a positive number of seconds, not {given.case_timeout:g}")
+        require = tuple(name for text in given.require for name in re.split(r",\s*", text))
+        for name in require:
+            if not is_device_type(name):
+                raise UsageError(f"--require: {unknown('device type', name, DEVICES)}")
+        if require and given.dry_run:
+            raise UsageError("--dry-run uses no device, so it cannot meet --require")
+        return Options(
+            Selection(given.case, given.large, None if given.shard is None else parse_shard(given.shard)),
+            Settings(given.case_seed, given.case_timeout, require, given.dry_run),
+            None if given.kernel is None else loading.candidate(given.kernel, config.invocation_params.dir),
+            given.build_id,
+        )
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None

@@ -1,0 +1,40 @@
+"""A case's JUnit properties. All of them are per case, since xdist drops those of a whole suite."""
+
+from collections.abc import Iterable, Iterator
+
+from kernelgate.plugin.messages import printable
+from kernelgate.plugin.options import Options
+from kernelgate.spec.cases import Case
+from kernelgate.spec.vocabulary import CHECKS
+from kernelgate.verdict import Verdict
+
+REPORT_VERSION = 1
+
+
+def properties(case: Case, verdict: Verdict, definition: str, options: Options) -> Iterator[tuple[str, str]]:
+    yield from {
+        "case": case.id,
+        "device": verdict.device,
+        "device_type": case.device,
+        "evidence": verdict.evidence,
+        "checks": _listed(verdict.checks),
+        "failed_checks": _listed(verdict.failures),
+        "seed": str(options.settings.seed),
+        "digest": verdict.digest,
+        "margin": "" if verdict.margin is None else _figure(verdict.margin),
+        "report_version": str(REPORT_VERSION),
+        "build_id": printable(options.build_id),
+        "definition": definition,
+    }.items()
+    yield from ((f"not_run.{check}", printable(reason)) for check, reason in verdict.not_run.items())
+    for output, figures in verdict.figures.items():
+        yield from ((f"output.{output}.{name}", _figure(value)) for name, value in figures.items())
+    yield from ((f"version.{name}", version) for name, version in verdict.versions.items())
+
+
+def _listed(checks: Iterable[str]) -> str:
+    return ",".join(sorted(checks, key=CHECKS.index))
+
+
+def _figure(value: float) -> str:
+    return f"{value:.10g}"

@@ -1,0 +1,100 @@
+"""The closing table and the exit status. Both come from reports alone, so they hold under xdist."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import pytest
+
+from kernelgate.plugin.items import Run
+
+_COUNTS = ("passed", "failed", "error", "skipped")
+
+
+@dataclass
+class _Row:
+    counts: Counter[str] = field(default_factory=Counter)
+    margin: float | None = None
+    not_run: dict[str, None] = field(default_factory=dict)
+
+
+class Summary:
+    def __init__(self, config: pytest.Config, run: Run) -> None:
+        self.config, self.run = config, run
+        self.rows: defaultdict[tuple[str, ...], _Row] = defaultdict(_Row)
+        self.skips: Counter[str] = Counter()
+        self.not_run: defaultdict[str, dict[str, None]] = defaultdict(dict)  # reason -> checks
+
+    @property
+    def judged(self) -> bool:
+        return any(evidence in ("hardware", "emulated") for *_, evidence in self.rows)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        found = {name: str(value) for name, value in report.user_properties}
+        if "report_version" not in found or (report.when != "call" and report.passed):
+            return
+        spec, implementation, _ = found["case"].split("/", 2)
+        row = self.rows[spec, implementation, found["device"], found["evidence"]]
+        row.counts["error" if report.failed and report.when != "call" else report.outcome] += 1
+        if found["margin"]:
+            row.margin = max(row.margin or 0, float(found["margin"]))
+        for name, reason in found.items():
+            if name.startswith("not_run."):
+                check = name.removeprefix("not_run.")
+                row.not_run[check] = self.not_run[reason][check] = None
+        if report.skipped and isinstance(report.longrepr, tuple):
+            self.skips[report.longrepr[2].removeprefix("Skipped: ")] += 1
+        if error := getattr(report, "spec_error", None):
+            self.run.spec_errors.append(error)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if state := getattr(node, "workeroutput", {}).get("kernelgate"):
+            errors, self.run.complaints, self.run.nothing_matched = state
+            self.run.spec_errors += errors
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        run = self.run
+        if hasattr(self.config, "workeroutput"):
+            self.config.workeroutput["kernelgate"] = (run.spec_errors, run.complaints, run.nothing_matched)
+        elif session.exitstatus == pytest.ExitCode.INTERNAL_ERROR:
+            pass
+        elif run.spec_errors:
+            session.exitstatus = 2
+        elif run.complaints and session.exitstatus in (0, 5):
+            session.exitstatus = 5 if run.nothing_matched else 4
+        elif session.exitstatus == 0 and self.rows and not self.judged:
+            session.exitstatus = 5
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        notes = [f"not run: {', '.join(checks)} ({reason})" for reason, checks in self.not_run.items()]
+        notes += [f"skipped {count}: {reason}" for reason, count in self.skips.items()]
+        if any(evidence == "emulated" for *_, evidence in self.rows):
+            notes.append("Emulated results test a kernel's logic on the CPU. They are no evidence for a device.")
+        if self.rows and not self.judged:
+            notes.append("No kernel's answer was judged, so this run is not a pass.")
+        # One mistake in a spec can show in every case.
+        errors = {error.partition(" (in case ")[0]: error for error in reversed(self.run.spec_errors)}
+        problems = [*reversed(errors.values()), *self.run.complaints]
+        if self.rows or problems:
+            terminalreporter.section("kernelgate")
+            for line in [*self._table(), *notes]:
+                terminalreporter.write_line(line)
+            for line in problems:
+                terminalreporter.write_line(line, red=True)
+
+    def _table(self) -> list[str]:
+        """Plain columns that never wrap, so that a CI log can be searched."""
+        lines: list[tuple[str, ...]] = [
+            ("spec", "implementation", "device", "evidence", *_COUNTS, "worst margin", "checks not run")
+        ]
+        for key, row in sorted(self.rows.items()):
+            margin = "-" if row.margin is None else f"{row.margin:.3g}"
+            lines.append((*key, *(str(row.counts[name]) for name in _COUNTS), margin, ", ".join(row.not_run) or "-"))
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        sides = "<<<<>>>>><"
+        return [
+            "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(line, sides, widths, strict=True)).rstrip()
+            for line in (lines if self.rows else ())
+        ]

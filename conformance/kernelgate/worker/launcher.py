@@ -1,0 +1,63 @@
+"""The process between pytest and the worker.
+
+It imports torch once and never touches a device, so it can fork a fresh worker in milliseconds.
+It runs no user's code, so it is always able to clean up when pytest goes away.
+"""
+
+import os
+import select
+import socket
+import struct
+import traceback
+
+from kernelgate.worker import processes
+
+NUMBER = struct.Struct("i")
+
+
+def main(control_fd: int, lifeline: int) -> None:
+    """For each connection that arrives, answer with a worker's id, and later with its exit code."""
+    processes.die_with_writer(lifeline)
+    from kernelgate.worker import child
+
+    processes.die_with_writer(lifeline, armed=False)
+    processes.adopt_orphans()
+    os.close(lifeline)
+    control = socket.socket(fileno=control_fd)
+    try:
+        while connections := socket.recv_fds(control, 1, 1)[1]:
+            child_end, own_end = os.pipe()
+            if not (pid := os.fork()):
+                try:
+                    control.close()
+                    os.close(own_end)
+                    os.setpgid(0, 0)
+                    processes.die_with_writer(child_end)
+                    child.serve(connections[0])
+                except BaseException:
+                    traceback.print_exc()
+                finally:
+                    os._exit(1)
+            os.setpgid(pid, pid)
+            os.close(connections[0])
+            os.close(child_end)
+            control.sendall(NUMBER.pack(pid))
+            control.sendall(NUMBER.pack(_outlive(pid, control)))
+            os.close(own_end)
+    except ConnectionError:
+        pass
+    finally:
+        processes.kill_descendants()
+    os._exit(0)  # tearing torch down would take a second
+
+
+def _outlive(pid: int, control: socket.socket) -> int:
+    """Wait for a worker to end, or end it if pytest does. Nothing that it started is left."""
+    while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+        if select.select([control], [], [], 0.02)[0]:
+            processes.kill_group(pid)
+            ended = os.waitpid(pid, 0)
+            break
+    processes.kill_group(pid)
+    processes.kill_descendants()
+    return os.waitstatus_to_exitcode(ended[1])

@@ -1,0 +1,23 @@
+"""What passes between the supervisor and the worker, beside stages and verdicts."""
+
+from typing import NamedTuple
+
+from kernelgate.spec.plans import Plan
+from kernelgate.verdict import Settings, Verdict
+
+
+class Request(NamedTuple):
+    plan: Plan
+    settings: Settings
+    folder: str
+
+
+class Compiling(NamedTuple):
+    """Stops the clock, or starts it again."""
+
+    active: bool
+
+
+class Done(NamedTuple):
+    verdict: Verdict
+    needs_restart: bool

@@ -1,0 +1,3 @@
+import kernelgate
+
+suite = kernelgate.Suite("../specs")
