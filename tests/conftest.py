@@ -1,0 +1,156 @@
+import os
+import subprocess
+import sys
+import textwrap
+import xml.etree.ElementTree as ET
+from dataclasses import dataclass
+from pathlib import Path
+
+import hypothesis
+import pytest
+import torch
+import yaml
+
+import kernelgate
+from kernelgate.spec import loading
+from kernelgate.spec.cases import expand
+from kernelgate.verdict import Settings
+from kernelgate.worker.supervisor import Supervisor
+
+KERNELS = Path(__file__).parent / "kernels"
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, text):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def spec(write):
+    """Writes a spec of y = 2x. `call` is in tests/kernels, or in `code`; keywords replace whole keys."""
+
+    def spec(call="ops.py:kernel", device="cpu", code=None, implementation=None, name="double", **keys):
+        if code:
+            write("ops.py", "import os, time, torch, kernelgate\n" + textwrap.dedent(code))
+        in_tests = (KERNELS / call.partition(":")[0]).is_file()
+        document = {
+            "version": 1,
+            "oracle": f"{KERNELS}/values.py:oracle",
+            "implementations": {
+                "impl": {"call": f"{KERNELS}/{call}" if in_tests else call, "device": device, **(implementation or {})}
+            },
+            "grids": {"main": {"axes": {"rows, n": [[6, 37]]}}},
+            "inputs": {"x": {"shape": ["rows", "n"], "dtype": "float32"}},
+            "outputs": {"y": {"shape": ["rows", "n"], "dtype": "float32", "tolerance": "exact"}},
+        }
+        return write(f"{name}.yaml", yaml.safe_dump(document | keys, sort_keys=False))
+
+    return spec
+
+
+@pytest.fixture(scope="session")
+def supervisor():
+    supervisor = Supervisor(Settings())
+    yield supervisor
+    supervisor.close()
+
+
+@pytest.fixture
+def judge_all(supervisor):
+    """Runs every case of a spec file in a real worker."""
+
+    def judge_all(path, **settings):
+        supervisor.settings = Settings(**settings)
+        return [supervisor.run(case.plan()) for case in expand(loading.load(path))]
+
+    return judge_all
+
+
+@pytest.fixture
+def judge(spec, judge_all):
+    """The verdict on the one case of a spec."""
+
+    def judge(*args, settings=None, **keys):
+        [verdict] = judge_all(spec(*args, **keys), **(settings or {}))
+        return verdict
+
+    return judge
+
+
+@pytest.fixture
+def passed():
+    def passed(verdict):
+        assert (verdict.failures, verdict.error, verdict.skip) == ({}, None, None), verdict
+        return "accuracy" in verdict.checks
+
+    return passed
+
+
+@dataclass
+class Outcome:
+    status: int
+    output: str
+    report: Path
+
+    @property
+    def cases(self):
+        """Each testcase's properties, with its `result`, `text` and `classname`."""
+        found = []
+        for case in ET.parse(self.report).iter("testcase"):
+            result = next((child for child in case if child.tag in ("failure", "error", "skipped")), None)
+            found.append(
+                {item.get("name"): item.get("value") for item in case.iter("property")}
+                | {"classname": case.get("classname"), "result": "passed" if result is None else result.tag}
+                | {"text": "" if result is None else result.text}
+            )
+        return found
+
+
+@pytest.fixture
+def environment():
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
+    paths = [str(Path(kernelgate.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return inherited | {"PYTHONPATH": os.pathsep.join(paths), "COLUMNS": "200"}
+
+
+@pytest.fixture
+def command(tmp_path, environment):
+    """Runs `python -m ...` in the test's folder, as a user would."""
+
+    def command(*words, **variables):
+        result = subprocess.run(
+            [sys.executable, "-m", *map(str, words)],
+            cwd=tmp_path,
+            env=environment | variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=300,
+        )
+        return Outcome(result.returncode, result.stdout, tmp_path / "report.xml")
+
+    return command
+
+
+@pytest.fixture
+def run(command):
+    return lambda *words, **variables: command("kernelgate", "run", *words, "--junitxml=report.xml", **variables)
