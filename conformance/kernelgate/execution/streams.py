@@ -58,7 +58,9 @@ def graph(trial: Trial) -> Iterator[str]:
     if not device.graph_class:
         raise NotRun(f"{device.torch.type} has no graphs")
     with device.module.stream(device.side_stream):
-        if "stream" in trial.plan.skip_checks:  # what a kernel sets up for a new stream may not be capturable
+        # A kernel may set up a new stream in ways that cannot be captured, and may carry data over from
+        # its last call. The stream check has done the first, and the replay on other data shows the second.
+        if "stream" in trial.plan.skip_checks or not trial.plan.deterministic:
             trial.call(arena, trial.other, "a call before capture")
         arena.load(trial.other, trial.poison)
         device.synchronize()
@@ -69,9 +71,13 @@ def graph(trial: Trial) -> Iterator[str]:
             arena.load(draw, trial.poison)
             with trial.calling("a graph's replay", "graph"):
                 device.last_graph.replay()
-            if draw is trial.draw and (problem := trial.difference(outputs)):
+            if draw is trial.draw:
+                problem, data = trial.difference(outputs), "this case's data"
+            elif trial.plan.deterministic:
+                problem, data = trial.other_difference(outputs), "that data"
+            if problem:
                 hint = "; the graph is empty, so the kernel did not launch on the capturing stream" * empty
-                yield f"captured on other data, replay {number} on this case's data is wrong{hint}\n{problem}"
+                yield f"captured on other data, replay {number} on {data} is wrong{hint}\n{problem}"
                 return
 
 

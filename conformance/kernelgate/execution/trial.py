@@ -19,7 +19,7 @@ from kernelgate.numerics.bits import bits_differ, dense_copy, pieces
 from kernelgate.numerics.comparison import Comparison
 from kernelgate.numerics.expected import flat
 from kernelgate.numerics.mismatches import Mismatches
-from kernelgate.spec.plans import Plan
+from kernelgate.spec.plans import Function, Plan
 from kernelgate.toolchains.state import emulation
 from kernelgate.verdict import Settings, Stage
 
@@ -94,6 +94,15 @@ class Trial:
         if self.plan.deterministic:
             return changed(outputs, self.first.outputs, self.reference.masks)
         return problems(self.reference.judge(outputs))
+
+    def other_difference(self, outputs: Outputs) -> str | None:
+        """Likewise for the other data, which no oracle has seen. A computed mask does not carry over to it."""
+        comparable = {
+            name: outputs[name]
+            for name, plan in self.reference.outputs.items()
+            if not isinstance(plan.ignore, Function)
+        }
+        return changed(comparable, self.warm.outputs, self.reference.masks)
 
 
 def copied(outputs: Outputs) -> Outputs:
