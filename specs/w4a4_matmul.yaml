@@ -3,7 +3,7 @@ summary: 4-bit by 4-bit matmul through int8 codebooks, with a scaled fp32 epilog
 oracle: ../oracles/w4a4_matmul.py:reference
 
 implementations:
-  cuda: {call: ../kernels/cuda/w4a4_matmul.py:matmul_packed_w4a4_int8, device: cuda, emulate: true}
+  cuda: {call: ../kernels/cuda/w4a4_matmul.py:matmul_packed_w4a4_int8, device: cuda, emulate: rows * n * k < 2**32}
 
 params:
   in_features: k
@@ -122,6 +122,17 @@ grids:
         - [bits, zeros]
         - [bits, edges]
         - [bits, nonfinite]
+
+  # The output, the weights and the activations in turn pass 2^31 elements.
+  large:
+    large: true
+    axes:
+      rows, n, k, weight_k_major:
+        - [32771, 65552, 64, false]
+        - [1, 262160, 16384, false]
+        - [1, 262160, 16384, true]
+        - [262147, 16, 16384, false]
+      dtype: [bfloat16]
 
 inputs:
   packed_activations: {shape: [rows, k // 2], dtype: uint8, fill: packed_data, offset: activation_offset}

@@ -1,7 +1,19 @@
 """What goes to the worker with a case, and what comes back."""
 
-from dataclasses import dataclass, field
+import enum
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
+
+KERNEL_MARK = "kernelgate: calling the kernel"
+SANITIZER_LAG = 0.1  # seconds allowed for compute-sanitizer, another process, to print what it found
+
+
+class Mode(enum.Enum):
+    JUDGE = enum.auto()
+    LOCATE = enum.auto()  # after a memory fault: judge with room behind every tensor, then find the one overrun
+    SAVE = enum.auto()  # after a crash: store the inputs and the expected values, and call no kernel
+    SANITIZE = enum.auto()  # call the kernel once, for compute-sanitizer to watch
 
 
 @dataclass(frozen=True)
@@ -10,6 +22,8 @@ class Settings:
     timeout: float = 120.0
     require: tuple[str, ...] = ()
     dry_run: bool = False
+    sanitize: tuple[str, ...] = ()
+    save_failures: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -39,3 +53,11 @@ class Verdict:
     figures: dict[str, dict[str, float]] = field(default_factory=dict)  # output -> figure -> value
     versions: dict[str, str] = field(default_factory=dict)
     printed: str = ""  # what the worker wrote to its standard output and error
+    saved: str = ""  # the file that --save-failures wrote
+
+    def noting(self, check: str, failure: str | None = None) -> "Verdict":
+        """This verdict, with a check that has run, and what it found."""
+        failures = self.failures
+        if failure:
+            failures = failures | {check: "\n".join(filter(None, [failures.get(check), failure]))}
+        return replace(self, checks=tuple(dict.fromkeys([*self.checks, check])), failures=failures)

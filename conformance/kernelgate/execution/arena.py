@@ -1,13 +1,16 @@
 """All the tensors of a call, placed in memory. Any draw of the case's data can be loaded into them."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kernelgate.execution.poison import NAN, Poison, Zone, word
+from kernelgate.execution.damage import Damage, differs
+from kernelgate.execution.memory import Placement
+from kernelgate.execution.poison import HARMLESS, NAN, Poison, Zone, word
 from kernelgate.execution.slots import Layout, Slot
 from kernelgate.numerics.bits import bits
 from kernelgate.numerics.rounding import round_once
@@ -48,22 +51,32 @@ def leaves(name: str, value: Any) -> dict[str, Any]:
 
 
 class Arena:
-    def __init__(self, plan: Plan, device: torch.device) -> None:
-        self.plan, self.device = plan, device
+    def __init__(self, plan: Plan, device: torch.device, placement: Placement) -> None:
+        self.plan, self.device, self.placement = plan, device, placement
         self.slots: dict[str, Slot] = {}
         self.template: dict[str, Any] = {}  # the arguments, with Placed for each tensor
 
-    def add(self, name: str, layout: Layout, contents: Zone | None = None) -> Placed:
-        self.slots[name] = Slot(name, layout, self.device, contents)
+    def add(
+        self, name: str, layout: Layout, contents: Zone | None = None, placement: Placement | None = None
+    ) -> Placed:
+        self.slots[name] = Slot(name, layout, self.device, placement or self.placement, contents, len(self.slots) % 7)
         return Placed(name)
 
-    def twin(self) -> "Arena":
+    def twin(self, placements: Mapping[str, Placement] | None = None) -> "Arena":
         """The same tensors at other addresses."""
-        twin = Arena(self.plan, self.device)
+        twin = Arena(self.plan, self.device, self.placement)
         twin.template = self.template
         for name, slot in self.slots.items():
-            twin.add(name, slot.layout, slot.contents)
+            twin.add(name, slot.layout, slot.contents, (placements or {}).get(name))
         return twin
+
+    def zones(self) -> list[Zone]:
+        own = [zone for slot in self.slots.values() for zone in (slot.around, slot.contents) if zone]
+        return own + [ignored_zone(name) for name, plan in self.plan.inputs.items() if plan and plan.ignore is not None]
+
+    def holds_objects(self) -> bool:
+        plain = Placed | int | float | str | torch.dtype | None
+        return not all(isinstance(leaf, plain) for leaf in leaves("", self.template).values())
 
     def argument(self, name: str) -> Any:
         """Tensors are new objects each time, so that a change to their shape or attributes does not last."""
@@ -78,22 +91,43 @@ class Arena:
     def arguments(self) -> dict[str, Any]:
         return {name: self.argument(name) for name in self.template}
 
-    def load(self, draw: Draw, poison: Poison) -> None:
-        """Queue the writes on the current stream. Nothing here waits for the device."""
+    def load(self, draw: Draw, poison: Poison, unset: bool = False) -> None:
+        """Queue the writes on the current stream. With `unset`, outputs and scratch are left alone."""
         for name, slot in self.slots.items():
-            slot.load(draw.slots.get(name), poison)
+            if not (unset and slot.contents):
+                slot.load(draw.slots.get(name), poison)
         for name, mask in draw.input_masks.items():
             self._spoil_ignored(name, mask, poison.of(ignored_zone(name)))
 
+    def _writable(self) -> list[Placed]:
+        names = [name for name, plan in self.plan.inputs.items() if plan and plan.scratch]
+        names += [name for name, plan in self.plan.outputs.items() if plan]
+        found = leaves("", [self.template.get(name) for name in names]).values()
+        return [leaf for leaf in found if isinstance(leaf, Placed)]
+
+    def remember(self, poison: Poison) -> dict[str, Tensor | int]:
+        """What each slot holds: a copy, or just its poison if the kernel may write the whole tensor."""
+        free = {placed.slot for placed in self._writable() if not placed.view}
+        return {name: poison.of(slot.around) if name in free else slot.raw.clone() for name, slot in self.slots.items()}
+
+    def damage(self, before: Mapping[str, Tensor | int]) -> list[Damage]:
+        """The writes since `remember` that a kernel had no right to make. Looking destroys the outputs."""
+        for placed in self._writable():
+            slot = self.slots[placed.slot]
+            slot.erase(placed.view or slot.layout, before[placed.slot])
+        flags = [differs(slot.raw, before[name]) for name, slot in self.slots.items()]
+        damaged = itertools.compress(self.slots.values(), torch.stack(flags).tolist() if flags else ())
+        return [found for slot in damaged for found in slot.damage(before[slot.name])]
+
     def _spoil_ignored(self, name: str, mask: Tensor, byte: int) -> None:
-        """Where the spec names the poison, it stands in for NaN, and the drawn values for the others."""
+        """The drawn values are the harmless ones. Where the spec names a poison, they are also the second."""
         tensor, plan = self.argument(name), self.plan.inputs[name]
         assert plan
         words = [word(byte, tensor.dtype)] * 2
+        if byte == HARMLESS or (plan.poison is not None and byte != NAN):
+            return
         if plan.poison is not None:
-            if byte != NAN:
-                return
-            exact = torch.tensor([plan.poison], dtype=torch.float64 if isinstance(plan.poison, float) else None)
+            exact = torch.tensor([plan.poison], dtype=torch.float64 if isinstance(plan.poison, float) else torch.int64)
             words = bits(round_once(exact, tensor.dtype))[0].tolist()
         for part, value in zip(bits(tensor).unbind(-1), words, strict=False):
             part.masked_fill_(mask, value)

@@ -2,7 +2,8 @@
 
 import importlib
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.errors import SpecError, suggestion
-from kernelgate.execution import functions
+from kernelgate.execution import functions, state
 from kernelgate.execution.arena import Arena
 from kernelgate.execution.devices import is_present
 from kernelgate.execution.outcomes import Skip, WrongForm, blaming
@@ -18,12 +19,22 @@ from kernelgate.execution.poison import Zone
 from kernelgate.execution.slots import Layout
 from kernelgate.spec.plans import Call, Function, Plan
 
+_own_state: dict[Function, state.State] = {}
+
+
+@contextmanager
+def _importing(plan: Plan, what: object) -> Iterator[None]:
+    """Settings that a kernel's modules make as they are imported hold for its calls, and for nothing else."""
+    with blaming(f"importing {what}", kernel=True), state.applied(_own_state.get(plan.call.function)):
+        yield
+        _own_state[plan.call.function] = {name: value for name, value in state.snapshot().items() if name != "folder"}
+
 
 def import_requirements(plan: Plan) -> None:
     if plan.emulate and not is_present(plan.device):
         os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads this as it is imported
     for module in plan.call.requires:
-        with blaming(f"importing {module}", kernel=True):
+        with _importing(plan, module):
             try:
                 importlib.import_module(module)
             except ModuleNotFoundError as error:
@@ -35,8 +46,9 @@ def import_requirements(plan: Plan) -> None:
 class Kernel:
     def __init__(self, plan: Plan) -> None:
         self.plan, call = plan, plan.call
-        with blaming(f"importing {call.function}", kernel=True):
+        with _importing(plan, call.function):
             self.callee = functions.load(call.function)
+        self.state = _own_state[call.function]
         if self.callee.parameters is None and call.args is None and not call.kwargs:
             raise SpecError(call.function.place, f"the signature of {call.function} names nothing; give `args`")
         self.names = _names_used(call, self.callee, [*plan.values, *plan.inputs, *plan.outputs])

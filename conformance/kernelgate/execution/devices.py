@@ -4,6 +4,8 @@ import functools
 import math
 import platform
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,14 +28,33 @@ class Device:
         self.has_streams = kind != "cpu" and hasattr(self.module, "Stream")
         self.graph_class = getattr(self.module, f"{kind.upper()}Graph", None)
         self.last_graph: Any = None  # keeps alive the memory pool that captures share
+        self.faulted = False
+        self.capture_failed = False  # which leaves torch's allocator and generators in that mode
         self.needs_restart = False
+
+    @property
+    def broken(self) -> bool:
+        return self.faulted or self.capture_failed
 
     def synchronize(self) -> None:
         try:
             self.module.synchronize()
         except RuntimeError:
-            self.needs_restart = True
+            self.faulted = True
             raise
+
+    def is_capturing(self) -> bool:
+        return bool(self.graph_class) and self.module.is_current_stream_capturing()
+
+    @contextmanager
+    def stream_kept(self) -> Iterator[None]:
+        """Undo any change of the current stream, and with it of the current device."""
+        stream = self.module.current_stream() if self.has_streams else None
+        try:
+            yield
+        finally:
+            if stream is not None:
+                self.module.set_stream(stream)
 
     @functools.cached_property
     def model(self) -> str:

@@ -1,6 +1,7 @@
 """Make a case's inputs, and other data of the same form."""
 
 import contextlib
+import functools
 import hashlib
 import random
 from collections.abc import Callable, Mapping
@@ -11,15 +12,15 @@ import torch
 from torch import Tensor
 
 from kernelgate.errors import OracleError, SpecError
-from kernelgate.execution import functions
+from kernelgate.execution import functions, state
 from kernelgate.execution.arena import Arena, Draw, Placed, leaves, map_leaves
 from kernelgate.execution.fills import fill
 from kernelgate.execution.outcomes import blaming
-from kernelgate.execution.poison import Poison, Zone
+from kernelgate.execution.poison import HARMLESS, Poison, Zone
 from kernelgate.execution.slots import Layout
 from kernelgate.numerics.bits import dense_copy, name_of
 from kernelgate.numerics.rounding import is_integer
-from kernelgate.spec.plans import Function, Plan, TensorPlan
+from kernelgate.spec.plans import Function, TensorPlan
 
 
 class _Invalid(Exception):
@@ -29,13 +30,13 @@ class _Invalid(Exception):
         self.keep = keep
 
 
-def draw_case(plan: Plan, device: torch.device, seed: int) -> tuple[Arena, Draw]:
-    arena = Arena(plan, device)
+def draw_case(arena: Arena, seed: int) -> Draw:
+    """Draw the case's inputs, and give each a place in the empty arena."""
     draw = _Drawer(arena, f"{seed} case").run()
-    for name, output in plan.outputs.items():
-        if name not in plan.inputs and output is None:
+    for name, output in arena.plan.outputs.items():
+        if name not in arena.plan.inputs and output is None:
             arena.template[name] = None
-    return arena, draw
+    return draw
 
 
 def draw_other(arena: Arena, case: Draw, seed: int) -> Draw:
@@ -53,17 +54,18 @@ def is_plain_tensor(value: Any) -> bool:
     return plain and value.layout == torch.strided and not (value.is_quantized or value.is_nested)
 
 
-def mask(name: str, plan: TensorPlan, like: Tensor | tuple[int, ...], compute: Callable[[Function], Any]) -> Tensor:
+def mask(
+    name: str, plan: TensorPlan, shape: tuple[int, ...], compute: Callable[[Function], Any], device: torch.device
+) -> Tensor:
     """Which elements of a tensor `ignore` covers."""
-    shape = tuple(like.shape) if isinstance(like, Tensor) else like
     if isinstance(plan.ignore, Function):
         found = compute(plan.ignore)
         if not isinstance(found, Tensor) or found.dtype != torch.bool:
             raise OracleError(f"{plan.ignore} must return a bool tensor for the ignored region of {name}")
         with blaming(f"fitting the mask from {plan.ignore} to {name}", kernel=False):
-            return found.expand(shape)
+            return found.to(device, copy=True).expand(shape)
     assert plan.ignore is not None
-    found = torch.zeros(shape, dtype=torch.bool)
+    found = torch.zeros(shape, dtype=torch.bool, device=device)
     try:
         found[plan.ignore] = True
     except IndexError as error:
@@ -93,8 +95,8 @@ class _Drawer:
             if tensor and tensor.ignore is not None:
                 if not isinstance(value := self.draw.inputs[name], Tensor):
                     raise SpecError(tensor.place, f"`ignore` needs a tensor, but {name} is a {type(value).__name__}")
-                found = mask(name, tensor, value, lambda function: self._call(function, "mask"))
-                self.draw.input_masks[name] = found.to(self.arena.device)
+                compute = functools.partial(self._call, name=f"{name} mask")
+                self.draw.input_masks[name] = mask(name, tensor, tuple(value.shape), compute, self.arena.device)
         return self.draw
 
     def _seed(self, name: str) -> int:
@@ -118,7 +120,7 @@ class _Drawer:
     def _fill(self, name: str, tensor: TensorPlan) -> None:
         empty = tensor.scratch and not tensor.fill
         if not self.case:
-            contents = Zone("repeat", f"what the scratch tensor {name} held before the call") if empty else None
+            contents = Zone("repeat", f"what the scratch tensor {name} held before the call", 3) if empty else None
             self.arena.template[name] = self.arena.add(name, Layout.of(tensor), contents)
         if self.case and name in self.keep and not empty:
             self._store(name, self.case.slots[name])
@@ -127,13 +129,13 @@ class _Drawer:
 
     def _call(self, reference: Function, name: str) -> Any:
         """Call a function on the placed tensors, so that a view of one can be recognised."""
-        with blaming(f"importing {reference}", kernel=name in self.plan.prepared):
+        with blaming(f"importing {reference}", kernel=name in self.plan.prepared), state.applied():
             callee = functions.load(reference)
         for later in callee.names:
             if later in self.plan.inputs and later not in self.draw.inputs:
                 raise SpecError(reference.place, f"{reference.name} asks for '{later}', which is not an earlier input")
         for key, slot in self.arena.slots.items():
-            slot.load(self.draw.slots.get(key), Poison(0))
+            slot.load(self.draw.slots.get(key), Poison(HARMLESS))
         seed, device = self._seed(name), self.arena.device
         torch.manual_seed(seed)  # for code that takes no generator, such as a module's constructor
         np.random.seed(seed % 2**32)
@@ -145,7 +147,7 @@ class _Drawer:
             self.sources.setdefault(name, set()).update({key}, self.sources[key])
         # With a generator, new tensors default to its device.
         default = device if "generator" in callee.names else contextlib.nullcontext()
-        with blaming(str(reference), kernel=name in self.plan.prepared), default:
+        with blaming(str(reference), kernel=name in self.plan.prepared), state.applied(), default:
             return call()
 
     def _compute(self, name: str, tensor: TensorPlan, source: Function) -> None:
@@ -160,7 +162,7 @@ class _Drawer:
         if name in self.keep:
             self.sources[name] = set()
             if any(isinstance(leaf, Placed) and leaf.view for leaf in old.values()):
-                self.arena.load(self.draw, Poison(0))
+                self.arena.load(self.draw, Poison(HARMLESS))
         else:
             new = leaves(name, self._call(source, name))
             self._check_other(name, old, new)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kernelgate.errors import OracleError, SpecError
+from kernelgate.execution import shortage
 from kernelgate.execution.functions import describe
 from kernelgate.toolchains.state import CompileError, ToolchainMissing
 
@@ -39,6 +40,8 @@ def blaming(label: str, kernel: bool, check: str | None = None) -> Iterator[None
     except ToolchainMissing as error:
         raise Skip(str(error)) from None
     except BaseException as error:  # SystemExit too
+        if shortage.is_out_of_memory(error):
+            raise Skip(shortage.reason(error)) from None
         if kernel:
             raise KernelRaised(error, label, check) from None
         raise OracleError(f"{label} raised {describe(error)}") from None

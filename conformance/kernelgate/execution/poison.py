@@ -10,6 +10,8 @@ from torch import Tensor
 from kernelgate.numerics.bits import bits
 
 NAN = 0xFF  # NaN in nearly every float format, and -1
+HIGH, LOW = 0x7B, 0xFB  # finite and huge in every float format: max() and min() swallow a NaN
+HARMLESS = 0
 
 
 class Zone(NamedTuple):
@@ -17,17 +19,24 @@ class Zone(NamedTuple):
 
     check: str
     description: str
+    shade: int = 0  # makes its poison differ from a neighbour's, so that copying one to the other shows
+
+
+# Not memory, but varied in the same way.
+THREAD_ORDER = Zone("repeat", "the order in which threads run, or on unset shared memory: is a barrier missing?")
 
 
 @dataclass(frozen=True)
 class Poison:
     """A byte for every zone."""
 
-    byte: int = NAN
+    byte: int
     exceptions: Mapping[Zone, int] = field(default_factory=dict)
+    spared: frozenset[str] = frozenset()  # checks that are skipped, whose zones hold zeros
 
     def of(self, zone: Zone) -> int:
-        return self.exceptions.get(zone, self.byte)
+        byte = HARMLESS if zone.check in self.spared else self.exceptions.get(zone, self.byte)
+        return byte - zone.shade % 8 if byte in (HIGH, LOW) else byte
 
 
 def word(byte: int, dtype: torch.dtype) -> int:

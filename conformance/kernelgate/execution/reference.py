@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.errors import OracleError, SpecError
-from kernelgate.execution import functions
+from kernelgate.execution import functions, state
 from kernelgate.execution.arena import Draw, map_leaves
 from kernelgate.execution.binding import by_name
 from kernelgate.execution.devices import Device
@@ -63,7 +63,7 @@ class Reference:
 
     def _call(self, reference: Function, outputs: Mapping[str, Tensor] | None = None, kernel: bool = False) -> Any:
         """Call a function on private copies of what it names."""
-        with blaming(f"importing {reference}", kernel=False):
+        with blaming(f"importing {reference}", kernel=False), state.applied():
             callee = functions.load(reference)
         scope: dict[str, Any] = {"device": self.device.judge} | self.plan.values | self.draw.inputs
         if outputs is not None:
@@ -74,7 +74,7 @@ class Reference:
             form = self._form(name, output) if (output := self.plan.outputs[name]) else None
             scope[name] = torch.zeros(form[0], dtype=form[1], device=self.device.judge) if form else None
         call = callee.bound(scope)
-        with blaming(str(reference), kernel):
+        with blaming(str(reference), kernel), state.full_precision(), self.device.stream_kept():
             result = call()
             self.device.synchronize()
         return result
@@ -99,7 +99,7 @@ class Reference:
 
     def _add_mask(self, name: str, output: TensorPlan, shape: tuple[int, ...]) -> None:
         if output.ignore is not None:
-            self.masks[name] = mask(name, output, shape, self._call).to(self.device.torch)
+            self.masks[name] = mask(name, output, shape, self._call, self.device.torch)
 
     def _check_unjudged(self) -> None:
         for name, output in self.outputs.items():

@@ -1,61 +1,96 @@
 """Run one case, from its plan to its verdict."""
 
 import contextlib
+import gc
 import math
+import os
 import re
+import time
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from kernelgate.errors import OracleError, SpecError
-from kernelgate.execution import binding, devices
-from kernelgate.execution.checks import CHECKS
+from kernelgate.execution import binding, devices, memory, saving, shortage, state
+from kernelgate.execution.checks import CHECKS, Check, probe_fences
 from kernelgate.execution.digests import digest
+from kernelgate.execution.memory import Placement
 from kernelgate.execution.outcomes import KernelRaised, NotRun, Skip, WrongForm
 from kernelgate.execution.trial import Trial
 from kernelgate.spec.plans import Plan
 from kernelgate.toolchains.state import emulation
-from kernelgate.verdict import Settings, Stage, Verdict
+from kernelgate.verdict import KERNEL_MARK, SANITIZER_LAG, Mode, Settings, Stage, Verdict
+
+_PLACEMENTS = {Mode.LOCATE: Placement.ROOMY, Mode.SANITIZE: Placement.BARE}
 
 
 class Runner:
-    def __init__(self, plan: Plan, settings: Settings, report: Callable[[Stage | Verdict], None]) -> None:
+    def __init__(self, plan: Plan, settings: Settings, mode: Mode, report: Callable[[Stage | Verdict], None]) -> None:
         """`report` gets each stage, and the verdict so far, in case the process does not live to return."""
-        self.plan, self.settings, self.report = plan, settings, report
+        self.plan, self.settings, self.mode, self.report = plan, settings, mode, report
         self.verdict = Verdict()
         self.device = devices.device_of("cpu")
+        self.trial: Trial | None = None
 
     def run(self) -> Verdict:
         emulation.used, emulation.fault = False, None
-        try:
-            self._run()
-        except KernelRaised as error:
-            self._raised(error)
-        except Skip as skip:
-            self._update(skip=str(skip))
-        except SpecError as error:
-            self._update(error=str(error), bad_spec=True)
-        except OracleError as error:
-            self._update(error=str(error))
-        except Exception:
-            self._update(error=f"kernelgate could not judge this case:\n{traceback.format_exc()}")
-            self.device.needs_restart = True
+        with state.applied():
+            try:
+                self._run()
+            except KernelRaised as error:
+                self._raised(error)
+            except Skip as skip:
+                self._update(skip=str(skip))
+            except SpecError as error:
+                self._update(error=str(error), bad_spec=True)
+            except OracleError as error:
+                self._update(error=str(error))
+            except Exception as error:
+                if shortage.is_out_of_memory(error):
+                    self._update(skip=shortage.reason(error))
+                else:
+                    self._update(error=f"kernelgate could not judge this case:\n{traceback.format_exc()}")
+                    self.device.needs_restart = True
         if emulation.used and self.verdict.evidence == "hardware":
             self._update(evidence="emulated")
+        self._finish()
         return self.verdict
 
     def _update(self, **changes: Any) -> None:
         self.verdict = replace(self.verdict, **changes)
         self.report(self.verdict)
 
-    def _record(self, check: str, message: str | None = None) -> None:
-        failures = self.verdict.failures
-        if message:
-            failures = failures | {check: "\n".join(filter(None, [failures.get(check), message]))}
-        self._update(checks=tuple(dict.fromkeys([*self.verdict.checks, check])), failures=failures)
-
     def _run(self) -> None:
+        self.trial = trial = self._prepare()
+        if self.mode is Mode.SANITIZE:
+            _call_for_sanitizer(trial)
+            return
+        reference = trial.reference
+        if self.mode is Mode.SAVE:
+            return
+        if self.settings.dry_run:
+            for name, expected in reference.expected.items():
+                expected.check(reference.masks.get(name))
+            raise Skip("dry run: the inputs, the oracle and the binding are fine; no kernel ran")
+        try:
+            outputs = trial.first.outputs
+        except WrongForm as error:
+            self.verdict = self.verdict.noting("run").noting("accuracy", str(error))
+            self._update(margin=math.inf, not_run=dict.fromkeys(list(CHECKS)[1:], "its outputs have the wrong form"))
+            return
+        self._update(
+            checks=("run",),
+            digest=digest(outputs, reference.masks),
+            margin=max(result.margin for result in trial.comparisons.values()),
+            figures={name: r.figures | reference.figures.get(name, {}) for name, r in trial.comparisons.items()},
+        )
+        for name, check in CHECKS.items():
+            self._check(name, check, trial)
+        if self.mode is Mode.LOCATE and "bounds" not in self.verdict.failures and not self.device.broken:
+            self._check("bounds", probe_fences, trial)
+
+    def _prepare(self) -> Trial:
         plan, settings = self.plan, self.settings
         self.report(Stage("importing the kernel", kernel_to_blame=True))
         binding.import_requirements(plan)
@@ -65,53 +100,41 @@ class Runner:
             evidence = "hardware" if self.device.torch.type == plan.device else "emulated"
             self._update(device=self.device.model, evidence=evidence, versions=self.device.versions)
             self.report(Stage("importing the kernel", kernel_to_blame=True))
-        kernel = binding.Kernel(plan)
+        with self.device.stream_kept():
+            kernel = binding.Kernel(plan)
         self.report(Stage("importing the oracle"))
-        binding.refuse_unused(plan, kernel)
-        trial = Trial(plan, kernel, self.device, settings, self.report)
-        if settings.dry_run:
-            for name, expected in trial.reference.expected.items():
-                expected.check(trial.reference.masks.get(name))
-            raise Skip("dry run: the inputs, the oracle and the binding are fine; no kernel ran")
-        try:
-            outputs = trial.first.outputs
-        except WrongForm as error:
-            self._update(margin=math.inf, checks=("run",))
-            self._record("accuracy", str(error))
-            return
-        self._update(
-            checks=("run",),
-            digest=digest(outputs, trial.reference.masks),
-            margin=max(result.margin for result in trial.comparisons.values()),
-            figures={name: r.figures | trial.reference.figures.get(name, {}) for name, r in trial.comparisons.items()},
-        )
-        for name in CHECKS:
-            self._check(name, trial)
+        with state.applied():
+            binding.refuse_unused(plan, kernel)
+        if self.device.torch.type == "cpu":
+            shortage.require_host_memory(plan)
+        usual = Placement.ROOMY if "bounds" in plan.skip_checks else Placement.FENCED
+        return Trial(plan, kernel, self.device, settings, self.report, _PLACEMENTS.get(self.mode, usual))
 
-    def _check(self, name: str, trial: Trial) -> None:
+    def _check(self, name: str, check: Check, trial: Trial) -> None:
         try:
             if name in self.plan.skip_checks:
                 raise NotRun(f"skipped by the spec: {self.plan.skip_checks[name]}")
-            if "run" in self.verdict.failures or self.device.needs_restart:
+            if trial.abandoned or self.device.broken:
                 raise NotRun("an earlier call failed")
-            for message in CHECKS[name](trial):
-                self._record(name, message)
-            self._record(name)
+            for message in check(trial):
+                self.verdict = self.verdict.noting(name, message)
+                self._update()
+            self.verdict = self.verdict.noting(name)
         except NotRun as reason:
             self._update(not_run=self.verdict.not_run | {name: str(reason)})
         except WrongForm as error:
-            self._record(name, f"in a later call, {error}")
+            trial.abandoned = name not in ("stream", "graph")
+            self.verdict = self.verdict.noting("repeat" if trial.abandoned else name, f"in a later call, {error}")
         except KernelRaised as error:
-            if error.check:
-                self._record(error.check, str(error))
-            if self._faulted() or not error.check:
-                self._record("run", str(error))
+            trial.abandoned = self._faulted() or not error.check
+            for failed in filter(None, [error.check, trial.abandoned and "run"]):
+                self.verdict = self.verdict.noting(str(failed), str(error))
+        self._update()
 
     def _faulted(self) -> bool:
         with contextlib.suppress(RuntimeError):
             self.device.synchronize()
-            return emulation.fault is not None
-        return True
+        return self.device.faulted or emulation.fault is not None
 
     def _raised(self, raised: KernelRaised) -> None:
         """The kernel gave no answer. That is a pass only as a refusal that the spec permits."""
@@ -124,4 +147,31 @@ class Runner:
         note = ""
         if self.plan.rejections:
             note = "\nThis is not the refusal that `may_reject` permits: " + " or ".join(self.plan.rejections)
-        self._record("run", f"{raised}{note}")
+        self.verdict = self.verdict.noting("run", f"{raised}{note}")
+
+    def _finish(self) -> None:
+        self.report(Stage("clearing up"))
+        folder, wanted = self.settings.save_failures, self.verdict.failures or self.mode is Mode.SAVE
+        if folder and wanted and self.trial and self.mode is not Mode.SANITIZE and not self.device.faulted:
+            try:
+                self._update(saved=str(saving.save(self.trial, folder)))
+            except Exception as error:  # the verdict matters more than its attachment
+                print(f"could not save the failure in {folder}: {error}")
+        self.trial = None
+        self.device.needs_restart |= self.device.broken or state.beyond_repair()
+        if not self.device.needs_restart:
+            if self.verdict.skip or shortage.declared_bytes(self.plan) > shortage.LARGE:
+                self.device.last_graph = None
+                gc.collect(0 if self.verdict.device == "none" else 2)
+            memory.release()
+
+
+def _call_for_sanitizer(trial: Trial) -> None:
+    """One call, with nothing poisoned, since initcheck would count poison as written."""
+    arena = trial.first_arena.twin()
+    arena.load(trial.draw, trial.poison(), unset=True)
+    trial.device.synchronize()
+    time.sleep(SANITIZER_LAG)
+    os.write(1, f"\n{KERNEL_MARK}\n".encode())  # what was found before this line is not the kernel's
+    with trial.calling("the call under compute-sanitizer"):
+        trial.kernel.bound(arena)()

@@ -2,12 +2,16 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from kernelgate.execution import memory
+from kernelgate.execution.damage import Damage, stray_writes
+from kernelgate.execution.differences import changed
+from kernelgate.execution.memory import Placement
 from kernelgate.execution.poison import Poison, Zone, spoil
 from kernelgate.numerics.bits import bits
 from kernelgate.spec.plans import TensorPlan
@@ -51,25 +55,25 @@ class Layout:
 
 
 class Slot:
-    def __init__(self, name: str, layout: Layout, device: torch.device, contents: Zone | None = None) -> None:
+    def __init__(
+        self, name: str, layout: Layout, device: torch.device, placement: Placement, contents: Zone | None, shade: int
+    ) -> None:
         """`contents` is the zone of a tensor that starts with no values: an output, or scratch."""
         self.name, self.layout, self.contents = name, layout, contents
         size = layout.dtype.itemsize
-        self.raw, aligned = memory.allocate((layout.offset + layout.span) * size, layout.align, device)
-        self.start = aligned + layout.offset * size
+        self.raw, self.aligned = memory.allocate((layout.offset + layout.span) * size, layout.align, device, placement)
+        self.start = self.aligned + layout.offset * size
         self.end = self.start + layout.span * size
         # The storage starts at the aligned address, so that storage_offset() is the spec's offset.
-        self.storage = self.raw.untyped_storage()[aligned:]
-        self.tensor = self._on_storage(layout)
-        self.around = Zone("bounds", f"the memory around {name}")
-
-    def _on_storage(self, layout: Layout) -> Tensor:
-        empty = torch.empty(0, dtype=layout.dtype, device=self.raw.device)
-        return empty.set_(self.storage, layout.offset, layout.shape, layout.strides)
+        self.storage = self.raw.untyped_storage()[self.aligned :]
+        self.tensor = _on(self.storage, layout)
+        gaps = layout.span > math.prod(layout.shape)
+        where = f"in the gaps between the strides of {name}, or around it" if gaps else f"around {name}"
+        self.around = Zone("bounds", f"the memory {where}", shade)
 
     def view(self, layout: Layout) -> Tensor:
         if layout.dtype != self.layout.dtype:
-            return self._on_storage(layout)
+            return _on(self.storage, layout)
         return self.tensor.as_strided(layout.shape, layout.strides, layout.offset)
 
     def holds(self, tensor: Tensor) -> bool:
@@ -85,3 +89,23 @@ class Slot:
             self.write(values)
         elif self.contents and poison.of(self.contents) != byte:
             spoil(self.tensor, poison.of(self.contents))
+
+    def erase(self, layout: Layout, before: Tensor | int) -> None:
+        """Make a part that the kernel was free to write look untouched, beside a copy or a poison."""
+        spoil(self.view(layout), before if isinstance(before, int) else 0)
+        if isinstance(before, Tensor):
+            spoil(_on(before.untyped_storage()[self.aligned :], layout), 0)
+
+    def damage(self, before: Tensor | int) -> Iterator[Damage]:
+        """Describe how the memory differs from `before`."""
+        if isinstance(before, Tensor):
+            earlier = _on(before.untyped_storage()[self.aligned :], self.layout)
+            if text := changed({self.name: self.tensor}, {self.name: earlier}, {}):
+                yield Damage("inputs", self.name, text)
+                self.erase(self.layout, before)
+        yield from stray_writes(self.name, self.raw, before, self.start, self.end, self.layout.dtype.itemsize)
+
+
+def _on(storage: torch.UntypedStorage, layout: Layout) -> Tensor:
+    empty = torch.empty(0, dtype=layout.dtype, device=storage.device)
+    return empty.set_(storage, layout.offset, layout.shape, layout.strides)

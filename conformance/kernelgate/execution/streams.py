@@ -4,9 +4,10 @@ import contextlib
 import warnings
 from collections.abc import Iterator
 
+from kernelgate.execution.differences import Outputs
 from kernelgate.execution.outcomes import NotRun
-from kernelgate.execution.poison import spoil
-from kernelgate.execution.trial import Outputs, Trial, copied
+from kernelgate.execution.poison import NAN, spoil
+from kernelgate.execution.trial import Trial, copied
 
 _LEAST_DELAY, _MOST_DELAY = 2e-4, 2.0  # seconds
 _ATTEMPTS = 3
@@ -31,9 +32,9 @@ def stream(trial: Trial) -> Iterator[str]:
 def _delayed(trial: Trial, late_inputs: bool) -> str | None:
     device, module, arena = trial.device, trial.device.module, trial.arena
     side, others = device.side_stream, device.other_streams
-    seconds = min(_LEAST_DELAY + 1.5 * trial.warm.seconds, _MOST_DELAY)
+    seconds = min(_LEAST_DELAY + 1.5 * min(result.seconds for result in trial.reruns), _MOST_DELAY)
     for _ in range(_ATTEMPTS):
-        arena.load(trial.other if late_inputs else trial.draw, trial.poison)
+        arena.load(trial.other if late_inputs else trial.draw, trial.poison())
         device.synchronize()
         with trial.calling("a call on a side stream", "stream", seconds):
             over = module.Event()
@@ -44,10 +45,14 @@ def _delayed(trial: Trial, late_inputs: bool) -> str | None:
                 held.wait_event(over)
             with module.stream(side):
                 if late_inputs:
-                    arena.load(trial.draw, trial.poison)
-                outputs = copied(trial.invoke(arena))
+                    arena.load(trial.draw, trial.poison())
+                outputs = copied(own := trial.invoke(arena))
             outlasted = not over.query()
-        if (problem := trial.difference(outputs)) or outlasted or seconds > _MOST_DELAY / 4:
+        if not (problem := trial.disagreement(outputs, trial.first.outputs)):
+            # Freed, these would lend the right answer to a later call that does not write its own in time.
+            for tensor in (*outputs.values(), *own.values()):
+                spoil(tensor, NAN)
+        if problem or outlasted or seconds > _MOST_DELAY / 4:
             return problem
         seconds *= 4  # the host was slower than the delay, so this call proved little
     return None  # the kernel waits for the device itself
@@ -57,24 +62,25 @@ def graph(trial: Trial) -> Iterator[str]:
     device, arena = trial.device, trial.arena
     if not device.graph_class:
         raise NotRun(f"{device.torch.type} has no graphs")
+    trial.on_other  # noqa: B018 (made on the default stream, whichever checks are skipped)
     with device.module.stream(device.side_stream):
         # A kernel may set up a new stream in ways that cannot be captured, and may carry data over from
         # its last call. The stream check has done the first, and the replay on other data shows the second.
-        if "stream" in trial.plan.skip_checks or not trial.plan.deterministic:
-            trial.call(arena, trial.other, "a call before capture")
-        arena.load(trial.other, trial.poison)
+        if "stream" in trial.plan.skip_checks or not trial.bitwise:
+            trial.call(arena, trial.other, trial.poison(), "a call before capture", "graph")
+        arena.load(trial.other, trial.poison())
         device.synchronize()
         outputs, empty = _capture(trial)
         for number, draw in enumerate((trial.draw, trial.other, trial.draw), 1):
             for name in trial.kernel.returned:
-                spoil(outputs[name], trial.poison.byte)
-            arena.load(draw, trial.poison)
+                spoil(outputs[name], NAN)
+            arena.load(draw, trial.poison())
             with trial.calling("a graph's replay", "graph"):
                 device.last_graph.replay()
             if draw is trial.draw:
-                problem, data = trial.difference(outputs), "this case's data"
-            elif trial.plan.deterministic:
-                problem, data = trial.other_difference(outputs), "that data"
+                problem, data = trial.disagreement(outputs, trial.first.outputs), "this case's data"
+            else:
+                problem, data = trial.other_disagreement(outputs), "that data"
             if problem:
                 hint = "; the graph is empty, so the kernel did not launch on the capturing stream" * empty
                 yield f"captured on other data, replay {number} on {data} is wrong{hint}\n{problem}"
@@ -86,7 +92,7 @@ def _capture(trial: Trial) -> tuple[Outputs, bool]:
     device = trial.device
     assert device.graph_class
     captured = device.graph_class()
-    device.needs_restart = True  # a capture that fails leaves torch's allocator and generators in that mode
+    device.capture_failed = True
     with trial.calling("graph capture", "graph"), warnings.catch_warnings(record=True, action="always") as notes:
         captured.capture_begin(pool=device.last_graph and device.last_graph.pool())
         try:
@@ -96,5 +102,5 @@ def _capture(trial: Trial) -> tuple[Outputs, bool]:
                 captured.capture_end()
             raise
         captured.capture_end()
-    device.needs_restart, device.last_graph = False, captured
+    device.capture_failed, device.last_graph = False, captured
     return outputs, any("is empty" in str(note.message) for note in notes or ())

@@ -1,50 +1,68 @@
-"""The calls of one case, which its checks share."""
+"""The calls of one case, which its checks share.
 
-import functools
+1. the case's data, cold;
+2. other data, at new addresses;
+3. and 4. the case's data at those addresses, under two more poisons.
+"""
+
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 
-from torch import Tensor
-
+from kernelgate.execution import shortage, state
+from kernelgate.execution.allocations import Allocations
 from kernelgate.execution.arena import Arena, Draw
 from kernelgate.execution.binding import Kernel
+from kernelgate.execution.damage import Damage
 from kernelgate.execution.devices import Device
+from kernelgate.execution.differences import Outputs, changed
 from kernelgate.execution.drawing import draw_case, draw_other
-from kernelgate.execution.outcomes import blaming
-from kernelgate.execution.poison import Poison
+from kernelgate.execution.memory import Placement
+from kernelgate.execution.outcomes import KernelRaised, blaming
+from kernelgate.execution.poison import HIGH, LOW, NAN, THREAD_ORDER, Poison, Zone
 from kernelgate.execution.reference import Reference
-from kernelgate.numerics.bits import bits_differ, dense_copy, pieces
+from kernelgate.numerics.bits import dense_copy
 from kernelgate.numerics.comparison import Comparison
-from kernelgate.numerics.expected import flat
-from kernelgate.numerics.mismatches import Mismatches
 from kernelgate.spec.plans import Function, Plan
 from kernelgate.toolchains.state import emulation
 from kernelgate.verdict import Settings, Stage
 
-Outputs = dict[str, Tensor]
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Result:
     outputs: Outputs
+    poison: Poison
     seconds: float  # from loading the inputs to the end of the kernel's work
 
 
 class Trial:
     def __init__(
-        self, plan: Plan, kernel: Kernel, device: Device, settings: Settings, announce: Callable[[Stage], None]
+        self,
+        plan: Plan,
+        kernel: Kernel,
+        device: Device,
+        settings: Settings,
+        announce: Callable[[Stage], None],
+        placement: Placement,
     ) -> None:
         self.plan, self.kernel, self.device = plan, kernel, device
         self.settings, self.announce = settings, announce
-        self.poison = Poison()
+        self.damage: dict[tuple[str, str], list[str]] = {}  # by check and tensor, from the first call to do any
+        self.wrong: Outputs | None = None  # the latest outputs of a later call that were not right
+        self.causes: list[tuple[str, str]] | None = None  # why its results vary, once that is known
+        self.abandoned = False  # a shared call failed, so no check can go on
+        self._guard_allocations = True
         announce(Stage("making the inputs"))
-        self.arena, self.draw = draw_case(plan, device.torch, settings.seed)
-        kernel.add_buffers(self.arena)
-        kernel.bound(self.arena)  # so that a dry run finds a mistake in `args`
-        announce(Stage("running the oracle"))
-        self.reference = Reference(plan, self.draw, device)
+        self.first_arena = Arena(plan, device.torch, placement)
+        with device.stream_kept():
+            self.draw = draw_case(self.first_arena, settings.seed)
+        kernel.add_buffers(self.first_arena)
+        kernel.bound(self.first_arena)  # so that a dry run finds a mistake in `args`
+
+    def poison(self, byte: int = NAN, exceptions: Mapping[Zone, int] | None = None) -> Poison:
+        return Poison(byte, exceptions or {}, frozenset(self.plan.skip_checks))
 
     @contextmanager
     def calling(self, label: str, check: str | None = None, delay: float = 0) -> Iterator[None]:
@@ -57,52 +75,113 @@ class Trial:
                 raise RuntimeError(emulation.fault)
         self.announce(Stage(f"judging {label}", True))
 
-    def invoke(self, arena: Arena) -> Outputs:
+    def invoke(self, arena: Arena, allocations: Allocations | None = None) -> Outputs:
         """Call the kernel, and give its outputs where they lie."""
-        outputs = self.kernel.outputs(arena, self.kernel.bound(arena)())
+        call = self.kernel.bound(arena)
+        watching = allocations.watching() if allocations else nullcontext()
+        with state.applied(self.kernel.state), self.device.stream_kept(), watching:
+            result = call()
+        outputs = self.kernel.outputs(arena, result)
         self.reference.check_form(outputs)
         return outputs
 
-    def call(self, arena: Arena, draw: Draw, label: str) -> Result:
-        """A plain call, with the device idle before it and waited for after it."""
+    def call(self, arena: Arena, draw: Draw, poison: Poison, label: str, check: str | None = None) -> Result:
+        """A plain call, with the device idle before it and waited for after it, and memory inspected."""
         start = time.perf_counter()
-        arena.load(draw, self.poison)
+        arena.load(draw, poison)
+        before = arena.remember(poison)
+        allocations = Allocations(self.device, poison, self._guard_allocations)
+        emulation.schedule = int(poison.of(THREAD_ORDER) in (HIGH, LOW))
         self.device.synchronize()
-        with self.calling(label):
-            outputs = self.invoke(arena)
-        return Result(copied(outputs), time.perf_counter() - start)
+        try:
+            with self.calling(label, check):
+                outputs = self.invoke(arena, allocations)
+        except KernelRaised as raised:
+            if "not resizable" not in str(raised.error) or not self._guard_allocations:
+                raise
+            self._guard_allocations = False  # a guarded buffer cannot grow, and this wrapper needs one to
+            return self.call(arena, draw, poison, label, check)
+        finally:
+            emulation.schedule = 0
+        result = Result(copied(outputs), poison, time.perf_counter() - start)
+        self._note([*allocations.damage(outputs), *arena.damage(before)])
+        return result
 
-    @functools.cached_property
+    def _note(self, found: list[Damage]) -> None:
+        known = set(self.damage)
+        for check, tensor, message in found:
+            if (check, tensor) not in known:
+                self.damage.setdefault((check, tensor), []).append(message)
+
+    @cached_property
+    def reference(self) -> Reference:
+        self.announce(Stage("running the oracle"))
+        return Reference(self.plan, self.draw, self.device)
+
+    @cached_property
     def first(self) -> Result:
-        return self.call(self.arena, self.draw, "the first call")
+        return self.call(self.first_arena, self.draw, self.poison(), "the first call")
 
-    @functools.cached_property
+    @cached_property
     def comparisons(self) -> dict[str, Comparison]:
         return self.reference.judge(self.first.outputs)
 
-    @functools.cached_property
+    @cached_property
+    def arena(self) -> Arena:
+        """Where every later call runs. Other data reaches it first, so a cache keyed by address goes stale."""
+        arena = self.first_arena.twin()
+        if not arena.holds_objects():  # an object may rightly refer to the tensors that it was made from
+            self.first_arena.load(Draw(), self.poison())  # a pointer kept from the first call finds poison
+        if shortage.declared_bytes(self.plan) > shortage.LARGE:
+            self.first_arena = arena
+        return arena
+
+    @cached_property
     def other(self) -> Draw:
         self.announce(Stage("making other data"))
-        return draw_other(self.arena, self.draw, self.settings.seed)
+        with self.device.stream_kept():
+            return draw_other(self.arena, self.draw, self.settings.seed)
 
-    @functools.cached_property
-    def warm(self) -> Result:
-        return self.call(self.arena, self.other, "a call on other data")
+    @cached_property
+    def on_other(self) -> Result:
+        return self.call(self.arena, self.other, self.poison(), "a call on other data")
 
-    def difference(self, outputs: Outputs) -> str | None:
-        """Why a later call on the case's data is not right, if it is not."""
-        if self.plan.deterministic:
-            return changed(outputs, self.first.outputs, self.reference.masks)
-        return problems(self.reference.judge(outputs))
+    def rerun(self, poison: Poison) -> Result:
+        """The case's data again. A result with the first call's bits shares its memory."""
+        self.on_other  # noqa: B018 (that call comes first)
+        result = self.call(self.arena, self.draw, poison, "a later call")
+        same = not changed(result.outputs, self.first.outputs, self.reference.masks)
+        return Result(self.first.outputs, poison, result.seconds) if same else result
 
-    def other_difference(self, outputs: Outputs) -> str | None:
+    @cached_property
+    def reruns(self) -> list[Result]:
+        return [self.rerun(self.poison(byte)) for byte in (HIGH, LOW)]
+
+    @property
+    def bitwise(self) -> bool:
+        return self.plan.deterministic and "repeat" not in self.plan.skip_checks
+
+    def disagreement(self, outputs: Outputs, before: Outputs) -> str | None:
+        """How two results on the case's data differ: in bits, or else in that just one meets the tolerance."""
+        if outputs is before:
+            return None
+        if self.bitwise:
+            found = changed(outputs, before, self.reference.masks)
+        else:
+            now, then = (
+                problems(self.comparisons if side is self.first.outputs else self.reference.judge(side))
+                for side in (outputs, before)
+            )
+            found = None if now and then else now or then
+        if found:
+            self.wrong = before if outputs is self.first.outputs else outputs
+        return found
+
+    def other_disagreement(self, outputs: Outputs) -> str | None:
         """Likewise for the other data, which no oracle has seen. A computed mask does not carry over to it."""
-        comparable = {
-            name: outputs[name]
-            for name, plan in self.reference.outputs.items()
-            if not isinstance(plan.ignore, Function)
-        }
-        return changed(comparable, self.warm.outputs, self.reference.masks)
+        plans = self.reference.outputs if self.bitwise else {}
+        comparable = {name: outputs[name] for name, plan in plans.items() if not isinstance(plan.ignore, Function)}
+        return changed(comparable, self.on_other.outputs, self.reference.masks)
 
 
 def copied(outputs: Outputs) -> Outputs:
@@ -111,22 +190,3 @@ def copied(outputs: Outputs) -> Outputs:
 
 def problems(comparisons: Mapping[str, Comparison]) -> str | None:
     return "\n".join(result.problem for result in comparisons.values() if result.problem) or None
-
-
-def changed(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> str | None:
-    """Describe the judged elements whose bits differ, if any do."""
-    lines = []
-    for name, tensor in outputs.items():
-        found = Mismatches(tensor.shape)
-        for index in pieces(tensor.shape):
-            differs = bits_differ(tensor[index], before[name][index])
-            if name in masks:
-                differs &= ~masks[name][index]
-            if differs.any():
-                now, earlier = flat(tensor, index, None), flat(before[name], index, None)
-                found.add(index, None, differs.reshape(-1) * 2, now, [earlier], "earlier")
-        if found.count:
-            lines.append(
-                "\n  ".join([f"{name}: {found.count:,} of {tensor.numel():,} elements changed", *found.lines()])
-            )
-    return "\n".join(lines) or None

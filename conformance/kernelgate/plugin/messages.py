@@ -12,7 +12,7 @@ import pytest
 from kernelgate.errors import shown
 from kernelgate.spec import loading
 from kernelgate.spec.cases import Case
-from kernelgate.spec.vocabulary import CHECKS
+from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
 from kernelgate.verdict import Settings, Verdict
 
 _LIMIT = 3000  # characters of one check's message
@@ -33,7 +33,7 @@ def failure(verdict: Verdict, command: str) -> str:
     """The first line names every check that failed: dashboards often show no more."""
     if verdict.bad_spec and not verdict.failures:
         return printable(str(verdict.error))
-    failed = sorted(verdict.failures, key=CHECKS.index)
+    failed = sorted(verdict.failures, key=(CHECKS + SANITIZERS).index)
     parts = {check: verdict.failures[check] for check in failed} | {"error": verdict.error or ""}
     where = {"hardware": f" on {verdict.device}", "emulated": " (emulated)"}.get(verdict.evidence, "")
     first = next(filter(None, parts.values())).splitlines()[0][:200]
@@ -42,6 +42,7 @@ def failure(verdict: Verdict, command: str) -> str:
     for title, text in parts.items():
         if text:
             lines += [f"\n{title}:", textwrap.indent(_capped(printable(text)), "  ")]
+    lines += [f"\nsaved: {shown(Path(verdict.saved))}"] * bool(verdict.saved)
     return printable("\n".join([*lines, f"\nreproduce: {command}"]))
 
 
@@ -61,6 +62,7 @@ def reproduction(case: Case, config: pytest.Config, module: Path | None) -> str:
     words += ["--large"] * case.large + ["--dry-run"] * given.dry_run
     words += [f"--kernel={given.kernel}"] if given.kernel else []
     words += [f"--require={device}" for device in given.require]
+    words += [f"--sanitize={tool}" for tool in given.sanitize]
     words += [f"--case-seed={given.case_seed}"] if given.case_seed != Settings.seed else []
     words += [f"--case-timeout={given.case_timeout:g}"] if given.case_timeout != Settings.timeout else []
     return shlex.join(words)

@@ -1,8 +1,10 @@
 """The command-line options that kernelgate adds to pytest's."""
 
 import math
+import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
@@ -11,8 +13,9 @@ from kernelgate.spec import loading
 from kernelgate.spec.fields import is_device_type
 from kernelgate.spec.model import Implementation
 from kernelgate.spec.selection import Selection, parse_shard
-from kernelgate.spec.vocabulary import DEVICES
+from kernelgate.spec.vocabulary import DEVICES, SANITIZERS
 from kernelgate.verdict import Settings
+from kernelgate.worker.sanitizer import find_sanitizer
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ def add(parser: pytest.Parser) -> None:
         help=f"the limit on each call of a kernel, less compile time (default {Settings.timeout:g})",
     )
     option("--build-id", default="", metavar="TEXT", help="what is being gated; recorded in the report")
+    option("--sanitize", action="append", default=[], choices=SANITIZERS, help="also run under compute-sanitizer")
+    option("--save-failures", metavar="DIR", help="store each failing case's inputs, outputs and expected values")
     option("--dry-run", action="store_true", help="make the inputs, run the oracle and bind; run no kernel")
 
 
@@ -53,11 +58,23 @@ def read(config: pytest.Config) -> Options:
                 raise UsageError(f"--require: {unknown('device type', name, DEVICES)}")
         if require and given.dry_run:
             raise UsageError("--dry-run uses no device, so it cannot meet --require")
+        if given.sanitize:
+            find_sanitizer()
+        folder = None if given.save_failures is None else _writable(config.invocation_params.dir / given.save_failures)
+        tools = tuple(dict.fromkeys(given.sanitize))
         return Options(
             Selection(given.case, given.large, None if given.shard is None else parse_shard(given.shard)),
-            Settings(given.case_seed, given.case_timeout, require, given.dry_run),
+            Settings(given.case_seed, given.case_timeout, require, given.dry_run, tools, folder),
             None if given.kernel is None else loading.candidate(given.kernel, config.invocation_params.dir),
             given.build_id,
         )
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
+
+
+def _writable(folder: Path) -> Path:
+    """The folder is made when there is something to store, but a mistake should show before the run."""
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise UsageError(f"--save-failures: {existing} is not a folder that can be written")
+    return folder

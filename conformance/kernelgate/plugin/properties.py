@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from kernelgate.plugin.messages import printable
 from kernelgate.plugin.options import Options
 from kernelgate.spec.cases import Case
-from kernelgate.spec.vocabulary import CHECKS
+from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
 from kernelgate.verdict import Verdict
 
 REPORT_VERSION = 1
@@ -33,7 +33,7 @@ def properties(case: Case, verdict: Verdict, definition: str, options: Options) 
 
 
 def _listed(checks: Iterable[str]) -> str:
-    return ",".join(sorted(checks, key=CHECKS.index))
+    return ",".join(sorted(checks, key=(CHECKS + SANITIZERS).index))
 
 
 def _figure(value: float) -> str:

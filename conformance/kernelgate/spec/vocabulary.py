@@ -1,6 +1,7 @@
 """The names that a spec can use."""
 
 CHECKS = ("accuracy", "unwritten", "bounds", "inputs", "ignored", "repeat", "stream", "graph", "run")
+SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")  # each is reported as a check of that name
 
 FILLS = ("normal", "uniform", "bits", "zeros", "edges", "nonfinite")
 FILLS_WITH_ARGUMENTS = ("normal", "uniform", "constant", "values")

@@ -59,7 +59,7 @@ def serve(descriptor: int) -> None:
         except EOFError:
             return
         os.chdir(request.folder)
-        runner = Runner(request.plan, request.settings, channel.send)
+        runner = Runner(request.plan, request.settings, request.mode, channel.send)
         verdict = runner.run()
         libc.fflush(None)
-        channel.send(Done(verdict, runner.device.needs_restart))
+        channel.send(Done(verdict, runner.device.needs_restart, runner.device.faulted))

@@ -15,15 +15,19 @@ from kernelgate.worker import processes
 NUMBER = struct.Struct("i")
 
 
-def main(control_fd: int, lifeline: int) -> None:
+def main() -> None:
     """For each connection that arrives, answer with a worker's id, and later with its exit code."""
+    control = socket.socket(fileno=os.dup(0))  # standard input survives a wrapper such as compute-sanitizer
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    [lifeline] = socket.recv_fds(control, 1, 1)[1]
     processes.die_with_writer(lifeline)
+    if select.select([lifeline], [], [], 0)[0]:  # pytest has gone already
+        return
     from kernelgate.worker import child
 
     processes.die_with_writer(lifeline, armed=False)
     processes.adopt_orphans()
     os.close(lifeline)
-    control = socket.socket(fileno=control_fd)
     try:
         while connections := socket.recv_fds(control, 1, 1)[1]:
             child_end, own_end = os.pipe()

@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 from kernelgate.spec.plans import Plan
-from kernelgate.verdict import Settings, Verdict
+from kernelgate.verdict import Mode, Settings, Verdict
 
 
 class Request(NamedTuple):
     plan: Plan
     settings: Settings
+    mode: Mode
     folder: str
 
 
@@ -21,3 +22,4 @@ class Compiling(NamedTuple):
 class Done(NamedTuple):
     verdict: Verdict
     needs_restart: bool
+    faulted: bool

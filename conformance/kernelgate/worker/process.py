@@ -1,11 +1,13 @@
 """pytest's handle on the launcher, and through it on one worker at a time."""
 
+import contextlib
 import os
 import select
 import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -15,10 +17,7 @@ from kernelgate.worker.processes import kill_group
 _START_LIMIT = 600  # seconds; importing torch from a cold network disk is slow
 _STOP_LIMIT = 60
 _KEPT = 3000  # bytes of output, from each end
-_BOOT = (
-    "import sys; sys.path[:] = sys.argv[3:]; from kernelgate.worker.launcher import main; "
-    "main(int(sys.argv[1]), int(sys.argv[2]))"
-)
+_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from kernelgate.worker.launcher import main; main()"
 
 
 class StartFailed(Exception):
@@ -26,7 +25,8 @@ class StartFailed(Exception):
 
 
 class WorkerProcess:
-    def __init__(self) -> None:
+    def __init__(self, wrapper: Sequence[str] = (), variables: Mapping[str, str] | None = None) -> None:
+        self.wrapper, self.variables = wrapper, variables or {}
         self.log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self.connection: Connection | None = None
         self.launcher: subprocess.Popen[bytes] | None = None
@@ -34,17 +34,18 @@ class WorkerProcess:
     def _launch(self) -> None:
         self.control, theirs = socket.socketpair()
         lifeline, self.lifeline = os.pipe()
-        paths = [*sys.path, str(Path(__file__).resolve().parents[2])]
-        self.launcher = subprocess.Popen(
-            [sys.executable, "-u", "-c", _BOOT, str(theirs.fileno()), str(lifeline), *paths],
-            stdin=subprocess.DEVNULL,
-            stdout=self.log,
-            stderr=self.log,
-            pass_fds=(theirs.fileno(), lifeline),
-            start_new_session=True,
-        )
-        theirs.close()
+        socket.send_fds(self.control, [b"l"], [lifeline])
         os.close(lifeline)
+        paths = [*sys.path, str(Path(__file__).resolve().parents[2])]
+        with theirs:
+            self.launcher = subprocess.Popen(
+                [*self.wrapper, sys.executable, "-u", "-c", _BOOT, *paths],
+                stdin=theirs.fileno(),
+                stdout=self.log,
+                stderr=self.log,
+                env={**os.environ, **self.variables},
+                start_new_session=True,
+            )
 
     def _number(self, limit: float) -> int | None:
         try:
@@ -60,7 +61,7 @@ class WorkerProcess:
         if not self.launcher:
             self._launch()
         ours, theirs = socket.socketpair()
-        with theirs:
+        with theirs, contextlib.suppress(ConnectionError):
             socket.send_fds(self.control, [b"w"], [theirs.fileno()])
         self.connection = Connection(ours.detach())
         if (pid := self._number(_START_LIMIT)) is None:
@@ -82,13 +83,13 @@ class WorkerProcess:
             self.connection = None
         return code
 
-    def printed(self) -> str:
+    def printed(self, kept: int = _KEPT) -> str:
         """What was written since the last time, with the middle of a flood left out."""
         if not (size := os.fstat(log := self.log.fileno()).st_size):
             return ""
-        data = os.pread(log, 2 * _KEPT, 0)
-        if size > 2 * _KEPT:
-            data = data[:_KEPT] + b"\n[... %d bytes ...]\n" % (size - 2 * _KEPT) + os.pread(log, _KEPT, size - _KEPT)
+        data = os.pread(log, 2 * kept, 0)
+        if size > 2 * kept:
+            data = data[:kept] + b"\n[... %d bytes ...]\n" % (size - 2 * kept) + os.pread(log, kept, size - kept)
         self.log.truncate(0)
         return data.decode(errors="replace").strip()
 

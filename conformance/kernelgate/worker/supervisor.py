@@ -1,108 +1,65 @@
-"""Run each case in the worker, under a clock, and turn its death into a verdict."""
+"""Decide which workers a case needs: one as a rule, and more to explain a fault or to sanitize."""
 
-import contextlib
-import os
-import signal
-import time
 from dataclasses import replace
-from multiprocessing.connection import wait
 from pathlib import Path
 
 from kernelgate.spec.plans import Plan
-from kernelgate.verdict import Settings, Stage, Verdict
-from kernelgate.worker.messages import Compiling, Done, Request
-from kernelgate.worker.process import StartFailed, WorkerProcess
-
-COMPILE_LIMIT = 1800.0  # seconds of one stage
-
-
-class _Died(Exception):
-    def __init__(self, how: str, stage: Stage, verdict: Verdict) -> None:
-        self.how, self.stage, self.verdict = how, stage, verdict
-
-    def judged(self) -> Verdict:
-        message = f"{self.how} during {self.stage.label}"
-        if not self.stage.kernel_to_blame:
-            return replace(self.verdict, error=message)
-        failed = dict.fromkeys(filter(None, [self.stage.check, "run"]), message)
-        checks = tuple(dict.fromkeys([*self.verdict.checks, *failed]))
-        return replace(self.verdict, checks=checks, failures=self.verdict.failures | failed)
+from kernelgate.verdict import Mode, Settings, Verdict
+from kernelgate.worker.conversation import Answer, converse
+from kernelgate.worker.messages import Request
+from kernelgate.worker.process import WorkerProcess
+from kernelgate.worker.sanitizer import Sanitizer
 
 
 class Supervisor:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.process = WorkerProcess()
+        self.sanitizers: dict[str, Sanitizer] = {}
         self.tenant: object = None
 
     def run(self, plan: Plan) -> Verdict:
         # Implementations never share a worker: what one imports or breaks cannot reach another.
         tenant = (plan.call.function, plan.call.requires, plan.device, plan.emulate)
         if tenant != self.tenant:
-            self.process.stop()
             self.tenant = tenant
-        try:
-            verdict = self._attempt(plan)
-        except StartFailed as error:
-            verdict = Verdict(error=str(error))
-        return replace(verdict, printed=self.process.printed())
+            for process in self._processes():
+                process.stop()
+        answer = self._ask(plan, Mode.JUDGE)
+        verdict = answer.verdict
+        if answer.memory_fault and "run" in verdict.failures and "bounds" not in plan.skip_checks:
+            verdict = self._located(plan) or verdict
+        for tool in self.settings.sanitize:
+            if tool not in self.sanitizers:
+                self.sanitizers[tool] = Sanitizer(tool)
+            verdict = self.sanitizers[tool].amend(verdict, self._request(plan, Mode.SANITIZE))
+        if verdict.failures and self.settings.save_failures and not verdict.saved and verdict.device != "none":
+            verdict = replace(verdict, saved=self._ask(plan, Mode.SAVE).verdict.saved)
+        return verdict
 
     def close(self) -> None:
-        self.process.close()
-        self.process.log.close()
+        for process in self._processes():
+            process.close()
+            process.log.close()
 
-    def _attempt(self, plan: Plan) -> Verdict:
+    def _processes(self) -> list[WorkerProcess]:
+        return [self.process, *(sanitizer.process for sanitizer in self.sanitizers.values())]
+
+    def _request(self, plan: Plan, mode: Mode) -> Request:
+        return Request(plan, self.settings, mode, str(Path.cwd()))
+
+    def _ask(self, plan: Plan, mode: Mode) -> Answer:
         used = self.process.connection is not None
-        try:
-            return self._converse(plan)
-        except _Died as death:
-            if used and not death.stage.kernel_to_blame and not death.verdict.checks:
-                return self._attempt(plan)  # an earlier case may have damaged the process
-            return death.judged()
+        answer = converse(self.process, self._request(plan, mode))
+        if used and answer.died_early:  # an earlier case may have damaged the process
+            answer = converse(self.process, self._request(plan, mode))
+        return replace(answer, verdict=replace(answer.verdict, printed=self.process.printed()))
 
-    def _converse(self, plan: Plan) -> Verdict:
-        connection = self.process.connection or self.process.start()
-        stage, verdict, compiling = Stage("the worker's start"), Verdict(), False
-        limit = other_limit = max(5 * self.settings.timeout, 30)
-        spent = compiled = 0.0
-        with contextlib.suppress(EOFError, ConnectionError):
-            connection.send(Request(plan, self.settings, str(Path.cwd())))
-            while True:
-                start = time.monotonic()
-                left = COMPILE_LIMIT - compiled if compiling else limit - spent
-                ready = wait([connection, self.process.control], min(max(left, 0), 3600))
-                elapsed = time.monotonic() - start
-                spent, compiled = (spent, compiled + elapsed) if compiling else (spent + elapsed, compiled)
-                if not ready and elapsed >= left:
-                    raise _Died(self._end_hang(stage, compiling, limit), stage, verdict)
-                if ready and connection not in ready:
-                    break
-                match connection.recv() if ready else None:
-                    case Stage() as stage:
-                        limit, spent, compiled = stage.limit or other_limit, 0.0, 0.0
-                    case Verdict() as verdict:
-                        pass
-                    case Compiling(active):
-                        compiling = active
-                    case Done(verdict, needs_restart):
-                        if needs_restart:
-                            self.process.stop()
-                        return verdict
-        raise _Died(_ending(self.process.stop(grace=10)), stage, verdict)
-
-    def _end_hang(self, stage: Stage, compiling: bool, limit: float) -> str:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(self.process.pid, signal.SIGABRT)  # its last words are where it stood
-        self.process.stop(grace=1)
-        if compiling:
-            return f"timed out: compiling took over {COMPILE_LIMIT:g} s"
-        return f"timed out: the time limit of {self.settings.timeout if stage.limit else limit:g} s passed"
-
-
-def _ending(code: int | None) -> str:
-    if code is None:
-        return "the process vanished"
-    if code >= 0:
-        return f"the process exited with status {code}"
-    name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
-    return f"the process crashed with {name} ({signal.strsignal(-code)})"
+    def _located(self, plan: Plan) -> Verdict | None:
+        """The verdict, if the fault came from running off a tensor's end. A device never says where it was."""
+        verdict = self._ask(plan, Mode.LOCATE).verdict
+        if "bounds" not in verdict.failures:
+            return None
+        # With ordinary memory it would not have crashed, so the fault is not one of `run`.
+        failures = {check: text for check, text in verdict.failures.items() if check != "run"}
+        return replace(verdict, failures=failures) if verdict.failures.get("run", "") in failures["bounds"] else verdict

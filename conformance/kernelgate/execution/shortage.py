@@ -1,0 +1,45 @@
+"""Tell when there is too little memory, which is a reason to skip and never a kernel's fault."""
+
+import contextlib
+import math
+import re
+from pathlib import Path
+
+import torch
+
+from kernelgate.spec.plans import Plan
+from kernelgate.spec.vocabulary import DTYPES
+
+LARGE = 1 << 28  # bytes
+_COPIES = 4  # of each tensor that a case holds at once, at the least
+_WORDS = re.compile(r"CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|can't allocate memory|_ALLOC_FAILED|bad_alloc")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    known = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return known or (isinstance(error, RuntimeError) and bool(_WORDS.search(str(error))))
+
+
+def reason(error: BaseException) -> str:
+    return f"too little memory: {'. '.join(str(error).split('. ')[:2]) or type(error).__name__}"
+
+
+def declared_bytes(plan: Plan) -> int:
+    tensors = [tensor for tensor in (plan.outputs | plan.inputs).values() if tensor]
+    return sum(math.prod(t.shape) * DTYPES[t.dtype] for t in tensors if t.shape is not None and t.dtype)
+
+
+def require_host_memory(plan: Plan) -> None:
+    """Linux grants more memory than it has, and then kills some process, so ask first."""
+    if (size := declared_bytes(plan)) > LARGE and _COPIES * size > (free := _available()):
+        raise MemoryError(f"the case needs at least {_COPIES * size / 2**30:.1f} GiB, and {free / 2**30:.1f} are free")
+
+
+def _available() -> float:
+    free = math.inf
+    with contextlib.suppress(OSError, TypeError):
+        free = 1024 * int(re.search(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[1])  # type: ignore[index]
+    for limit in ("memory.max", "memory/memory.limit_in_bytes"):  # a container's
+        with contextlib.suppress(OSError, ValueError):
+            free = min(free, int(Path("/sys/fs/cgroup", limit).read_text()))
+    return free

@@ -1,0 +1,67 @@
+"""Run a case once more under compute-sanitizer, and pin what it prints on that case."""
+
+import os
+import shutil
+import time
+from dataclasses import replace
+
+from kernelgate.errors import UsageError
+from kernelgate.verdict import KERNEL_MARK, SANITIZER_LAG, Verdict
+from kernelgate.worker.conversation import converse
+from kernelgate.worker.messages import Request
+from kernelgate.worker.process import WorkerProcess
+
+_PREFIX = "========="
+_SLOWDOWN = 20  # of the time limit
+_ROUTINE = ("COMPUTE-SANITIZER", "SUMMARY:", "Target application returned an error", "process didn't terminate")
+_TROUBLE = ("not supported", "Internal Sanitizer Error", "Unable to", "Failed to", "terminated before")
+
+
+def find_sanitizer() -> str:
+    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
+    path = os.pathsep.join([os.environ.get("PATH", ""), *(f"{home}/bin" for home in homes if home)])
+    if found := shutil.which("compute-sanitizer", path=path):
+        return found
+    raise UsageError("--sanitize needs compute-sanitizer, from the CUDA Toolkit, on PATH or under CUDA_HOME")
+
+
+class Sanitizer:
+    def __init__(self, tool: str) -> None:
+        self.tool = tool
+        options = ["--target-processes=all", "--print-limit=3", "--show-backtrace=device", "--launch-timeout=0"]
+        if tool == "memcheck":  # libraries probe the driver with calls that fail, and padding widens its view
+            options += ["--report-api-errors=no", "--padding=4096"]
+        # Inside torch's cached blocks the tool could see neither a tensor's end nor that it is new.
+        self.process = WorkerProcess(
+            [find_sanitizer(), f"--tool={tool}", *options], {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+        )
+
+    def amend(self, verdict: Verdict, request: Request) -> Verdict:
+        """The verdict, with this tool as one more check."""
+        if verdict.skip or verdict.error or verdict.evidence == "rejected":
+            return verdict
+        if request.plan.device != "cuda" or verdict.evidence != "hardware":
+            return replace(verdict, not_run=verdict.not_run | {self.tool: "it needs a CUDA device"})
+        settings = replace(request.settings, timeout=_SLOWDOWN * request.settings.timeout)
+        own = converse(self.process, request._replace(settings=settings)).verdict
+        time.sleep(SANITIZER_LAG)
+        printed = self.process.printed(2**20)
+        # Its limit on printing is for its whole life, and leaving makes it print all that it has.
+        if _reports(printed) or own.failures or own.error:
+            self.process.stop()
+            self.process.close()
+            printed += "\n" + self.process.printed(2**20)
+
+        trouble = [line for line in _reports(printed) if any(words in line for words in _TROUBLE)]
+        findings = "\n".join(_reports(printed.partition(KERNEL_MARK)[2]))
+        if trouble or own.error or (_reports(printed) and not findings and not own.failures):
+            cause = "\n".join(filter(None, [own.error, *(trouble or _reports(printed))]))
+            return replace(verdict, error=f"compute-sanitizer could not judge the kernel: {cause}")
+        if own.skip:
+            return replace(verdict, skip=f"under compute-sanitizer, {own.skip}")
+        return verdict.noting(self.tool, findings or own.failures.get("run"))
+
+
+def _reports(printed: str) -> list[str]:
+    lines = (line.partition(_PREFIX)[2][1:].rstrip() for line in printed.splitlines())
+    return [line for line in lines if line and not any(words in line for words in _ROUTINE)]
