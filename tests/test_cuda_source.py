@@ -103,3 +103,11 @@ def test_nvrtc_compiles_with_no_gpu():
     symbol, cubin = compile_kernel(path, "w4a4_matmul<__half, 1, false>", "sm_90")
     assert cubin.startswith(b"\x7fELF")
     assert symbol in cubin
+
+
+@pytest.mark.parametrize(
+    ("grid", "block"), [(0, 1), (1, 0), ((1, 65536), 1), (2**31, 1), (1, (64, 32)), (1, (1, 1, 65))]
+)
+def test_an_empty_or_oversized_launch_is_refused(source, grid, block):
+    with pytest.raises(RuntimeError, match="invalid launch configuration"):
+        source("__global__ void kernel(float* y) {}").launch("kernel", grid, block, torch.zeros(1))

@@ -1,0 +1,53 @@
+"""Right kernels pass on every seed."""
+
+import pytest
+
+from kernelgate.spec import loading
+from kernelgate.spec.cases import expand
+from kernelgate.verdict import Settings
+
+SEEDS = range(20)
+CLOSE = {"atol": 2e-4, "rtol": 2e-4}
+F = "torch.nn.functional"
+OPERATORS = {
+    "matmul": ("x @ x.T", ["rows", "rows"], CLOSE),
+    "softmax": ("x.softmax(1)", ["rows", "n"], CLOSE),
+    "layer_norm": (f"{F}.layer_norm(x, x.shape[1:])", ["rows", "n"], CLOSE),
+    "gelu": (f"{F}.gelu(x)", ["rows", "n"], CLOSE),
+    "sum": ("x.sum(0)", ["n"], CLOSE),
+    "cumsum": ("x.cumsum(1)", ["rows", "n"], CLOSE),
+    "sort": ("x.sort(1).values", ["rows", "n"], "exact"),
+    "topk": ("x.topk(3).values", ["rows", 3], "exact"),
+    "cat": ("torch.cat([x, x.flip(0)])", ["2 * rows", "n"], "exact"),
+    "conv": (f"{F}.conv1d(x[None], x[:, :3][None])[0, 0]", ["n - 2"], {"relative_l2": 2e-3}),  # cuDNN may use TF32
+    "attention": (f"{F}.scaled_dot_product_attention(*[x[None, None].clone()] * 3)[0, 0]", ["rows", "n"], CLOSE),
+}
+
+
+def test_torchs_own_operators(spec, judge_all, passed, device):
+    # One function for all, so that they share a worker.
+    code = "def kernel(x, name):\n" + "".join(f"    if name == {n!r}: return {op[0]}\n" for n, op in OPERATORS.items())
+    code += "def oracle(x, name): return kernel(x.double(), name)"
+    for name, (_, shape, tolerance) in OPERATORS.items():
+        path = spec(
+            code=code,
+            device=device,
+            oracle="ops.py:oracle",
+            params={"name": repr(name)},
+            grids={"main": {"axes": {"rows, n, offset": [[7, 37, 1], [32, 64, 0]]}}},
+            inputs={"x": {"shape": ["rows", "n"], "dtype": "float32", "offset": "offset"}},
+            outputs={"y": {"shape": shape, "dtype": "float32", "tolerance": tolerance}},
+        )
+        for seed in SEEDS:
+            assert all(map(passed, judge_all(path, seed=seed))), (name, seed)
+
+
+@pytest.mark.parametrize("path", sorted(loading.BUNDLED.glob("*.yaml")), ids=lambda path: path.stem)
+def test_the_bundled_kernels(supervisor, passed, device, path):
+    """The first case of each grid, on a GPU if there is one."""
+    plans = {(c.implementation, c.grid): c.plan() for c in reversed(expand(loading.load(path))) if not c.large}
+    for plan in plans.values():
+        if device == "cuda" or (plan.emulate and not plan.call.requires and "long" not in plan.id):
+            for seed in SEEDS:
+                supervisor.settings = Settings(seed=seed)
+                assert passed(supervisor.run(plan)), (plan.id, seed)
