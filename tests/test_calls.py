@@ -139,6 +139,27 @@ def test_an_output_that_a_child_spec_removes_keeps_its_position(spec, judge_all,
     assert all(map(passed, judge_all(write("child.yaml", "version: 1\nextends: double.yaml\noutputs: {copy: null}"))))
 
 
+def test_an_edit_that_a_function_makes_to_an_earlier_input_stays(judge, passed, device):
+    code = "def size(x): return x.abs_()\ndef kernel(size): return size.abs() * 2"
+    assert passed(judge(code=code, device=device, inputs={"x": X, "size": {"from": "ops.py:size"}}))
+
+
+def test_a_kernel_cannot_overwrite_the_oracles_answer(judge):
+    code = "B = torch.zeros(6, 37)\ndef oracle(x): return B.copy_(x * 2)\ndef kernel(x): return B.copy_(x * 3)"
+    assert "accuracy" in judge(code=code, **OWN).failures
+
+
+def test_a_mask_that_names_an_output_sees_the_oracles(judge):
+    code = "def negative(y): return y <= 0\ndef kernel(x): return x * 9"
+    assert "accuracy" in judge(code=code, outputs={"y": Y | {"ignore": {"from": "ops.py:negative"}}}).failures
+
+
+def test_a_misspelt_name_is_found_though_another_implementation_cannot_be_imported(spec, judge_all):
+    both = {"mine": {"call": "ops.py:kernel", "device": "cpu"}, "theirs": {"call": "absent:f", "requires": ["absent"]}}
+    path = spec(code="def kernel(x, scale=1): return x + x", implementations=both, params={"tile": 4, "scael": 2})
+    assert "nothing uses 'scael'" in judge_all(path)[0].error
+
+
 TOP = """
     def oracle(x): return x.argmax(1, keepdim=True)
     def last(x): return x.shape[1] - 1 - x.flip(1).argmax(1, keepdim=True)

@@ -66,6 +66,10 @@ def test_bad_usage_exits_4(command, words):
     assert "Traceback" not in outcome.output
 
 
+def test_stopping_at_the_first_failure_exits_1_under_xdist_too(spec, run):
+    assert run(spec("values.py:last_column_wrong", grids=TWO), "-x", "-n2").status == 1
+
+
 def test_a_run_that_judges_nothing_exits_5(spec, run):
     skipped = spec("values.py:returns", "npu", name="skipped")
     refused = spec("values.py:refuses", implementation={"may_reject": {"match": "even"}})

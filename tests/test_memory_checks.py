@@ -194,6 +194,21 @@ def test_views_of_one_tensor_written_in_place(judge, passed, device):
     assert "only the last index (2) of dim 1" in only(judge("ops.py:spills", device, code, **keys), "inputs")
 
 
+def test_an_ignored_region_of_a_tensor_written_in_place_may_be_left_or_filled_but_not_spoilt(judge, passed, device):
+    code = """
+        def kernel(x): x[1] = x[0]
+        def oracle(x): return kernel(x) or x
+        def spills(x): x[1:3] = x[0]
+    """
+    keys = {
+        "oracle": "ops.py:oracle",
+        "inputs": {"x": X | {"ignore": "[1:]"}},
+        "outputs": {"x": {"tolerance": "exact"}},
+    }
+    assert passed(judge("ops.py:kernel", device, code, **keys))
+    assert "only row 2" in only(judge("ops.py:spills", device, code, **keys), "accuracy")
+
+
 def test_a_kernel_that_is_not_deterministic_is_held_to_the_tolerance(judge, passed, device):
     assert passed(judge("memory.py:jitters", device, **LOOSE))
     assert only(judge("memory.py:jitters", device, outputs=LOOSE["outputs"]), "repeat")

@@ -126,10 +126,11 @@ def test_whole_output_rules_at_their_limits():
     assert not passes(single(1e-30), single(0), relative_l2=1e6)
 
 
-@pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
+@pytest.mark.parametrize("scale", [1e-200, 1, 4e307])
 def test_cosine(scale):
     assert passes(double(4, 3) * scale, double(3, 4) * scale, cosine=0.9599)
     assert not passes(double(4, 3) * scale, double(3, 4) * scale, cosine=0.9601)
+    assert not passes(double(2, 2) * scale, double(4, 4) * scale, relative_l2=0.49)
     assert passes(double(0, 0), double(0, 0), cosine=1)
     assert not passes(double(0, 0), double(3, 4) * scale, cosine=0.01)
     assert not passes(double(3, 4) * scale, double(0, 0), cosine=0.01)

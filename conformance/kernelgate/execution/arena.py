@@ -12,8 +12,8 @@ from kernelgate.execution.damage import Damage, differs
 from kernelgate.execution.memory import Placement
 from kernelgate.execution.poison import HARMLESS, NAN, Poison, Zone, word
 from kernelgate.execution.slots import Layout, Slot
-from kernelgate.numerics.bits import bits
-from kernelgate.numerics.rounding import round_once
+from kernelgate.numerics.bits import bits, dense_copy
+from kernelgate.numerics.rounding import from_numbers
 from kernelgate.spec.plans import Plan
 
 
@@ -97,7 +97,11 @@ class Arena:
             if not (unset and slot.contents):
                 slot.load(draw.slots.get(name), poison)
         for name, mask in draw.input_masks.items():
-            self._spoil_ignored(name, mask, poison.of(ignored_zone(name)))
+            tensor = self.argument(name)
+            for part, value in zip(
+                bits(tensor).unbind(-1), self._ignored_words(name, tensor.dtype, poison), strict=False
+            ):
+                part.masked_fill_(mask, value)
 
     def _writable(self) -> list[Placed]:
         names = [name for name, plan in self.plan.inputs.items() if plan and plan.scratch]
@@ -119,18 +123,31 @@ class Arena:
         damaged = itertools.compress(self.slots.values(), torch.stack(flags).tolist() if flags else ())
         return [found for slot in damaged for found in slot.damage(before[slot.name])]
 
-    def _spoil_ignored(self, name: str, mask: Tensor, byte: int) -> None:
-        """The drawn values are the harmless ones. Where the spec names a poison, they are also the second."""
-        tensor, plan = self.argument(name), self.plan.inputs[name]
+    def shares_addresses(self, name: str) -> bool:
+        placed = self.template[name]
+        return bool((placed.view or self.slots[placed.slot].layout).overlaps)
+
+    def _ignored_words(self, name: str, dtype: torch.dtype, poison: Poison) -> list[int]:
+        """The bits of an ignored element, or none to leave the drawn value, which is the harmless one.
+
+        Where the spec names a poison, the drawn values are also the second.
+        """
+        plan, byte = self.plan.inputs[name], poison.of(ignored_zone(name))
         assert plan
-        words = [word(byte, tensor.dtype)] * 2
-        if byte == HARMLESS or (plan.poison is not None and byte != NAN):
-            return
         if plan.poison is not None:
-            exact = torch.tensor([plan.poison], dtype=torch.float64 if isinstance(plan.poison, float) else torch.int64)
-            words = bits(round_once(exact, tensor.dtype))[0].tolist()
-        for part, value in zip(bits(tensor).unbind(-1), words, strict=False):
-            part.masked_fill_(mask, value)
+            return bits(from_numbers((plan.poison,), dtype))[0].tolist() if byte == NAN else []
+        return [] if byte == HARMLESS else [word(byte, dtype)] * 2
+
+    def collect(
+        self, outputs: Mapping[str, Tensor], draw: Draw, poison: Poison, untouched: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """Copies of the outputs. In the `untouched` regions, poison that is still there counts as the drawn value."""
+        copies = {name: dense_copy(tensor) for name, tensor in outputs.items()}
+        for name, region in untouched.items():
+            parts = bits(copies[name]).unbind(-1), bits(draw.inputs[name]).unbind(-1)
+            for part, drawn, value in zip(*parts, self._ignored_words(name, copies[name].dtype, poison), strict=False):
+                part.copy_(torch.where(region & (part == value), drawn, part))
+        return copies
 
 
 def ignored_zone(name: str) -> Zone:

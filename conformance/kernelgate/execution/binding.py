@@ -61,7 +61,7 @@ class Kernel:
             output = self.plan.outputs[name]
             assert output
             if name not in self.plan.inputs:
-                if (layout := Layout.of(output)).may_overlap:
+                if (layout := Layout.of(output)).overlaps:
                     raise SpecError(output.place, f"the strides of the output {name} make elements overlap")
                 arena.template[name] = arena.add(name, layout, Zone("unwritten", f"what {name} held before the call"))
 
@@ -113,6 +113,7 @@ def refuse_unused(plan: Plan, kernel: Kernel) -> None:
     """A name that nothing uses is most likely misspelt, and leaves some argument at its default."""
     with blaming(f"importing {plan.oracle}", kernel=False):
         asked = functions.load(plan.oracle).names + kernel.callee.names
+    defaulted = set(asked) - {*plan.values, *plan.inputs, *plan.outputs}
     unused = plan.unclaimed.keys() - kernel.names - set(functions.load(plan.oracle).names)
     others: Iterable[Function] = (*plan.functions, *plan.other_functions, *(c.function for c in plan.other_calls))
     for reference in others:
@@ -120,8 +121,8 @@ def refuse_unused(plan: Plan, kernel: Kernel) -> None:
             return
         try:
             unused -= set(functions.load(reference).names)
-        except Exception:  # what cannot be imported here may well use the names
-            return
+        except Exception:  # it cannot be imported here, so it may use any name but a near miss of a known one
+            unused = {name for name in unused if suggestion(name, defaulted)}
     for name in filter(unused.__contains__, plan.unclaimed):
-        hint = suggestion(name, set(asked) - {name}) or "; if that is meant, start its name with _"
+        hint = suggestion(name, defaulted) or "; if that is meant, start its name with _"
         raise SpecError(plan.unclaimed[name], f"nothing uses '{name}'{hint}")

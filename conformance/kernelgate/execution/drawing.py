@@ -95,6 +95,8 @@ class _Drawer:
             if tensor and tensor.ignore is not None:
                 if not isinstance(value := self.draw.inputs[name], Tensor):
                     raise SpecError(tensor.place, f"`ignore` needs a tensor, but {name} is a {type(value).__name__}")
+                if self.arena.shares_addresses(name):
+                    raise SpecError(tensor.place, f"elements of {name} share addresses, so none can be ignored alone")
                 compute = functools.partial(self._call, name=f"{name} mask")
                 self.draw.input_masks[name] = mask(name, tensor, tuple(value.shape), compute, self.arena.device)
         return self.draw
@@ -104,7 +106,7 @@ class _Drawer:
 
     def _store(self, key: str, values: Tensor) -> None:
         slot = self.arena.slots[key]
-        if slot.layout.may_overlap:  # elements that share an address share a value
+        if slot.layout.overlaps:  # elements that share an address share a value
             slot.write(values)
             values = dense_copy(slot.tensor)
         self.draw.slots[key] = values
@@ -145,10 +147,17 @@ class _Drawer:
         call = callee.bound(scope)
         for key in self.draw.inputs.keys() & callee.names:
             self.sources.setdefault(name, set()).update({key}, self.sources[key])
+        versions = {key: slot.tensor._version for key, slot in self.arena.slots.items()}
         # With a generator, new tensors default to its device.
         default = device if "generator" in callee.names else contextlib.nullcontext()
         with blaming(str(reference), kernel=name in self.plan.prepared), state.applied(), default:
-            return call()
+            value = call()
+        if edited := [key for key in self.draw.slots if self.arena.slots[key].tensor._version != versions[key]]:
+            self.draw.slots |= {key: dense_copy(self.arena.slots[key].tensor) for key in edited}
+            self.draw.inputs = {
+                key: map_leaves(self._snapshot, key, self.arena.template[key]) for key in self.draw.inputs
+            }
+        return value
 
     def _compute(self, name: str, tensor: TensorPlan, source: Function) -> None:
         if not self.case:

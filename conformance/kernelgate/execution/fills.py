@@ -11,7 +11,7 @@ from torch import Tensor
 
 from kernelgate.errors import SpecError
 from kernelgate.numerics.bits import bits, name_of
-from kernelgate.numerics.rounding import integer_range, is_integer, neighbour, round_once, widen
+from kernelgate.numerics.rounding import from_numbers, integer_range, is_integer, neighbour, round_once, widen
 from kernelgate.spec.plans import TensorPlan
 
 # A larger tensor is made on its device, of randomly rotated copies of this many values. The length
@@ -25,7 +25,7 @@ def fill(plan: TensorPlan, random: Generator, device: torch.device) -> Tensor:
     name, arguments = plan.fill or ("bits" if is_integer(dtype) else "normal", ())
     count = math.prod(plan.shape)
     if name in ("zeros", "values"):
-        pattern = _from_numbers(arguments or (0,), dtype)
+        pattern = from_numbers(arguments or (0,), dtype)
         words = bits(pattern).to(device).repeat(-(-count // len(pattern)), 1)[:count]
         return words.view(dtype).view(plan.shape)
     real = dtype.to_real() if dtype.is_complex else dtype
@@ -39,12 +39,6 @@ def fill(plan: TensorPlan, random: Generator, device: torch.device) -> Tensor:
         rotations = torch.from_numpy(random.choice(POOL, -(-count // POOL), replace=False)).to(device)
         words = words.repeat(2).unfold(0, POOL, 1)[rotations].view(-1)[:count]
     return words.view(dtype).view(plan.shape) if count else torch.empty(plan.shape, dtype=dtype, device=device)
-
-
-def _from_numbers(numbers: tuple[float, ...], dtype: torch.dtype) -> Tensor:
-    if is_integer(dtype) and dtype.itemsize == 8:
-        return torch.tensor(numbers, dtype=dtype)
-    return round_once(torch.tensor(numbers, dtype=torch.float64), dtype)
 
 
 def _round(values: Tensor, dtype: torch.dtype) -> Tensor:
@@ -89,7 +83,7 @@ def _edge_values(dtype: torch.dtype) -> Tensor:
     if is_integer(dtype):
         low, high = integer_range(dtype)
         near = {low, low + 1, -2, -1, 0, 1, 2, high // 2, high // 2 + 1, high - 1, high}
-        return _from_numbers(tuple(sorted(value for value in near if low <= value <= high)), dtype)
+        return from_numbers(tuple(sorted(value for value in near if low <= value <= high)), dtype)
     limits = torch.finfo(dtype)
     least = limits.tiny * limits.eps
     extremes = [0, least, 3 * least, limits.tiny - least, limits.tiny, limits.max / 2, limits.max]
@@ -99,7 +93,7 @@ def _edge_values(dtype: torch.dtype) -> Tensor:
     float_ties = [0.25, 0.75, 1.25, 1.75, 5, *(1 + odd * 2.0**-p for p in (3, 4, 8, 11, 24) for odd in (1, 3))]
     narrower = [6, 448, 464, 65504, 65520, 2.0**-10, 2.0**-24, 2.0**-25]
     sizes = [size for size in extremes + near_one + whole_ties + float_ties + narrower if size <= limits.max]
-    return _from_numbers(tuple(sign * size for size in sizes for sign in (1.0, -1.0)), dtype)
+    return from_numbers(tuple(sign * size for size in sizes for sign in (1.0, -1.0)), dtype)
 
 
 def _edges(random: Generator, count: int, dtype: torch.dtype) -> Tensor:

@@ -1,10 +1,12 @@
 """The oracle's answer to one draw, ready to judge any call's outputs."""
 
 import copy
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +17,7 @@ from kernelgate.execution.binding import by_name
 from kernelgate.execution.devices import Device
 from kernelgate.execution.drawing import is_plain_tensor, mask
 from kernelgate.execution.outcomes import KernelRaised, WrongForm, blaming
-from kernelgate.numerics.bits import dense_copy, name_of
+from kernelgate.numerics.bits import bits_differ, dense_copy, name_of
 from kernelgate.numerics.comparison import Comparison, compare, wrong_form
 from kernelgate.numerics.expected import Expected
 from kernelgate.numerics.rounding import is_integer
@@ -38,7 +40,14 @@ class Reference:
         for name, output in self.outputs.items():
             shape, dtype = self._form(name, output)
             self.expected[name] = Expected.of(name, answers[name], shape, dtype, output.tolerance, device.judge)
-            self._add_mask(name, output, shape)
+        for name, output in self.outputs.items():
+            self._add_mask(name, output, self.expected[name].shape)
+        # Ignored parts of in-place tensors that the oracle left alone, as a kernel may leave the poison there.
+        self.untouched = {
+            name: region & ~bits_differ(self._answers[name].to(region.device), draw.inputs[name])
+            for name, region in draw.input_masks.items()
+            if name in self.outputs
+        }
         self._check_unjudged()
         if plan.derived:
             self._prepare_derived()
@@ -99,7 +108,13 @@ class Reference:
 
     def _add_mask(self, name: str, output: TensorPlan, shape: tuple[int, ...]) -> None:
         if output.ignore is not None:
-            self.masks[name] = mask(name, output, shape, self._call, self.device.torch)
+            self.masks[name] = mask(name, output, shape, lambda f: self._call(f, self._answers), self.device.torch)
+        elif output.against in self.draw.input_masks:
+            self.masks[name] = self.draw.input_masks[output.against]
+
+    @functools.cached_property
+    def _answers(self) -> dict[str, Tensor]:
+        return {name: expected.first() for name, expected in self.expected.items()}
 
     def _check_unjudged(self) -> None:
         for name, output in self.outputs.items():
@@ -110,10 +125,9 @@ class Reference:
                     raise SpecError(output.place, f"{name} has the tolerance `none`, but no derived output uses it")
 
     def _prepare_derived(self) -> None:
-        answers = {name: expected.first() for name, expected in self.expected.items()}
         for name, output in self.plan.derived.items():
             assert output.source
-            own = _as_tensor(self._call(output.source, answers))
+            own = _as_tensor(self._call(output.source, self._answers))
             target = _as_tensor(self.draw.inputs[output.against]) if output.against else own
             if not isinstance(own, Tensor) or not isinstance(target, Tensor):
                 raise OracleError(f"{name}: {output.source} and what it is compared with must be tensors")
@@ -133,19 +147,24 @@ class Reference:
         if not isinstance(value := _as_tensor(value), Tensor):
             return Comparison(f"{name}: the kernel's outputs give {type(value).__name__}, not a tensor", math.inf)
         dtype = _common(value.dtype, target.dtype)
-        expected = Expected.of(name, target.to(dtype), tuple(target.shape), dtype, tolerance, self.device.judge)
-        return compare(value.detach().to(dtype), expected, tolerance, self.masks.get(name))
+        value, target = (_by_value(side, dtype) for side in (value, target))
+        expected = Expected.of(name, target, tuple(target.shape), dtype, tolerance, self.device.judge)
+        return compare(value, expected, tolerance, self.masks.get(name))
 
 
 def _as_tensor(value: Any) -> Any:
-    if isinstance(value, float):
-        return torch.tensor(value, dtype=torch.float64)
-    return torch.tensor(value) if isinstance(value, int) else value
+    return torch.from_numpy(np.array(value)) if isinstance(value, int | float | np.generic | np.ndarray) else value
+
+
+def _by_value(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """With one zero only: tied values may be -0 and 0."""
+    tensor = tensor.detach().to(dtype)
+    return tensor if is_integer(dtype) else tensor + 0.0
 
 
 def _common(a: torch.dtype, b: torch.dtype) -> torch.dtype:
     """A dtype that holds the values of both."""
-    if a == b:
+    if a == b and is_integer(a):
         return a
     if is_integer(a) != is_integer(b):
         return torch.float64

@@ -45,11 +45,14 @@ class Layout:
         return reach + 1 if all(self.shape) else 0
 
     @functools.cached_property
-    def may_overlap(self) -> bool:
+    def overlaps(self) -> bool:
+        """Whether two elements share an address."""
         reach = 0
         for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
-            if size > 1 and stride <= reach:
-                return all(self.shape)
+            if size > 1 and stride <= reach and all(self.shape):  # the dimensions do not nest, so count
+                if not stride or (count := math.prod(self.shape)) > self.span:
+                    return True
+                return len(torch.arange(self.span).as_strided(self.shape, self.strides).unique()) < count
             reach += (size - 1) * stride
         return False
 

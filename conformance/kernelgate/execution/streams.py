@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from kernelgate.execution.differences import Outputs
 from kernelgate.execution.outcomes import NotRun
 from kernelgate.execution.poison import NAN, spoil
-from kernelgate.execution.trial import Trial, copied
+from kernelgate.execution.trial import Trial
 
 _LEAST_DELAY, _MOST_DELAY = 2e-4, 2.0  # seconds
 _ATTEMPTS = 3
@@ -46,7 +46,9 @@ def _delayed(trial: Trial, late_inputs: bool) -> str | None:
             with module.stream(side):
                 if late_inputs:
                     arena.load(trial.draw, trial.poison())
-                outputs = copied(own := trial.invoke(arena))
+                outputs = arena.collect(
+                    own := trial.invoke(arena), trial.draw, trial.poison(), trial.reference.untouched
+                )
             outlasted = not over.query()
         if not (problem := trial.disagreement(outputs, trial.first.outputs)):
             # Freed, these would lend the right answer to a later call that does not write its own in time.
@@ -77,10 +79,11 @@ def graph(trial: Trial) -> Iterator[str]:
             arena.load(draw, trial.poison())
             with trial.calling("a graph's replay", "graph"):
                 device.last_graph.replay()
+            replayed = arena.collect(outputs, draw, trial.poison(), trial.reference.untouched)
             if draw is trial.draw:
-                problem, data = trial.disagreement(outputs, trial.first.outputs), "this case's data"
+                problem, data = trial.disagreement(replayed, trial.first.outputs), "this case's data"
             else:
-                problem, data = trial.other_disagreement(outputs), "that data"
+                problem, data = trial.other_disagreement(replayed), "that data"
             if problem:
                 hint = "; the graph is empty, so the kernel did not launch on the capturing stream" * empty
                 yield f"captured on other data, replay {number} on {data} is wrong{hint}\n{problem}"

@@ -23,7 +23,6 @@ from kernelgate.execution.memory import Placement
 from kernelgate.execution.outcomes import KernelRaised, blaming
 from kernelgate.execution.poison import HIGH, LOW, NAN, THREAD_ORDER, Poison, Zone
 from kernelgate.execution.reference import Reference
-from kernelgate.numerics.bits import dense_copy
 from kernelgate.numerics.comparison import Comparison
 from kernelgate.spec.plans import Function, Plan
 from kernelgate.toolchains.state import emulation
@@ -103,7 +102,9 @@ class Trial:
             return self.call(arena, draw, poison, label, check)
         finally:
             emulation.schedule = 0
-        result = Result(copied(outputs), poison, time.perf_counter() - start)
+        result = Result(
+            arena.collect(outputs, draw, poison, self.reference.untouched), poison, time.perf_counter() - start
+        )
         self._note([*allocations.damage(outputs), *arena.damage(before)])
         return result
 
@@ -182,10 +183,6 @@ class Trial:
         plans = self.reference.outputs if self.bitwise else {}
         comparable = {name: outputs[name] for name, plan in plans.items() if not isinstance(plan.ignore, Function)}
         return changed(comparable, self.on_other.outputs, self.reference.masks)
-
-
-def copied(outputs: Outputs) -> Outputs:
-    return {name: dense_copy(tensor) for name, tensor in outputs.items()}
 
 
 def problems(comparisons: Mapping[str, Comparison]) -> str | None:

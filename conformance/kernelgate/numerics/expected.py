@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kernelgate.answers import Bounded, MulAdd, OneOf
 from kernelgate.errors import OracleError
-from kernelgate.numerics.bits import Index, name_of, pieces
+from kernelgate.numerics.bits import Index, dense_copy, name_of, pieces
 from kernelgate.numerics.rounding import PACKED, fma, integer_range, is_integer, round_once, widen
 from kernelgate.spec.plans import Tolerance
 
@@ -114,4 +114,6 @@ def _tensor(name: str, value: Any, dtype: torch.dtype) -> Tensor:
         raise OracleError(f"{name}: the oracle gave {type(value).__name__}, not a tensor")
     if value.is_complex() and not dtype.is_complex:
         raise OracleError(f"{name}: the oracle gave complex values for {name_of(dtype)}")
-    return value.detach().resolve_conj().resolve_neg()
+    value = value.detach().resolve_conj().resolve_neg()
+    # A copy is safe from a kernel that shares a cache with the oracle. A large one would cost too much memory.
+    return dense_copy(value) if value.nbytes <= 2**26 else value

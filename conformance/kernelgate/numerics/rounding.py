@@ -51,6 +51,12 @@ def round_once(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return single.to(dtype)
 
 
+def from_numbers(numbers: tuple[float, ...], dtype: torch.dtype) -> Tensor:
+    if is_integer(dtype) and dtype.itemsize == 8:
+        return torch.tensor(numbers, dtype=dtype)
+    return round_once(torch.tensor(numbers, dtype=torch.float64), dtype)
+
+
 def _to_odd(nearest: Tensor, error: Tensor) -> Tensor:
     """Turn round-to-nearest into round-to-odd, given exact - nearest.
 

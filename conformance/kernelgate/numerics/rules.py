@@ -1,8 +1,10 @@
 """The tolerance rules. Each gives the share of its tolerance that is used: above 1 fails."""
 
 import math
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 
 import torch
@@ -53,25 +55,27 @@ class Totals:
     count: int = 0
     equal: int = 0
     largest_error: float = 0.0
-    got_norm: float = 0.0
-    expected_norm: float = 0.0
-    error_norm: float = 0.0
-    _angles: list[tuple[float, float, float]] = field(default_factory=list)  # each piece's cosine and norms
+    # Decimal, because sums of squares of float64 overflow it.
+    got_squares: Decimal = Decimal(0)
+    expected_squares: Decimal = Decimal(0)
+    error_squares: Decimal = Decimal(0)
+    products: Decimal = Decimal(0)
 
     def add(self, piece: Piece) -> None:
-        sides = torch.stack([piece.got_wide, piece.expected_wide, piece.difference]).masked_fill_(~piece.finite, 0)
+        difference = piece.difference.clamp(max=sys.float_info.max)
+        sides = torch.stack([piece.got_wide, piece.expected_wide, difference]).masked_fill_(~piece.finite, 0)
         sides = torch.view_as_real(sides).flatten(1) if sides.is_complex() else sides
         largest = sides.abs().amax(1)
-        sides = sides.div_(largest[:, None]).nan_to_num_(0)  # so that squares of float64 stay in range
-        lengths = sides.square().sum(1).sqrt()
-        cosine = ((sides[0] * sides[1]).sum() / (lengths[0] * lengths[1])).nan_to_num(0)
-        figures = torch.cat([lengths * largest, torch.stack([cosine, largest[2], piece.equal.sum()])])
-        got, expected, error, angle, worst, equal = figures.tolist()
-        self._angles.append((angle, got, expected))
-        self.got_norm = math.hypot(self.got_norm, got)
-        self.expected_norm = math.hypot(self.expected_norm, expected)
-        self.error_norm = math.hypot(self.error_norm, error)
-        self.largest_error = max(self.largest_error, worst)
+        sides = sides.div_(largest[:, None]).nan_to_num_(0)
+        others = torch.stack([(sides[0] * sides[1]).sum(), piece.equal.sum()])
+        a, b, c, aa, bb, cc, ab, equal = map(
+            Decimal.from_float, torch.cat([largest, sides.square().sum(1), others]).tolist()
+        )
+        self.got_squares += a * a * aa
+        self.expected_squares += b * b * bb
+        self.error_squares += c * c * cc
+        self.products += a * b * ab
+        self.largest_error = max(self.largest_error, float(c))
         self.count += piece.got.numel()
         self.equal += int(equal)
 
@@ -81,13 +85,15 @@ class Totals:
 
     @property
     def cosine(self) -> float:
-        if not (self.error_norm and self.got_norm and self.expected_norm):
-            return float(not self.error_norm)
-        return min(sum(angle * (a / self.got_norm) * (b / self.expected_norm) for angle, a, b in self._angles), 1.0)
+        if not (self.error_squares and self.got_squares and self.expected_squares):
+            return float(not self.error_squares)
+        return min(float(self.products / (self.got_squares * self.expected_squares).sqrt()), 1.0)
 
     @property
     def relative_l2(self) -> float:
-        return _ratio(self.error_norm, self.expected_norm)
+        if not self.expected_squares:
+            return math.inf if self.error_squares else 0.0
+        return float((self.error_squares / self.expected_squares).sqrt())
 
 
 def _equal(a: Tensor, b: Tensor) -> Tensor:
@@ -101,8 +107,7 @@ def _equal(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _ratio(used: float, limit: float) -> float:
-    share = used / limit if limit else math.inf if used else 0.0
-    return math.inf if math.isnan(share) else share
+    return used / limit if limit else math.inf if used else 0.0
 
 
 def _share(used: Tensor, limit: Tensor | float) -> Tensor:

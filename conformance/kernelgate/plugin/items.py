@@ -72,7 +72,7 @@ class SpecCollector(pytest.Collector):
             run.spec_errors.append(str(error))
             raise self.CollectError(str(error)) from None
         run.cases += cases
-        return (CaseItem.from_parent(self, name=case.id, case=case) for case in cases)
+        return (CaseItem.from_parent(self, name=case.id.replace("::", ":"), case=case) for case in cases)
 
 
 class _Unsuccessful(Exception):

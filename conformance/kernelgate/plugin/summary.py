@@ -22,6 +22,7 @@ class Summary:
     def __init__(self, config: pytest.Config, run: Run) -> None:
         self.config, self.run = config, run
         self.rows: defaultdict[tuple[str, ...], _Row] = defaultdict(_Row)
+        self.device_types: set[str] = set()
         self.skips: Counter[str] = Counter()
         self.not_run: defaultdict[str, dict[str, None]] = defaultdict(dict)  # reason -> checks
 
@@ -36,6 +37,7 @@ class Summary:
         spec, implementation, _ = found["case"].split("/", 2)
         row = self.rows[spec, implementation, found["device"], found["evidence"]]
         row.counts["error" if report.failed and report.when != "call" else report.outcome] += 1
+        self.device_types.add(found["device_type"])
         if found["margin"]:
             row.margin = max(row.margin or 0, float(found["margin"]))
         for name, reason in found.items():
@@ -62,6 +64,8 @@ class Summary:
             pass
         elif run.spec_errors:
             session.exitstatus = 2
+        elif session.exitstatus == 2 and 0 < self.config.option.maxfail <= session.testsfailed:
+            session.exitstatus = 1  # xdist calls stopping for -x an interruption
         elif run.complaints and session.exitstatus in (0, 5):
             session.exitstatus = 5 if run.nothing_matched else 4
         elif session.exitstatus == 0 and self.rows and not self.judged:
@@ -74,6 +78,9 @@ class Summary:
             notes.append("Emulated results test a kernel's logic on the CPU. They are no evidence for a device.")
         if self.rows and not self.judged:
             notes.append("No kernel's answer was judged, so this run is not a pass.")
+        if self.rows:
+            unmet = [name for name in self.run.options.settings.require if name not in self.device_types]
+            notes += [f"--require {name} applied to nothing: no selected case is for that device." for name in unmet]
         # One mistake in a spec can show in every case.
         errors = {error.partition(" (in case ")[0]: error for error in reversed(self.run.spec_errors)}
         problems = [*reversed(errors.values()), *self.run.complaints]

@@ -113,7 +113,7 @@ class Expression:
         try:
             return cls(node.place, node.value, tree, frozenset(_names(tree, 0)))
         except ValueError as error:
-            raise SpecError(node.place, f"{error}, in `{node.value}`") from None
+            raise SpecError(node.place, f"in `{node.value}`, {error}") from None
 
     @property
     def is_null(self) -> bool:
@@ -137,7 +137,8 @@ class Expression:
             for item in self.tree:
                 item.check_names(known)
         for name in sorted(self.names - {*known, *CONSTANTS}):
-            hint = suggestion(name, [*known, *CONSTANTS]) or f"; for text, write \"'{name}'\""
+            meant = DTYPE_ALIASES.get(f"torch.{name}", name)
+            hint = suggestion(meant, [*known, *CONSTANTS]) + f" (for text, write \"'{name}'\")" * (name == self.text)
             raise SpecError(self.place, f"unknown name '{name}' in `{self.text}`{hint}")
 
 

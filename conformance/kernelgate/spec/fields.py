@@ -71,7 +71,7 @@ def is_device_type(name: str) -> bool:
 
 def device(node: Node) -> str:
     if not is_device_type(name := text(node)):
-        raise SpecError(node.place, unknown("device type", name, vocabulary.DEVICES))
+        raise SpecError(node.place, unknown("device type", name, ["cuda"] if name == "gpu" else vocabulary.DEVICES))
     return name
 
 

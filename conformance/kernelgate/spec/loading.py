@@ -73,7 +73,7 @@ def candidate(option: str, folder: Path) -> Implementation:
     """The implementation that `--kernel FUNCTION[@DEVICE]` names."""
     place = Place(Path("--kernel"), 0)
     function, at, device = option.rpartition("@")
-    if not at or ":" in device:
+    if not at or ".py:" in device:
         function, device = option, "cuda"
     try:
         return Implementation.model_construct(

@@ -1,6 +1,7 @@
 """pytest's handle on the launcher, and through it on one worker at a time."""
 
 import contextlib
+import fcntl
 import os
 import select
 import socket
@@ -28,6 +29,7 @@ class WorkerProcess:
     def __init__(self, wrapper: Sequence[str] = (), variables: Mapping[str, str] | None = None) -> None:
         self.wrapper, self.variables = wrapper, variables or {}
         self.log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        fcntl.fcntl(self.log, fcntl.F_SETFL, os.O_APPEND)  # so that writers follow when it is emptied
         self.connection: Connection | None = None
         self.launcher: subprocess.Popen[bytes] | None = None
 
