@@ -76,10 +76,11 @@ class _CudaMapping:
         kind.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         kind.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         kind.location.id = device.index
-        if (created := driver.cuMemCreate(size, kind, 0))[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        if size > torch.cuda.mem_get_info(device)[0]:
             release(keep=0)
-            if (created := driver.cuMemCreate(size, kind, 0))[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-                raise MemoryError(f"cannot allocate {size / 2**30:.2f} GiB on {device}")
+        fits = size <= torch.cuda.mem_get_info(device)[0]
+        if not fits or (created := driver.cuMemCreate(size, kind, 0))[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise MemoryError(f"cannot allocate {size / 2**30:.2f} GiB on {device}")
         handle = checked(created)
         self.reserved = checked(driver.cuMemAddressReserve(size + 2 * _FENCE, _GRANULE, 0, 0))
         self.address = int(self.reserved) + _FENCE

@@ -157,9 +157,9 @@ class Runner:
                 self._update(saved=str(saving.save(self.trial, folder)))
             except Exception as error:  # the verdict matters more than its attachment
                 print(f"could not save the failure in {folder}: {error}")
-        self.trial = None
         self.device.needs_restart |= self.device.broken or state.beyond_repair()
         if not self.device.needs_restart:
+            self.trial = None
             if self.verdict.skip or shortage.declared_bytes(self.plan) > shortage.LARGE:
                 self.device.last_graph = None
                 gc.collect(0 if self.verdict.device == "none" else 2)

@@ -65,6 +65,7 @@ def graph(trial: Trial) -> Iterator[str]:
     if not device.graph_class:
         raise NotRun(f"{device.torch.type} has no graphs")
     trial.on_other  # noqa: B018 (made on the default stream, whichever checks are skipped)
+    device.synchronize()
     with device.module.stream(device.side_stream):
         # A kernel may set up a new stream in ways that cannot be captured, and may carry data over from
         # its last call. The stream check has done the first, and the replay on other data shows the second.
