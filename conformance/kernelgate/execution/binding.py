@@ -18,6 +18,7 @@ from kernelgate.execution.outcomes import Skip, WrongForm, blaming
 from kernelgate.execution.poison import Zone
 from kernelgate.execution.slots import Layout
 from kernelgate.spec.plans import Call, Function, Plan
+from kernelgate.spec.vocabulary import EXTRAS
 
 _own_state: dict[Function, state.State] = {}
 
@@ -39,7 +40,9 @@ def import_requirements(plan: Plan) -> None:
                 importlib.import_module(module)
             except ModuleNotFoundError as error:
                 if functions.is_missing(error, module):
-                    raise Skip(f"the module '{module}' is not installed") from None
+                    extra = EXTRAS.get(module.partition(".")[0])
+                    hint = f"; in kernelgate's checkout, run: pip install '.[{extra}]'" if extra else ""
+                    raise Skip(f"the module '{module}' is not installed{hint}") from None
                 raise
 
 

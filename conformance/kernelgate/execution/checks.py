@@ -18,7 +18,7 @@ Check = Callable[[Trial], Iterator[str]]
 
 def accuracy(trial: Trial) -> Iterator[str]:
     if problem := problems(trial.comparisons):
-        yield problem
+        yield "\n".join([problem, *(result.met for result in trial.comparisons.values() if result.met)])
 
 
 def _causes(trial: Trial) -> list[causes.Cause]:

@@ -166,10 +166,9 @@ class _Drawer:
             self.arena.template[name] = map_leaves(lambda key, leaf: self._place(key, leaf, tensor), name, value)
             return
         old = leaves(name, self.arena.template[name])
-        own = [key for key, leaf in old.items() if isinstance(leaf, Placed) and not leaf.view]
+        own = [key for key, leaf in old.items() if isinstance(leaf, Placed) and leaf == Placed(key)]
         new: Mapping[str, Any] = self.case.slots
-        if name in self.keep:
-            self.sources[name] = set()
+        if name in self.keep or (old and all(isinstance(leaf, float) for leaf in old.values())):  # nothing to draw
             if any(isinstance(leaf, Placed) and leaf.view for leaf in old.values()):
                 self.arena.load(self.draw, Poison(HARMLESS))
         else:
@@ -185,7 +184,8 @@ class _Drawer:
         if slot := next((slot for slot in self.arena.slots.values() if slot.holds(leaf)), None):
             if tensor.offset or tensor.align or tensor.strides:
                 raise SpecError(tensor.place, f"{key} is a view of {slot.name}, so it takes no layout of its own")
-            return Placed(slot.name, Layout(leaf.dtype, tuple(leaf.shape), leaf.stride(), leaf.storage_offset()))
+            view = Layout(leaf.dtype, tuple(leaf.shape), leaf.stride(), leaf.storage_offset(), slot.layout.align)
+            return Placed(slot.name, None if view == slot.layout else view)
         if tensor.strides is not None and len(tensor.strides) != leaf.dim():
             raise SpecError(tensor.place, f"{len(tensor.strides)} strides for the {leaf.dim()} dimensions of {key}")
         placed = self.arena.add(key, Layout.of(tensor, leaf))

@@ -20,6 +20,7 @@ class Comparison:
     problem: str | None
     margin: float  # the share of the tolerance that was used
     figures: dict[str, float] = field(default_factory=dict)
+    met: str | None = None  # the whole-output rules of an output that passed, in words
 
 
 def wrong_form(name: str, got: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> str | None:
@@ -51,17 +52,20 @@ def compare(got: Tensor, expected: Expected, tolerance: Tolerance, ignored: Tens
     lines = []
     if broken := [title for title, share in margins.items() if share > 1]:
         lines += [f"{wrong.count:,} of {totals.count:,} elements are wrong ({'; '.join(broken)})", *wrong.lines()]
+    verdicts = []
     for rule in filter(tolerance.__contains__, TOTAL_RULES):
         share, holds, figure = TOTAL_RULES[rule](totals, tolerance[rule])
-        margins[rule] = min(share, 1.0) if holds else share
-        if lines or not holds:
-            lines.append(f"{figure}, which {'meets' if holds else 'misses'} {_title((rule,), tolerance)}")
+        margins[rule] = min(share, 1.0) if holds else max(share, 1.001)
+        verdicts.append(f"{figure}, which {'meets' if holds else 'misses'} {_title((rule,), tolerance)}")
+    lines += verdicts if max(margins.values()) > 1 else []
     if lines and not wrong.count:  # no element is wrong by itself, so show those that differ most
         for index, judged, piece in _pieces(got, expected, ignored):
             unequal.add(index, judged, torch.where(piece.equal, 0, 2 + piece.difference), piece.got, [piece.expected])
         lines += [f"{unequal.count:,} of {totals.count:,} elements differ", *unequal.lines()]
     figures = {"max_error": totals.largest_error, "match_rate": totals.match_rate, "cosine": totals.cosine}
-    return Comparison(f"{expected.name}: " + "\n  ".join(lines) if lines else None, max(margins.values()), figures)
+    problem = f"{expected.name}: " + "\n  ".join(lines) if lines else None
+    met = f"{expected.name} passes: {'; '.join(verdicts)}" if verdicts and not lines else None
+    return Comparison(problem, max(margins.values()), figures, met)
 
 
 def _pieces(got: Tensor, expected: Expected, ignored: Tensor | None) -> Iterator[tuple[Index, Tensor | None, Piece]]:

@@ -36,8 +36,6 @@ class Expected:
 
         def term(*values: Any) -> tuple[Tensor, ...]:
             tensors = [_tensor(name, value, dtype).to(device) for value in values]
-            if len(tensors) == 3:
-                tensors = [tensor.float() for tensor in tensors]
             try:
                 found = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
             except ValueError as error:
@@ -58,8 +56,7 @@ class Expected:
         """The acceptable values of a piece, flat and in the output's dtype. A MulAdd gives two."""
         values = []
         for term in self.terms:
-            operands = [flat(tensor, index, judged) for tensor in term]
-            values += operands if len(operands) == 1 else [fma(*operands), operands[0] * operands[1] + operands[2]]
+            values += _forms([flat(tensor, index, judged) for tensor in term])
         if is_integer(self.dtype) and self.error is None:
             for value in values:
                 self._check_range(value)
@@ -78,8 +75,7 @@ class Expected:
         """The first candidate, whole."""
         whole = torch.empty(self.shape, dtype=self.dtype, device=self.device)
         for index in pieces(self.shape):
-            operands = [tensor[index] for tensor in self.terms[0]]
-            whole[index] = round_once(operands[0] if len(operands) == 1 else fma(*operands), self.dtype)
+            whole[index] = round_once(_forms([tensor[index] for tensor in self.terms[0]])[0], self.dtype)
         return whole
 
     def check(self, ignored: Tensor | None) -> None:
@@ -97,6 +93,14 @@ class Expected:
         whole = widen(values).round()
         if (outside := whole[~((whole >= float(low)) & (whole <= float(high)))]).numel():
             raise OracleError(f"{self.name}: the oracle gave {outside[0]:g}, which {name_of(self.dtype)} cannot hold")
+
+
+def _forms(operands: list[Tensor]) -> list[Tensor]:
+    """A value as it is, or a * b + c in fp32: contracted, then separate."""
+    if len(operands) == 1:
+        return operands
+    a, b, c = (operand.float() for operand in operands)
+    return [fma(a, b, c), a * b + c]
 
 
 def flat(tensor: Tensor, index: Index, judged: Tensor | None) -> Tensor:

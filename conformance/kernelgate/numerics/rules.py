@@ -161,7 +161,7 @@ def _bound(piece: Piece, limits: Tolerance) -> Tensor:
 
 def _exact_fraction(totals: Totals, limit: float) -> tuple[float, bool, str]:
     rate = totals.match_rate
-    return _ratio(1 - rate, 1 - limit), rate >= limit, f"only {rate:.4%} of the elements are equal"
+    return _ratio(1 - rate, 1 - limit), rate >= limit, f"{rate:.4%} of the elements are equal"
 
 
 def _cosine(totals: Totals, limit: float) -> tuple[float, bool, str]:

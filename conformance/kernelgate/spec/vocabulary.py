@@ -11,6 +11,8 @@ RULES_WITH_LIMIT = ("lsb", "ulp", "atol", "rtol", "exact_fraction", "cosine", "r
 
 DEVICES = ("cpu", "cuda", "npu", "xpu", "mps", "hpu", "xla", "mtia", "musa", "mlu")
 
+EXTRAS = {"triton": "triton"}  # a module under `requires`, and the extra of this package that brings it
+
 # Bytes per element.
 FLOATS = {
     **{"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2},
