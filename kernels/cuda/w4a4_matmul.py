@@ -7,7 +7,8 @@ from torch import Tensor
 
 from kernelgate.cuda import Source
 
-from .common import C_TYPES, cdiv, dense, require
+from ..contracts import cdiv, dense, require
+from .common import C_TYPES
 
 SOURCE = Source(Path(__file__).with_suffix(".cu"))
 
