@@ -1,0 +1,124 @@
+version: 1
+summary: Deformable convolution v4, forward, on floats.
+oracle: ../oracles/dcnv4.py:reference
+
+implementations:
+  cuda: {call: ../kernels/cuda/dcnv4.py:dcnv4_forward, device: cuda, emulate: batch * height * width < 2**20}
+
+params:
+  batch: 2
+  height: 16
+  width: 16
+  group: 4
+  group_channels: 16
+  kernel_h: 3
+  kernel_w: 3
+  stride_h: 1
+  stride_w: 1
+  dilation_h: 1
+  dilation_w: 1
+  pad_h: dilation_h * (kernel_h - 1) // 2
+  pad_w: dilation_w * (kernel_w - 1) // 2
+  offset_scale: 1.0
+  im2col_step: 256
+  remove_center: 0
+  offsets: normal
+  value_std: 2
+  nan_values: false
+  misalignment: 0
+  points: kernel_h * kernel_w - remove_center
+  _out_h: (height + 2 * pad_h - dilation_h * (kernel_h - 1) - 1) // stride_h + 1
+  _out_w: (width + 2 * pad_w - dilation_w * (kernel_w - 1) - 1) // stride_w + 1
+
+grids:
+  basic:
+    axes:
+      group, kernel_h, kernel_w, offset_scale:
+        - [4, 3, 3, 1.0]
+        - [4, 1, 9, 1.0]
+        - [4, 9, 1, 1.0]
+        - [12, 1, 9, 1.0]
+        - [12, 1, 9, 0.5]
+      dtype: [float32, float16, bfloat16]
+
+  # Odd images in batches, so that a block of threads spans two images, and channels that fit no vector.
+  ragged:
+    axes:
+      batch, height, width, group, group_channels:
+        - [8, 7, 7, 4, 16]
+        - [3, 5, 11, 3, 8]
+        - [1, 1, 1, 1, 8]
+        - [2, 9, 4, 2, 24]
+        - [2, 6, 5, 3, 5]
+      dtype: [float32, float16, bfloat16]
+
+  windows:
+    axes:
+      height, width: [[13, 10]]
+      kernel_h, kernel_w, stride_h, stride_w, pad_h, pad_w, dilation_h, dilation_w:
+        - [3, 3, 2, 2, 1, 1, 1, 1]
+        - [3, 3, 1, 2, 0, 2, 1, 1]
+        - [3, 3, 1, 1, 2, 3, 2, 3]
+        - [5, 3, 3, 1, 2, 0, 1, 2]
+        - [2, 4, 1, 1, 1, 1, 1, 3]
+      remove_center: [0, 1]
+      offset_scale, dtype: [[1.0, float16], [1.3, float32]]
+
+  empty:
+    axes:
+      batch: [0]
+      dtype: [float32, float16]
+
+  unaligned:
+    axes:
+      height, width: [[6, 5]]
+      misalignment: [1, 2]
+      dtype: [float32, float16, bfloat16]
+
+  long_axis:
+    axes:
+      batch, height, width: [[65537, 1, 1], [1, 65537, 1], [1, 1, 65537]]
+      group, group_channels, offsets, im2col_step, dtype: [[1, 8, halves, 65537, float16]]
+
+  # Points far outside, on borders, and nowhere; NaN that a point must read, or must skip; fp16 overflow.
+  values:
+    axes:
+      height, width: [[7, 6]]
+      offsets, nan_values, value_std:
+        - [far, false, 2]
+        - [halves, false, 2]
+        - [halves, true, 2]
+        - [wild, false, 2]
+        - [nan_weights, false, 2]
+        - [normal, false, 0]
+        - [normal, false, 1e-6]
+        - [normal, false, 11000]
+      dtype: [float32, float16, bfloat16]
+
+  # The value and the output pass 2^31 elements, and then the offsets do.
+  large:
+    large: true
+    axes:
+      batch, height, width, group, group_channels, kernel_h, kernel_w:
+        - [2304, 64, 64, 1, 232, 1, 1]
+        - [2304, 64, 64, 9, 1, 3, 3]
+      dtype: [float16]
+
+inputs:
+  value:
+    shape: [batch, height, width, group * group_channels]
+    dtype: dtype
+    fill: {normal: [0, value_std]}
+    offset: misalignment
+  _nans: {from: ../oracles/dcnv4_data.py:add_nans, when: nan_values}
+  noise:
+    shape: [batch, _out_h, _out_w, "round_up(3 * group * points, 8)"]
+    dtype: dtype
+    fill: {normal: [0, 0.7]}
+  offset_mask:
+    from: ../oracles/dcnv4_data.py:offset_mask
+    ignore: "[..., 3 * group * points:]"
+    offset: misalignment
+
+outputs:
+  output: {shape: [batch, _out_h, _out_w, group * group_channels], dtype: dtype, tolerance: bound}

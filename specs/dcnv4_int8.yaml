@@ -1,0 +1,108 @@
+version: 1
+summary: Deformable convolution v4, forward, from int8 to int8.
+oracle: ../oracles/dcnv4_int8.py:reference
+
+implementations:
+  cuda: {call: ../kernels/cuda/dcnv4.py:dcnv4_int8_forward, device: cuda, emulate: batch * height * width < 2**20}
+
+params:
+  batch: 2
+  height: 16
+  width: 16
+  group: 4
+  group_channels: 16
+  kernel_h: 3
+  kernel_w: 3
+  pad_h: (kernel_h - 1) // 2
+  pad_w: (kernel_w - 1) // 2
+  offset_scale: 1.0
+  offsets: normal
+  headroom: 1.0
+  fixed_scales: null  # of the value and the output; by default each is its amax / 127
+  padding: nan
+  misalignment: 0
+  points: kernel_h * kernel_w
+  _out_h: height + 2 * pad_h - kernel_h + 1
+  _out_w: width + 2 * pad_w - kernel_w + 1
+
+grids:
+  basic:
+    axes:
+      group, kernel_h, kernel_w, offset_scale:
+        - [4, 3, 3, 1.0]
+        - [4, 1, 9, 1.0]
+        - [4, 9, 1, 1.0]
+        - [12, 1, 9, 1.0]
+        - [12, 1, 9, 0.5]
+      padding: [30000, .nan]
+
+  ragged:
+    axes:
+      batch, height, width, group, group_channels:
+        - [8, 7, 7, 4, 16]
+        - [3, 5, 11, 3, 8]
+        - [1, 1, 1, 1, 16]
+        - [2, 9, 4, 2, 48]
+        - [2, 6, 5, 3, 5]
+
+  windows:
+    axes:
+      height, width: [[13, 10]]
+      kernel_h, kernel_w, pad_h, pad_w: [[3, 3, 0, 2], [5, 3, 1, 0], [2, 4, 1, 1]]
+      offset_scale: [1.3]
+
+  empty:
+    axes:
+      batch: [0]
+
+  unaligned:
+    axes:
+      height, width: [[6, 5]]
+      misalignment: [1, 4, 8]
+
+  long_axis:
+    axes:
+      batch, height, width: [[65537, 1, 1], [1, 65537, 1], [1, 1, 65537]]
+      group, group_channels, offsets: [[1, 8, halves]]
+
+  values:
+    axes:
+      offsets, headroom: [[normal, 0.25], [normal, 0.02], [far, 1.0], [wild, 1.0]]
+
+  # Every step is exact in fp32 here, so ties must go to even. The first scale also reaches -128.
+  ties:
+    axes:
+      offsets: [halves]
+      fixed_scales: [[0.03125, 0.03125], [0.0625, 0.125]]
+
+  large:
+    large: true
+    axes:
+      batch, height, width, group, group_channels, kernel_h, kernel_w: [[2304, 64, 64, 1, 240, 1, 1]]
+      fixed_scales: [[0.07, 0.11]]
+
+inputs:
+  real_value: {shape: [batch, height, width, group * group_channels], dtype: float16, fill: {normal: [0, 2]}}
+  noise:
+    shape: [batch, _out_h, _out_w, "round_up(3 * group * points, 8)"]
+    dtype: float16
+    fill: {normal: [0, 0.7]}
+  value_scale: {from: ../oracles/dcnv4_int8.py:value_scale}
+  value: {from: ../oracles/dcnv4_int8.py:value, offset: misalignment}
+  offset_mask:
+    from: ../oracles/dcnv4_data.py:offset_mask
+    ignore: "[..., 3 * group * points:]"
+    poison: padding
+    offset: misalignment
+  output_scale: {from: ../oracles/dcnv4_int8.py:output_scale}
+
+outputs:
+  output:
+    shape: [batch, _out_h, _out_w, group * group_channels]
+    dtype: int8
+    tolerance:
+      bound: true
+      lsb: 1
+      # In a small output, a right kernel's few near-ties could pass 1%.
+      exact_fraction: 0.99 if batch * _out_h * _out_w * group * group_channels >= 2000 else null
+      exact: offsets == 'halves' and fixed_scales is not null
