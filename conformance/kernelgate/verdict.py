@@ -24,6 +24,7 @@ class Settings:
     dry_run: bool = False
     sanitize: tuple[str, ...] = ()
     save_failures: Path | None = None
+    guard_allocations: bool = True
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -27,6 +27,7 @@ _KEY = torch._C._dispatch_key_parse(_KEY_NAME)
 _ALIGN = 512  # as torch's CUDA allocator gives
 _LEAST_GUARD, _MOST_GUARD = 16 << 10, 1 << 20
 _HELD = 1 << 29  # bytes, beyond which freed buffers are inspected and let go during a call
+_LASTING = 1 << 27  # bytes of a buffer that is still watched in later calls
 _M_PERTURB = -6
 _mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
 
@@ -36,6 +37,7 @@ class _Buffer:
     raw: Tensor
     guard: int
     end: int
+    byte: int
     itemsize: int
     description: str
     storage: "weakref.ref[torch.UntypedStorage]"
@@ -45,10 +47,11 @@ class Allocations:
     """Those of one call."""
 
     active: "Allocations | None" = None
+    lasting: ClassVar[list[_Buffer]] = []  # from earlier calls, such as a cached workspace
 
     def __init__(self, device: Device, poison: Poison, guarded: bool) -> None:
         self.device, self.poison, self.guarded = device, poison, guarded
-        self.buffers: list[_Buffer] = []
+        self.buffers = [b for b in self.lasting if b.storage() is not None and b.raw.device == device.torch]
         self.found: list[Damage] = []
         self.room = _HELD
 
@@ -91,22 +94,26 @@ class Allocations:
         storage = raw.untyped_storage()[guard : guard + size]
         tensor.set_(storage, 0, shape, strides)
         description = f"a {str(tensor.dtype).removeprefix('torch.')} {list(shape)} buffer that the wrapper allocated"
-        self.buffers.append(_Buffer(raw, guard, guard + size, tensor.itemsize, description, weakref.ref(storage)))
+        self.buffers.append(
+            _Buffer(
+                raw, guard, guard + size, self.poison.of(AROUND), tensor.itemsize, description, weakref.ref(storage)
+            )
+        )
         self.room -= len(raw)
 
     def damage(self, outputs: Mapping[str, Tensor]) -> list[Damage]:
         self._inspect(self.buffers, {tensor.untyped_storage().data_ptr(): name for name, tensor in outputs.items()})
+        Allocations.lasting = [b for b in self.buffers if b.storage() is not None and len(b.raw) < _LASTING][-64:]
         return self.found
 
     def _inspect(self, buffers: list[_Buffer], names: Mapping[int, str]) -> None:
-        byte = self.poison.of(AROUND)
-        flags = [differs(b.raw[: b.guard], byte) | differs(b.raw[b.end :], byte) for b in buffers]
+        flags = [differs(b.raw[: b.guard], b.byte) | differs(b.raw[b.end :], b.byte) for b in buffers]
         for buffer, damaged in zip(buffers, torch.stack(flags).tolist() if flags else (), strict=True):
             if damaged:
                 name = names.get(buffer.raw.data_ptr() + buffer.guard, buffer.description)
                 raw = buffer.raw.clone()
-                raw[buffer.guard : buffer.end] = byte
-                self.found += stray_writes(name, raw, byte, buffer.guard, buffer.end, buffer.itemsize)
+                raw[buffer.guard : buffer.end] = buffer.byte
+                self.found += stray_writes(name, raw, buffer.byte, buffer.guard, buffer.end, buffer.itemsize)
                 self.device.needs_restart = True  # the write may have gone on, into anything
 
 

@@ -59,7 +59,9 @@ class Arena:
     def add(
         self, name: str, layout: Layout, contents: Zone | None = None, placement: Placement | None = None
     ) -> Placed:
-        self.slots[name] = Slot(name, layout, self.device, placement or self.placement, contents, len(self.slots) % 7)
+        self.slots[name] = Slot(
+            name, layout, self.device, placement or self.placement, contents, 1 + len(self.slots) % 6
+        )
         return Placed(name)
 
     def twin(self, placements: Mapping[str, Placement] | None = None) -> "Arena":
@@ -114,14 +116,21 @@ class Arena:
         free = {placed.slot for placed in self._writable() if not placed.view}
         return {name: poison.of(slot.around) if name in free else slot.raw.clone() for name, slot in self.slots.items()}
 
-    def damage(self, before: Mapping[str, Tensor | int]) -> list[Damage]:
-        """The writes since `remember` that a kernel had no right to make. Looking destroys the outputs."""
-        for placed in self._writable():
-            slot = self.slots[placed.slot]
-            slot.erase(placed.view or slot.layout, before[placed.slot])
-        flags = [differs(slot.raw, before[name]) for name, slot in self.slots.items()]
-        damaged = itertools.compress(self.slots.values(), torch.stack(flags).tolist() if flags else ())
-        return [found for slot in damaged for found in slot.damage(before[slot.name])]
+    def damage(self, before: dict[str, Tensor | int], read_only: bool = False) -> list[Damage]:
+        """The writes since `remember` that a kernel had no right to make. Slots leave `before` once inspected.
+
+        Unless only the `read_only` slots are inspected, looking destroys the outputs.
+        """
+        writable = self._writable()
+        later = {placed.slot for placed in writable} if read_only else set()
+        slots = [(self.slots[name], before.pop(name)) for name in list(before) if name not in later]
+        for slot, earlier in slots:
+            for placed in writable:
+                if placed.slot == slot.name:
+                    slot.erase(placed.view or slot.layout, earlier)
+        flags = [differs(slot.raw, earlier) for slot, earlier in slots]
+        damaged = itertools.compress(slots, torch.stack(flags).tolist() if flags else ())
+        return [found for slot, earlier in damaged for found in slot.damage(earlier)]
 
     def shares_addresses(self, name: str) -> bool:
         placed = self.template[name]

@@ -50,7 +50,7 @@ def find(trial: Trial) -> Iterator[Cause]:
 
 
 def _pairs(trial: Trial) -> Iterator[tuple[Result, Result]]:
-    return ((a, b) for a, b in itertools.pairwise([trial.first, *trial.reruns]) if a.outputs is not b.outputs)
+    return ((a, b) for a, b in itertools.pairwise([trial.first, *trial.reruns[:2]]) if a.outputs is not b.outputs)
 
 
 def _unwritten(trial: Trial, *results: Result) -> str | None:
@@ -72,8 +72,8 @@ def _dependences(trial: Trial, control: Result) -> list[tuple[Zone, str]]:
     """The zones whose poison changes the result, the same way twice."""
     harmless = trial.rerun(trial.poison(HARMLESS))
     spoilt = next((r for r in (control, *trial.reruns) if trial.disagreement(r.outputs, harmless.outputs)), None)
-    if not spoilt:
-        return []
+    if not spoilt or trial.disagreement(trial.rerun(spoilt.poison).outputs, spoilt.outputs):
+        return []  # if it is not the poison that matters, it is the address or the moment
     zones = [*trial.arena.zones(), allocations.CONTENTS, allocations.AROUND, *[THREAD_ORDER] * emulation.used]
     found = []
     # One leak can hide another, and some need two, so try from both ends.

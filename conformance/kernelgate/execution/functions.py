@@ -154,4 +154,6 @@ def describe(error: BaseException) -> str:
         and not (Path(frame.filename).is_relative_to(_ENGINE) and "bundled" not in Path(frame.filename).parts)
     ]
     places = [f"at {frame.filename}:{frame.lineno}, in {frame.name}: {frame.line}" for frame in frames[:-5:-1]]
+    if cause := error.__cause__ or error.__context__:
+        places.append(f"after {type(cause).__name__}: {cause}")
     return "\n  ".join([f"{type(error).__name__}: {error}".strip(), *places])

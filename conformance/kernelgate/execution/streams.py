@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Iterator
 
+from kernelgate.execution import memory
 from kernelgate.execution.differences import Outputs
 from kernelgate.execution.outcomes import NotRun
 from kernelgate.execution.poison import NAN, spoil
@@ -30,34 +31,38 @@ def stream(trial: Trial) -> Iterator[str]:
 
 
 def _delayed(trial: Trial, late_inputs: bool) -> str | None:
-    device, module, arena = trial.device, trial.device.module, trial.arena
-    side, others = device.side_stream, device.other_streams
-    seconds = min(_LEAST_DELAY + 1.5 * min(result.seconds for result in trial.reruns), _MOST_DELAY)
+    seconds = min(_LEAST_DELAY + 2 * min(result.seconds for result in trial.reruns), _MOST_DELAY)
     for _ in range(_ATTEMPTS):
-        arena.load(trial.other if late_inputs else trial.draw, trial.poison())
-        device.synchronize()
-        with trial.calling("a call on a side stream", "stream", seconds):
-            over = module.Event()
-            with module.stream(side if late_inputs else module.default_stream()):
-                device.delay(seconds)
-                over.record()
-            for held in () if late_inputs else others:
-                held.wait_event(over)
-            with module.stream(side):
-                if late_inputs:
-                    arena.load(trial.draw, trial.poison())
-                outputs = arena.collect(
-                    own := trial.invoke(arena), trial.draw, trial.poison(), trial.reference.untouched
-                )
-            outlasted = not over.query()
-        if not (problem := trial.disagreement(outputs, trial.first.outputs)):
-            # Freed, these would lend the right answer to a later call that does not write its own in time.
-            for tensor in (*outputs.values(), *own.values()):
-                spoil(tensor, NAN)
+        problem, outlasted = _call_with_delay(trial, late_inputs, seconds)
         if problem or outlasted or seconds > _MOST_DELAY / 4:
             return problem
         seconds *= 4  # the host was slower than the delay, so this call proved little
     return None  # the kernel waits for the device itself
+
+
+def _call_with_delay(trial: Trial, late_inputs: bool, seconds: float) -> tuple[str | None, bool]:
+    """What was wrong, and whether the delay lasted until all the work was queued."""
+    device, module, arena, poison = trial.device, trial.device.module, trial.arena, trial.poison()
+    side, others = device.side_stream, device.other_streams
+    arena.load(trial.other if late_inputs else trial.draw, poison)
+    device.synchronize()
+    with trial.calling("a call on a side stream", "stream", seconds):
+        over = module.Event()
+        with module.stream(side if late_inputs else module.default_stream()):
+            device.delay(seconds)
+            over.record()
+        for held in () if late_inputs else others:
+            held.wait_event(over)
+        with module.stream(side):
+            if late_inputs:
+                arena.load(trial.draw, poison)
+            outputs = arena.collect(own := trial.invoke(arena), trial.draw, poison, trial.reference.untouched)
+        outlasted = not over.query()
+    if not (problem := trial.disagreement(outputs, trial.first.outputs)):
+        # Freed, these would lend the right answer to a later call that does not write its own in time.
+        for tensor in (*outputs.values(), *own.values()):
+            spoil(tensor, NAN)
+    return problem, outlasted
 
 
 def graph(trial: Trial) -> Iterator[str]:
@@ -73,22 +78,25 @@ def graph(trial: Trial) -> Iterator[str]:
             trial.call(arena, trial.other, trial.poison(), "a call before capture", "graph")
         arena.load(trial.other, trial.poison())
         device.synchronize()
+        memory.release()  # torch cannot free its cache during a capture
         outputs, empty = _capture(trial)
-        for number, draw in enumerate((trial.draw, trial.other, trial.draw), 1):
-            for name in trial.kernel.returned:
-                spoil(outputs[name], NAN)
-            arena.load(draw, trial.poison())
-            with trial.calling("a graph's replay", "graph"):
-                device.last_graph.replay()
-            replayed = arena.collect(outputs, draw, trial.poison(), trial.reference.untouched)
-            if draw is trial.draw:
-                problem, data = trial.disagreement(replayed, trial.first.outputs), "this case's data"
-            else:
-                problem, data = trial.other_disagreement(replayed), "that data"
-            if problem:
+        for number, other in enumerate((False, True, False), 1):
+            if problem := _replay(trial, outputs, other):
+                data = "that data" if other else "this case's data"
                 hint = "; the graph is empty, so the kernel did not launch on the capturing stream" * empty
                 yield f"captured on other data, replay {number} on {data} is wrong{hint}\n{problem}"
                 return
+
+
+def _replay(trial: Trial, outputs: Outputs, other: bool) -> str | None:
+    draw, poison = (trial.other, trial.on_other.poison) if other else (trial.draw, trial.poison())
+    for name in trial.kernel.returned:
+        spoil(outputs[name], NAN)
+    trial.arena.load(draw, poison)
+    with trial.calling("a graph's replay", "graph"):
+        trial.device.last_graph.replay()
+    replayed = trial.arena.collect(outputs, draw, poison, trial.reference.untouched)
+    return trial.other_disagreement(replayed) if other else trial.disagreement(replayed, trial.first.outputs)
 
 
 def _capture(trial: Trial) -> tuple[Outputs, bool]:

@@ -1,13 +1,15 @@
 """The calls of one case, which its checks share.
 
 1. the case's data, cold;
-2. other data, at new addresses;
-3. and 4. the case's data at those addresses, under two more poisons.
+2. other data at new addresses, with zeros for poison: a stray `+=` leaves a huge value as it was;
+3. the case's data at those addresses, under a second poison;
+4. the same back at the first addresses, under a third;
+5. if inputs have ignored regions, once more with ordinary data in them, as stale padding has.
 """
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,7 +23,7 @@ from kernelgate.execution.differences import Outputs, changed
 from kernelgate.execution.drawing import draw_case, draw_other
 from kernelgate.execution.memory import Placement
 from kernelgate.execution.outcomes import KernelRaised, blaming
-from kernelgate.execution.poison import HIGH, LOW, NAN, THREAD_ORDER, Poison, Zone
+from kernelgate.execution.poison import HARMLESS, HIGH, LOW, NAN, THREAD_ORDER, Poison, Zone
 from kernelgate.execution.reference import Reference
 from kernelgate.numerics.comparison import Comparison
 from kernelgate.spec.plans import Function, Plan
@@ -52,7 +54,6 @@ class Trial:
         self.wrong: Outputs | None = None  # the latest outputs of a later call that were not right
         self.causes: list[tuple[str, str]] | None = None  # why its results vary, once that is known
         self.abandoned = False  # a shared call failed, so no check can go on
-        self._guard_allocations = True
         announce(Stage("making the inputs"))
         self.first_arena = Arena(plan, device.torch, placement)
         with device.stream_kept():
@@ -89,23 +90,24 @@ class Trial:
         start = time.perf_counter()
         arena.load(draw, poison)
         before = arena.remember(poison)
-        allocations = Allocations(self.device, poison, self._guard_allocations)
+        allocations = Allocations(self.device, poison, self.settings.guard_allocations)
         emulation.schedule = int(poison.of(THREAD_ORDER) in (HIGH, LOW))
         self.device.synchronize()
         try:
             with self.calling(label, check):
                 outputs = self.invoke(arena, allocations)
-        except KernelRaised as raised:
-            if "not resizable" not in str(raised.error) or not self._guard_allocations:
-                raise
-            self._guard_allocations = False  # a guarded buffer cannot grow, and this wrapper needs one to
-            return self.call(arena, draw, poison, label, check)
+        except KernelRaised:
+            with suppress(RuntimeError):  # unless the device is lost: a kernel that refuses may do no damage either
+                self.device.synchronize()
+                self._note([*allocations.damage({}), *arena.damage(before)])
+            raise
         finally:
             emulation.schedule = 0
-        result = Result(
-            arena.collect(outputs, draw, poison, self.reference.untouched), poison, time.perf_counter() - start
-        )
-        self._note([*allocations.damage(outputs), *arena.damage(before)])
+        seconds = time.perf_counter() - start
+        # The copies of inputs go first, to make room for those of the outputs.
+        self._note([*allocations.damage(outputs), *arena.damage(before, read_only=True)])
+        result = Result(arena.collect(outputs, draw, poison, self.reference.untouched), poison, seconds)
+        self._note(arena.damage(before))
         return result
 
     def _note(self, found: list[Damage]) -> None:
@@ -145,18 +147,21 @@ class Trial:
 
     @cached_property
     def on_other(self) -> Result:
-        return self.call(self.arena, self.other, self.poison(), "a call on other data")
+        return self.call(self.arena, self.other, self.poison(HARMLESS), "a call on other data")
 
-    def rerun(self, poison: Poison) -> Result:
+    def rerun(self, poison: Poison, arena: Arena | None = None) -> Result:
         """The case's data again. A result with the first call's bits shares its memory."""
         self.on_other  # noqa: B018 (that call comes first)
-        result = self.call(self.arena, self.draw, poison, "a later call")
+        result = self.call(arena or self.arena, self.draw, poison, "a later call")
         same = not changed(result.outputs, self.first.outputs, self.reference.masks)
         return Result(self.first.outputs, poison, result.seconds) if same else result
 
     @cached_property
     def reruns(self) -> list[Result]:
-        return [self.rerun(self.poison(byte)) for byte in (HIGH, LOW)]
+        results = [self.rerun(self.poison(HIGH))]
+        self.arena.load(Draw(), self.poison())  # a pointer kept from the last call finds poison
+        results.append(self.rerun(self.poison(LOW), self.first_arena))
+        return results + ([self.rerun(self.poison(HARMLESS))] if self.draw.input_masks else [])
 
     @property
     def bitwise(self) -> bool:

@@ -33,9 +33,9 @@ def dense_copy(tensor: Tensor, device: torch.device | None = None) -> Tensor:
     return copy
 
 
-def pieces(shape: Sequence[int], limit: int | None = None) -> Iterator[Index]:
+def pieces(shape: Sequence[int], limit: int | None = None, in_cache: bool = False) -> Iterator[Index]:
     """Slices, one for each dimension, that cover a tensor in order with at most `limit` elements each."""
-    limit = limit or PIECE
+    limit = limit or (min(PIECE, 2**17) if in_cache else PIECE)
     if (count := math.prod(shape)) <= limit:
         yield from [tuple(slice(0, size) for size in shape)] * (count > 0)
         return

@@ -70,7 +70,7 @@ def compare(got: Tensor, expected: Expected, tolerance: Tolerance, ignored: Tens
 
 def _pieces(got: Tensor, expected: Expected, ignored: Tensor | None) -> Iterator[tuple[Index, Tensor | None, Piece]]:
     got = got.to(expected.device)
-    for index in pieces(expected.shape):
+    for index in pieces(expected.shape, in_cache=expected.device.type == "cpu"):
         judged = None if ignored is None else ~ignored[index].to(expected.device)
         if (values := flat(got, index, judged)).numel():
             interval = None if expected.error is None else expected.interval(index, judged)

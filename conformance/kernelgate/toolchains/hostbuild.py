@@ -17,9 +17,18 @@ from kernelgate.toolchains.state import CompileError, ToolchainMissing
 HOST = Path(__file__).with_name("host")
 
 # Contraction is off, so that only an FMA that the source asks for is one.
-_FLAGS = ("-std=c++17", "-O2", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE")
-_CHECKS = ("-fsanitize=alignment",)  # runtime.cpp handles what it finds
-_LINK = ("-shared", "-Wl,-z,defs", "-Wl,-Bsymbolic") if sys.platform == "linux" else ("-shared",)
+_FLAGS: tuple[str, ...] = (
+    "-std=c++17",
+    "-O2",
+    "-fPIC",
+    "-ffp-contract=off",
+    "-fno-strict-aliasing",
+    "-U_FORTIFY_SOURCE",
+)
+# Only the launched kernel is kept, so that only its shared memory counts.
+_FLAGS += ("-fvisibility=hidden", "-ffunction-sections", "-fdata-sections")
+_CHECKS = ("-fsanitize=alignment,bounds",)  # runtime.cpp handles what it finds
+_LINK = ("-shared", "-Wl,-z,defs", "-Wl,--gc-sections") if sys.platform == "linux" else ("-shared",)
 
 
 @functools.cache

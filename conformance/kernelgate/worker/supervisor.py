@@ -17,6 +17,7 @@ class Supervisor:
         self.process = WorkerProcess()
         self.sanitizers: dict[str, Sanitizer] = {}
         self.tenant: object = None
+        self.guarded = True  # whether what the wrapper allocates gets guard bytes, in the present case
 
     def run(self, plan: Plan) -> Verdict:
         # Implementations never share a worker: what one imports or breaks cannot reach another.
@@ -25,7 +26,12 @@ class Supervisor:
             self.tenant = tenant
             for process in self._processes():
                 process.stop()
+        self.guarded = True
         answer = self._ask(plan, Mode.JUDGE)
+        if any("not resizable" in message for message in answer.verdict.failures.values()):
+            self.process.stop()  # a guarded buffer cannot grow, and the wrapper may have kept one
+            self.guarded = False
+            answer = self._ask(plan, Mode.JUDGE)
         verdict = answer.verdict
         if answer.memory_fault and "run" in verdict.failures and "bounds" not in plan.skip_checks:
             verdict = self._located(plan) or verdict
@@ -46,7 +52,7 @@ class Supervisor:
         return [self.process, *(sanitizer.process for sanitizer in self.sanitizers.values())]
 
     def _request(self, plan: Plan, mode: Mode) -> Request:
-        return Request(plan, self.settings, mode, str(Path.cwd()))
+        return Request(plan, replace(self.settings, guard_allocations=self.guarded), mode, str(Path.cwd()))
 
     def _ask(self, plan: Plan, mode: Mode) -> Answer:
         used = self.process.connection is not None

@@ -84,13 +84,13 @@ inline int parameter_sizes(void (*)(P...), int* sizes) {
 
 }  // namespace kernelgate
 
-#define KERNELGATE_EXPORT(...)                                                                        \
-  extern "C" int kernelgate_parameters(int* sizes) {                                                  \
-    return kernelgate::parameter_sizes(__VA_ARGS__, sizes);                                           \
-  }                                                                                                   \
-  extern "C" const char* kernelgate_launch(const unsigned* shape, void** arguments, int schedule) {   \
-    auto body = [](void** values) { kernelgate::call(__VA_ARGS__, values); };                         \
-    return kernelgate::run_grid(body, arguments, shape, schedule);                                    \
+#define KERNELGATE_EXPORT(...)                                                                  \
+  KERNELGATE_ENTRY int kernelgate_parameters(int* sizes) {                                      \
+    return kernelgate::parameter_sizes(__VA_ARGS__, sizes);                                     \
+  }                                                                                             \
+  KERNELGATE_ENTRY const char* kernelgate_launch(const unsigned* shape, void** values, int schedule) { \
+    auto body = [](void** arguments) { kernelgate::call(__VA_ARGS__, arguments); };             \
+    return kernelgate::run_grid(body, values, shape, schedule);                                 \
   }
 
 // Barriers and warps.
@@ -132,8 +132,7 @@ inline unsigned __ballot_sync(unsigned mask, int vote) {
 
 // Memory. One thread runs at a time, so a plain update is atomic.
 
-template <class T>
-inline T __ldg(const T* address) { return *address; }
+#define __ldg(...) (*(__VA_ARGS__))  // a macro, so that a fault names the caller's line
 
 #define KERNELGATE_ATOMIC(name, T, result) \
   inline T name(T* address, T value) {     \

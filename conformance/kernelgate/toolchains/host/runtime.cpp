@@ -211,18 +211,22 @@ const unsigned long long* exchange(unsigned mask, unsigned long long value, unsi
 
 }  // namespace kernelgate
 
-// Code built with -fsanitize=alignment calls this in place of the sanitizer's own library.
-struct AlignmentCheck {
-  const char* file;
+// Code built with -fsanitize=alignment,bounds calls these in place of the sanitizer's own library.
+struct Check {
+  const char* path;
   unsigned line, column;
   const void* type;
   unsigned char log_alignment;
+
+  const char* file() const { return strrchr(path, '/') ? strrchr(path, '/') + 1 : path; }
 };
 
-extern "C" __attribute__((visibility("hidden"))) void __ubsan_handle_type_mismatch_v1(
-    const AlignmentCheck* check, uintptr_t address) {
-  const char* slash = strrchr(check->file, '/');
+extern "C" void __ubsan_handle_type_mismatch_v1(const Check* check, uintptr_t address) {
   const unsigned alignment = 1u << check->log_alignment;
   kernelgate::fault("misaligned address at %s:%u: %u bytes past the %u-byte alignment that the access needs",
-                    slash ? slash + 1 : check->file, check->line, unsigned(address % alignment), alignment);
+                    check->file(), check->line, unsigned(address % alignment), alignment);
+}
+
+extern "C" void __ubsan_handle_out_of_bounds(const Check* check, uintptr_t index) {
+  kernelgate::fault("index %d is outside a shared or local array at %s:%u", int(index), check->file(), check->line);
 }

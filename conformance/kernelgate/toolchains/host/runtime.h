@@ -1,6 +1,8 @@
 // Runs a grid of threads on one CPU thread: blocks in a loop, their threads as fibers.
 #pragma once
 
+#define KERNELGATE_ENTRY extern "C" __attribute__((visibility("default")))
+
 namespace kernelgate {
 
 struct Index {
@@ -10,8 +12,6 @@ struct Index {
 struct Position {
   Index thread, block, block_size, grid_size;
 };
-
-#pragma GCC visibility push(hidden)
 
 extern Position position;
 
@@ -30,7 +30,5 @@ void sync_block();
 const unsigned long long* exchange(unsigned mask, unsigned long long value, unsigned* present);
 
 int lane();
-
-#pragma GCC visibility pop
 
 }  // namespace kernelgate
