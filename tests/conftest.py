@@ -12,8 +12,11 @@ import torch
 import yaml
 
 import kernelgate
+from kernelgate.errors import Place
+from kernelgate.execution.functions import load
 from kernelgate.spec import loading
 from kernelgate.spec.cases import expand
+from kernelgate.spec.plans import Function
 from kernelgate.verdict import Settings
 from kernelgate.worker.supervisor import Supervisor
 
@@ -65,6 +68,13 @@ def spec(write):
         return write(f"{name}.yaml", yaml.safe_dump(document | keys, sort_keys=False))
 
     return spec
+
+
+@pytest.fixture(scope="session")
+def bundled():
+    """Imports a function of the bundled suite, such as "oracles/rope.py:reference"."""
+    suite = loading.BUNDLED.parent
+    return lambda text: load(Function.parse(text, suite, Place(suite, 1))).function
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import torch
 from kernelgate.cuda import Source
 from kernelgate.spec.loading import BUNDLED
 from kernelgate.toolchains.nvrtc import compile_kernel
-from kernelgate.toolchains.state import CompileError
+from kernelgate.toolchains.state import CompileError, emulation
 
 
 @pytest.fixture
@@ -111,3 +111,15 @@ def test_nvrtc_compiles_with_no_gpu():
 def test_an_empty_or_oversized_launch_is_refused(source, grid, block):
     with pytest.raises(RuntimeError, match="invalid launch configuration"):
         source("__global__ void kernel(float* y) {}").launch("kernel", grid, block, torch.zeros(1))
+
+
+def test_shared_memory_is_limited_for_each_kernel_and_not_for_the_file(source, monkeypatch):
+    monkeypatch.setattr(emulation, "fault", None)
+    body = "(float* y) { __shared__ volatile float s[%d]; s[threadIdx.x] = 1; *y = s[0]; }"
+    sizes = {"a": 8192, "b": 8192, "huge": 16384, "small": 3}
+    kernels = source("\n".join(f"__global__ void {name}{body % size}" for name, size in sizes.items()))
+    kernels.launch("a", 1, 1, out := torch.zeros(1))
+    assert out.item() == 1
+    for name, words in (("huge", "48 KiB"), ("small", "index 3 is outside")):
+        with pytest.raises(RuntimeError, match=words):
+            kernels.launch(name, 1, 4, out)

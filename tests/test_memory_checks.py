@@ -38,6 +38,7 @@ def test_a_right_kernel_passes_every_check(cuda_kernel, passed, device, way):
     [
         ("writes_past_end", "y: 1 element written past its end, at its last element + 1"),
         ("writes_before_start", "y: 1 element written before its start, at offset -1"),
+        ("adds_past_end", "y: 1 element written past its end"),
         ("copies_past_end", "y: 1 element written past its end"),
     ],
 )
@@ -127,6 +128,7 @@ def test_padding_that_leaks(judge, passed, device, region, deterministic):
     assert passed(verdict("unpadded"))
     assert "the ignored region of x" in only(verdict("padding_leaks"), "accuracy", "ignored")
     assert "the ignored region of x" in only(verdict("padding_leaks_through_max"), "ignored")
+    assert "the ignored region of x" in only(verdict("counts_valid_padding"), "ignored")
     assert passed(verdict("padding_leaks", poison=30000))
     assert only(verdict("padding_leaks_through_max", poison=30000), "accuracy", "ignored")
 
@@ -146,6 +148,7 @@ def test_strides_ignored(judge, cuda_kernel, device):
         ("cached_by_address", "cached by address"),
         ("cached_by_shape", "first call's result"),
         ("keeps_first_pointer", "y:"),
+        ("keeps_last_pointer", "y:"),
     ],
 )
 def test_a_stale_result(judge, device, kernel, words):
@@ -218,6 +221,19 @@ def test_a_kernel_that_is_not_deterministic_is_held_to_the_tolerance(judge, pass
 @pytest.mark.parametrize("kernel", ["grows_its_buffer", "many_temporaries"])
 def test_guards_do_not_get_in_a_right_wrappers_way(judge, passed, device, kernel):
     assert passed(judge(f"memory.py:{kernel}", device))
+
+
+def test_a_cached_workspace_is_watched_in_later_cases_and_may_grow(spec, judge_all, passed, device):
+    growing = {"main": {"axes": {"rows": [6], "n": [37, 38]}}}
+    good, bad = judge_all(spec("memory.py:outgrows_its_workspace", device, grids=growing))
+    assert passed(good)
+    assert "6 elements written past its end" in only(bad, "bounds")
+    assert all(map(passed, judge_all(spec("memory.py:resizes_its_workspace", device, grids=growing))))
+
+
+def test_a_permitted_refusal_may_do_no_damage(judge, device):
+    verdict = judge("memory.py:spoils_then_refuses", device, implementation={"may_reject": {"match": "unsupported"}})
+    assert only(verdict, "inputs")
 
 
 def test_the_checks_share_their_calls(judge, passed, device):

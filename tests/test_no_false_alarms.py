@@ -1,7 +1,9 @@
 """Right kernels pass on every seed."""
 
 import pytest
+import torch
 
+from kernelgate.execution.shortage import declared_bytes
 from kernelgate.spec import loading
 from kernelgate.spec.cases import expand
 from kernelgate.verdict import Settings
@@ -44,10 +46,16 @@ def test_torchs_own_operators(spec, judge_all, passed, device):
 
 @pytest.mark.parametrize("path", sorted(loading.BUNDLED.glob("*.yaml")), ids=lambda path: path.stem)
 def test_the_bundled_kernels(supervisor, passed, device, path):
-    """The first case of each grid, on a GPU if there is one."""
-    plans = {(c.implementation, c.grid): c.plan() for c in reversed(expand(loading.load(path))) if not c.large}
+    """The first small case of each grid."""
+    plans = {}
+    for case in expand(loading.load(path)):
+        if (key := (case.implementation, case.grid)) not in plans and declared_bytes(plan := case.plan()) < 200_000:
+            plans[key] = plan
+    assert plans
+    if device == "cpu" and torch.cuda.is_available():
+        pytest.skip("with a GPU, nothing is emulated")
     for plan in plans.values():
-        if device == "cuda" or (plan.emulate and not plan.call.requires and "long" not in plan.id):
+        if device == "cuda" or (plan.emulate and not plan.call.requires):
             for seed in SEEDS:
                 supervisor.settings = Settings(seed=seed)
                 assert passed(supervisor.run(plan)), (plan.id, seed)

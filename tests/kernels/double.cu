@@ -24,6 +24,11 @@ __global__ void copies_past_end(const float* x, float* y, int n) {
   if (position() == 0) y[n] = x[n];
 }
 
+__global__ void adds_past_end(const float* x, float* y, int n) {
+  if (position() < n) y[position()] = 2 * x[position()];
+  if (position() == 0) atomicAdd(y + n, x[0]);
+}
+
 __global__ void discards_read_past_end(const float* x, float* y, int n) {
   const float value = static_cast<const volatile float*>(x)[min(position(), n)];
   if (position() < n) y[position()] = 2 * value;

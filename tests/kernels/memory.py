@@ -71,6 +71,30 @@ def keeps_first_pointer(x):
     return state.setdefault(x.shape, x) * 2
 
 
+def keeps_last_pointer(x):
+    last, state["x"] = state.get("x", x), x
+    return last * 2
+
+
+def counts_valid_padding(x, n):
+    return x[:, :n] * 2 + (x[:, n:].abs() < 9).sum()
+
+
+def spoils_then_refuses(x):
+    x.zero_()
+    raise ValueError("unsupported")
+
+
+def outgrows_its_workspace(x):
+    work = state.setdefault("work", x.new_empty(x.shape))
+    buffered(x, work, "plain")
+    return x + x
+
+
+def resizes_its_workspace(x):
+    return state.setdefault("work", x.new_empty(x.shape)).resize_(x.shape).copy_(x + x).clone()
+
+
 def autotuned_in_place(x):
     for _ in range(1 if x.shape in state else state.setdefault(x.shape, 3)):
         x.mul_(2)

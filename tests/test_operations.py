@@ -1,0 +1,107 @@
+"""The bundled specs against kernels that are nearly right, and the bundled kernels against bad arguments."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from kernelgate.spec import loading
+from kernelgate.spec.cases import expand
+from kernelgate.verdict import Settings
+
+EVENLY_SPACED = """
+    import torch
+    from kernelgate import formats
+
+    def quantize(x):
+        blocks = x.float().unflatten(1, (-1, 16))
+        amax = blocks.abs().amax(2, keepdim=True)
+        codes = (blocks.abs() / amax * 6).round().to(torch.uint8) | blocks.signbit().to(torch.uint8) << 3
+        return formats.pack_nibbles(codes.flatten(1)), formats.encode_e4m3(amax[..., 0] / 6)
+"""
+
+
+def test_nvfp4_fails_an_evenly_spaced_grid_whose_cosine_passes(write, run):
+    kernel = f"{write('even.py', EVENLY_SPACED)}:quantize@cpu"
+    [case] = run("nvfp4_quantize", "--kernel", kernel, "--case", "*/shapes/rows=128,columns=512,data=normal").cases
+    assert case["failed_checks"] == "accuracy"
+    assert float(case["output.codes.match_rate"]) < 0.2
+    assert float(case["output.scales.match_rate"]) == 1
+    assert 0.95 < float(case["output.round_trip.cosine"]) < float(case["output.round_trip.oracle_cosine"])
+    assert re.search(r"round_trip passes: the cosine is 0\.9\d+, which meets the rule cosine: 0\.95", case["text"])
+
+
+@pytest.mark.parametrize(
+    ("spec", "grid", "file", "old", "new"),
+    [
+        ("nvfp4_quantize", "patterns", "nvfp4.cu", "(size > 2.5f)", "(size >= 2.5f)"),
+        ("nvfp4_quantize", "patterns", "nvfp4.cu", "/ divisor)", "* (1 / divisor))"),
+        ("nvfp4_quantize", "patterns", "nvfp4.cu", " + (bits >> 20 & 1))", ")"),
+        ("nvfp4_quantize", "layouts", "nvfp4.cu", "scales[slot] = 0;", ""),
+        (
+            "affine_quantize",
+            "values",
+            "affine_quantize.cu",
+            "__hmul_rn(__float2half_rn(x), scale)",
+            "__float2half_rn(x * __half2float(scale))",
+        ),
+        ("dcnv4", "values", "dcnv4.cu", "x > -1 &&", "x >= -1 &&"),
+        ("dcnv4", "basic", "dcnv4.cu", "fmaf(weight * share,", "fmaf(to_float(from_float<Offset>(weight * share)),"),
+        (
+            "dcnv4_int8",
+            "ties",
+            "common.cuh",
+            "__float2int_rn(fminf(fmaxf(value,",
+            "__float2int_rn(fminf(fmaxf(roundf(value),",
+        ),
+        ("dcnv4_int8", "values", "common.cuh", "-128.0f", "-127.0f"),
+        (
+            "normalize_patchify",
+            "basic",
+            "patchify.cu",
+            "= fmaf(pack.at[i], scale",
+            "= y >= height ? 0 : fmaf(pack.at[i], scale",
+        ),
+        ("rope", "heads", "rope.cu", "-(y * s.at[i])", "-to_float(from_float<T>(y * s.at[i]))"),
+    ],
+)
+def test_a_small_edit_to_a_bundled_kernel_fails_its_spec(supervisor, tmp_path, device, spec, grid, file, old, new):
+    shutil.copytree(loading.BUNDLED.parent / "kernels", tmp_path / "kernels")
+    source = tmp_path / "kernels/cuda" / file
+    assert old in source.read_text()
+    source.write_text(source.read_text().replace(old, new))
+    loaded = loading.load(loading.BUNDLED / f"{spec}.yaml")
+    call = loaded.implementations["cuda"].call
+    edited = loaded.with_candidate(loading.candidate(f"kernels/cuda/{call.module.name}:{call.name}@{device}", tmp_path))
+    supervisor.settings = Settings()
+    assert any("accuracy" in supervisor.run(case.plan()).failures for case in expand(edited) if case.grid == grid)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "words"),
+    [
+        ("nvfp4.py:quantize", (torch.zeros(1, 24).bfloat16(), 1.0), "multiple of 16"),
+        ("nvfp4.py:quantize", (torch.zeros(1, 16).bfloat16(), 0.0), "positive"),
+        ("affine_quantize.py:quantize", (torch.zeros(4).bfloat16(), 1, 0), "x must be"),
+        ("patchify.py:normalize_and_patchify", (*[torch.zeros(1, 1, 1, 1)] * 3, 4, 6, 8), "whole patches"),
+        ("rope.py:apply_fused_qk_complex_rope_inplace", (*[torch.zeros(1, 1, 3)] * 2, None), "even"),
+        ("dcnv4.py:dcnv4_forward", (*[torch.zeros(1, 1, 1, 8)] * 2, 3, 3, *[1] * 7, 8, 1, 1, 0), "offset_mask must"),
+        ("dcnv4_strip.py:DCNv4Strip", (64, 9, "x", 4), "orientation"),
+    ],
+)
+def test_a_kernel_refuses_what_is_outside_its_contract(bundled, function, arguments, words):
+    with pytest.raises(ValueError, match=words):
+        bundled(f"kernels/cuda/{function}")(*arguments)
+
+
+def test_the_walk_through_works_as_written(write, command):
+    page = (Path(__file__).parents[1] / "docs/new-operation.md").read_text()
+    files = dict(re.findall(r"`([\w.]+)`:\n\n```\w+\n(.*?)```", page, re.DOTALL))
+    assert len(files["rmsnorm.yaml"].splitlines()) <= 30
+    for name, text in files.items():
+        write(name, text)
+    dry, right, wrong = (command(*line.split()) for line in re.findall(r"^kernelgate .*", page, re.MULTILINE))
+    assert (dry.status, right.status, wrong.status) == (5, 0, 1), dry.output + right.output + wrong.output
+    assert "accuracy failed" in wrong.output
