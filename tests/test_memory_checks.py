@@ -262,17 +262,17 @@ def test_other_data_stays_valid_beside_a_count_and_a_shape_that_follow_from_the_
 
 def test_global_state_reaches_neither_an_oracle_nor_a_later_call(spec, judge_all, passed, device):
     code = """
-        torch.set_num_threads(3)
+        torch.set_num_threads(13)
         def state(x):
             stream = x.is_cuda and torch.cuda.current_stream() == OWN
             return [stream, torch.backends.cuda.matmul.allow_tf32, torch.get_default_dtype() != torch.float32,
                     not torch.is_grad_enabled(), torch.tensor(1e-40).item() == 0, torch.zeros(1).is_meta]
         OWN = torch.cuda.is_available() and torch.cuda.Stream()
         def oracle(x):
-            assert not any(state(x)) and not torch.backends.cudnn.allow_tf32 and torch.get_num_threads() != 3
+            assert not any(state(x)) and not torch.backends.cudnn.allow_tf32 and torch.get_num_threads() != 13
             return x * 2
         def kernel(x):
-            assert not any(state(x)) and torch.get_num_threads() == 3
+            assert not any(state(x)) and torch.get_num_threads() == 13
             y = x * 2
             torch.backends.cuda.matmul.fp32_precision = "tf32"
             torch.set_default_dtype(torch.float64), torch.set_default_device("meta")

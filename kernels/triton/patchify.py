@@ -9,18 +9,19 @@ from ..contracts import cdiv, patchify_tensors
 BLOCK = 2048
 
 
+# Triton takes an argument annotated `int` for 32 bits.
 @triton.jit(do_not_specialize=["count", "channels", "height", "width", "grid_height", "grid_width"])
 def _patchify(
     image: tl.tensor,
     scale: tl.tensor,
     bias: tl.tensor,
     out: tl.tensor,
-    count: int,
-    channels: int,
-    height: int,
-    width: int,
-    grid_height: int,
-    grid_width: int,
+    count: tl.int64,
+    channels: tl.int64,
+    height: tl.int64,
+    width: tl.int64,
+    grid_height: tl.int64,
+    grid_width: tl.int64,
     PATCH: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:

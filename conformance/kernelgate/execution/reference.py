@@ -4,6 +4,7 @@ import copy
 import functools
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,10 @@ class Reference:
             except KernelRaised as error:
                 results[name] = Comparison(f"{name}: on the kernel's outputs, {error}", math.inf)
         return results
+
+    def forget_values(self) -> None:
+        """Free the answer's memory. Only outputs' forms can be checked after this."""
+        self.expected = {name: replace(expected, terms=(), error=None) for name, expected in self.expected.items()}
 
     def check_form(self, outputs: Mapping[str, Tensor]) -> None:
         problems = [wrong_form(name, outputs[name], e.shape, e.dtype) for name, e in self.expected.items()]

@@ -21,7 +21,8 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def reason(error: BaseException) -> str:
-    return f"too little memory: {'. '.join(str(error).split('. ')[:2]) or type(error).__name__}"
+    sentences = str(error).partition("\n")[0].split(". ")
+    return f"too little memory: {'. '.join(sentences[:2]) or type(error).__name__}"
 
 
 def declared_bytes(plan: Plan) -> int:

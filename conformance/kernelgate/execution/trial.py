@@ -127,7 +127,10 @@ class Trial:
 
     @cached_property
     def comparisons(self) -> dict[str, Comparison]:
-        return self.reference.judge(self.first.outputs)
+        results = self.reference.judge(self.first.outputs)
+        if self.bitwise and not self.settings.save_failures:  # later calls are compared with the first
+            self.reference.forget_values()
+        return results
 
     @cached_property
     def arena(self) -> Arena:
