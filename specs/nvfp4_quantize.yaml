@@ -4,6 +4,7 @@ oracle: ../oracles/nvfp4.py:quantize
 
 implementations:
   cuda: {call: ../kernels/cuda/nvfp4.py:quantize, device: cuda, emulate: rows * columns < 2**24}
+  cute: {call: ../kernels/cute/nvfp4.py:quantize, device: cuda, requires: [cutlass]}
 
 params:
   recipe: "'ours'"  # or torchao, modelopt, transformer_engine
