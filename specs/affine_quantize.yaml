@@ -3,25 +3,39 @@ summary: Affine quantization to int8 with every step in fp16, as Ascend's Ascend
 oracle: ../oracles/affine_quantize.py:reference
 
 implementations:
-  cuda: {call: ../kernels/cuda/affine_quantize.py:quantize, device: cuda, emulate: size < 2**24}
+  cuda:
+    call: ../kernels/cuda/affine_quantize.py:quantize
+    device: cuda
+    emulate: size < 2**24
+    where: not static_config
+  ascend:
+    call: ../kernels/ascend/affine_quantize.py:quantize
+    device: npu
+    requires: [asc]
+    emulate: size < 2**24
+    skip_checks:
+      graph: pyasc launches on a stream of its own and waits for it
 
 params:
   scale: 2.0
   offset: 0.9
   data: uniform
   misalignment: 0
+  static_config: false  # Ascend only: QuantConfig(32, 0, 0, 512)
 
 grids:
   basic:
     axes:
       size: [32]
       dtype: [float32, float16]
+      static_config: [false, true]
 
   # Around the 32-element granule, past a 192 KiB buffer, and over several cores.
   sizes:
     axes:
       size: [0, 1, 15, 31, 33, 96, 1000, 4097, 65537, 200003, 1048576]
       dtype: [float32, float16]
+      static_config: [false, true]
 
   unaligned:
     axes:

@@ -1,16 +1,16 @@
 """Launch kernels from a `.cu` file: through NVRTC for CUDA tensors, emulated for CPU tensors."""
 
-import ctypes
 import math
 import os
-import struct
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from kernelgate.toolchains.cuda_launch import DeviceKernel, Dimensions, HostKernel
+from kernelgate.toolchains.arguments import Dimensions
+from kernelgate.toolchains.cuda_launch import DeviceKernel
+from kernelgate.toolchains.hostbuild import HostKernel
 
 __all__ = ["Source"]
 
@@ -38,13 +38,14 @@ class Source:
         blocks, threads = _dimensions("grid", grid, _MAX_GRID), _dimensions("block", block, _MAX_BLOCK)
         if math.prod(threads) > _MAX_THREADS:
             raise RuntimeError(f"invalid launch configuration: block {threads} has over {_MAX_THREADS} threads")
-        if not (kernel := self._kernels.get((name, device))):
-            kernel = HostKernel(self._path, name) if device.type == "cpu" else DeviceKernel(self._path, name, device)
-            self._kernels[name, device] = kernel
-        if len(arguments) != len(kernel.sizes):
-            raise TypeError(f"{name} takes {len(kernel.sizes)} arguments, not {len(arguments)}")
-        values = [ctypes.create_string_buffer(_pack(*pair)) for pair in zip(arguments, kernel.sizes, strict=True)]
-        kernel.launch(blocks, threads, (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values)))
+        if (name, device) not in self._kernels:
+            self._kernels[name, device] = self._build(name, device)
+        self._kernels[name, device].launch(blocks, threads, arguments)
+
+    def _build(self, name: str, device: torch.device) -> DeviceKernel | HostKernel:
+        if device.type == "cuda":
+            return DeviceKernel(self._path, name, device)
+        return HostKernel(f'#include "cuda_model.h"\n#include "{self._path.name}"\n', name, self._path)
 
 
 def _dimensions(what: str, sizes: int | Sequence[int], limits: Dimensions) -> Dimensions:
@@ -53,17 +54,3 @@ def _dimensions(what: str, sizes: int | Sequence[int], limits: Dimensions) -> Di
     if len(given) > 3 or not all(1 <= size <= limit for size, limit in zip((x, y, z), limits, strict=True)):
         raise RuntimeError(f"invalid launch configuration: {what} {given} is not within (1, 1, 1) to {limits}")
     return x, y, z
-
-
-def _pack(value: Any, size: int) -> bytes:
-    if value is None or isinstance(value, torch.Tensor):
-        packed = struct.pack("P", 0 if value is None else value.data_ptr())
-    elif isinstance(value, int):
-        packed = value.to_bytes(size, "little", signed=value < 2 ** (8 * size - 1))
-    elif isinstance(value, float):
-        packed = bytes(ctypes.c_double(value) if size == 8 else ctypes.c_float(value))
-    else:
-        packed = bytes(memoryview(value))
-    if len(packed) != size:
-        raise TypeError(f"a {type(value).__name__} cannot be passed to a parameter of {size} bytes")
-    return packed

@@ -11,7 +11,8 @@ RULES_WITH_LIMIT = ("lsb", "ulp", "atol", "rtol", "exact_fraction", "cosine", "r
 
 DEVICES = ("cpu", "cuda", "npu", "xpu", "mps", "hpu", "xla", "mtia", "musa", "mlu")
 
-EXTRAS = {"triton": "triton"}  # a module under `requires`, and the extra of this package that brings it
+# A module under `requires`, and the extra of this package that brings it.
+EXTRAS = {"triton": "triton", "cutlass": "cute", "asc": "ascend"}
 
 # Bytes per element.
 FLOATS = {

@@ -1,15 +1,14 @@
-"""One CUDA kernel, ready to launch: on a GPU, or emulated."""
+"""One CUDA kernel, ready to launch on a GPU."""
 
 import ctypes
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from kernelgate.toolchains import cache, hostbuild, nvrtc
-from kernelgate.toolchains.state import emulation
-
-Dimensions = tuple[int, int, int]
+from kernelgate.toolchains import nvrtc
+from kernelgate.toolchains.arguments import Arguments, Dimensions
 
 
 def checked(result: tuple[Any, ...]) -> Any:
@@ -33,24 +32,9 @@ class DeviceKernel:
         while not (found := driver.cuFuncGetParamInfo(self.function, len(self.sizes)))[0]:
             self.sizes.append(found[2])
 
-    def launch(self, grid: Dimensions, block: Dimensions, arguments: ctypes.Array[Any]) -> None:
+    def launch(self, grid: Dimensions, block: Dimensions, values: Sequence[Any]) -> None:
+        arguments = Arguments(values, self.sizes)
         with torch.cuda.device(self.device):
             stream = torch.cuda.current_stream().cuda_stream
-            address = ctypes.addressof(arguments)
+            address = ctypes.addressof(arguments.pointers)
             checked(self.driver.cuLaunchKernel(self.function, *grid, *block, 0, stream, address, 0))
-
-
-class HostKernel:
-    def __init__(self, path: Path, name: str) -> None:
-        source = f'#include "cuda_model.h"\n#include "{path.name}"\nKERNELGATE_EXPORT({name})\n'
-        self.library = hostbuild.load_library(source, cache.sources(path), path.parent)
-        self.library.kernelgate_launch.restype = ctypes.c_char_p
-        sizes = (ctypes.c_int * 1024)()
-        self.sizes: list[int] = sizes[: self.library.kernelgate_parameters(sizes)]
-
-    def launch(self, grid: Dimensions, block: Dimensions, arguments: ctypes.Array[Any]) -> None:
-        emulation.used = True
-        shape = (ctypes.c_uint * 6)(*grid, *block)
-        if fault := self.library.kernelgate_launch(shape, arguments, emulation.schedule):
-            emulation.fault = f"emulated device fault: {fault.decode(errors='replace')}"
-            raise RuntimeError(emulation.fault)

@@ -1,4 +1,4 @@
-"""Build C++ with the host's compiler, for emulation."""
+"""Build a kernel with the host's C++ compiler, and run it emulated."""
 
 import ctypes
 import functools
@@ -10,9 +10,11 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from kernelgate.toolchains import cache
-from kernelgate.toolchains.state import CompileError, ToolchainMissing
+from kernelgate.toolchains.arguments import Arguments, Dimensions
+from kernelgate.toolchains.state import CompileError, ToolchainMissing, emulation
 
 HOST = Path(__file__).with_name("host")
 
@@ -56,13 +58,28 @@ def _key(*parts: str | bytes) -> list[str | bytes]:
     return [_compiler()[1], *_FLAGS, *_CHECKS, *(file.read_bytes() for file in sorted(HOST.iterdir())), *parts]
 
 
-def load_library(source: str, includes: Sequence[bytes], folder: Path) -> ctypes.CDLL:
-    """Build `source`, which includes files with these contents from `folder`, and link it to the runtime."""
-
+def _library(source: str, included: Path | None) -> ctypes.CDLL:
     def build(target: Path) -> None:
         runtime = cache.cached(_key(), ".o", lambda path: _run(*_FLAGS, "-c", HOST / "runtime.cpp", "-o", path))
-        unit = target.with_suffix(".o")
+        unit, folder = target.with_suffix(".o"), included.parent if included else HOST
         _run(*_FLAGS, *_CHECKS, "-I", HOST, "-iquote", folder, "-x", "c++", "-c", "-", "-o", unit, source=source)
         _run(*_LINK, unit, runtime, "-o", target)
 
-    return ctypes.CDLL(str(cache.cached(_key(source, *includes), ".so", build)))
+    return ctypes.CDLL(str(cache.cached(_key(source, *(cache.sources(included) if included else ())), ".so", build)))
+
+
+class HostKernel:
+    """The function `name` of some source that starts with a model's header, and may include one user's file."""
+
+    def __init__(self, source: str, name: str, included: Path | None = None) -> None:
+        self.library = _library(f"{source}\nKERNELGATE_EXPORT({name})\n", included)
+        self.library.kernelgate_launch.restype = ctypes.c_char_p
+        sizes = (ctypes.c_int * 1024)()
+        self.sizes: list[int] = sizes[: self.library.kernelgate_parameters(sizes)]
+
+    def launch(self, grid: Dimensions, block: Dimensions, values: Sequence[Any]) -> None:
+        arguments, shape = Arguments(values, self.sizes), (ctypes.c_uint * 6)(*grid, *block)
+        emulation.used = True
+        if fault := self.library.kernelgate_launch(shape, arguments.pointers, emulation.schedule):
+            emulation.fault = f"emulated device fault: {fault.decode(errors='replace')}"
+            raise RuntimeError(emulation.fault)

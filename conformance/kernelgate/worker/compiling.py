@@ -7,7 +7,7 @@ from types import FrameType
 from kernelgate.worker.processes import descendants
 
 _MODULES = (
-    *("kernelgate.toolchains.cache", "kernelgate.toolchains.nvrtc", "kernelgate.toolchains.hostbuild"),
+    *("kernelgate.toolchains.cache", "kernelgate.toolchains.nvrtc", "kernelgate.toolchains.pyasc"),
     *("triton.compiler", "triton.runtime.build", "torch.utils.cpp_extension", "torch._dynamo.convert_frame"),
     *("cutlass.base_dsl.compiler", "cupy.cuda.compiler", "numba.core.compiler", "asc.runtime.compiler"),
 )

@@ -3,12 +3,10 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
-#include <utility>
+#include "entry.h"
 
-#include "runtime.h"
-
+#define KERNELGATE_PROLOGUE
 #define __global__
 #define __device__
 #define __host__
@@ -39,13 +37,6 @@ KERNELGATE_VECTORS(float, float)
 
 namespace kernelgate {
 
-template <class To, class From>
-inline To bit_cast(From value) {
-  To result{};
-  memcpy(&result, &value, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
-  return result;
-}
-
 // A lane that did not take part has no defined value, so it reads as poison.
 template <class T>
 inline T shuffle(unsigned mask, T value, int source) {
@@ -59,39 +50,7 @@ inline int saturate(float whole) {
   return whole != whole ? 0 : whole >= 0x1p31f ? 0x7FFFFFFF : whole <= -0x1p31f ? -0x7FFFFFFF - 1 : int(whole);
 }
 
-template <class T>
-inline T parameter(const void* address) {
-  T value;
-  memcpy(static_cast<void*>(&value), address, sizeof value);
-  return value;
-}
-
-template <class... P, size_t... I>
-inline void call(void (*kernel)(P...), void** arguments, std::index_sequence<I...>) {
-  kernel(parameter<P>(arguments[I])...);
-}
-
-template <class... P>
-inline void call(void (*kernel)(P...), void** arguments) {
-  call(kernel, arguments, std::index_sequence_for<P...>());
-}
-
-template <class... P>
-inline int parameter_sizes(void (*)(P...), int* sizes) {
-  ((*sizes++ = sizeof(P)), ...);
-  return sizeof...(P);
-}
-
 }  // namespace kernelgate
-
-#define KERNELGATE_EXPORT(...)                                                                  \
-  KERNELGATE_ENTRY int kernelgate_parameters(int* sizes) {                                      \
-    return kernelgate::parameter_sizes(__VA_ARGS__, sizes);                                     \
-  }                                                                                             \
-  KERNELGATE_ENTRY const char* kernelgate_launch(const unsigned* shape, void** values, int schedule) { \
-    auto body = [](void** arguments) { kernelgate::call(__VA_ARGS__, arguments); };             \
-    return kernelgate::run_grid(body, values, shape, schedule);                                 \
-  }
 
 // Barriers and warps.
 

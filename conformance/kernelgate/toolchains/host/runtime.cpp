@@ -174,7 +174,7 @@ const char* run_grid(void (*body)(void**), void** arguments, const unsigned* sha
 
   const Shared shared = find_shared();
   if (shared.size > (48 << 10) + 256) fault("over 48 KiB of static shared memory");
-  const bool reverse = schedule % 2;
+  const bool reverse = position.reversed = schedule % 2;
   const unsigned long long blocks = 1ull * shape[0] * shape[1] * shape[2];
   for (unsigned long long i = 0; i < blocks; ++i) {
     position.block = unflatten(reverse ? blocks - 1 - i : i, position.grid_size);

@@ -1,8 +1,6 @@
 // Runs a grid of threads on one CPU thread: blocks in a loop, their threads as fibers.
 #pragma once
 
-#define KERNELGATE_ENTRY extern "C" __attribute__((visibility("default")))
-
 namespace kernelgate {
 
 struct Index {
@@ -11,6 +9,7 @@ struct Index {
 
 struct Position {
   Index thread, block, block_size, grid_size;
+  bool reversed;  // the order of blocks and threads in this launch
 };
 
 extern Position position;
