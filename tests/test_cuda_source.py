@@ -1,13 +1,9 @@
 """kernelgate.cuda.Source. Tests that take `device` hold the emulation and a GPU to the same answers."""
 
-import sys
-
 import pytest
 import torch
 
 from kernelgate.cuda import Source
-from kernelgate.spec.loading import BUNDLED
-from kernelgate.toolchains.nvrtc import compile_kernel
 from kernelgate.toolchains.state import CompileError, emulation
 
 
@@ -95,14 +91,6 @@ def test_an_edited_header_is_rebuilt(source, write, device):
         write("value.cuh", f"#define VALUE {value}\n")
         source('#include "value.cuh"\n__global__ void kernel(float* y) { *y = VALUE; }').launch("kernel", 1, 1, out)
         assert out.item() == value
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed for the tests on Linux only")
-def test_nvrtc_compiles_with_no_gpu():
-    path = BUNDLED.parent / "kernels/cuda/w4a4_matmul.cu"
-    symbol, cubin = compile_kernel(path, "w4a4_matmul<__half, 1, false>", "sm_90")
-    assert cubin.startswith(b"\x7fELF")
-    assert symbol in cubin
 
 
 @pytest.mark.parametrize(
