@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/spec.json
 version: 1
 summary: Affine quantization to int8 with every step in fp16, as Ascend's AscendQuant.
 oracle: ../oracles/affine_quantize.py:reference

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/spec.json
 version: 1
 summary: Deformable convolution v4, forward, on floats.
 oracle: ../oracles/dcnv4.py:reference

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/spec.json
 version: 1
 summary: Deformable convolution v4, forward, from int8 to int8.
 oracle: ../oracles/dcnv4_int8.py:reference

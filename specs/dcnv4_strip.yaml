@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/spec.json
 version: 1
 summary: The module DCNv4Strip in fp16, through forward and forward_int8.
 oracle: ../oracles/dcnv4_strip.py:reference

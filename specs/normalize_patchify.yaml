@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/spec.json
 version: 1
 summary: Pad an image with zeros, normalize it, and cut it into patches.
 oracle: ../oracles/patchify.py:reference

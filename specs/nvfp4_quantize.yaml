@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/spec.json
 version: 1
 summary: BF16 to NVFP4, in blocks of 16 with an E4M3 scale each.
 oracle: ../oracles/nvfp4.py:quantize

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/spec.json
 version: 1
 summary: Rotary position embedding of q and k, in place, by complex frequencies.
 oracle: ../oracles/rope.py:reference

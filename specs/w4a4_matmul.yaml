@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/spec.json
 version: 1
 summary: 4-bit by 4-bit matmul through int8 codebooks, with a scaled fp32 epilogue.
 oracle: ../oracles/w4a4_matmul.py:reference

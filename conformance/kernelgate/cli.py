@@ -1,5 +1,6 @@
 """The `kernelgate` command."""
 
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -8,11 +9,12 @@ from typing import Annotated
 import typer
 
 import kernelgate
-from kernelgate.errors import SpecError, UsageError
+from kernelgate.errors import SpecError, UsageError, unknown
 
 BAD_SPEC, BAD_USAGE, NOTHING_JUDGED = 2, 4, 5
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+Reports = Annotated[list[Path], typer.Argument(metavar="REPORT...", help="JUnit files, or folders of them.")]
 Specs = Annotated[list[str], typer.Argument(metavar="SPEC...", help="Spec files, folders or bundled names.")]
 
 
@@ -64,6 +66,94 @@ def list_cases(
         raise typer.Exit(NOTHING_JUDGED if len(complaints) == len(selection.patterns) else BAD_USAGE)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly in `| head`
     sys.stdout.writelines(f"{found.id}\n" for found in cases if selection.keeps(found))
+
+
+@app.command()
+def gate(
+    reports: Reports,
+    policy: Annotated[Path, typer.Option(metavar="FILE", help="The release policy.")],
+    junitxml: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write one merged JUnit file.")] = None,
+    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the verdict as Markdown.")] = None,
+) -> None:
+    """Say whether the release may ship: exit 0 if so, 1 if not."""
+    from kernelgate.release import gate, writing
+    from kernelgate.release import policy as policies
+    from kernelgate.release.reports import read
+
+    rules, found = policies.load(policy), read(reports)
+    decision = gate.decide(found, rules)
+    print(writing.text(decision))
+    if junitxml:
+        _write(junitxml, writing.junit(decision, found), [*found.paths, policy])
+    if markdown:
+        _write(markdown, writing.markdown(decision).encode(), [*found.paths, policy])
+    raise typer.Exit(int(bool(decision.blockers)))
+
+
+@app.command()
+def diff(
+    old: Annotated[Path, typer.Argument(help="A report, or a folder of them.")],
+    new: Annotated[Path, typer.Argument(help="Likewise.")],
+    limit: Annotated[int, typer.Option(min=0, help="Cases to list for each kind of change.")] = 20,
+) -> None:
+    """Say what changed between two releases: exit 1 on a regression."""
+    from kernelgate.release import diff, writing
+    from kernelgate.release.reports import read
+
+    before, after = read([old]), read([new])
+    if problems := before.problems + after.problems:
+        raise UsageError("cannot compare: " + "\n".join(problems))
+    regressions, changes = diff.compare(before, after)
+    print("REGRESSED" if regressions else "No regression." if changes else "No change.")
+    sys.stdout.writelines(f"{line}\n" for line in writing.lines([*regressions, *changes], examples=limit))
+    raise typer.Exit(int(bool(regressions)))
+
+
+@app.command()
+def report(
+    reports: Reports,
+    output: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
+    policy: Annotated[Path | None, typer.Option(metavar="FILE", help="Lead with this policy's verdict.")] = None,
+) -> None:
+    """Write one HTML page that needs no network. Exit 1 if a report could not be read."""
+    from kernelgate.release import gate, page
+    from kernelgate.release import policy as policies
+    from kernelgate.release.reports import read
+
+    found = read(reports)
+    html = page.render(found, gate.decide(found, policies.load(policy)) if policy else None)
+    _write(output, html.encode(errors="backslashreplace"), [*found.paths, *filter(None, [policy])])
+    print(*found.problems, f"wrote {output}", sep="\n")
+    raise typer.Exit(int(bool(found.problems)))
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Write a small working suite, with a CI workflow."""
+    from kernelgate import starter
+
+    print(*starter.write(folder), sep="\n")
+    print(f"\nRun it: cd {shlex.quote(str(folder))} && pytest conformance/")
+
+
+@app.command()
+def schema(kind: Annotated[str, typer.Argument(help="spec or policy.")] = "spec") -> None:
+    """Print a JSON Schema, for editors."""
+    from kernelgate import schemas
+
+    if kind not in schemas.MODELS:
+        raise UsageError(unknown("schema", kind, schemas.MODELS))
+    print(schemas.schema(kind), end="")
+
+
+def _write(path: Path, data: bytes, inputs: list[Path]) -> None:
+    if path.resolve() in [other.resolve() for other in inputs]:
+        raise UsageError(f"{path} is one of the inputs, so it was not overwritten")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
 def main() -> None:

@@ -2,9 +2,12 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 class Place(NamedTuple):
@@ -51,3 +54,8 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """Say that a name is none of the known ones, and help to find the right one."""
     names = list(known)
     return f"unknown {kind} {name!r}" + (suggestion(str(name), names) or f"; choose from {', '.join(names)}")
+
+
+def printable(text: str) -> str:
+    """Text that is safe in a terminal and in XML."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)

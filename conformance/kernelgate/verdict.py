@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+REPORT_VERSION = 1
+SKIPPED_BY_SPEC = "skipped by the spec"
 KERNEL_MARK = "kernelgate: calling the kernel"
 SANITIZER_LAG = 0.1  # seconds allowed for compute-sanitizer, another process, to print what it found
 
@@ -52,6 +54,7 @@ class Verdict:
     margin: float | None = None
     digest: str = ""
     figures: dict[str, dict[str, float]] = field(default_factory=dict)  # output -> figure -> value
+    error_maps: dict[str, str] = field(default_factory=dict)  # output -> where its wrong elements lie
     versions: dict[str, str] = field(default_factory=dict)
     printed: str = ""  # what the worker wrote to its standard output and error
     saved: str = ""  # the file that --save-failures wrote

@@ -154,6 +154,7 @@ def _plan(case: Case) -> Plan:
     return Plan(
         id=case.id,
         data_key=repr((case.grid, sorted(case.axes.items()))),
+        large=grid.large,
         values=values,
         inputs=inputs,
         outputs=outputs,

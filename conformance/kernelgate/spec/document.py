@@ -72,7 +72,9 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> SpecErr
     lines = text.splitlines() or [""]
     line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
     cause = f"not valid YAML: {error.problem}"
-    if "\t" in lines[line - 1]:
+    if "nesting" in cause:  # the parser looks ahead, and can meet its own limit before ours
+        cause = f"nested more than {MAX_DEPTH} levels deep"
+    elif "\t" in lines[line - 1]:
         cause += "; indent with spaces, not tabs"
     elif "flow" in (error.context or ""):
         line = _unclosed_bracket(lines) or line

@@ -121,15 +121,15 @@ class Expression:
         return isinstance(self.tree, ast.Constant) and self.tree.value is None and self.text != "None"
 
     def __call__(self, scope: Mapping[str, Any]) -> Any:
-        if isinstance(self.tree, tuple):
-            return [item(scope) for item in self.tree]
         try:
+            if isinstance(self.tree, tuple):
+                return _limited([item(scope) for item in self.tree])
             return _evaluate(self.tree, scope)
         except KeyError as error:
             cause = f"'{error.args[0]}' is neither a param nor an axis of this grid, in `{self.text}`"
             raise SpecError(self.place, cause) from None
-        except (ArithmeticError, TypeError, ValueError, IndexError) as error:
-            raise SpecError(self.place, f"cannot evaluate `{self.text}`: {error}") from None
+        except (ArithmeticError, TypeError, ValueError, IndexError, RecursionError) as error:
+            raise SpecError(self.place, f"cannot evaluate `{self.text[:200]}`: {error}") from None
 
     def check_names(self, known: Iterable[str]) -> None:
         """Refuse an unknown name, even in a branch that no case takes."""

@@ -48,8 +48,14 @@ def number(node: Node) -> float:
 
 def version(node: Node) -> int:
     if node.value != VERSION or type(node.value) is not int:
-        raise SpecError(node.place, f"this kernelgate reads specs of version {VERSION}, not {node.text!r}")
+        raise SpecError(node.place, f"this kernelgate reads version {VERSION}, not {node.text!r}")
     return VERSION
+
+
+def check_version(root: Node) -> None:
+    """Comes first, before a later version's keys are called unknown."""
+    if isinstance(root.value, dict) and "version" in root.value:
+        version(root.value["version"])
 
 
 def function(node: Node) -> Function:

@@ -106,8 +106,7 @@ def find(name: str, folder: Path) -> list[Path]:
 def load(path: Path, children: tuple[Path, ...] = ()) -> Spec:
     """Read a spec and its ancestors. `cases.expand` checks that the result makes sense."""
     root = document.read(path)
-    if isinstance(root.value, dict) and "version" in root.value:
-        fields.version(root.value["version"])  # before a later version's keys are called unknown
+    fields.check_version(root)
     file = SpecFile.model_validate(root)
     base = load(_parent(file, (*children, path)), (*children, path)) if file.extends else Spec(path)
     grids = _merged(base.grids, file.grids)

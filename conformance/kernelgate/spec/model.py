@@ -1,19 +1,64 @@
 """The keys of a spec file. Nearly all are optional, since a file may extend another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, WrapValidator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    WithJsonSchema,
+    WrapValidator,
+    model_validator,
+)
+from pydantic.json_schema import SkipJsonSchema
 
 from kernelgate.errors import Place, SpecError, unknown
 from kernelgate.spec import fields
 from kernelgate.spec.document import Node
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.plans import Function
+from kernelgate.spec.vocabulary import (
+    CHECKS,
+    DEVICES,
+    DTYPES,
+    FILLS,
+    FILLS_WITH_ARGUMENTS,
+    PLAIN_RULES,
+    RULES_WITH_LIMIT,
+)
 
-Expr = Annotated[Expression, PlainValidator(Expression.of)]
-Code = Annotated[Function, PlainValidator(fields.function)]
-Flag = Annotated[bool, PlainValidator(fields.flag)]
+STRING: dict[str, object] = {"type": "string"}
+_EXPRESSION = {"type": ["string", "number", "boolean", "array", "null"]}
+
+
+def _schema(*forms: dict[str, Any]) -> WithJsonSchema:
+    return WithJsonSchema(forms[0] if len(forms) == 1 else {"anyOf": list(forms)})
+
+
+def _keys(names: Iterable[str], value: Mapping[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": dict.fromkeys(names, value), "additionalProperties": False}
+
+
+Expr = Annotated[Expression, PlainValidator(Expression.of), _schema(_EXPRESSION)]
+Code = Annotated[Function, PlainValidator(fields.function), _schema(STRING)]
+Flag = Annotated[bool, PlainValidator(fields.flag), _schema({"type": "boolean"})]
+Text = Annotated[str, PlainValidator(fields.text), _schema(STRING)]
+Version = Annotated[int, PlainValidator(fields.version), _schema({"const": fields.VERSION})]
+Dtype = Annotated[Expression, PlainValidator(Expression.of), _schema({"enum": list(DTYPES)}, STRING)]
+Fill = Annotated[
+    tuple[str | None, Expression],
+    PlainValidator(fields.fill),
+    _schema({"enum": FILLS}, STRING, _keys(FILLS_WITH_ARGUMENTS, _EXPRESSION)),
+]
+Region = Annotated[Expression | Function, PlainValidator(fields.ignore), _schema(STRING, _keys(["from"], STRING))]
+Rules = Annotated[
+    dict[str, Expression],
+    PlainValidator(fields.tolerance),
+    _schema({"enum": [*PLAIN_RULES, "none"]}, _keys(PLAIN_RULES + RULES_WITH_LIMIT, _EXPRESSION)),
+]
 Params = Annotated[dict[str, Expr], BeforeValidator(fields.named(fields.variable))]
 S = TypeVar("S")
 Removable = Annotated[S | None, WrapValidator(fields.removal)]
@@ -27,7 +72,7 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     # Where the section stands, under "", and where each of its keys does.
-    places: Annotated[dict[str, Place], PlainValidator(dict)] = Field(exclude=True)
+    places: Annotated[dict[str, Place], PlainValidator(dict), SkipJsonSchema()] = Field(exclude=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -63,14 +108,18 @@ class Section(BaseModel):
 
 
 class MayReject(Section):
-    match: Annotated[str, PlainValidator(fields.pattern)]
+    match: Annotated[str, PlainValidator(fields.pattern), _schema(STRING)]
     """The kernel may refuse with an exception in whose text this regular expression is found."""
     when: Expr | None = None
     """The cases that it may refuse; by default, all."""
 
 
 class Grid(Section):
-    axes: Annotated[tuple[fields.Axis, ...], PlainValidator(fields.axes)]
+    axes: Annotated[
+        tuple[fields.Axis, ...],
+        PlainValidator(fields.axes),
+        _schema({"type": "object", "additionalProperties": {"type": "array"}}),
+    ]
     """The cases are their product. A key `a, b` over a list of rows varies several names together."""
     where: Expr | None = None
     """Keeps a case."""
@@ -85,7 +134,7 @@ class Grid(Section):
 
 class Tensor(Section):
     shape: Expr | None = None
-    dtype: Expr | None = None
+    dtype: Dtype | None = None
     source: Code | None = Field(None, alias="from")
     """A function that computes the value."""
     offset: Expr | None = None
@@ -94,13 +143,13 @@ class Tensor(Section):
     """That address's alignment in bytes; by default, 16."""
     strides: Expr | None = None
     """In elements; by default, dense."""
-    ignore: Annotated[Expression | Function, PlainValidator(fields.ignore)] | None = None
+    ignore: Region | None = None
     """A slice, or {from: FUNCTION} for a mask, that must not affect the result or is not judged."""
     scratch: Flag | None = None
     """A workspace, whose contents are not judged."""
     when: Expr | None = None
     """If false, the tensor is absent from the case."""
-    fill: Annotated[tuple[str | None, Expression], PlainValidator(fields.fill)] | None = None
+    fill: Fill | None = None
     """How the values are drawn."""
     poison: Expr | None = None
     """What fills an ignored input region, where NaN is outside the contract."""
@@ -113,26 +162,30 @@ class Tensor(Section):
 
 
 class Output(Tensor):
-    tolerance: Annotated[dict[str, Expression], PlainValidator(fields.tolerance)] | None = None
+    tolerance: Rules | None = None
     """A rule's name, or a mapping of rules that must all hold."""
-    against: Annotated[str, PlainValidator(fields.text)] | None = None
+    against: Text | None = None
     """The input that a derived output is compared with."""
 
 
 class Implementation(Section):
     call: Code
     """The kernel."""
-    device: Annotated[str, PlainValidator(fields.device)] = "cuda"
+    device: Annotated[str, PlainValidator(fields.device), _schema({"enum": DEVICES}, STRING)] = "cuda"
     """A torch device type."""
     emulate: Expr | None = None
     """True if the case also runs on CPU tensors; used where the device is absent."""
-    args: Annotated[tuple[Expression, ...], PlainValidator(fields.expressions)] | None = None
+    args: Annotated[tuple[Expression, ...], PlainValidator(fields.expressions), _schema({"type": "array"})] | None = (
+        None
+    )
     """Positional arguments, for a signature whose names differ or cannot be read."""
     kwargs: Params = {}
     """Keyword arguments, likewise."""
-    requires: Annotated[tuple[str, ...], PlainValidator(fields.modules)] = ()
+    requires: Annotated[
+        tuple[str, ...], PlainValidator(fields.modules), _schema({"type": "array", "items": STRING})
+    ] = ()
     """Modules to import first. If one is not installed, the cases skip."""
-    min_capability: Annotated[float, PlainValidator(fields.number)] | None = None
+    min_capability: Annotated[float, PlainValidator(fields.number), _schema({"type": "number"})] | None = None
     """On an older GPU the cases skip."""
     where: Expr | None = None
     """Keeps a case."""
@@ -143,15 +196,17 @@ class Implementation(Section):
     """Overrides and additions."""
     deterministic: Flag = True
     """If false, reruns are judged by the tolerance instead of bit for bit."""
-    skip_checks: Annotated[dict[str, str], PlainValidator(fields.skipped_checks)] = {}
+    skip_checks: Annotated[
+        dict[str, str], PlainValidator(fields.skipped_checks), _schema(_keys(CHECKS[1:-1], STRING))
+    ] = {}
     """Checks not to run, each with its reason."""
 
 
 class SpecFile(Section):
-    version: Annotated[int, PlainValidator(fields.version)]
-    summary: Annotated[str, PlainValidator(fields.text)] | None = None
+    version: Version
+    summary: Text | None = None
     """One line."""
-    extends: Annotated[str, PlainValidator(fields.text)] | None = None
+    extends: Text | None = None
     """A spec's path, or a bundled spec's name."""
     oracle: Code | None = None
     """The function that gives the right outputs."""

@@ -73,6 +73,7 @@ class Call:
 class Plan:
     id: str
     data_key: str  # with the run's seed, all that the data depends on
+    large: bool
     values: dict[str, Any]  # axes and params
     inputs: dict[str, TensorPlan | None]  # None where `when` is false
     outputs: dict[str, TensorPlan | None]

@@ -1,0 +1,89 @@
+"""What changed between the reports of two releases."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from kernelgate.release.gate import Finding, counted
+from kernelgate.release.reports import Record, Reports
+
+REGRESSIONS = ("new failures", "gone", "newly skipped", "less evidence")
+CHANGES = ("fixed", "bits changed, still passing", "margin grew", "definition changed", "added")
+_WORST_LAST = ("skipped", "rejected", "passed", "error", "failed")
+_GROWTH = 1.01
+
+
+def compare(old: Reports, new: Reports) -> tuple[list[Finding], list[Finding]]:
+    """The regressions, and the other changes."""
+    before, after = _by_case(old), _by_case(new)
+    devices = {record.device for record in new.records}
+    lines: defaultdict[str, list[str]] = defaultdict(list)
+    for identifier in {**before, **after}:
+        then, now = before.get(identifier, {}), after.get(identifier, {})
+        # A device that has left the fleet is replaced by whichever ran the case instead.
+        lost = [
+            device for device in then if device not in now and (not now or (device in devices and "none" not in now))
+        ]
+        lines["gone"] += [_line(then[device], "") for device in lost if device != "none" or not now]
+        for device, record in now.items():
+            counterpart = then.get(device) or max(then.values(), key=_rank, default=None)
+            for kind, detail in _changes(counterpart, record, alone=len(now) == 1):
+                lines[kind].append(_line(record, detail))
+
+    def findings(kinds: tuple[str, ...]) -> list[Finding]:
+        return [Finding(f"{kind}: {counted(len(lines[kind]))}", tuple(lines[kind])) for kind in kinds if lines[kind]]
+
+    return findings(REGRESSIONS), findings(CHANGES)
+
+
+def _rank(record: Record) -> tuple[bool, int]:
+    return not record.emulated and record.judged, _WORST_LAST.index(record.outcome)
+
+
+def _by_case(reports: Reports) -> dict[str, dict[str, Record]]:
+    """Each case's most telling record on each device. A skip for want of a device yields to any other."""
+    cases: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+    for record in sorted(reports.records, key=lambda record: _WORST_LAST.index(record.outcome)):
+        found = cases[record.id]
+        if record.device != "none" and "none" in found and found["none"].outcome == "skipped":
+            del found["none"]
+        if record.device != "none" or record.outcome != "skipped" or not found:
+            found[record.device] = record
+    return cases
+
+
+def _line(record: Record, detail: str) -> str:
+    where = "" if record.device == "none" else " (emulated)" if record.emulated else f" on {record.device}"
+    return f"{record.id}{where}{': ' * bool(detail)}{detail}"
+
+
+def _changes(old: Record | None, new: Record, alone: bool) -> Iterator[tuple[str, str]]:
+    def troubles(record: Record | None) -> list[str]:
+        return [] if not record else ["error"] if record.outcome == "error" else record.failed_checks
+
+    if fresh := [check for check in troubles(new) if check not in troubles(old)]:
+        yield "new failures", ", ".join(fresh)
+    elif not old:
+        yield "added", new.outcome
+    elif new.outcome == "skipped" and old.outcome != "skipped":
+        yield "newly skipped", new.message.partition("\n")[0]
+    elif new.outcome == "rejected" and old.outcome == "passed":
+        yield "less evidence", "now rejected"
+    elif new.judged and old.judged and new.emulated and not old.emulated:
+        yield from [("less evidence", "no longer on hardware")] * alone
+    elif troubles(old) and not troubles(new):
+        yield "fixed", "now rejected" * (new.outcome == "rejected")
+    elif old.outcome == new.outcome == "passed":
+        yield from _drift(old, new)
+
+
+def _drift(old: Record, new: Record) -> Iterator[tuple[str, str]]:
+    """Bits and margins mean something only for the same data and rules, on the same model."""
+    if dropped := [check for check in new.missing_checks if check not in old.missing_checks]:
+        yield "less evidence", f"no longer runs {', '.join(dropped)}"
+    if old.properties["definition"] != new.properties["definition"]:
+        yield "definition changed", ""
+    elif all(old.properties.get(name) == new.properties.get(name) for name in ("seed", "device")):
+        if old.properties.get("digest") != new.properties.get("digest"):
+            yield "bits changed, still passing", ""
+        if old.margin is not None and new.margin is not None and new.margin > old.margin * _GROWTH:
+            yield "margin grew", f"{old.margin:.3g} to {new.margin:.3g}"

@@ -1,0 +1,143 @@
+"""A release policy: which cases must pass, on what evidence, and which failures are known."""
+
+import datetime
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema
+
+from kernelgate.errors import SpecError, UsageError, unknown
+from kernelgate.spec import document, fields, loading
+from kernelgate.spec.cases import Case, expand
+from kernelgate.spec.document import Node
+from kernelgate.spec.model import STRING, Flag, Section, Text, Version
+from kernelgate.spec.selection import claim_name, matches
+from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
+
+_EVIDENCE = ("hardware", "emulated")
+
+
+def _texts(node: Node) -> tuple[Node, ...]:
+    """One text, or a list of them."""
+    items = node.value if isinstance(node.value, list) else [node]
+    if not items:
+        raise SpecError(node.place, "the list is empty")
+    return tuple(item for item in items if fields.text(item))
+
+
+def _one_of(kind: str, known: tuple[str, ...]) -> Callable[[Node], str]:
+    def read(node: Node) -> str:
+        if fields.text(node) not in known:
+            raise SpecError(node.place, unknown(kind, node.text, known))
+        return node.text
+
+    return read
+
+
+def _checks(node: Node) -> tuple[str, ...]:
+    return tuple(map(_one_of("check", CHECKS + SANITIZERS), _texts(node)))
+
+
+def _date(node: Node) -> datetime.date:
+    try:
+        return datetime.datetime.strptime(fields.text(node), "%Y-%m-%d").date()
+    except ValueError:
+        raise SpecError(node.place, f"{node.text!r} is not a date written as YYYY-MM-DD") from None
+
+
+def _one_or_many(schema: dict[str, object]) -> WithJsonSchema:
+    return WithJsonSchema({"anyOf": [schema, {"type": "array", "items": schema, "minItems": 1}]})
+
+
+Texts = Annotated[tuple[Node, ...], PlainValidator(_texts), _one_or_many(STRING)]
+
+
+class Waiver(Section):
+    cases: Texts
+    """Patterns of case ids."""
+    reason: Text
+    expires: Annotated[datetime.date, PlainValidator(_date), WithJsonSchema({"type": "string", "format": "date"})]
+    """The last day on which it holds."""
+    check: Annotated[tuple[str, ...], PlainValidator(_checks), _one_or_many({"enum": CHECKS + SANITIZERS})] = ()
+    """Only failures and skips of this check."""
+    device: Texts = ()
+    """Only on devices whose model matches."""
+
+    def names(self, identifier: str) -> bool:
+        return any(matches(pattern.text, identifier) for pattern in self.cases)
+
+    def covers(self, check: str | None, device: str | None) -> bool:
+        """`check` is None for a whole case, and `device` where no model is known."""
+        on_device = not self.device or (device is not None and any(matches(p.text, device) for p in self.device))
+        return on_device and (not self.check or check in self.check)
+
+    @property
+    def expired(self) -> bool:
+        return self.expires < datetime.date.today()
+
+
+class PolicyFile(Section):
+    version: Version
+    specs: Texts
+    """Spec files, folders or bundled names."""
+    cases: Texts = ()
+    """Gate only the cases that match one of these patterns."""
+    large: Flag = True
+    """Whether large grids must have run."""
+    evidence: Annotated[str, PlainValidator(_one_of("evidence", _EVIDENCE)), WithJsonSchema({"enum": _EVIDENCE})] = (
+        "hardware"
+    )
+    """`emulated` also accepts emulation, which suits a pull request."""
+    devices: Annotated[dict[str, Texts], BeforeValidator(fields.named(fields.label))] = Field(default_factory=dict)
+    """For a device type, patterns of models. A case must pass on each."""
+    waivers: Annotated[tuple[Waiver, ...], BeforeValidator(lambda node: fields.expect(node, list, "a list"))] = ()
+
+
+@dataclass(frozen=True)
+class Policy:
+    file: PolicyFile
+    cases: list[Case]  # those that are gated
+    left_out: list[Case]
+
+    def waivers(self, identifier: str) -> list[Waiver]:
+        return [waiver for waiver in self.file.waivers if not waiver.expired and waiver.names(identifier)]
+
+    def excuse(self, identifier: str, checks: Iterable[str], device: str) -> str | None:
+        """The reasons of the waivers that cover these failed checks, if all are covered."""
+        waivers = self.waivers(identifier)
+        found = [next((w.reason for w in waivers if w.covers(check, device)), "") for check in checks]
+        return "; ".join(dict.fromkeys(found)) if all(found) else None
+
+
+def load(path: Path) -> Policy:
+    if not path.is_file():
+        raise UsageError(f"there is no policy file {path}")
+    root = document.read(path := path.resolve())
+    fields.check_version(root)
+    file = PolicyFile.model_validate(root)
+    names: dict[str, Path] = {}
+    every: list[Case] = []
+    for item in file.specs:
+        try:
+            found = loading.find(item.text, path.parent)
+        except UsageError as error:
+            raise SpecError(item.place, str(error)) from None
+        every += [
+            case for spec in found if spec != path and claim_name(spec, names) for case in expand(loading.load(spec))
+        ]
+    for pattern in (*file.cases, *(pattern for waiver in file.waivers for pattern in waiver.cases)):
+        if not any(matches(pattern.text, case.id) for case in every):
+            raise SpecError(pattern.place, f"the pattern {pattern.text!r} matches no case; it must cover a whole id")
+    kinds = sorted({case.device for case in every})
+    for kind, models in file.devices.items():
+        if kind not in kinds:
+            raise SpecError(models[0].place, unknown("device type", kind, kinds))
+
+    def gated(case: Case) -> bool:
+        return (file.large or not case.large) and (not file.cases or any(matches(p.text, case.id) for p in file.cases))
+
+    if not (cases := list(filter(gated, every))):
+        raise SpecError(file.place(), "the policy gates no case")
+    return Policy(file, cases, [case for case in every if not gated(case)])

@@ -1,0 +1,142 @@
+"""Read JUnit reports. Whatever is not plainly a whole kernelgate report is a problem, never skipped."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from junitparser import Error, Failure, JUnitXml, Skipped, TestCase
+
+from kernelgate.spec.vocabulary import CHECKS
+from kernelgate.verdict import REPORT_VERSION, SKIPPED_BY_SPEC
+
+Outcome = Literal["passed", "rejected", "skipped", "error", "failed"]
+_REQUIRED = ("case", "device", "device_type", "evidence", "checks", "failed_checks", "build_id", "definition")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Record:
+    """One case's result, from one run."""
+
+    id: str
+    outcome: Outcome
+    message: str
+    properties: dict[str, str]
+    testcase: TestCase
+
+    @property
+    def device(self) -> str:
+        return self.properties["device"]
+
+    @property
+    def device_type(self) -> str:
+        return self.properties["device_type"]
+
+    @property
+    def failed_checks(self) -> list[str]:
+        return _split(self.properties["failed_checks"]) or ["run"] * (self.outcome == "failed")
+
+    @property
+    def judged(self) -> bool:
+        return self.outcome in ("passed", "failed") and self.properties["evidence"] in ("hardware", "emulated")
+
+    @property
+    def emulated(self) -> bool:
+        """Also true of a refusal that was made on the CPU, in another device's place."""
+        return self.properties["evidence"] == "emulated" or self.device == "cpu" != self.device_type
+
+    @property
+    def margin(self) -> float | None:
+        try:
+            return None if math.isnan(margin := float(self.properties.get("margin", ""))) else margin
+        except ValueError:
+            return None
+
+    @property
+    def missing_checks(self) -> list[str]:
+        """Those that its device allows but did not run. After a failure, only those that the spec skips."""
+        ran, missing = _split(self.properties["checks"]), []
+        for check in CHECKS if self.judged else ():
+            why = self.properties.get(f"not_run.{check}", "")
+            lacking = self.device_type not in ("cuda", "npu") and why.startswith(f"{self.device_type} has no ")
+            impossible = check in ("stream", "graph") and (self.emulated or self.device_type == "cpu" or lacking)
+            if check not in ran and not impossible and (self.outcome == "passed" or why.startswith(SKIPPED_BY_SPEC)):
+                missing.append(check)
+        return missing
+
+
+@dataclass
+class Reports:
+    paths: list[Path] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)
+    others: list[TestCase] = field(default_factory=list)  # tests that are not cases
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def builds(self) -> list[str]:
+        return sorted({record.properties["build_id"] for record in self.records})
+
+
+def read(paths: Iterable[Path]) -> Reports:
+    """A folder stands for every .xml file below it."""
+    reports = Reports()
+    for given in paths:
+        files = sorted(given.rglob("*.xml")) if given.is_dir() else [given]
+        reports.problems += [f"{given}: the folder holds no .xml report"] * (not files)
+        for path in files:
+            if path.resolve() not in reports.paths:
+                reports.paths.append(path.resolve())
+                try:
+                    _add(path, reports)
+                except ValueError as error:
+                    reports.problems.append(f"{path}: {error}")
+    return reports
+
+
+def _add(path: Path, reports: Reports) -> None:
+    try:
+        if not path.stat().st_size:
+            raise ValueError("the file is empty")
+        testcases = [testcase for suite in JUnitXml.fromfile(str(path)) for testcase in suite]
+    except OSError as error:
+        raise ValueError(f"cannot be read: {error.strerror}") from None
+    except ValueError:
+        raise
+    except Exception as error:  # the parser's classes depend on whether lxml is installed
+        raise ValueError(f"cut off, or not a JUnit report ({error})") from None
+    records, others = [], []
+    for testcase in testcases:
+        properties = {item.get("name", ""): item.get("value", "") for item in testcase._elem.iter("property")}
+        if "report_version" not in properties:
+            others.append(testcase)
+        elif (version := properties["report_version"]) != str(REPORT_VERSION):
+            raise ValueError(f"its format is version {version!r}, and this kernelgate reads {REPORT_VERSION}")
+        elif absent := [name for name in _REQUIRED if name not in properties]:
+            raise ValueError(f"the testcase {testcase.name!r} lacks the property {absent[0]!r}")
+        else:
+            records.append(_record(testcase, properties))
+    if not records:
+        raise ValueError("it holds no kernelgate case")
+    reports.records += records
+    reports.others += others
+
+
+def _record(testcase: TestCase, properties: dict[str, str]) -> Record:
+    results = testcase.result
+    kinds = {type(result) for result in results}
+    outcome: Outcome
+    if Failure in kinds or properties["failed_checks"]:  # under --policy a waived failure looks like a skip
+        outcome = "failed"
+    elif Error in kinds:
+        outcome = "error"
+    elif Skipped in kinds or properties["evidence"] not in ("hardware", "emulated", "rejected"):
+        outcome = "skipped"
+    else:
+        outcome = "rejected" if properties["evidence"] == "rejected" else "passed"
+    texts = [(r.message if isinstance(r, Skipped) else r.text or r.message) or "" for r in results]
+    return Record(properties["case"], outcome, "\n".join(texts), properties, testcase)
+
+
+def _split(text: str) -> list[str]:
+    return [name for name in text.split(",") if name]

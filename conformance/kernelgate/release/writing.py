@@ -1,0 +1,62 @@
+"""A decision as text, as Markdown and as JUnit."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from io import BytesIO
+
+from junitparser import Failure, JUnitXml, TestCase, TestSuite
+
+from kernelgate.errors import printable
+from kernelgate.release.gate import Decision, Finding
+from kernelgate.release.reports import Reports
+
+_FINDINGS, _EXAMPLES = 12, 2
+
+
+def lines(findings: Sequence[Finding], prefix: str = "", examples: int = _EXAMPLES) -> Iterator[str]:
+    """A few lines, however much went wrong."""
+    for finding in findings[:_FINDINGS]:
+        yield printable(f"{prefix}{finding.text}")
+        yield from (printable(f"    {case}") for case in finding.cases[:examples])
+        yield from [f"    and {len(finding.cases) - examples:,} more"] * (len(finding.cases) > examples)
+    yield from [f"{prefix}and {len(findings) - _FINDINGS} more"] * (len(findings) > _FINDINGS)
+
+
+def text(decision: Decision) -> str:
+    parts = [*lines(decision.blockers, "blocks: "), *lines(decision.notes, "note: ")]
+    return "\n".join([decision.headline, printable(decision.summary), *parts])
+
+
+def markdown(decision: Decision) -> str:
+    def escaped(words: str) -> str:
+        entities = printable(words).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+        return re.sub(r"([\\`*\[\]|~$@#!]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(entities.split()))
+
+    parts = [f"## kernelgate: {decision.headline}", "", escaped(decision.summary)]
+    for title, findings in (("Blocks the release", decision.blockers), ("Notes", decision.notes)):
+        parts += ["", f"### {title}", ""] * bool(findings)
+        parts += [f"{'  ' * line.startswith(' ')}- {escaped(line)}" for line in lines(findings, examples=10)]
+    return "\n".join([*parts, ""])
+
+
+def junit(decision: Decision, reports: Reports) -> bytes:
+    """A suite for each device, since dashboards fold equal names within one. A refusal to ship is a failure too."""
+    groups: defaultdict[str, list[TestCase]] = defaultdict(list)
+    for record in reports.records:
+        groups[f"kernelgate on {record.device}"].append(record.testcase)
+    if reports.others:
+        groups["other tests"] = reports.others
+    if decision.blockers:
+        verdict, failure = TestCase("release", "kernelgate.gate", 0), Failure(printable(decision.blockers[0].text))
+        failure.text = text(decision)
+        verdict.result = [failure]
+        groups["kernelgate gate"].append(verdict)
+    merged = JUnitXml("kernelgate")
+    for name, testcases in groups.items():
+        suite = TestSuite(name)
+        suite.add_testcases(testcases)
+        merged.append(suite)
+    merged.update_statistics()
+    merged.write(stream := BytesIO())
+    return stream.getvalue()
