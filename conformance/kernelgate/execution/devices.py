@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import platform
 import time
 from collections.abc import Iterator
@@ -23,8 +24,9 @@ _POOL = 32  # streams of one priority that torch hands out in turn
 class Device:
     def __init__(self, kind: str) -> None:
         self.module: Any = torch.get_device_module(kind)
-        index = self.module.current_device() if hasattr(self.module, "current_device") else 0
-        self.torch = torch.device(kind) if kind == "cpu" else torch.device(kind, index)
+        self.torch = torch.device(kind) if kind == "cpu" else torch.device(kind, own_index(self.module))
+        if self.torch.index:
+            self.module.set_device(self.torch.index)
         self.has_streams = kind != "cpu" and hasattr(self.module, "Stream")
         self.graph_class = getattr(self.module, f"{kind.upper()}Graph", None)
         self.last_graph: Any = None  # keeps alive the memory pool that captures share
@@ -42,6 +44,12 @@ class Device:
         except RuntimeError:
             self.faulted = True
             raise
+
+    def require_capability(self, least: float | None) -> None:
+        if least is not None and self.torch.type == "cuda":
+            major, minor = self.module.get_device_capability()
+            if float(f"{major}.{minor}") < least:
+                raise Skip(f"needs compute capability {least}; {self.model} has {major}.{minor}")
 
     def is_capturing(self) -> bool:
         return bool(self.graph_class) and self.module.is_current_stream_capturing()
@@ -135,15 +143,25 @@ def is_present(kind: str) -> bool:
         return False
 
 
-def choose(plan: Plan, required: bool) -> Device:
-    """The case's own device, or the CPU to emulate it on."""
-    if not is_present(plan.device):
-        if required or not plan.emulate:
-            raise Skip(f"there is no {plan.device} device" + ("" if required else ", and no emulation"))
-        return device_of("cpu")
-    device = device_of(plan.device)
-    if plan.min_capability is not None and plan.device == "cuda":
-        major, minor = device.module.get_device_capability()
-        if float(f"{major}.{minor}") < plan.min_capability:
-            raise Skip(f"needs compute capability {plan.min_capability}; {device.model} has {major}.{minor}")
-    return device
+def choose(plan: Plan, required: bool) -> str:
+    """The case's own device type, or the CPU to emulate it on."""
+    if is_present(plan.device):
+        return plan.device
+    if required or not plan.emulate:
+        raise Skip(f"there is no {plan.device} device" + ("" if required else ", and no emulation"))
+    return "cpu"
+
+
+def own_index(module: Any) -> int:
+    """xdist's workers take the visible devices in turn."""
+    worker = os.environ.get("PYTEST_XDIST_WORKER", "").removeprefix("gw")
+    return int(worker) % max(module.device_count(), 1) if worker.isdecimal() else 0
+
+
+@functools.cache
+def identity(kind: str) -> str:
+    """A name for this worker's device that is the same in every process, whichever devices each can see."""
+    module: Any = torch.get_device_module(kind)
+    index = own_index(module)
+    properties = module.get_device_properties(index) if hasattr(module, "get_device_properties") else None
+    return f"{kind}-{getattr(properties, 'uuid', index)}"

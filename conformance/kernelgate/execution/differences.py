@@ -1,5 +1,6 @@
 """Compare tensors bit for bit, and say where they differ."""
 
+import math
 from collections.abc import Callable, Mapping
 
 from torch import Tensor
@@ -11,31 +12,37 @@ from kernelgate.numerics.mismatches import Mismatches
 Outputs = dict[str, Tensor]
 
 
-def marked(
-    outputs: Outputs,
-    mark: Callable[[str, Index], Tensor],
-    masks: Mapping[str, Tensor],
-    verb: str,
-    before: Outputs | None = None,
-) -> str | None:
-    """Describe the judged elements that `mark` picks in each piece of each tensor, if it picks any."""
-    texts = []
+def _find(
+    outputs: Outputs, mark: Callable[[str, Index], Tensor], masks: Mapping[str, Tensor], before: Outputs | None
+) -> dict[str, Mismatches]:
+    found = {name: Mismatches(tensor.shape) for name, tensor in outputs.items()}
     for name, tensor in outputs.items():
-        found = Mismatches(tensor.shape)
         for index in pieces(tensor.shape):
             picked = mark(name, index) & ~masks[name][index] if name in masks else mark(name, index)
             if picked.any():
                 earlier = [flat(before[name], index, None)] if before else []
-                found.add(index, None, picked.reshape(-1) * 2, flat(tensor, index, None), earlier, "earlier")
-        if found.count:
-            texts.append(
-                "\n  ".join([f"{name}: {found.count:,} of {tensor.numel():,} elements {verb}", *found.lines()])
-            )
+                found[name].add(index, None, picked.reshape(-1) * 2, flat(tensor, index, None), earlier, "earlier")
+    return {name: mismatches for name, mismatches in found.items() if mismatches.count}
+
+
+def _described(found: Mapping[str, Mismatches], verb: str) -> str | None:
+    texts = (
+        "\n  ".join([f"{name}: {some.count:,} of {math.prod(some.shape):,} elements {verb}", *some.lines()])
+        for name, some in found.items()
+    )
     return "\n".join(texts) or None
 
 
-def changed(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> str | None:
-    def mark(name: str, index: Index) -> Tensor:
-        return bits_differ(outputs[name][index], before[name][index])
+def marked(
+    outputs: Outputs, mark: Callable[[str, Index], Tensor], masks: Mapping[str, Tensor], verb: str
+) -> str | None:
+    """Describe the judged elements that `mark` picks in each piece of each tensor, if it picks any."""
+    return _described(_find(outputs, mark, masks, None), verb)
 
-    return marked(outputs, mark, masks, "changed", before)
+
+def changes(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> dict[str, Mismatches]:
+    return _find(outputs, lambda name, index: bits_differ(outputs[name][index], before[name][index]), masks, before)
+
+
+def changed(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> str | None:
+    return _described(changes(outputs, before, masks), "changed")

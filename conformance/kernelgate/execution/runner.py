@@ -14,13 +14,15 @@ from typing import Any
 from kernelgate.errors import OracleError, SpecError
 from kernelgate.execution import binding, devices, memory, saving, shortage, state
 from kernelgate.execution.checks import CHECKS, Check, probe_fences
+from kernelgate.execution.differences import changes
 from kernelgate.execution.digests import digest
 from kernelgate.execution.memory import Placement
 from kernelgate.execution.outcomes import KernelRaised, NotRun, Skip, WrongForm
 from kernelgate.execution.trial import Trial
+from kernelgate.execution.turns import turn
 from kernelgate.spec.plans import Plan
 from kernelgate.toolchains.state import emulation
-from kernelgate.verdict import KERNEL_MARK, SANITIZER_LAG, Mode, Settings, Stage, Verdict
+from kernelgate.verdict import KERNEL_MARK, SANITIZER_LAG, SKIPPED_BY_SPEC, Mode, Settings, Stage, Verdict
 
 _PLACEMENTS = {Mode.LOCATE: Placement.ROOMY, Mode.SANITIZE: Placement.BARE}
 
@@ -32,6 +34,7 @@ class Runner:
         self.verdict = Verdict()
         self.device = devices.device_of("cpu")
         self.trial: Trial | None = None
+        self.held = contextlib.ExitStack()  # the turn on the device
 
     def run(self) -> Verdict:
         emulation.used, emulation.fault = False, None
@@ -85,11 +88,15 @@ class Runner:
         self._update(
             checks=("run",),
             digest=digest(outputs, reference.masks),
+            error_maps={name: r.error_map for name, r in trial.comparisons.items() if r.error_map},
             margin=max(result.margin for result in trial.comparisons.values()),
             figures={name: r.figures | reference.figures.get(name, {}) for name, r in trial.comparisons.items()},
         )
         for name, check in CHECKS.items():
             self._check(name, check, trial)
+        if self.verdict.failures and trial.wrong and not self.verdict.error_maps and not self.device.faulted:
+            found = changes(trial.wrong, outputs, reference.masks)
+            self._update(error_maps={name: str(mismatches.map()) for name, mismatches in found.items()})
         if self.mode is Mode.LOCATE and "bounds" not in self.verdict.failures and not self.device.broken:
             self._check("bounds", probe_fences, trial)
 
@@ -99,9 +106,12 @@ class Runner:
         binding.import_requirements(plan)
         if not settings.dry_run:
             self.report(Stage("opening the device"))
-            self.device = devices.choose(plan, plan.device in settings.require)
+            kind = devices.choose(plan, plan.device in settings.require)
+            self._take_turn(kind)
+            self.device = devices.device_of(kind)
             evidence = "hardware" if self.device.torch.type == plan.device else "emulated"
             self._update(device=self.device.model, evidence=evidence, versions=self.device.versions)
+            self.device.require_capability(plan.min_capability)
             self.report(Stage("importing the kernel", kernel_to_blame=True))
         with self.device.stream_kept():
             kernel = binding.Kernel(plan)
@@ -113,10 +123,18 @@ class Runner:
         usual = Placement.ROOMY if "bounds" in plan.skip_checks else Placement.FENCED
         return Trial(plan, kernel, self.device, settings, self.report, _PLACEMENTS.get(self.mode, usual))
 
+    def _take_turn(self, kind: str) -> None:
+        alone = self.plan.large or shortage.declared_bytes(self.plan) > shortage.LARGE
+        if alone or kind != "cpu":
+            name = devices.identity(kind)
+            self.report(Stage("waiting for its turn on the device", limit=math.inf))
+            self.held.enter_context(turn(name, alone))
+            self.report(Stage("opening the device"))
+
     def _check(self, name: str, check: Check, trial: Trial) -> None:
         try:
             if name in self.plan.skip_checks:
-                raise NotRun(f"skipped by the spec: {self.plan.skip_checks[name]}")
+                raise NotRun(f"{SKIPPED_BY_SPEC}: {self.plan.skip_checks[name]}")
             if trial.abandoned or self.device.broken:
                 raise NotRun("an earlier call failed")
             for message in check(trial):
@@ -163,10 +181,13 @@ class Runner:
         self.device.needs_restart |= self.device.broken or state.beyond_repair()
         if not self.device.needs_restart:
             self.trial = None
-            if self.verdict.skip or shortage.declared_bytes(self.plan) > shortage.LARGE:
+            if self.verdict.device != "none" and (
+                self.verdict.skip or shortage.declared_bytes(self.plan) > shortage.LARGE
+            ):
                 self.device.last_graph = None
-                gc.collect(0 if self.verdict.device == "none" else 2)
+                gc.collect()
             memory.release()
+            self.held.close()  # otherwise the turn ends with the process, and so does its hold on memory
 
 
 def _call_for_sanitizer(trial: Trial) -> None:

@@ -21,6 +21,7 @@ class Comparison:
     margin: float  # the share of the tolerance that was used
     figures: dict[str, float] = field(default_factory=dict)
     met: str | None = None  # the whole-output rules of an output that passed, in words
+    error_map: str | None = None
 
 
 def wrong_form(name: str, got: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> str | None:
@@ -65,7 +66,7 @@ def compare(got: Tensor, expected: Expected, tolerance: Tolerance, ignored: Tens
     figures = {"max_error": totals.largest_error, "match_rate": totals.match_rate, "cosine": totals.cosine}
     problem = f"{expected.name}: " + "\n  ".join(lines) if lines else None
     met = f"{expected.name} passes: {'; '.join(verdicts)}" if verdicts and not lines else None
-    return Comparison(problem, max(margins.values()), figures, met)
+    return Comparison(problem, max(margins.values()), figures, met, wrong.map() or unequal.map())
 
 
 def _pieces(got: Tensor, expected: Expected, ignored: Tensor | None) -> Iterator[tuple[Index, Tensor | None, Piece]]:

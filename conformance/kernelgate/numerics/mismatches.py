@@ -12,6 +12,7 @@ from kernelgate.numerics.bits import Index, bits
 from kernelgate.numerics.rounding import PACKED, is_integer, widen
 
 SHOWN = 5
+_MAP = (24, 48)  # cells
 _ENOUGH = 8  # wrong elements, below which a pattern in their values is chance
 
 
@@ -49,6 +50,8 @@ class Mismatches:
         self._worst: list[tuple[tuple[float, float], str]] = []
         self._zeros = self._nans = 0
         self._ratios = (math.inf, -math.inf)
+        self._plane = (math.prod(self.shape[:-1]), math.prod(self.shape[-1:]))  # the last axis, and all the others
+        self._cells: Tensor | None = None
 
     def add(
         self,
@@ -73,6 +76,7 @@ class Mismatches:
             indices = at.unique()
             self._extents.setdefault(dimension, _Extent(int(indices[0]), int(indices[0]))).include(indices)
 
+        self._note_cells(coordinates or [wrong])
         values = widen(got)[wrong]
         expected = widen(candidates[0])[wrong] if candidates else values
         self._note_values(values, expected if candidates else None)
@@ -86,6 +90,21 @@ class Mismatches:
                 line += f", {word} " + " or ".join(dict.fromkeys(number(candidate[j]) for candidate in candidates))
             self._worst.append(((float(rank[i]), float(distance[i])), line))
         self._worst = sorted(self._worst, key=lambda item: item[0], reverse=True)[:SHOWN]
+
+    def _note_cells(self, coordinates: list[Tensor]) -> None:
+        (rows, columns), (high, wide) = self._plane, map(min, self._plane, _MAP)
+        row = torch.zeros_like(coordinates[-1])
+        for at, size in zip(coordinates[:-1], self.shape, strict=False):
+            row = row * size + at
+        cells = (row * high // rows * wide + coordinates[-1] * wide // columns).bincount(minlength=high * wide)
+        self._cells = cells.view(high, wide).cpu() + (0 if self._cells is None else self._cells)
+
+    def map(self) -> str | None:
+        """The shape, then a coarse picture: a digit for each cell, from 0 for no wrong element to 9 for all."""
+        if self._cells is None:
+            return None
+        digits = (9 * self._cells * self._cells.numel() / math.prod(self._plane)).ceil().clamp(max=9).int().tolist()
+        return f"{','.join(map(str, self.shape))};{'/'.join(''.join(map(str, row)) for row in digits)}"
 
     def _note_values(self, got: Tensor, expected: Tensor | None) -> None:
         if expected is None:

@@ -5,6 +5,7 @@ from collections.abc import Generator
 import pytest
 
 from kernelgate.plugin import options
+from kernelgate.plugin.interrupts import end_gently_on_sigterm
 from kernelgate.plugin.items import RUN, CaseItem, Run, SpecCollector
 from kernelgate.plugin.summary import Summary
 from kernelgate.suite import Suite
@@ -17,6 +18,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.stash[RUN] = run = Run(options.read(config))
     config.add_cleanup(run.close)
+    end_gently_on_sigterm(config)
     config.pluginmanager.register(Summary(config, run), "kernelgate-summary")
 
 

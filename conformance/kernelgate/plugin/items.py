@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from kernelgate.errors import SpecError, UsageError
+from kernelgate.errors import SpecError, UsageError, printable
 from kernelgate.plugin import messages
 from kernelgate.plugin.options import Options
 from kernelgate.plugin.properties import properties
@@ -99,11 +99,12 @@ class CaseItem(pytest.Item):
         self.verdict = verdict = _settled(verdict, self.case.device, run.options.settings.require)
         self.user_properties = [*properties(self.case, verdict, definition, run.options)]
         if verdict.failures or verdict.error:
-            raise _Unsuccessful(messages.failure(verdict, self._command()))
+            self.user_properties.append(("reproduce", printable(command := self._command())))
+            raise _Unsuccessful(messages.failure(verdict, command))
         if verdict.printed:
-            self.add_report_section("call", "stdout", messages.printable(verdict.printed))
+            self.add_report_section("call", "stdout", printable(verdict.printed))
         if verdict.skip:
-            pytest.skip(messages.printable(verdict.skip))
+            pytest.skip(messages.capped(printable(verdict.skip)))
 
     def _command(self) -> str:
         module = self.getparent(pytest.Module)
@@ -117,6 +118,10 @@ class CaseItem(pytest.Item):
         verdict, self.verdict = self.verdict, None
         if verdict and verdict.error and not verdict.failures:
             report.when = "setup"  # to pytest and to JUnit, that is an error and no failure
+        policy = self.config.stash[RUN].options.policy
+        failures = verdict.failures if verdict and not verdict.error else {}
+        if policy and verdict and failures and (reason := policy.excuse(self.case.id, failures, verdict.device)):
+            report.outcome, report.wasxfail = "skipped", printable(f"waived: {reason}\n{report.longrepr}")
         if verdict and verdict.bad_spec:
             vars(report)["spec_error"] = verdict.error
         if verdict and report.skipped and isinstance(report.longrepr, tuple):

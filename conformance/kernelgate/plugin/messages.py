@@ -1,6 +1,5 @@
 """The text of a failure."""
 
-import re
 import shlex
 import shutil
 import sys
@@ -9,22 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from kernelgate.errors import shown
+from kernelgate.errors import printable, shown
 from kernelgate.spec import loading
 from kernelgate.spec.cases import Case
 from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
 from kernelgate.verdict import Settings, Verdict
 
 _LIMIT = 3000  # characters of one check's message
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
-def printable(text: str) -> str:
-    """Text that is safe in a terminal and in XML."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def _capped(text: str) -> str:
+def capped(text: str) -> str:
     half = _LIMIT // 2
     return text if len(text) <= _LIMIT else f"{text[:half]}\n[... {len(text) - _LIMIT} characters ...]\n{text[-half:]}"
 
@@ -41,7 +34,7 @@ def failure(verdict: Verdict, command: str) -> str:
     parts["the worker printed"] = verdict.printed
     for title, text in parts.items():
         if text:
-            lines += [f"\n{title}:", textwrap.indent(_capped(printable(text)), "  ")]
+            lines += [f"\n{title}:", textwrap.indent(capped(printable(text)), "  ")]
     lines += [f"\nsaved: {shown(Path(verdict.saved))}"] * bool(verdict.saved)
     return printable("\n".join([*lines, f"\nreproduce: {command}"]))
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from kernelgate.errors import UsageError, unknown
+from kernelgate.errors import SpecError, UsageError, unknown
+from kernelgate.release import policy as policies
 from kernelgate.spec import loading
 from kernelgate.spec.fields import is_device_type
 from kernelgate.spec.model import Implementation
@@ -24,6 +25,7 @@ class Options:
     settings: Settings
     candidate: Implementation | None
     build_id: str
+    policy: policies.Policy | None
 
 
 def add(parser: pytest.Parser) -> None:
@@ -41,6 +43,7 @@ def add(parser: pytest.Parser) -> None:
         metavar="SECONDS",
         help=f"the limit on each call of a kernel, less compile time (default {Settings.timeout:g})",
     )
+    option("--policy", metavar="FILE", help="report the failures that this policy waives as expected ones")
     option("--build-id", default="", metavar="TEXT", help="what is being gated; recorded in the report")
     option("--sanitize", action="append", default=[], choices=SANITIZERS, help="also run under compute-sanitizer")
     option("--save-failures", metavar="DIR", help="store each failing case's inputs, outputs and expected values")
@@ -67,7 +70,10 @@ def read(config: pytest.Config) -> Options:
             Settings(given.case_seed, given.case_timeout, require, given.dry_run, tools, folder),
             None if given.kernel is None else loading.candidate(given.kernel, config.invocation_params.dir),
             given.build_id,
+            None if given.policy is None else policies.load(config.invocation_params.dir / given.policy),
         )
+    except SpecError as error:
+        pytest.exit(str(error), 2)
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
 

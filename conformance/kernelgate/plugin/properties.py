@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
-from kernelgate.plugin.messages import printable
+from kernelgate.errors import printable
+from kernelgate.plugin.messages import capped
 from kernelgate.plugin.options import Options
 from kernelgate.spec.cases import Case
 from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
-from kernelgate.verdict import Verdict
-
-REPORT_VERSION = 1
+from kernelgate.verdict import REPORT_VERSION, Verdict
 
 
 def properties(case: Case, verdict: Verdict, definition: str, options: Options) -> Iterator[tuple[str, str]]:
@@ -26,9 +25,10 @@ def properties(case: Case, verdict: Verdict, definition: str, options: Options) 
         "build_id": printable(options.build_id),
         "definition": definition,
     }.items()
-    yield from ((f"not_run.{check}", printable(reason)) for check, reason in verdict.not_run.items())
+    yield from ((f"not_run.{check}", capped(printable(reason))) for check, reason in verdict.not_run.items())
     for output, figures in verdict.figures.items():
         yield from ((f"output.{output}.{name}", _figure(value)) for name, value in figures.items())
+    yield from ((f"error_map.{name}", text) for name, text in verdict.error_maps.items())
     yield from ((f"version.{name}", version) for name, version in verdict.versions.items())
 
 

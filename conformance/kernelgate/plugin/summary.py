@@ -6,9 +6,10 @@ from typing import Any
 
 import pytest
 
+from kernelgate.plugin.interrupts import drop_unfinished
 from kernelgate.plugin.items import Run
 
-_COUNTS = ("passed", "failed", "error", "skipped")
+_COUNTS = ("passed", "failed", "error", "skipped", "waived")
 
 
 @dataclass
@@ -36,7 +37,8 @@ class Summary:
             return
         spec, implementation, _ = found["case"].split("/", 2)
         row = self.rows[spec, implementation, found["device"], found["evidence"]]
-        row.counts["error" if report.failed and report.when != "call" else report.outcome] += 1
+        outcome = "error" if report.failed and report.when != "call" else report.outcome
+        row.counts["waived" if hasattr(report, "wasxfail") else outcome] += 1
         self.device_types.add(found["device_type"])
         if found["margin"]:
             row.margin = max(row.margin or 0, float(found["margin"]))
@@ -58,13 +60,14 @@ class Summary:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         run = self.run
+        drop_unfinished(self.config)
         if hasattr(self.config, "workeroutput"):
             self.config.workeroutput["kernelgate"] = (run.spec_errors, run.complaints, run.nothing_matched)
         elif session.exitstatus == pytest.ExitCode.INTERNAL_ERROR:
             pass
         elif run.spec_errors:
             session.exitstatus = 2
-        elif session.exitstatus == 2 and 0 < self.config.option.maxfail <= session.testsfailed:
+        elif session.exitstatus == 2 and 0 < (self.config.option.maxfail or 0) <= session.testsfailed:
             session.exitstatus = 1  # xdist calls stopping for -x an interruption
         elif run.complaints and session.exitstatus in (0, 5):
             session.exitstatus = 5 if run.nothing_matched else 4
@@ -100,7 +103,7 @@ class Summary:
             margin = "-" if row.margin is None else f"{row.margin:.3g}"
             lines.append((*key, *(str(row.counts[name]) for name in _COUNTS), margin, ", ".join(row.not_run) or "-"))
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        sides = "<<<<>>>>><"
+        sides = "<<<<>>>>>><"
         return [
             "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(line, sides, widths, strict=True)).rstrip()
             for line in (lines if self.rows else ())
