@@ -16,7 +16,9 @@ from kernelgate.errors import Place
 from kernelgate.execution.functions import load
 from kernelgate.spec import loading
 from kernelgate.spec.cases import expand
+from kernelgate.spec.fingerprint import fingerprint
 from kernelgate.spec.plans import Function
+from kernelgate.spec.vocabulary import CHECKS
 from kernelgate.verdict import Settings
 from kernelgate.worker.supervisor import Supervisor
 
@@ -159,6 +161,28 @@ def command(tmp_path, environment):
         return Outcome(result.returncode, result.stdout, tmp_path / "report.xml")
 
     return command
+
+
+@pytest.fixture
+def report(write):
+    """Writes JUnit for cases of a spec, as a whole pass on an H100 gives it, but for the properties given."""
+
+    def report(name, cases, result="", **changes):
+        suite = ET.Element("testsuite")
+        for case in cases:
+            identifier, definition = (case, "d") if isinstance(case, str) else (case.id, fingerprint(case.plan()))
+            testcase = ET.SubElement(suite, "testcase", name=identifier, classname=identifier.partition("/")[0])
+            properties = {"case": identifier, "definition": definition, "device": "NVIDIA H100", "device_type": "cuda"}
+            properties |= {"evidence": "hardware", "checks": ",".join(CHECKS), "failed_checks": "", "seed": "0"}
+            properties |= {"build_id": "b1", "digest": "00", "margin": "0.25", "report_version": "1"} | changes
+            holder = ET.SubElement(testcase, "properties")
+            for key, value in properties.items():
+                ET.SubElement(holder, "property", name=key, value=value)
+            if result:
+                ET.SubElement(testcase, result, message="because").text = "because"
+        return write(name, ET.tostring(suite, encoding="unicode"))
+
+    return report
 
 
 @pytest.fixture

@@ -197,6 +197,32 @@ def test_a_file_saved_on_windows_gives_the_same_cases(cases, tmp_path, encoding)
     assert [case.id for case in expand(loading.load(tmp_path / "op.yaml"))] == expected
 
 
+def test_anchors_merge_keys_and_other_spellings_give_the_same_cases(cases):
+    text = SPEC.replace("x: {shape", "x: &x {shape").replace("y: {shape: [n], dtype: dtype,", "y: {<<: *x,")
+    text = text.replace("[float16, true]", "[fp16, True]").replace("[float32, false]", "[torch.float32, FALSE]")
+    assert [(case.id, fingerprint(case.plan())) for case in cases(text)] == [
+        (case.id, fingerprint(case.plan())) for case in cases(SPEC)
+    ]
+
+
+DOUBLING = "".join(f"  _p{i + 1}: [_p{i}, _p{i}]\n" for i in range(60))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("eps: 1e-5", "eps: " + "[" * 100_000, "levels deep"),
+        ("eps: 1e-5", "eps: 1 #" + "x" * 2**24, "larger than 16 MiB"),
+        ("  eps: 1e-5\n", "  eps: 1\n  _p0: 1\n" + DOUBLING, "too large"),
+        ("n: [2, 4]", "\n      ".join(f"{name}: {list(range(100))}" for name in "nacde"), "the limit is 2,000,000"),
+    ],
+    ids=["nesting", "size", "cost", "count"],
+)
+def test_what_is_beyond_a_limit_is_refused(cases, old, new, words):
+    with pytest.raises(SpecError, match=words):
+        cases(SPEC.replace(old, new))
+
+
 def test_an_alias_bomb_is_refused(cases):
     lines = [f"a{i}: &a{i} [{', '.join([f'*a{i - 1}' if i else '1'] * 10)}]" for i in range(12)]
     with pytest.raises(SpecError, match="aliases expanded"):

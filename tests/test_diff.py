@@ -1,0 +1,47 @@
+import pytest
+
+from kernelgate.release import diff, reports
+
+CASE = "op/mine/grid/n=1"
+FAILS = {"result": "failure", "failed_checks": "bounds"}
+B200 = {"device": "NVIDIA B200"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "regressions", "changes"),
+    [
+        ([{}], [{"build_id": "b2"}], [], []),
+        ([{}], [FAILS], ["new failures"], []),
+        ([], [FAILS], ["new failures"], []),
+        ([FAILS], [FAILS], [], []),
+        ([FAILS], [FAILS | {"failed_checks": "accuracy,bounds"}], ["new failures"], []),
+        ([FAILS, B200], [FAILS, FAILS | B200], ["new failures"], []),
+        ([{}], [{"result": "error"}], ["new failures"], []),
+        ([FAILS], [{}], [], ["fixed"]),
+        ([{}], [], ["gone"], []),
+        ([{}], [{"result": "skipped", "device": "none", "evidence": "none"}], ["newly skipped"], []),
+        ([FAILS], [{"result": "skipped", "evidence": "none"}], ["newly skipped"], []),
+        ([{}], [{"evidence": "rejected"}], ["less evidence"], []),
+        ([{}], [{"evidence": "emulated", "device": "cpu"}], ["gone", "less evidence"], []),
+        ([{}], [{"checks": "accuracy,run"}], ["less evidence"], []),
+        ([{}], [{"digest": "11", "margin": "0.9"}], [], ["bits changed, still passing", "margin grew"]),
+        ([{}], [{"digest": "11", "margin": "0.9", "seed": "1"}], [], []),
+        ([{}], [{"digest": "11", "definition": "e"}], [], ["definition changed"]),
+        ([], [{}], [], ["added"]),
+    ],
+)
+def test_each_kind_of_change(report, old, new, regressions, changes):
+    def side(name, runs):
+        paths = [report(f"{name}{i}.xml", [CASE], **run) for i, run in enumerate(runs)]
+        return reports.read([*paths, report(f"{name}.xml", ["op/mine/grid/n=2"])])
+
+    found = diff.compare(side("old", old), side("new", new))
+    assert [[finding.text.partition(":")[0] for finding in part] for part in found] == [regressions, changes]
+
+
+def test_the_command_takes_folders_and_exits_1_on_a_regression(report, command, write):
+    report("old/a.xml", [CASE]), report("new/a.xml", [CASE], **FAILS), write("cut.xml", "<testsuite")
+    outcome = command("kernelgate", "diff", "old", "new")
+    assert (outcome.status, f"{CASE} on NVIDIA H100: bounds" in outcome.output) == (1, True)
+    assert command("kernelgate", "diff", "new", "old").status == 0
+    assert command("kernelgate", "diff", "old", "cut.xml").status == 4

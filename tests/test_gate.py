@@ -1,0 +1,189 @@
+import datetime
+import xml.etree.ElementTree as ET
+
+import pytest
+import yaml
+
+from kernelgate.errors import SpecError
+from kernelgate.release import gate, policy, reports, writing
+from kernelgate.spec import loading
+from kernelgate.spec.cases import expand
+from kernelgate.spec.vocabulary import CHECKS
+
+TODAY = datetime.date.today()
+GRIDS = {"main": {"axes": {"rows": [1], "n": [1, 2]}}, "big": {"large": True, "axes": {"rows, n": [[2, 3]]}}}
+FAILS = {"result": "failure", "failed_checks": "bounds"}
+EMULATED = {"evidence": "emulated", "device": "cpu", "checks": ",".join(set(CHECKS) - {"stream", "graph"})}
+NO_GRAPH = {"checks": ",".join(set(CHECKS) - {"graph"}), "not_run.graph": "skipped by the spec: why"}
+SKIPS = {"result": "skipped", "evidence": "none", "checks": ""}
+REJECTS = {"evidence": "rejected", "checks": "run"}
+
+
+def waiver(**keys):
+    return {"waivers": [{"cases": "*n=1", "reason": "known", "expires": TODAY} | keys]}
+
+
+@pytest.fixture
+def decide(spec, report, write):
+    """Each run gives the first case's result. The other cases pass on that run's device."""
+    cases = expand(loading.load(spec("values.py:returns", "cuda", grids=GRIDS)))
+
+    def decide(*runs, others=cases[1:], extra=(), **keys):
+        paths = [report(f"first{i}.xml", cases[:1], **run) for i, run in enumerate(runs)]
+        devices = {"NVIDIA H100", *(run.get("device", "NVIDIA H100") for run in runs)} - {"cpu"}
+        paths += [report(f"{device}.xml", others, device=device) for device in devices if others]
+        rules = policy.load(write("release.yaml", yaml.safe_dump({"version": 1, "specs": ["double.yaml"]} | keys)))
+        return gate.decide(reports.read([*paths, *extra]), rules)
+
+    decide.cases = cases
+    return decide
+
+
+@pytest.mark.parametrize(
+    ("runs", "keys", "blocker"),
+    [
+        ([{}], {}, None),
+        ([], {}, "1 case had no result: is a shard missing?"),
+        ([], {"cases": ["*n=2"]}, None),
+        ([{}, FAILS], {}, "failed bounds on NVIDIA H100"),
+        ([{}, FAILS | EMULATED], {}, "failed bounds (emulated)"),
+        ([{"result": "failure"}], {}, "failed run"),
+        ([{}, {"result": "error"}], {}, "could not be judged"),
+        ([FAILS | {"result": "skipped"}], {}, "failed bounds"),
+        ([SKIPS], {}, "skipped: because"),
+        ([SKIPS, {}], {}, None),
+        ([{"evidence": "none"}], {}, "skipped"),
+        ([NO_GRAPH], {}, "did not run the check graph"),
+        ([NO_GRAPH | {"not_run.graph": "cuda has no graphs"}], {}, "did not run the check graph"),
+        ([NO_GRAPH], waiver(check="graph"), None),
+        ([EMULATED], {}, "only emulated"),
+        ([EMULATED], {"evidence": "emulated"}, None),
+        ([REJECTS], {}, None),
+        ([REJECTS | {"device": "cpu"}], {}, "only emulated"),
+        ([REJECTS], {"cases": ["*n=1"]}, "rejected every case"),
+        ([{}, {"definition": "old"}], {}, "older or different spec"),
+        ([{"build_id": "b2"}], {}, "mix 2 builds"),
+        ([{"build_id": ""}], waiver(), "mix 2 builds"),
+        ([{}, {"report_version": "2"}], {}, "version '2'"),
+        ([{}], {"devices": {"cuda": ["*H100*", "*B200*"]}}, "2 cases had no result on *B200*"),
+        ([{}, {"device": "NVIDIA B200"}], {"devices": {"cuda": ["*H100*", "*B200*"]}}, None),
+        ([FAILS], waiver(), None),
+        ([FAILS], waiver(check="bounds", device="*H100*"), None),
+        ([FAILS], waiver(check="accuracy"), "failed bounds"),
+        ([FAILS | {"failed_checks": "accuracy,bounds"}], waiver(check="bounds"), "failed accuracy"),
+        ([FAILS | NO_GRAPH], waiver(check="bounds"), "did not run the check graph"),
+        ([FAILS], waiver(device="*B200*"), "failed bounds"),
+        ([FAILS], waiver(expires=TODAY - datetime.timedelta(1)), "failed bounds"),
+        ([], waiver(check="bounds"), "had no result"),
+        ([], waiver(device="*"), "had no result"),
+        ([SKIPS], waiver(), None),
+        ([SKIPS], waiver() | {"cases": ["*n=1"]}, "no kernel's answer was judged"),
+    ],
+)
+def test_what_ships_and_what_blocks(decide, runs, keys, blocker):
+    decision = decide(*runs, **keys)
+    assert bool(decision.blockers) == bool(blocker), writing.text(decision)
+    assert (blocker or "SHIP") in writing.text(decision)
+
+
+def test_a_large_grid_must_have_run_unless_the_policy_says_not(decide):
+    assert "run with --large" in writing.text(decide({}, others=decide.cases[1:2]))
+    decision = decide({}, others=decide.cases[1:2], large=False)
+    assert (decision.headline, "1 left out" in decision.summary) == ("SHIP", True)
+
+
+def test_emulation_and_an_unused_waiver_are_pointed_out(decide):
+    assert "emulated" in decide(EMULATED, evidence="emulated").headline
+    assert "all its cases pass" in writing.text(decide({}, **waiver()))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "<testsuites><testsuite><testcase",
+        "<testsuites/>",
+        "<html/>",
+        "\0",
+        "<testsuite><testcase name='a'/></testsuite>",
+    ],
+)
+def test_a_report_that_is_not_whole_blocks_though_the_others_suffice(decide, write, tmp_path, text):
+    for path in (write("bad.xml", text), tmp_path / "absent.xml"):
+        [blocker] = decide({}, extra=[path]).blockers
+        assert path.name in blocker.text
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"cases": ["*/typo/*"]}, "matches no case"),
+        (waiver(cases="n=1"), "matches no case"),
+        (waiver(check="bonds"), "did you mean 'bounds'"),
+        (waiver(expires="01/02/2030"), "YYYY-MM-DD"),
+        ({"waivers": [{"cases": "*", "reason": "for ever"}]}, "'expires' is missing"),
+        ({"evidence": "hardwear"}, "did you mean 'hardware'"),
+        ({"waiver": []}, "did you mean 'waivers'"),
+        ({"devices": {"cdua": ["*"]}}, "did you mean 'cuda'"),
+        ({"specs": []}, "empty"),
+        ({"specs": ["nowhere"]}, "no file"),
+    ],
+)
+def test_a_mistake_in_a_policy(decide, keys, words):
+    with pytest.raises(SpecError, match=rf"release\.yaml:\d+: .*{words}"):
+        decide({}, **keys)
+
+
+def test_users_text_stays_text_in_markdown(decide):
+    text = writing.markdown(decide(FAILS, **waiver(reason="<img src=x> [a](b) `c`\n# d")))
+    assert "&lt;img src=x&gt; \\[a\\](b) \\`c\\`" in text
+    assert "\n# d" not in text
+
+
+def test_release_day(spec, command, write, tmp_path):
+    """Real runs throughout. The kernel fails one case, which is known."""
+    code = "def kernel(x, n): return x + x + (n == 5)"
+    grids = {"main": {"axes": {"rows": [2], "n": list(range(1, 9))}}}
+    path = spec(code=code, grids=grids, name="specs/double", call="../ops.py:kernel")
+    rules = {"version": 1, "specs": ["specs"]} | waiver(cases="*n=5", check="accuracy")
+    write("release.yaml", yaml.safe_dump(rules))
+
+    def shard(part, name, build="v1"):
+        options = ("--shard", part, "--build-id", build, "--policy=release.yaml", f"--junitxml={name}.xml")
+        assert command("kernelgate", "run", "specs", *options).status == 0
+
+    def verdict(*names, blocked_by=None):
+        outcome = command("kernelgate", "gate", *(f"{name}.xml" for name in names), "--policy=release.yaml", *outputs)
+        assert outcome.status == bool(blocked_by), outcome.output
+        assert (blocked_by or "7 of 8 cases passed, 1 waived") in outcome.output
+        assert len(outcome.output.splitlines()) < 12
+        assert (tmp_path / "summary.md").read_text().startswith("## kernelgate: DO NOT") == bool(blocked_by)
+
+    outputs = ("--junitxml=merged.xml", "--markdown=summary.md")
+    shard("1/2", "one"), shard("2/2", "two")
+    verdict("one", "two")
+    assert len(list(ET.parse(tmp_path / "merged.xml").iter("testcase"))) == 8
+    assert command("kernelgate", "gate", "merged.xml", "--policy=release.yaml").status == 0
+    assert command("kernelgate", "gate", "merged.xml", "--policy=release.yaml", *outputs).status == 4
+
+    verdict("one", blocked_by="is a shard missing?")
+    assert ET.parse(tmp_path / "merged.xml").getroot().get("failures") == "1"
+
+    shard("2/2", "later", build="v2")
+    verdict("one", "later", blocked_by="mix 2 builds")
+
+    write("release.yaml", yaml.safe_dump(rules | waiver(cases="*n=5", expires=TODAY - datetime.timedelta(1))))
+    verdict("one", "two", blocked_by="expired")
+    write("release.yaml", yaml.safe_dump(rules))
+
+    path.write_text(path.read_text().replace("tolerance: exact", "tolerance: {ulp: 1}"))
+    verdict("one", "two", blocked_by="older or different spec")
+
+    path.write_text(path.read_text().replace("device: cpu", "device: npu\n    emulate: true"))
+    shard("1/1", "emulated")
+    verdict("emulated", blocked_by="only emulated")
+
+
+def test_the_bundled_policy_loads(request):
+    rules = policy.load(request.config.rootpath / "conformance/release.yaml")
+    assert {case.implementation for case in rules.left_out} == {"ascend"}
