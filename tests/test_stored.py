@@ -1,0 +1,18 @@
+"""Files written under each format version must keep opening. Never regenerate those under stored/."""
+
+from pathlib import Path
+
+import pytest
+
+from kernelgate.release import gate, policy, reports
+
+
+@pytest.mark.parametrize("folder", sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda path: path.name)
+def test_a_stored_spec_policy_and_report_still_ship(folder, judge_all):
+    stored = reports.read([folder / "report.xml"])
+    decision = gate.decide(stored, policy.load(folder / "release.yaml"))
+    assert (decision.blockers, len(decision.waived)) == ([], 1)
+    # The same data and the same digest, or `diff` would call every case changed.
+    assert [verdict.digest for verdict in judge_all(folder / "double.yaml")] == [
+        record.properties["digest"] for record in stored.records
+    ]
