@@ -16,6 +16,7 @@ FAILS = {"result": "failure", "failed_checks": "bounds"}
 EMULATED = {"evidence": "emulated", "device": "cpu", "checks": ",".join(set(CHECKS) - {"stream", "graph"})}
 NO_GRAPH = {"checks": ",".join(set(CHECKS) - {"graph"}), "not_run.graph": "skipped by the spec: why"}
 SKIPS = {"result": "skipped", "evidence": "none", "checks": ""}
+CRASHES = {"result": "failure", "failed_checks": "run", "checks": "run"}
 REJECTS = {"evidence": "rejected", "checks": "run"}
 
 
@@ -76,6 +77,14 @@ def decide(spec, report, write):
         ([FAILS], waiver(expires=TODAY - datetime.timedelta(1)), "failed bounds"),
         ([], waiver(check="bounds"), "had no result"),
         ([], waiver(device="*"), "had no result"),
+        ([FAILS | {"checks": "accuracy,bounds,run"}], waiver(check="bounds"), "did not run the check repeat"),
+        ([CRASHES], waiver(check="run"), None),
+        ([CRASHES], waiver(check="run") | {"cases": ["*n=1"]}, "no kernel's answer was judged"),
+        (
+            [{}, REJECTS | {"device": "B200"}],
+            {"cases": "*n=1", "devices": {"cuda": ["*H100", "B200"]}},
+            "on B200 rejected",
+        ),
         ([SKIPS], waiver(), None),
         ([SKIPS], waiver() | {"cases": ["*n=1"]}, "no kernel's answer was judged"),
     ],
@@ -94,6 +103,7 @@ def test_a_large_grid_must_have_run_unless_the_policy_says_not(decide):
 
 def test_emulation_and_an_unused_waiver_are_pointed_out(decide):
     assert "emulated" in decide(EMULATED, evidence="emulated").headline
+    assert "emulated" in decide(EMULATED | FAILS, evidence="emulated", **waiver()).headline
     assert "all its cases pass" in writing.text(decide({}, **waiver()))
 
 
@@ -165,6 +175,11 @@ def test_release_day(spec, command, write, tmp_path):
     assert len(list(ET.parse(tmp_path / "merged.xml").iter("testcase"))) == 8
     assert command("kernelgate", "gate", "merged.xml", "--policy=release.yaml").status == 0
     assert command("kernelgate", "gate", "merged.xml", "--policy=release.yaml", *outputs).status == 4
+
+    assert command("kernelgate", "gate", "merged.xml", "--policy=release.yaml", "--build-id=v2").status == 1
+    write("cut.xml", (tmp_path / "two.xml").read_text()[:900])
+    verdict("one", "two", "cut", blocked_by="cut off")
+    assert "cut off" in command("kernelgate", "gate", "merged.xml", "--policy=release.yaml").output
 
     verdict("one", blocked_by="is a shard missing?")
     assert ET.parse(tmp_path / "merged.xml").getroot().get("failures") == "1"

@@ -173,6 +173,7 @@ def test_the_definition_follows_the_tolerance_and_the_oracles_imports_but_not_th
 
     assert definition("a") == definition("b")
     assert definition("a") != definition("c", helper="a = 2")
+    assert definition("a") != definition("e", text=SPEC.replace("ops.py:kernel", "ops.py:other"))
     assert definition("a") != definition("d", text=SPEC.replace("1e-5", "1e-4"))
 
 

@@ -14,8 +14,8 @@ from kernelgate.errors import SpecError, UsageError, unknown
 BAD_SPEC, BAD_USAGE, NOTHING_JUDGED = 2, 4, 5
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-Reports = Annotated[list[Path], typer.Argument(metavar="REPORT...", help="JUnit files, or folders of them.")]
-Specs = Annotated[list[str], typer.Argument(metavar="SPEC...", help="Spec files, folders or bundled names.")]
+Reports = Annotated[list[Path], typer.Argument(metavar="REPORT", help="JUnit files, or folders of them.")]
+Specs = Annotated[list[str], typer.Argument(metavar="SPEC", help="Spec files, folders or bundled names.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -72,6 +72,7 @@ def list_cases(
 def gate(
     reports: Reports,
     policy: Annotated[Path, typer.Option(metavar="FILE", help="The release policy.")],
+    build_id: Annotated[str | None, typer.Option(metavar="TEXT", help="Accept reports of this build only.")] = None,
     junitxml: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write one merged JUnit file.")] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the verdict as Markdown.")] = None,
 ) -> None:
@@ -80,8 +81,10 @@ def gate(
     from kernelgate.release import policy as policies
     from kernelgate.release.reports import read
 
+    if junitxml and any(junitxml.resolve().is_relative_to(path.resolve()) for path in reports):
+        raise UsageError(f"{junitxml} would be among the reports that it merges; write it elsewhere")
     rules, found = policies.load(policy), read(reports)
-    decision = gate.decide(found, rules)
+    decision = gate.decide(found, rules, build_id)
     print(writing.text(decision))
     if junitxml:
         _write(junitxml, writing.junit(decision, found), [*found.paths, policy])

@@ -15,15 +15,13 @@ _GROWTH = 1.01
 def compare(old: Reports, new: Reports) -> tuple[list[Finding], list[Finding]]:
     """The regressions, and the other changes."""
     before, after = _by_case(old), _by_case(new)
-    devices = {record.device for record in new.records}
     lines: defaultdict[str, list[str]] = defaultdict(list)
     for identifier in {**before, **after}:
         then, now = before.get(identifier, {}), after.get(identifier, {})
-        # A device that has left the fleet is replaced by whichever ran the case instead.
-        lost = [
-            device for device in then if device not in now and (not now or (device in devices and "none" not in now))
-        ]
-        lines["gone"] += [_line(then[device], "") for device in lost if device != "none" or not now]
+        # One model may replace another, but the case must not run on fewer.
+        had, has = ([r for r in side.values() if r.outcome != "skipped" and not r.emulated] for side in (then, now))
+        lost = [r for r in had if r.device not in now] if 0 < len(has) < len(had) else []
+        lines["gone"] += [_line(record, "") for record in (lost if now else then.values())]
         for device, record in now.items():
             counterpart = then.get(device) or max(then.values(), key=_rank, default=None)
             for kind, detail in _changes(counterpart, record, alone=len(now) == 1):
@@ -70,6 +68,8 @@ def _changes(old: Record | None, new: Record, alone: bool) -> Iterator[tuple[str
         yield "less evidence", "now rejected"
     elif new.judged and old.judged and new.emulated and not old.emulated:
         yield from [("less evidence", "no longer on hardware")] * alone
+    elif new.outcome == "passed" and (dropped := [check for check in old.checks if check not in new.checks]):
+        yield "less evidence", f"no longer runs {', '.join(dropped)}"
     elif troubles(old) and not troubles(new):
         yield "fixed", "now rejected" * (new.outcome == "rejected")
     elif old.outcome == new.outcome == "passed":
@@ -78,8 +78,6 @@ def _changes(old: Record | None, new: Record, alone: bool) -> Iterator[tuple[str
 
 def _drift(old: Record, new: Record) -> Iterator[tuple[str, str]]:
     """Bits and margins mean something only for the same data and rules, on the same model."""
-    if dropped := [check for check in new.missing_checks if check not in old.missing_checks]:
-        yield "less evidence", f"no longer runs {', '.join(dropped)}"
     if old.properties["definition"] != new.properties["definition"]:
         yield "definition changed", ""
     elif all(old.properties.get(name) == new.properties.get(name) for name in ("seed", "device")):

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from junitparser import Error, Failure
-
 from kernelgate.release.policy import Policy, Waiver
 from kernelgate.release.reports import Record, Reports
 from kernelgate.spec.cases import Case
@@ -52,13 +50,15 @@ def report_blockers(reports: Reports) -> list[Finding]:
     return found
 
 
-def decide(reports: Reports, policy: Policy) -> Decision:
+def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Decision:
     decision = Decision(blockers=report_blockers(reports))
+    if build_id is not None and len(reports.builds) == 1 and reports.builds != [build_id]:
+        decision.blockers.append(Finding(f"the reports are of the build {reports.builds[0]!r}, not {build_id!r}"))
     records: defaultdict[str, list[Record]] = defaultdict(list)
     for record in reports.records:
         records[record.id].append(record)
     # When an xdist worker dies, its case fails with no properties.
-    lost = {test.name for test in reports.others if any(isinstance(r, Failure | Error) for r in test.result)}
+    lost = reports.other_failures
 
     blocked: defaultdict[str, list[str]] = defaultdict(list)
     used: Counter[int] = Counter()  # cases that each waiver excused, by its index
@@ -86,16 +86,18 @@ def decide(reports: Reports, policy: Policy) -> Decision:
     decision.blockers += [Finding(f"{counted(len(ids))} {words}", tuple(ids)) for words, ids in blocked.items()]
     decision.blockers += _unproven(policy, records, bool(decision.blockers))
 
-    accepted = [[r for r in records[case.id] if r.judged] for case in policy.cases if case.id not in troubled]
-    emulated = sum(bool(found) and all(record.emulated for record in found) for found in accepted)
+    passed = len(policy.cases) - len(troubled)
+    accepted = [case.id for case in policy.cases if case.id not in troubled or case.id in decision.waived]
+    evidence = [[record.emulated for record in records[identifier] if record.judged] for identifier in accepted]
+    emulated = sum(bool(found) and all(found) for found in evidence)
     decision.emulated = bool(emulated)
     build = f"Build {reports.builds[0]}: " if len(reports.builds) == 1 and reports.builds[0] else ""
     decision.summary = (
-        f"{build}{len(accepted):,} of {counted(len(policy.cases))} passed, {len(decision.waived):,} waived, "
+        f"{build}{passed:,} of {counted(len(policy.cases))} passed, {len(decision.waived):,} waived, "
         f"{len(troubled) - len(decision.waived):,} blocking; {len(policy.left_out):,} left out by the policy."
     )
     if emulated:
-        decision.notes.append(Finding(f"{counted(emulated)} passed only emulated, which is no evidence for a device"))
+        decision.notes.append(Finding(f"{counted(emulated)} ran only emulated, which is no evidence for a device"))
     decision.notes += [_waiver_note(w, used[i], policy, troubled) for i, w in enumerate(policy.file.waivers)]
     gated = {case.id for case in policy.cases}
     outside = {r.id: None for r in reports.records if r.id not in gated and r.outcome in ("failed", "error")}
@@ -142,7 +144,9 @@ def _unproven(policy: Policy, records: dict[str, list[Record]], blocked: bool) -
     groups: defaultdict[str, list[Record]] = defaultdict(list)
     for case in policy.cases:
         fit = [r for r in records[case.id] if not (r.emulated and policy.file.evidence == "hardware")]
-        groups[f"{case.spec.name}/{case.implementation}"] += fit
+        name = f"{case.spec.name}/{case.implementation}"
+        for model in [node.text for node in policy.file.devices.get(case.device, ())] or ["*"]:
+            groups[name + f" on {model}" * (model != "*")] += [r for r in fit if matches(model, r.device)]
     idle = [name for name, found in groups.items() if not any(record.judged for record in found)]
     refusing = [name for name in idle if any(record.outcome == "rejected" for record in groups[name])]
     if not refusing and len(idle) == len(groups) and not blocked:

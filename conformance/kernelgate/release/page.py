@@ -29,6 +29,7 @@ class _Cell:
 
 def _without_policy(reports: Reports) -> Decision:
     failed = {record.id: None for record in reports.records if record.outcome in ("failed", "error")}
+    failed |= dict.fromkeys(sorted(reports.other_failures))
     blockers = report_blockers(reports) + [Finding(f"{counted(len(failed))} did not pass", tuple(failed))] * bool(
         failed
     )

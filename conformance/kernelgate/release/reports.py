@@ -12,6 +12,7 @@ from kernelgate.spec.vocabulary import CHECKS
 from kernelgate.verdict import REPORT_VERSION, SKIPPED_BY_SPEC
 
 Outcome = Literal["passed", "rejected", "skipped", "error", "failed"]
+GATE = "kernelgate.gate"  # the classname of the gate's own testcase, in a merged report
 _REQUIRED = ("case", "device", "device_type", "evidence", "checks", "failed_checks", "build_id", "definition")
 
 
@@ -39,7 +40,11 @@ class Record:
 
     @property
     def judged(self) -> bool:
-        return self.outcome in ("passed", "failed") and self.properties["evidence"] in ("hardware", "emulated")
+        return self.outcome in ("passed", "failed") and "accuracy" in self.checks
+
+    @property
+    def checks(self) -> list[str]:
+        return _split(self.properties["checks"])
 
     @property
     def emulated(self) -> bool:
@@ -55,13 +60,14 @@ class Record:
 
     @property
     def missing_checks(self) -> list[str]:
-        """Those that its device allows but did not run. After a failure, only those that the spec skips."""
-        ran, missing = _split(self.properties["checks"]), []
-        for check in CHECKS if self.judged else ():
+        """Those that its device allows but did not run, unless a failure of this case accounts for that."""
+        missing = []
+        for check in CHECKS if self.outcome in ("passed", "failed") else ():
             why = self.properties.get(f"not_run.{check}", "")
             lacking = self.device_type not in ("cuda", "npu") and why.startswith(f"{self.device_type} has no ")
             impossible = check in ("stream", "graph") and (self.emulated or self.device_type == "cpu" or lacking)
-            if check not in ran and not impossible and (self.outcome == "passed" or why.startswith(SKIPPED_BY_SPEC)):
+            cut_short = self.outcome == "failed" and (why or "run" in self.failed_checks)
+            if check not in self.checks and not impossible and (why.startswith(SKIPPED_BY_SPEC) or not cut_short):
                 missing.append(check)
         return missing
 
@@ -72,6 +78,10 @@ class Reports:
     records: list[Record] = field(default_factory=list)
     others: list[TestCase] = field(default_factory=list)  # tests that are not cases
     problems: list[str] = field(default_factory=list)
+
+    @property
+    def other_failures(self) -> set[str]:
+        return {test.name or "" for test in self.others if any(isinstance(r, Failure | Error) for r in test.result)}
 
     @property
     def builds(self) -> list[str]:
@@ -108,7 +118,9 @@ def _add(path: Path, reports: Reports) -> None:
     records, others = [], []
     for testcase in testcases:
         properties = {item.get("name", ""): item.get("value", "") for item in testcase._elem.iter("property")}
-        if "report_version" not in properties:
+        if testcase.classname == GATE:  # a merged report does not forget what could not be merged
+            reports.problems += [value for name, value in properties.items() if name.startswith("problem.")]
+        elif "report_version" not in properties:
             others.append(testcase)
         elif (version := properties["report_version"]) != str(REPORT_VERSION):
             raise ValueError(f"its format is version {version!r}, and this kernelgate reads {REPORT_VERSION}")
@@ -117,7 +129,7 @@ def _add(path: Path, reports: Reports) -> None:
         else:
             records.append(_record(testcase, properties))
     if not records:
-        raise ValueError("it holds no kernelgate case")
+        raise ValueError("it holds no kernelgate case; if it is an empty shard, use fewer shards")
     reports.records += records
     reports.others += others
 

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from io import BytesIO
 
-from junitparser import Failure, JUnitXml, TestCase, TestSuite
+from junitparser import Failure, JUnitXml, Properties, Property, TestCase, TestSuite
 
 from kernelgate.errors import printable
 from kernelgate.release.gate import Decision, Finding
-from kernelgate.release.reports import Reports
+from kernelgate.release.reports import GATE, Reports
 
 _FINDINGS, _EXAMPLES = 12, 2
 
@@ -48,8 +48,12 @@ def junit(decision: Decision, reports: Reports) -> bytes:
     if reports.others:
         groups["other tests"] = reports.others
     if decision.blockers:
-        verdict, failure = TestCase("release", "kernelgate.gate", 0), Failure(printable(decision.blockers[0].text))
+        verdict, failure = TestCase("release", GATE, 0), Failure(printable(decision.blockers[0].text))
         failure.text = text(decision)
+        properties = Properties()
+        for number, problem in enumerate(reports.problems):
+            properties.add_property(Property(f"problem.{number}", printable(problem)))
+        verdict._elem.extend([properties._elem] * bool(reports.problems))
         verdict.result = [failure]
         groups["kernelgate gate"].append(verdict)
     merged = JUnitXml("kernelgate")

@@ -48,7 +48,8 @@ def number(node: Node) -> float:
 
 def version(node: Node) -> int:
     if node.value != VERSION or type(node.value) is not int:
-        raise SpecError(node.place, f"this kernelgate reads version {VERSION}, not {node.text!r}")
+        hint = "; remove the quotes" * (node.value == str(VERSION))
+        raise SpecError(node.place, f"this kernelgate reads version {VERSION}, not {node.text!r}{hint}")
     return VERSION
 
 

@@ -13,9 +13,18 @@ from kernelgate.spec.plans import Function, Plan, TensorPlan
 
 
 def fingerprint(plan: Plan) -> str:
-    """Covers the values, tensors, rules and the oracle's source. Not the kernel, other cases or any path."""
+    """Covers the values, tensors, rules and the oracle's source. Of the kernel, only its name counts."""
     parts = [plan.data_key, plan.values, plan.inputs, plan.outputs, plan.derived, plan.oracle]
-    call = [plan.call.args, plan.call.kwargs, plan.device, plan.deterministic, plan.rejections]
+    kernel = plan.call.function
+    call = [
+        getattr(kernel.module, "name", kernel.module),
+        kernel.name,
+        plan.call.args,
+        plan.call.kwargs,
+        plan.device,
+        plan.deterministic,
+        plan.rejections,
+    ]
     text = json.dumps([parts, call, sorted(plan.skip_checks)], default=_describe, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
