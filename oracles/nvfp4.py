@@ -18,6 +18,7 @@ class Recipe(NamedTuple):
     scale: Callable[[Tensor, Tensor], Tensor]  # of a and d, before rounding
     element: Callable[[Tensor, Tensor, Tensor], Tensor]  # of x, s and d
     keeps_negative_zero: bool
+    global_scale: Callable[[Tensor], Tensor] = lambda amax: _over(amax, 2688, amax)
 
 
 def _over(a: Tensor | float, b: Tensor | float, like: Tensor) -> Tensor:
@@ -34,6 +35,12 @@ RECIPES = {
     "torchao": Recipe(
         lambda a, d: (_over(a, 6, d) / d).clamp(min=2.0**-6), lambda x, s, d: x * (_over(1, d, d) / s), True
     ),
+    "torchao_cuda": Recipe(
+        lambda a, d: (a * _over(1, 6, d) / d).clamp(min=2.0**-6),
+        lambda x, s, d: x * (_over(1, d, d) / s),
+        True,
+        lambda amax: amax * _over(1, 2688, amax),
+    ),
     "modelopt": Recipe(_modelopt_scale, lambda x, s, d: x / (s * d), False),
     "transformer_engine": Recipe(
         lambda a, d: a * (_over(1, d, d) * _over(1, 6, d)),
@@ -43,11 +50,11 @@ RECIPES = {
 }
 
 
-def _global_scale(x: Tensor, given: float | None) -> Tensor:
+def _global_scale(x: Tensor, given: float | None, steps: Recipe = RECIPES["ours"]) -> Tensor:
     one = x.new_ones((), dtype=torch.float32)
     if given is not None:
         return one * given
-    return _over(x.abs().max(), 6 * 448, one) if x.any() else one
+    return steps.global_scale(x.abs().max().float()) if x.any() else one
 
 
 def quantize(
@@ -55,7 +62,8 @@ def quantize(
 ) -> tuple[Tensor, Tensor]:
     if recipe not in RECIPES:
         raise ValueError(f"unknown recipe {recipe!r}; choose from {', '.join(RECIPES)}")
-    steps, d = RECIPES[recipe], _global_scale(x, global_scale)
+    steps = RECIPES[recipe]
+    d = _global_scale(x, global_scale, steps)
     codes, scales = [], []
     for slab in x.reshape(-1, 16).split(2**22):
         blocks = slab.float() if steps.keeps_negative_zero else slab.float() + 0.0

@@ -13,6 +13,12 @@ def decode(packed: Tensor, codes: Tensor) -> Tensor:
     return pairs.index_select(0, packed.flatten().int()).view(*packed.shape[:-1], 2 * packed.shape[-1])
 
 
+def draw_codes(activation_codes: Tensor, weight_codes: Tensor, generator: torch.Generator) -> None:
+    """In place, over the listed tables."""
+    for codes in (activation_codes, weight_codes):
+        codes.random_(-128, 128, generator=generator)
+
+
 def reference(
     packed_activations: Tensor,
     packed_weight_indices: Tensor,
@@ -26,7 +32,10 @@ def reference(
     in_features: int,
     bias: Tensor | None = None,
     weight_k_major: bool = False,
+    epilogue: str = "factor_first",
 ) -> MulAdd:
+    if epilogue not in ("factor_first", "sum_first"):
+        raise ValueError(f"unknown epilogue {epilogue!r}; choose from factor_first, sum_first")
     n, half_k = out_features, in_features // 2
     weights = packed_weight_indices.view(half_k, n).T if weight_k_major else packed_weight_indices.view(n, half_k)
 
@@ -39,6 +48,9 @@ def reference(
         for columns, out in zip(weights.split(slab), out_rows.split(slab, dim=1), strict=True):
             out.copy_(activations @ decode(columns, weight_codes).T)
 
+    addend = 0.0 if bias is None else bias
+    if epilogue == "sum_first":
+        return MulAdd((sums * token_norms[:, None]).mul_(row_norms), activation_scale * weight_scale, addend)
     scale = token_norms.new_tensor(activation_scale) * token_norms.new_tensor(weight_scale)
     factors = (token_norms[:, None] * row_norms.float()).mul_(scale)
-    return MulAdd(sums, factors, 0.0 if bias is None else bias)
+    return MulAdd(sums, factors, addend)

@@ -22,6 +22,7 @@ params:
   offset: 0.9
   data: uniform
   misalignment: 0
+  step: 1
   static_config: false  # Ascend only: QuantConfig(32, 0, 0, 512)
 
 grids:
@@ -44,6 +45,13 @@ grids:
       dtype: [float32, float16]
       misalignment: [1, 2, 3]
 
+  # A kernel may refuse a view, but may not misread it.
+  views:
+    axes:
+      size, step: [[100, 3]]
+      dtype: [float32, float16]
+    may_reject: {match: "(?i)contiguous|strid|^AssertionError: $"}
+
   # Scales and offsets that saturate, make ties, and are not fp16 values themselves.
   values:
     axes:
@@ -61,7 +69,7 @@ grids:
 inputs:
   ordinary: {shape: [size], dtype: dtype, fill: {uniform: [-4, 4]}}
   extremes: {shape: [size], dtype: dtype, fill: edges, when: data == edges}
-  x: {shape: [size], dtype: dtype, from: ../oracles/affine_quantize.py:choose_data, offset: misalignment}
+  x: {shape: [size], dtype: dtype, from: ../oracles/affine_quantize.py:choose_data, offset: misalignment, strides: [step]}
   plain: {from: ../oracles/affine_quantize.py:in_fp32, when: data == uniform and size < 2**24}
 
 outputs:

@@ -27,9 +27,16 @@ params:
   value_std: 2
   nan_values: false
   misalignment: 0
+  view: null
   points: kernel_h * kernel_w - remove_center
   _out_h: (height + 2 * pad_h - dilation_h * (kernel_h - 1) - 1) // stride_h + 1
   _out_w: (width + 2 * pad_w - dilation_w * (kernel_w - 1) - 1) // stride_w + 1
+  _channels: group * group_channels
+  _pitch: round_up(3 * group * points, 8)
+  _value_strides: >-
+    [height * width * _channels, width, 1, height * width] if view == 'transposed' else
+    [height * width * (_channels + 3), width * (_channels + 3), _channels + 3, 1] if view == 'sliced' else null
+  _offset_strides: "[2 * _out_h * _out_w * _pitch, _out_w * _pitch, _pitch, 1] if view == 'offsets' else null"
 
 grids:
   basic:
@@ -76,6 +83,14 @@ grids:
       misalignment: [1, 2]
       dtype: [float32, float16, bfloat16]
 
+  # A kernel may refuse a view, but may not misread it.
+  views:
+    axes:
+      height, width: [[8, 8]]
+      view: [sliced, transposed, offsets]
+      dtype: [float16]
+    may_reject: {match: "(?i)contiguous|strid|^AssertionError: $"}
+
   long_axis:
     axes:
       batch, height, width: [[65537, 1, 1], [1, 65537, 1], [1, 1, 65537]]
@@ -111,15 +126,17 @@ inputs:
     dtype: dtype
     fill: {normal: [0, value_std]}
     offset: misalignment
+    strides: _value_strides
   _nans: {from: ../oracles/dcnv4_data.py:add_nans, when: nan_values}
   noise:
-    shape: [batch, _out_h, _out_w, "round_up(3 * group * points, 8)"]
+    shape: [batch, _out_h, _out_w, _pitch]
     dtype: dtype
     fill: {normal: [0, 0.7]}
   offset_mask:
     from: ../oracles/dcnv4_data.py:offset_mask
     ignore: "[..., 3 * group * points:]"
     offset: misalignment
+    strides: _offset_strides
 
 outputs:
   output: {shape: [batch, _out_h, _out_w, group * group_channels], dtype: dtype, tolerance: bound}

@@ -22,9 +22,16 @@ params:
   fixed_scales: null  # of the value and the output; by default each is its amax / 127
   padding: nan
   misalignment: 0
+  view: null
   points: kernel_h * kernel_w
   _out_h: height + 2 * pad_h - kernel_h + 1
   _out_w: width + 2 * pad_w - kernel_w + 1
+  _channels: group * group_channels
+  _pitch: round_up(3 * group * points, 8)
+  _value_strides: >-
+    [height * width * _channels, width, 1, height * width] if view == 'transposed' else
+    [height * width * (_channels + 3), width * (_channels + 3), _channels + 3, 1] if view == 'sliced' else null
+  _offset_strides: "[2 * _out_h * _out_w * _pitch, _out_w * _pitch, _pitch, 1] if view == 'offsets' else null"
 
 grids:
   basic:
@@ -61,6 +68,13 @@ grids:
       height, width: [[6, 5]]
       misalignment: [1, 4, 8]
 
+  # A kernel may refuse a view, but may not misread it.
+  views:
+    axes:
+      height, width: [[8, 8]]
+      view: [sliced, transposed, offsets]
+    may_reject: {match: "(?i)contiguous|strid|^AssertionError: $"}
+
   long_axis:
     axes:
       batch, height, width: [[65537, 1, 1], [1, 65537, 1], [1, 1, 65537]]
@@ -85,16 +99,17 @@ grids:
 inputs:
   real_value: {shape: [batch, height, width, group * group_channels], dtype: float16, fill: {normal: [0, 2]}}
   noise:
-    shape: [batch, _out_h, _out_w, "round_up(3 * group * points, 8)"]
+    shape: [batch, _out_h, _out_w, _pitch]
     dtype: float16
     fill: {normal: [0, 0.7]}
   value_scale: {from: ../oracles/dcnv4_int8.py:value_scale}
-  value: {from: ../oracles/dcnv4_int8.py:value, offset: misalignment}
+  value: {from: ../oracles/dcnv4_int8.py:value, offset: misalignment, strides: _value_strides}
   offset_mask:
     from: ../oracles/dcnv4_data.py:offset_mask
     ignore: "[..., 3 * group * points:]"
     poison: padding
     offset: misalignment
+    strides: _offset_strides
   output_scale: {from: ../oracles/dcnv4_int8.py:output_scale}
 
 outputs:

@@ -16,7 +16,9 @@ params:
   with_float: true
   fixed_scales: null
   misalignment: 0
+  view: null
   _pitch: round_up(3 * group * k, 8)
+  _strides: "[height * width * channels, 1, height * width] if view == 'transposed' else null"
 
 grids:
   basic:
@@ -40,6 +42,12 @@ grids:
       batch, height, width, channels, k, orientation, group: [[2, 6, 5, 32, 3, v, 2]]
       misalignment: [1, 4]
 
+  # A kernel may refuse a view, but may not misread it.
+  views:
+    axes:
+      batch, height, width, channels, k, orientation, group, view: [[2, 6, 5, 32, 3, h, 2, transposed]]
+    may_reject: {match: "(?i)contiguous|strid|^AssertionError: $"}
+
   long_axis:
     axes:
       batch, height, width, channels, k, orientation, group: [[65537, 1, 1, 16, 3, h, 1]]
@@ -55,8 +63,8 @@ inputs:
   weight: {shape: [_pitch, channels], dtype: float16, fill: {normal: [0, 0.02]}}
   bias: {shape: [_pitch], dtype: float16, fill: {normal: [0, 0.02]}}
   value_scale: {from: ../oracles/dcnv4_int8.py:value_scale}
-  x_int8: {from: ../oracles/dcnv4_int8.py:value, offset: misalignment}
-  x: {from: ../oracles/dcnv4_strip.py:dequantized, offset: misalignment, when: with_float}
+  x_int8: {from: ../oracles/dcnv4_int8.py:value, offset: misalignment, strides: _strides}
+  x: {from: ../oracles/dcnv4_strip.py:dequantized, offset: misalignment, strides: _strides, when: with_float}
   output_scale: {from: ../oracles/dcnv4_strip.py:output_scale}
 
 outputs:
@@ -66,5 +74,9 @@ outputs:
     dtype: float16
     when: with_float
     tolerance: {bound: true, relative_l2: 2e-3}
-  y_int8: {shape: [batch, height * width, channels], dtype: int8, tolerance: {lsb: 1}}
+  # The layer's rounding moves a few elements in a hundred by one. Truncation moves half of them.
+  y_int8:
+    shape: [batch, height * width, channels]
+    dtype: int8
+    tolerance: {lsb: 1, exact_fraction: 0.8 if batch * height * width * channels >= 2000 else null}
   gap: {from: ../oracles/dcnv4_strip.py:gap, when: with_float, tolerance: {lsb: 1}}

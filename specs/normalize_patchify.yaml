@@ -20,6 +20,7 @@ params:
   darkest: 0
   brightest: 255
   offset: 0
+  view: null
   _size: batch * channels * padded_height * padded_width
 
 grids:
@@ -49,6 +50,11 @@ grids:
         - [31, 130, 32, 160, 32]
       channels: [1, 3, 4]
 
+  # A scale and a bias that differ from draw to draw, so that a kernel which keeps old ones shows.
+  drawn:
+    axes:
+      height, width, padded_height, padded_width, patch_size, statistics: [[30, 22, 32, 24, 8, random]]
+
   empty:
     axes:
       batch, height, width, padded_height, padded_width, patch_size:
@@ -58,6 +64,13 @@ grids:
     axes:
       height, width, padded_height, padded_width, patch_size: [[32, 32, 32, 32, 16], [27, 41, 28, 42, 14]]
       offset: [1, 2, 3]
+
+  # A kernel may refuse a view, but may not misread it.
+  views:
+    axes:
+      height, width, padded_height, padded_width, patch_size: [[30, 22, 32, 24, 8]]
+      view: [cropped, channels_last]
+    may_reject: {match: "(?i)contiguous|strid|^AssertionError: $"}
 
   long_axis:
     axes:
@@ -78,7 +91,11 @@ inputs:
     dtype: float32
     fill: {uniform: [darkest, brightest + 1]}
     offset: offset
+    strides: >-
+      [channels * height * (width + 3), height * (width + 3), width + 3, 1] if view == 'cropped' else
+      [channels * height * width, 1, width * channels, channels] if view == 'channels_last' else null
   _whole: {from: ../oracles/patchify.py:make_whole}
+  spread: {shape: [2, channels], dtype: float64, fill: {uniform: [1, 1.5]}, when: statistics == 'random'}
   image_scale: {from: ../oracles/patchify.py:scale_of, offset: offset}
   image_bias: {from: ../oracles/patchify.py:bias_of, offset: offset}
   unfolded: {from: ../oracles/patchify.py:step_by_step, when: _size < 2**24}

@@ -8,12 +8,13 @@ implementations:
   cute: {call: ../kernels/cute/nvfp4.py:quantize, device: cuda, requires: [cutlass]}
 
 params:
-  recipe: "'ours'"  # or torchao, modelopt, transformer_engine
+  recipe: "'ours'"  # or torchao, torchao_cuda, modelopt, transformer_engine
   global_scale: 1.0
   swizzled: false
   data: normal
   pattern: null
   offset: 0
+  view: null
   # For zeros with no global scale, other recipes need only finite scales that decode to zeros.
   _unjudged_rows: rows + 128 if data == zeros and global_scale is null and recipe != 'ours' else 0
   # A right kernel's cosine is high only while the block scales are in E4M3's range.
@@ -45,6 +46,14 @@ grids:
       offset: [1, 2, 4]
       global_scale: [1.0, null]
 
+  # A kernel may refuse a view, but may not misread it.
+  views:
+    axes:
+      rows, columns: [[5, 48]]
+      view: [sliced, transposed]
+      global_scale: [1.0, null]
+    may_reject: {match: "(?i)contiguous|strid|^AssertionError: $"}
+
   long_axis:
     axes:
       rows, columns: [[65537, 16], [1, 1048592]]
@@ -71,7 +80,12 @@ grids:
 
 inputs:
   noise: {shape: [rows, columns], dtype: bfloat16, fill: data}
-  x: {shape: [rows, columns], dtype: bfloat16, from: ../oracles/nvfp4_data.py:with_pattern, offset: offset}
+  x:
+    shape: [rows, columns]
+    dtype: bfloat16
+    from: ../oracles/nvfp4_data.py:with_pattern
+    offset: offset
+    strides: "[columns + 3, 1] if view == 'sliced' else [1, rows] if view == 'transposed' else null"
 
 outputs:
   codes: {shape: [rows, columns // 2], dtype: uint8, ignore: "[:_unjudged_rows]", tolerance: exact}

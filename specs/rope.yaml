@@ -23,6 +23,7 @@ params:
   offset: 0
   k_offset: offset
   head_gap: 0
+  heads_first: false
   data: normal
   _size: tokens * (q_heads + k_heads) * head_size
   _pitch: head_size + head_gap
@@ -54,9 +55,17 @@ grids:
 
   unaligned:
     axes:
-      tokens, q_heads, head_size: [[7, 3, 64]]
+      tokens, q_heads, head_size: [[7, 3, 64], [5, 2, 72]]
       dtype: [bfloat16, float16]
       offset, k_offset, head_gap: [[1, 0, 0], [0, 1, 0], [2, 4, 0], [0, 0, 1], [0, 0, 8]]
+
+  # A kernel may refuse a view, but may not misread it.
+  views:
+    axes:
+      tokens, q_heads, k_heads, head_size: [[7, 3, 2, 64]]
+      dtype: [float16]
+      heads_first: [true]
+    may_reject: {match: "(?i)contiguous|strid|^AssertionError: $"}
 
   long_axis:
     axes:
@@ -78,14 +87,14 @@ grids:
 inputs:
   own_q:
     shape: [tokens, q_heads, head_size]
-    strides: [q_heads * _pitch, _pitch, 1]
+    strides: "[_pitch, tokens * _pitch, 1] if heads_first else [q_heads * _pitch, _pitch, 1]"
     dtype: dtype
     fill: data
     offset: offset
     when: not packed
   own_k:
     shape: [tokens, k_heads, head_size]
-    strides: [k_heads * _pitch, _pitch, 1]
+    strides: "[_pitch, tokens * _pitch, 1] if heads_first else [k_heads * _pitch, _pitch, 1]"
     dtype: dtype
     fill: data
     offset: k_offset

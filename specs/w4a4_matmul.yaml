@@ -21,6 +21,8 @@ params:
   packed_data: bits
   norm_data: uniform
   codebook: "'mixed'"
+  view: null
+  epilogue: "'factor_first'"  # or sum_first
   _mixed: [-128, 127, -1, 0, 1, -64, 64, -32, 32, -16, 16, -8, 8, -4, 4, 2]
   _high: [127, 126, 125, 123, 121, 119, 117, 115, 113, 111, 109, 107, 105, 103, 101, 99]
   _activation_codes: "_mixed if codebook == 'mixed' else _high if codebook == 'high' else [-128]"
@@ -90,6 +92,14 @@ grids:
         - [0, 0, 1]
       weight_k_major: [false, true]
 
+  # A kernel may refuse a view, but may not misread it.
+  views:
+    axes:
+      rows, n, k: [[9, 48, 256]]
+      dtype: [bfloat16]
+      view: [sliced, transposed, weights, vectors]
+    may_reject: {match: "(?i)contiguous|strid|^AssertionError: $"}
+
   # Past the limit of a grid's y and z.
   long_axis:
     axes:
@@ -124,6 +134,13 @@ grids:
         - [bits, edges]
         - [bits, nonfinite]
 
+  # Tables that differ from draw to draw, so that a kernel which keeps an old one shows.
+  codebooks:
+    axes:
+      rows, n, k: [[1, 48, 256], [9, 48, 256]]
+      dtype: [bfloat16]
+      codebook: [random]
+
   # The output, the weights and the activations in turn pass 2^31 elements.
   large:
     large: true
@@ -136,17 +153,29 @@ grids:
       dtype: [bfloat16]
 
 inputs:
-  packed_activations: {shape: [rows, k // 2], dtype: uint8, fill: packed_data, offset: activation_offset}
-  packed_weight_indices: {shape: [n * k // 2], dtype: uint8, fill: packed_data, offset: weight_offset}
-  token_norms: {shape: [rows], dtype: float32, fill: norm_data, offset: vector_offset}
-  row_norms: {shape: [n], dtype: bfloat16, fill: norm_data, offset: vector_offset}
-  activation_codes: {shape: [16], dtype: int8, fill: {values: _activation_codes}, offset: vector_offset}
-  weight_codes:
-    shape: [16]
-    dtype: int8
-    fill: {values: "_activation_codes[::-1]"}
+  packed_activations:
+    shape: [rows, k // 2]
+    dtype: uint8
+    fill: packed_data
+    offset: activation_offset
+    strides: "[k // 2 + 3, 1] if view == 'sliced' else [1, rows] if view == 'transposed' else null"
+  packed_weight_indices:
+    shape: [n * k // 2]
+    dtype: uint8
+    fill: packed_data
+    offset: weight_offset
+    strides: "[2] if view == 'weights' else null"
+  token_norms: &vector
+    shape: [rows]
+    dtype: float32
+    fill: norm_data
     offset: vector_offset
-  bias: {shape: [n], dtype: dtype, fill: norm_data, offset: vector_offset, when: with_bias}
+    strides: "[2] if view == 'vectors' else null"
+  row_norms: {<<: *vector, shape: [n], dtype: bfloat16}
+  activation_codes: {<<: *vector, shape: [16], dtype: int8, fill: {values: _activation_codes}}
+  weight_codes: {<<: *vector, shape: [16], dtype: int8, fill: {values: "_activation_codes[::-1]"}}
+  _drawn_codes: {from: ../oracles/w4a4_matmul.py:draw_codes, when: codebook == 'random'}
+  bias: {<<: *vector, shape: [n], dtype: dtype, when: with_bias}
 
 outputs:
   y: {shape: [rows, n], dtype: dtype, tolerance: fma}

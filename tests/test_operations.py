@@ -1,15 +1,10 @@
-"""The bundled specs against kernels that are nearly right, and the bundled kernels against bad arguments."""
+"""The bundled specs against a kernel that is nearly right, and the bundled kernels against bad arguments."""
 
 import re
-import shutil
 from pathlib import Path
 
 import pytest
 import torch
-
-from kernelgate.spec import loading
-from kernelgate.spec.cases import expand
-from kernelgate.verdict import Settings
 
 EVENLY_SPACED = """
     import torch
@@ -31,52 +26,6 @@ def test_nvfp4_fails_an_evenly_spaced_grid_whose_cosine_passes(write, run):
     assert float(case["output.scales.match_rate"]) == 1
     assert 0.95 < float(case["output.round_trip.cosine"]) < float(case["output.round_trip.oracle_cosine"])
     assert re.search(r"round_trip passes: the cosine is 0\.9\d+, which meets the rule cosine: 0\.95", case["text"])
-
-
-@pytest.mark.parametrize(
-    ("spec", "grid", "file", "old", "new"),
-    [
-        ("nvfp4_quantize", "patterns", "nvfp4.cu", "(size > 2.5f)", "(size >= 2.5f)"),
-        ("nvfp4_quantize", "patterns", "nvfp4.cu", "/ divisor)", "* (1 / divisor))"),
-        ("nvfp4_quantize", "patterns", "nvfp4.cu", " + (bits >> 20 & 1))", ")"),
-        ("nvfp4_quantize", "layouts", "nvfp4.cu", "scales[slot] = 0;", ""),
-        (
-            "affine_quantize",
-            "values",
-            "affine_quantize.cu",
-            "__hmul_rn(__float2half_rn(x), scale)",
-            "__float2half_rn(x * __half2float(scale))",
-        ),
-        ("dcnv4", "values", "dcnv4.cu", "x > -1 &&", "x >= -1 &&"),
-        ("dcnv4", "basic", "dcnv4.cu", "fmaf(weight * share,", "fmaf(to_float(from_float<Offset>(weight * share)),"),
-        (
-            "dcnv4_int8",
-            "ties",
-            "common.cuh",
-            "__float2int_rn(fminf(fmaxf(value,",
-            "__float2int_rn(fminf(fmaxf(roundf(value),",
-        ),
-        ("dcnv4_int8", "values", "common.cuh", "-128.0f", "-127.0f"),
-        (
-            "normalize_patchify",
-            "basic",
-            "patchify.cu",
-            "= fmaf(pack.at[i], scale",
-            "= y >= height ? 0 : fmaf(pack.at[i], scale",
-        ),
-        ("rope", "heads", "rope.cu", "-(y * s.at[i])", "-to_float(from_float<T>(y * s.at[i]))"),
-    ],
-)
-def test_a_small_edit_to_a_bundled_kernel_fails_its_spec(supervisor, tmp_path, device, spec, grid, file, old, new):
-    shutil.copytree(loading.BUNDLED.parent / "kernels", tmp_path / "kernels")
-    source = tmp_path / "kernels/cuda" / file
-    assert old in source.read_text()
-    source.write_text(source.read_text().replace(old, new))
-    loaded = loading.load(loading.BUNDLED / f"{spec}.yaml")
-    call = loaded.implementations["cuda"].call
-    edited = loaded.with_candidate(loading.candidate(f"kernels/cuda/{call.module.name}:{call.name}@{device}", tmp_path))
-    supervisor.settings = Settings()
-    assert any("accuracy" in supervisor.run(case.plan()).failures for case in expand(edited) if case.grid == grid)
 
 
 @pytest.mark.parametrize(

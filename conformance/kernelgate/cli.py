@@ -4,18 +4,29 @@ import shlex
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import kernelgate
-from kernelgate.errors import SpecError, UsageError, unknown
+from kernelgate.errors import OracleError, SpecError, UsageError, unknown
+from kernelgate.verdict import Settings, time_limit
+
+if TYPE_CHECKING:
+    from kernelgate.spec.cases import Case
+    from kernelgate.spec.loading import Spec
+    from kernelgate.spec.selection import Selection
 
 BAD_SPEC, BAD_USAGE, NOTHING_JUDGED = 2, 4, 5
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 Reports = Annotated[list[Path], typer.Argument(metavar="REPORT", help="JUnit files, or folders of them.")]
 Specs = Annotated[list[str], typer.Argument(metavar="SPEC", help="Spec files, folders or bundled names.")]
+Patterns = Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Only these ids.")]
+Large = Annotated[bool, typer.Option("--large", help="Include the large grids.")]
+Kernel = Annotated[str | None, typer.Option(metavar="FUNCTION[@DEVICE]", help="As for `run`.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="The data's seed.")]
+Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="The limit on each call of a kernel.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -35,7 +46,6 @@ def run(context: typer.Context) -> None:
     """Run the cases of SPEC... through pytest, whose options all work."""
     import pytest
 
-    sys.path.append(str(Path.cwd()))  # `package.module:name` resolves as under `python -m kernelgate`
     settings = Path(__file__).parent / "plugin" / "standalone.ini"
     own = ["-c", str(settings), f"--rootdir={Path.cwd()}", "--noconftest"]
     plugins = ["-p", "kernelgate.plugin", "-p", "kernelgate.plugin.standalone"]
@@ -45,27 +55,50 @@ def run(context: typer.Context) -> None:
 @app.command("list")
 def list_cases(
     specs: Specs,
-    case: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Only these ids.")] = None,
-    large: Annotated[bool, typer.Option("--large", help="Include the large grids.")] = False,
+    case: Patterns = None,
+    large: Large = False,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Only the I-th of N parts.")] = None,
-    kernel: Annotated[str | None, typer.Option(metavar="FUNCTION[@DEVICE]", help="As for `run`.")] = None,
+    kernel: Kernel = None,
 ) -> None:
     """Print case ids, one a line."""
-    from kernelgate.spec import loading
-    from kernelgate.spec.cases import expand
-    from kernelgate.spec.selection import Selection, claim_name, parse_shard
+    from kernelgate.spec.selection import Selection, parse_shard
 
     selection = Selection(case or (), large, None if shard is None else parse_shard(shard))
-    candidate = None if kernel is None else loading.candidate(kernel, Path.cwd())
-    names: dict[str, Path] = {}
-    paths = [path for name in specs for path in loading.find(name, Path.cwd()) if claim_name(path, names)]
-    loaded = map(loading.load, paths)
-    cases = [case for spec in loaded for case in expand(spec.with_candidate(candidate) if candidate else spec)]
-    if complaints := selection.complaints(cases):
-        print(*complaints, sep="\n", file=sys.stderr)
-        raise typer.Exit(NOTHING_JUDGED if len(complaints) == len(selection.patterns) else BAD_USAGE)
+    cases = _selected(_cases(specs, kernel), selection)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly in `| head`
-    sys.stdout.writelines(f"{found.id}\n" for found in cases if selection.keeps(found))
+    sys.stdout.writelines(f"{found.id}\n" for found in cases)
+
+
+@app.command()
+def audit(specs: Specs, case_seed: Seed = Settings.seed) -> None:
+    """List typical faults that a spec would let through: exit 1 if there is one. Needs no kernel and no GPU."""
+    loaded = _load(specs)
+    from kernelgate.audit.command import audit
+
+    raise typer.Exit(int(audit(loaded, case_seed)))
+
+
+@app.command()
+def shrink(
+    spec: Annotated[str, typer.Argument(metavar="SPEC", help="A spec file, a folder or a bundled name.")],
+    case: Annotated[str, typer.Option(metavar="ID", help="The failing case. Of a pattern, the first that fails.")],
+    check: Annotated[str | None, typer.Option(help="The check to keep failing; by default, the first.")] = None,
+    max_runs: Annotated[int, typer.Option(min=0, metavar="N", help="Try at most this many cases.")] = 500,
+    kernel: Kernel = None,
+    case_seed: Seed = Settings.seed,
+    case_timeout: Timeout = Settings.timeout,
+    large: Annotated[bool, typer.Option("--large", help="Let a pattern match large grids.")] = False,
+) -> None:
+    """Find the smallest case that still fails the same check, and print its row."""
+    from kernelgate.shrink.command import shrink
+    from kernelgate.spec.selection import Selection
+    from kernelgate.spec.vocabulary import CHECKS
+
+    if check not in (None, *CHECKS):
+        raise UsageError(unknown("check", check, CHECKS))
+    settings, cases = Settings(case_seed, time_limit(case_timeout)), _cases([spec], kernel)
+    chosen = _selected(cases, Selection([case], large or "*" not in case))
+    raise typer.Exit(shrink(chosen, cases, settings, check, max_runs))
 
 
 @app.command()
@@ -149,6 +182,31 @@ def schema(kind: Annotated[str, typer.Argument(help="spec or policy.")] = "spec"
     print(schemas.schema(kind), end="")
 
 
+def _load(names: list[str]) -> "list[Spec]":
+    from kernelgate.spec import loading
+    from kernelgate.spec.selection import claim_name
+
+    claimed: dict[str, Path] = {}
+    return [
+        loading.load(path) for name in names for path in loading.find(name, Path.cwd()) if claim_name(path, claimed)
+    ]
+
+
+def _cases(names: list[str], kernel: str | None) -> "list[Case]":
+    from kernelgate.spec import loading
+    from kernelgate.spec.cases import expand
+
+    candidate = None if kernel is None else loading.candidate(kernel, Path.cwd())
+    return [case for spec in _load(names) for case in expand(spec.with_candidate(candidate) if candidate else spec)]
+
+
+def _selected(cases: "list[Case]", selection: "Selection") -> "list[Case]":
+    if complaints := selection.complaints(cases):
+        print(*complaints, sep="\n", file=sys.stderr)
+        raise typer.Exit(NOTHING_JUDGED if len(complaints) == len(selection.patterns) else BAD_USAGE)
+    return list(filter(selection.keeps, cases))
+
+
 def _write(path: Path, data: bytes, inputs: list[Path]) -> None:
     if path.resolve() in [other.resolve() for other in inputs]:
         raise UsageError(f"{path} is one of the inputs, so it was not overwritten")
@@ -160,9 +218,10 @@ def _write(path: Path, data: bytes, inputs: list[Path]) -> None:
 
 
 def main() -> None:
+    sys.path.append(str(Path.cwd()))  # `package.module:name` resolves as under `python -m kernelgate`
     try:
         sys.exit(app(prog_name="kernelgate", standalone_mode=False))
-    except SpecError as error:
+    except (SpecError, OracleError) as error:
         print(error, file=sys.stderr)
         sys.exit(BAD_SPEC)
     except UsageError as error:

@@ -1,9 +1,12 @@
 """What goes to the worker with a case, and what comes back."""
 
 import enum
+import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
+
+from kernelgate.errors import UsageError
 
 REPORT_VERSION = 1
 SKIPPED_BY_SPEC = "skipped by the spec"
@@ -27,6 +30,12 @@ class Settings:
     sanitize: tuple[str, ...] = ()
     save_failures: Path | None = None
     guard_allocations: bool = True
+
+
+def time_limit(seconds: float) -> float:
+    if not 0 < seconds < math.inf:
+        raise UsageError(f"--case-timeout takes a positive number of seconds, not {seconds:g}")
+    return seconds
 
 
 @dataclass(frozen=True)

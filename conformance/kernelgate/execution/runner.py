@@ -55,8 +55,9 @@ class Runner:
                 else:
                     self._update(error=f"kernelgate could not judge this case:\n{traceback.format_exc()}")
                     self.device.needs_restart = True
+        # Damage from before its check's turn, if the case ended early, or from the calls of a later check.
         for (check, _), messages in self.trial.damage.items() if self.trial else ():
-            if check not in (*self.verdict.checks, *self.plan.skip_checks):  # the case ended before its turn
+            if check not in self.plan.skip_checks and messages[0] not in self.verdict.failures.get(check, ""):
                 self.verdict = self.verdict.noting(check, "\n".join(messages))
         if emulation.used and self.verdict.evidence == "hardware":
             self._update(evidence="emulated")

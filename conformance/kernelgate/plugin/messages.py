@@ -22,7 +22,7 @@ def capped(text: str) -> str:
     return text if len(text) <= _LIMIT else f"{text[:half]}\n[... {len(text) - _LIMIT} characters ...]\n{text[-half:]}"
 
 
-def failure(verdict: Verdict, command: str) -> str:
+def failure(verdict: Verdict, command: str | None = None) -> str:
     """The first line names every check that failed: dashboards often show no more."""
     if verdict.bad_spec and not verdict.failures:
         return printable(str(verdict.error))
@@ -36,7 +36,8 @@ def failure(verdict: Verdict, command: str) -> str:
         if text:
             lines += [f"\n{title}:", textwrap.indent(capped(printable(text)), "  ")]
     lines += [f"\nsaved: {shown(Path(verdict.saved))}"] * bool(verdict.saved)
-    return printable("\n".join([*lines, f"\nreproduce: {command}"]))
+    lines += [f"\nreproduce: {command}"] * bool(command)
+    return printable("\n".join(lines))
 
 
 def reproduction(case: Case, config: pytest.Config, module: Path | None) -> str:

@@ -1,6 +1,5 @@
 """The command-line options that kernelgate adds to pytest's."""
 
-import math
 import os
 import re
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from kernelgate.spec.fields import is_device_type
 from kernelgate.spec.model import Implementation
 from kernelgate.spec.selection import Selection, parse_shard
 from kernelgate.spec.vocabulary import DEVICES, SANITIZERS
-from kernelgate.verdict import Settings
+from kernelgate.verdict import Settings, time_limit
 from kernelgate.worker.sanitizer import find_sanitizer
 
 
@@ -53,8 +52,6 @@ def add(parser: pytest.Parser) -> None:
 def read(config: pytest.Config) -> Options:
     given = config.option
     try:
-        if not 0 < given.case_timeout < math.inf:
-            raise UsageError(f"--case-timeout takes a positive number of seconds, not {given.case_timeout:g}")
         require = tuple(name for text in given.require for name in re.split(r",\s*", text))
         for name in require:
             if not is_device_type(name):
@@ -67,7 +64,7 @@ def read(config: pytest.Config) -> Options:
         tools = tuple(dict.fromkeys(given.sanitize))
         return Options(
             Selection(given.case, given.large, None if given.shard is None else parse_shard(given.shard)),
-            Settings(given.case_seed, given.case_timeout, require, given.dry_run, tools, folder),
+            Settings(given.case_seed, time_limit(given.case_timeout), require, given.dry_run, tools, folder),
             None if given.kernel is None else loading.candidate(given.kernel, config.invocation_params.dir),
             given.build_id,
             None if given.policy is None else policies.load(config.invocation_params.dir / given.policy),

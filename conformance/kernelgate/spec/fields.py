@@ -59,8 +59,13 @@ def check_version(root: Node) -> None:
         version(root.value["version"])
 
 
-def function(node: Node) -> Function:
+def kernel(node: Node) -> Function:
+    """Its file need not exist until a case is to call it."""
     return Function.parse(text(node), node.place.file.parent, node.place)
+
+
+def function(node: Node) -> Function:
+    return kernel(node).existing()
 
 
 def pattern(node: Node) -> str:

@@ -78,7 +78,7 @@ def candidate(option: str, folder: Path) -> Implementation:
     try:
         return Implementation.model_construct(
             places={"": place},
-            call=Function.parse(function, folder, place),
+            call=Function.parse(function, folder, place).existing(),
             device=fields.device(document.Node(device, place, device)),
         )
     except SpecError as error:

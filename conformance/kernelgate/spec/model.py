@@ -169,7 +169,7 @@ class Output(Tensor):
 
 
 class Implementation(Section):
-    call: Code
+    call: Annotated[Function, PlainValidator(fields.kernel), _schema(STRING)]
     """The kernel."""
     device: Annotated[str, PlainValidator(fields.device), _schema({"enum": DEVICES}, STRING)] = "cuda"
     """A torch device type."""

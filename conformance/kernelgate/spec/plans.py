@@ -28,13 +28,16 @@ class Function:
             return cls("torch", text.removeprefix("torch."), place)
         module, _, name = text.rpartition(":")
         if re.fullmatch(_DOTTED, name) and module.endswith(".py"):
-            if not (path := (folder / module).resolve()).is_file():
-                raise SpecError(place, f"there is no file {module} (looked for {path})")
-            return cls(path, name, place)
+            return cls((folder / module).resolve(), name, place)
         if re.fullmatch(_DOTTED, name) and re.fullmatch(_DOTTED, module):
             return cls(module, name, place)
         forms = "path/to/file.py:name, package.module:name or torch.ops.NAMESPACE.OP"
         raise SpecError(place, f"{text!r} names no function; write {forms}")
+
+    def existing(self) -> "Function":
+        if isinstance(self.module, Path) and not self.module.is_file():
+            raise SpecError(self.place, f"there is no file {self.module.name} (looked for {self.module})")
+        return self
 
     def __str__(self) -> str:
         return f"{shown(self.module) if isinstance(self.module, Path) else self.module}:{self.name}"

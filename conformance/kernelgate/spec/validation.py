@@ -10,6 +10,7 @@ def validate(spec: Spec) -> None:
         if not getattr(spec, key):
             raise SpecError(Place(spec.path, 1), f"the spec has no '{key}'")
     for name, variant in spec.variants.items():
+        spec.implementations[name].call.existing()
         _check_names(variant, spec.implementations[name])
         for key, tensor in variant.inputs.items():
             _check_input(key, tensor)

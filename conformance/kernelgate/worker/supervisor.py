@@ -24,8 +24,7 @@ class Supervisor:
         tenant = (plan.call.function, plan.call.requires, plan.device, plan.emulate)
         if tenant != self.tenant:
             self.tenant = tenant
-            for process in self._processes():
-                process.stop()
+            self.restart()
         self.guarded = True
         answer = self._ask(plan, Mode.JUDGE)
         if any("not resizable" in message for message in answer.verdict.failures.values()):
@@ -43,6 +42,15 @@ class Supervisor:
             verdict = replace(verdict, saved=self._ask(plan, Mode.SAVE).verdict.saved)
         return verdict
 
+    @property
+    def is_warm(self) -> bool:
+        """Whether the next case may run in a process that has run others."""
+        return self.process.connection is not None
+
+    def restart(self) -> None:
+        for process in self._processes():
+            process.stop()
+
     def close(self) -> None:
         for process in self._processes():
             process.close()
@@ -55,7 +63,7 @@ class Supervisor:
         return Request(plan, replace(self.settings, guard_allocations=self.guarded), mode, str(Path.cwd()))
 
     def _ask(self, plan: Plan, mode: Mode) -> Answer:
-        used = self.process.connection is not None
+        used = self.is_warm
         answer = converse(self.process, self._request(plan, mode))
         if used and answer.died_early:  # an earlier case may have damaged the process
             answer = converse(self.process, self._request(plan, mode))

@@ -1,0 +1,65 @@
+"""The fault corpus: small edits to the bundled kernels' own source.
+
+corpus/SPEC.yaml holds `faults` and `right` variants, each by name, with these keys:
+
+    edits           file under kernels/ -> {old text: new text}. The old text must occur exactly once
+    kind            of fault
+    implementation  by default, cuda
+    needs           `gpu` if emulation cannot show it; `large` if only the large grid can
+    timeout         seconds for one call
+"""
+
+import itertools
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from kernelgate.spec import loading
+from kernelgate.spec.cases import expand
+from kernelgate.spec.plans import Plan
+from kernelgate.verdict import Settings
+
+
+@dataclass(frozen=True)
+class Entry:
+    spec: str
+    name: str
+    limits: dict[str, float]  # of the baseline
+    edits: dict[str, dict[str, str]]
+    kind: str | None = None  # None for a right variant
+    implementation: str = "cuda"
+    needs: str | None = None
+    timeout: float = Settings.timeout
+
+    @property
+    def title(self) -> str:
+        return f"{self.spec}: {self.name}"
+
+    def plant(self, folder: Path) -> list[Plan]:
+        """Write the edited suite, and give its cases. The grids take turns, so that a failure comes early."""
+        for part in ("specs", "oracles", "kernels"):
+            shutil.copytree(loading.BUNDLED.parent / part, folder / part, ignore=shutil.ignore_patterns("__pycache__"))
+        for name, changes in self.edits.items():
+            text = (path := folder / "kernels" / name).read_text()
+            for old, new in changes.items():
+                if text.count(old) != 1:
+                    raise ValueError(f"{self.title}: {name} holds {old!r} {text.count(old)} times, not once")
+                text = text.replace(old, new)
+            path.write_text(text)
+        cases = expand(loading.load(folder / "specs" / f"{self.spec}.yaml"))
+        own = [c for c in cases if c.implementation == self.implementation and c.large == (self.needs == "large")]
+        grids = [list(grid) for _, grid in itertools.groupby(own, lambda case: case.grid)]
+        return [case.plan() for turn in itertools.zip_longest(*grids) for case in turn if case]
+
+
+def entries() -> list[Entry]:
+    found = []
+    for path in sorted(Path(__file__).with_name("corpus").glob("*.yaml")):
+        file = yaml.safe_load(path.read_text())
+        for name, keys in (file["faults"] | file["right"]).items():
+            if ("kind" in keys) != (name in file["faults"]):
+                raise ValueError(f"{path.name}: '{name}': a fault has a kind, and a right variant has none")
+            found.append(Entry(path.stem, name, file.get("assert_close", {}), **keys))
+    return found

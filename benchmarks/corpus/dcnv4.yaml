@@ -1,0 +1,60 @@
+# Coordinates near 65537 or scaled by 1.3 round in fp32, and values reach 11000.
+assert_close: {atol: 1.0e-4, rtol: 8.0e-3}
+
+faults:
+  first padding channel read as a weight of zero:
+    kind: padding leaks
+    edits:
+      cuda/dcnv4.cu:
+        "  float sums[kWidth] = {};": |2-
+            float sums[kWidth] = {};
+            if (channel / group_channels == groups - 1 && 3 * groups * points < pitch) sums[0] = 0 * to_float(weights[points]);
+  corners below the image read at weight zero:
+    kind: unmasked load
+    edits:
+      cuda/dcnv4.cu:
+        " || row >= rows.size) continue;": ") continue;"
+        "fmaf(weight * share, to_float(pixel.at[c]), sums[c])":
+          "fmaf(row < rows.size ? weight * share : 0, to_float(pixel.at[c]), sums[c])"
+  a block of threads assumes one image:
+    kind: wrong indexing
+    edits:
+      cuda/dcnv4.cu:
+        "value + index * rows.size":
+          "value + i64(blockIdx.x) * blockDim.x / (channels / kWidth * rows.out_size * columns.out_size) * rows.size"
+  value taken for dense:
+    kind: strides ignored
+    edits: {cuda/dcnv4.py: {'value = dense("value", value, FLOATS,': 'dense("value", value, FLOATS,'}}
+  a point at -1 counts:
+    kind: NaN or Inf mishandled
+    edits: {cuda/dcnv4.cu: {"x > -1 &&": "x >= -1 &&"}}
+  a NaN offset counts:
+    kind: NaN or Inf mishandled
+    edits:
+      cuda/dcnv4.cu:
+        "!(x > -1 && x < columns.size && y > -1 && y < rows.size)": "x <= -1 || x >= columns.size || y <= -1 || y >= rows.size"
+  sums kept in the output's type:
+    kind: narrow accumulator
+    edits: {cuda/dcnv4.cu: {"to_float(pixel.at[c]), sums[c]);": "to_float(pixel.at[c]), to_float(from_float<Offset>(sums[c])));"}}
+  weights rounded to 16 bits:
+    kind: extra rounding
+    edits: {cuda/dcnv4.cu: {"fmaf(weight * share,": "fmaf(to_float(from_float<Offset>(weight * share)),"}}
+  padding of the offsets cleared in place:
+    kind: input overwritten
+    edits:
+      cuda/dcnv4.py:
+        "    out = value.new_empty(": |2-
+              offset_mask[..., 3 * group * (windows[0].kernel * windows[1].kernel - remove_center) :] = 0
+              out = value.new_empty(
+
+right:
+  corners in reverse order, weighted last:
+    edits:
+      cuda/dcnv4.cu:
+        "int corner = 0; corner < 4; ++corner": "int corner = 3; corner >= 0; --corner"
+        "fmaf(weight * share, to_float(pixel.at[c]), sums[c])": "weight * (share * to_float(pixel.at[c])) + sums[c]"
+  coordinates summed in another order:
+    edits:
+      cuda/dcnv4.cu:
+        "(float(centre - pad + out * stride) - centre * scale) + (tap * dilation + offset) * scale":
+          "fmaf(float(tap * dilation - centre) + offset, scale, float(centre - pad + out * stride))"

@@ -1,0 +1,117 @@
+"""Score the bundled specs on the fault corpus, beside `assert_close`. Exits 1 on a survivor or a false alarm."""
+
+import argparse
+import multiprocessing
+import os
+import queue
+import re
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from benchmarks import baseline, corpus
+from benchmarks.corpus import Entry
+from kernelgate.spec.plans import Plan
+from kernelgate.verdict import Settings
+from kernelgate.worker.supervisor import Supervisor
+
+# An edit that does not even run is a mistake in the corpus, and no catch.
+_MISTAKE = re.compile(r"importing|CompileError|CompilationError|(Name|Type|Attribute|Syntax|UnboundLocal|Key)Error")
+
+
+@dataclass
+class Score:
+    entry: Entry
+    ran: bool = False
+    failure: str = ""  # the checks and the case
+    broken: str = ""
+    baseline_fails: bool | None = None
+
+    @property
+    def word(self) -> str:
+        if self.broken or not self.ran:
+            return "BROKEN" if self.broken else "not run"
+        if self.entry.kind:
+            return "caught" if self.failure else "SURVIVED"
+        return "FALSE ALARM" if self.failure else "passed"
+
+
+def with_suite(score: Score, plans: list[Plan], supervisor: Supervisor) -> None:
+    supervisor.settings = Settings(timeout=score.entry.timeout)
+    for plan in plans:
+        verdict = supervisor.run(plan)
+        score.ran |= bool(verdict.checks)
+        mistakes = [text for text in verdict.failures.values() if _MISTAKE.search(text)]
+        if verdict.error or mistakes:
+            score.broken = f"{plan.id}: {verdict.error or mistakes[0]}"
+        elif verdict.failures:
+            score.failure = f"{', '.join(verdict.failures)} in {plan.id.split('/', 2)[2]}"
+        if verdict.error or verdict.failures:
+            return
+
+
+def with_baseline(score: Score, plans: list[Plan]) -> None:
+    arguments = (plans, score.entry.limits, score.entry.timeout, bool(score.entry.kind))  # a false alarm is shown
+    process = multiprocessing.get_context("forkserver").Process(target=baseline.run, args=arguments)
+    process.start()
+    process.join()
+    score.baseline_fails = process.exitcode != 0
+    if process.exitcode == baseline.BROKEN:
+        score.broken = "the baseline could not make its inputs"
+
+
+def totals(scores: list[Score]) -> list[str]:
+    lines = []
+    for label, faulty in (("faults caught", True), ("false alarms", False)):
+        some = [score for score in scores if score.ran and bool(score.entry.kind) == faulty]
+        line = f"{label}: kernelgate {sum(bool(score.failure) for score in some)} of {len(some)}"
+        if any(score.baseline_fails is not None for score in some):
+            line += f"; assert_close {sum(bool(score.baseline_fails) for score in some)} of {len(some)}"
+        lines.append(line)
+    return [*lines, f"not run on this machine: {sum(not score.ran for score in scores)}"]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression to find in 'SPEC: NAME'")
+    parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 8))
+    parser.add_argument("--no-baseline", action="store_true")
+    options = parser.parse_args()
+    gpu = torch.cuda.is_available()
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    multiprocessing.set_forkserver_preload(["benchmarks.baseline"])
+    supervisors: queue.SimpleQueue[Supervisor] = queue.SimpleQueue()
+    for _ in range(options.jobs):
+        supervisors.put(Supervisor(Settings()))
+
+    def judge(entry: Entry) -> Score:
+        score, start = Score(entry), time.monotonic()
+        with tempfile.TemporaryDirectory() as folder:
+            plans = entry.plant(Path(folder).resolve())
+            if gpu or not entry.needs:
+                with_suite(score, plans, supervisor := supervisors.get())
+                supervisor.restart()
+                supervisors.put(supervisor)
+            if score.ran and not options.no_baseline:
+                with_baseline(score, plans)
+        other = {None: "-", True: "fails", False: "passes"}[score.baseline_fails]
+        cells = (score.word, f"assert_close {other}", f"{time.monotonic() - start:.0f} s", entry.kind or "right")
+        print(" | ".join([*cells, entry.title, score.broken or score.failure]), flush=True)
+        return score
+
+    chosen = [entry for entry in corpus.entries() if re.search(options.pattern, entry.title)]
+    with ThreadPoolExecutor(options.jobs) as pool:  # the longest first; the large last, since they need the GPU alone
+        scores = list(pool.map(judge, sorted(chosen, key=lambda entry: (entry.needs == "large", bool(entry.kind)))))
+    while not supervisors.empty():
+        supervisors.get().close()
+    print(f"\nOn {torch.cuda.get_device_name() if gpu else 'the CPU, emulated'}", *totals(scores), sep="\n")
+    return int(any(score.word.isupper() for score in scores) or not any(score.ran for score in scores))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Find what a spec would let through, with no kernel and no device."""

@@ -1,0 +1,111 @@
+"""Try faults on one case: would its rules stop each?"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from kernelgate.audit.faults import ZEROS, Answer, Fault
+from kernelgate.execution import functions, state
+from kernelgate.execution.arena import Arena
+from kernelgate.execution.devices import device_of
+from kernelgate.execution.drawing import draw_case
+from kernelgate.execution.memory import Placement
+from kernelgate.execution.outcomes import blaming
+from kernelgate.execution.reference import Reference
+from kernelgate.execution.trial import problems
+from kernelgate.numerics.comparison import compare
+from kernelgate.numerics.rounding import is_integer
+from kernelgate.spec.plans import Plan, Tolerance
+
+_MILD = 2  # steps that a suggested rule allows
+
+
+class Attempt(NamedTuple):
+    """What became of a fault that changed something."""
+
+    stopped: bool
+    remedy: str = ""
+
+
+def without_kernel(plan: Plan) -> Plan:
+    """The plan, less the inputs that only the kernel needs, whose making would import its code."""
+    own = {source for name in plan.prepared if (tensor := plan.inputs[name]) and (source := tensor.source)}
+    with blaming("importing the oracle and the `from` functions", kernel=False), state.applied():
+        needed = {name for f in (plan.oracle, *plan.functions) if f not in own for name in functions.load(f).names}
+        needed |= {*plan.outputs, *(output.against for output in plan.derived.values() if output.against)}
+        for name, tensor in reversed(plan.inputs.items()):
+            if name in needed and tensor and tensor.source in own:
+                needed |= set(functions.load(tensor.source).names)
+    inputs = {name: tensor for name, tensor in plan.inputs.items() if name in needed or name not in plan.prepared}
+    return replace(plan, inputs=inputs, prepared=frozenset())
+
+
+class Subject:
+    """A case's inputs and the oracle's answer."""
+
+    def __init__(self, plan: Plan, seed: int) -> None:
+        device = device_of("cpu")
+        self.plan = plan = without_kernel(plan)
+        self.draw = draw_case(Arena(plan, device.torch, Placement.BARE), seed)
+        self.reference = Reference(plan, self.draw, device)
+        self.right = {name: expected.first() for name, expected in self.reference.expected.items()}
+
+    def attempt(self, name: str, fault: Fault) -> Attempt | None:
+        """None if the fault changes nothing that the spec has a view on."""
+        right, mask = self.right[name], self.reference.masks.get(name)
+        if not right.numel():
+            return None
+        wrong = _from_real(fault.apply(self._answer(name)), right)
+        if mask is not None and mask.all():  # right in some cases, and a hole if it is so in all
+            return Attempt(False, "a smaller `ignore`") if fault is ZEROS else None
+        if not self._breaks(name, wrong, {"one_of": 1}):
+            return None
+        results = self.reference.judge(self.right | {name: wrong})
+        if problems(results):
+            return Attempt(True)
+        if not self.reference.outputs[name].tolerance and fault is not ZEROS:
+            own = self.reference.judge(self.right)
+            if all(results[derived] == own[derived] for derived in self.plan.derived):
+                return None  # another right form of the answer, as with tied indices
+        rule = next(rule for rule in _remedies(fault, right.dtype) if self._breaks(name, wrong, rule))
+        return Attempt(False, "`{}: {}`".format(*next(iter(rule.items()))).replace("exact: 1", "exact"))
+
+    def _breaks(self, name: str, wrong: Tensor, rule: Tolerance) -> bool:
+        if (expected := self.reference.expected[name]).error is not None:  # a bound can be too wide, too
+            expected = replace(expected, terms=((self.right[name],),), error=None)
+        return bool(compare(wrong, expected, rule, self.reference.masks.get(name)).problem)
+
+    def _answer(self, name: str) -> Answer:
+        right, mask = self.right[name], self.reference.masks.get(name)
+        term = self.reference.expected[name].terms[0]
+        unrounded = term[0] if len(term) == 1 else term[0].float() * term[1].float() + term[2].float()
+        judged = right.numel() // 2
+        if mask is not None and len(places := (~mask).reshape(-1).nonzero()):
+            judged = int(places[len(places) // 2])
+        before = self.draw.inputs.get(name)
+        return Answer(
+            _as_real(right),
+            _as_real(right if right.is_complex() else unrounded),
+            judged * (1 + right.is_complex()),
+            None if before is None else _as_real(before),
+        )
+
+
+def _remedies(fault: Fault, dtype: torch.dtype) -> Iterator[Tolerance]:
+    """From mild to strict. The last stops any change."""
+    if fault.remedy:
+        yield fault.remedy
+    yield {"lsb": 1} if is_integer(dtype) else {"ulp": _MILD} if dtype.itemsize < 4 else {"rtol": 1e-05}
+    yield {"exact": 1}
+
+
+def _as_real(tensor: Tensor) -> Tensor:
+    tensor = torch.atleast_1d(tensor)
+    return torch.view_as_real(tensor.contiguous()).flatten(-2) if tensor.is_complex() else tensor
+
+
+def _from_real(tensor: Tensor, like: Tensor) -> Tensor:
+    return tensor.contiguous().view(like.dtype).view(like.shape)

@@ -1,0 +1,79 @@
+"""Find the faults that every case of an implementation lets through."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+
+from kernelgate.audit.attempts import Attempt, Subject
+from kernelgate.audit.faults import FAULTS, ZEROS, Fault
+from kernelgate.errors import OracleError
+from kernelgate.execution import shortage, state
+from kernelgate.execution.outcomes import Skip
+from kernelgate.numerics.bits import name_of
+from kernelgate.spec.plans import Plan
+
+
+class Target(NamedTuple):
+    output: str
+    dtype: torch.dtype
+    fault: Fault
+
+
+@dataclass
+class Findings:
+    stopped: set[Target] = field(default_factory=set)
+    passed: dict[Target, Attempt] = field(default_factory=dict)  # those that changed something, and no case stopped
+    outputs: dict[str, None] = field(default_factory=dict)
+
+    def survivors(self) -> list[str]:
+        stopped = {(output, fault) for output, _, fault in self.stopped}
+        found = {(t.output, t.fault): a for t, a in self.passed.items() if (t.output, t.fault) not in stopped}
+        return [f"{fault.name}, in {output}; {a.remedy} would stop it" for (output, fault), a in found.items()]
+
+    def advice(self) -> list[str]:
+        stopped = {(output, fault) for output, _, fault in self.stopped}
+        lines = [
+            f"{fault.name}, in {output}, passes every {name_of(dtype)} case; {attempt.remedy} would stop it"
+            for (output, dtype, fault), attempt in self.passed.items()
+            if (output, fault) in stopped
+        ]
+        changed = {target.output for target in (*self.stopped, *self.passed) if target.fault is ZEROS}
+        return lines + [f"{name} is zero or empty in every case" for name in self.outputs if name not in changed]
+
+    @property
+    def count(self) -> int:
+        return len({(output, fault) for output, _, fault in (*self.stopped, *self.passed)})
+
+
+def find(plans: Sequence[Plan], seed: int) -> Findings:
+    """Small cases go first, and a case runs only while some fault that suits its outputs is at large."""
+    findings = Findings()
+
+    def at_large(dtypes: dict[str, torch.dtype]) -> list[Target]:
+        targets = (Target(name, dtype, fault) for name, dtype in dtypes.items() for fault in FAULTS)
+        return [t for t in targets if t not in findings.stopped and t.fault.suits(_real(t.dtype))]
+
+    for plan in sorted(plans, key=shortage.declared_bytes):
+        declared = {name: (plan.inputs.get(name) or output).dtype for name, output in plan.outputs.items() if output}
+        findings.outputs |= dict.fromkeys(declared)
+        if all(declared.values()) and not at_large({name: getattr(torch, str(d)) for name, d in declared.items()}):
+            continue
+        try:
+            with state.applied():
+                shortage.require_host_memory(plan)
+                subject = Subject(plan, seed)
+                for target in at_large({name: right.dtype for name, right in subject.right.items()}):
+                    if (attempt := subject.attempt(target.output, target.fault)) and attempt.stopped:
+                        findings.stopped.add(target)
+                        findings.passed.pop(target, None)
+                    elif attempt:
+                        findings.passed.setdefault(target, attempt)
+        except (OracleError, Skip, MemoryError) as error:
+            raise OracleError(f"{plan.id} could not be audited: {error}") from None
+    return findings
+
+
+def _real(dtype: torch.dtype) -> torch.dtype:
+    return dtype.to_real() if dtype.is_complex else dtype

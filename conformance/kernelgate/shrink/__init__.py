@@ -1,0 +1,1 @@
+"""Find the smallest case that fails as a given one does."""

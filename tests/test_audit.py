@@ -1,0 +1,138 @@
+import re
+
+import pytest
+import torch
+
+from kernelgate.audit.command import audit
+from kernelgate.spec import loading
+from kernelgate.spec.vocabulary import DTYPES
+
+WIDE = "def oracle(x):\n    return x.double() * 1.37\n"
+BIG = {"main": {"axes": {"rows, n": [[64, 1024]]}}}
+
+
+@pytest.fixture
+def audited(spec, capsys):
+    """The survivors of a spec with one output, as fault -> rule, and its advice."""
+
+    def audited(tolerance, dtype="bfloat16", code=WIDE, grids=BIG, output=None, **keys):
+        outputs = {"y": {"shape": ["rows", "n"], "dtype": dtype, "tolerance": tolerance, **(output or {})}}
+        keys = {"outputs": outputs} | keys
+        path = spec("not_installed:kernel", "cuda", code, oracle="ops.py:oracle", grids=grids, **keys)
+        survived = audit([loading.load(path)], 0)
+        text = capsys.readouterr().out
+        survivors = dict(re.findall(r"SURVIVES: (.*), in \w+; (.*) would stop it", text))
+        assert survived == bool(survivors)
+        return survivors, re.findall(r"advice: (.*)", text)
+
+    return audited
+
+
+@pytest.mark.parametrize(
+    ("tolerance", "dtype", "expected"),
+    [
+        ("exact", "bfloat16", set()),
+        ({"ulp": 1}, "bfloat16", {"truncation"}),
+        ({"ulp": 1, "exact_fraction": 0.9}, "bfloat16", set()),
+        ({"rtol": 1e-6}, "float32", set()),
+        ({"rtol": 1e-3}, "float32", {"lower precision"}),
+        ({"exact_fraction": 0.99}, "float16", {"a dropped tail", "one wild element"}),
+        (
+            {"cosine": 0.99},
+            "float32",
+            {"a wrong scale (times 2)", "a wrong scale (times 1.0625)", "lower precision"}
+            | {"a dropped tail", "one wild element"},
+        ),
+    ],
+)
+def test_the_survivors_of_a_rule(audited, tolerance, dtype, expected):
+    assert set(audited(tolerance, dtype)[0]) == expected
+
+
+def test_each_suggested_rule_stops_its_fault(audited):
+    survivors, _ = audited({"atol": 100})
+    assert len(survivors) == 8 and "all zeros" in survivors and "one NaN" not in survivors
+    for fault, rule in survivors.items():
+        name, limit = rule.strip("`").split(": ")
+        assert fault not in audited({name: float(limit)})[0]
+
+
+@pytest.mark.parametrize("cast", ["", ".round().to(torch.int8)"])
+def test_one_lsb_lets_truncation_through_whether_or_not_the_oracle_rounds(audited, cast):
+    code = f"def oracle(x):\n    return (x * 20).clamp(-128, 127){cast}\n"
+    assert audited({"lsb": 1}, "int8", code)[0] == {"truncation": "`exact_fraction: 0.9`"}
+
+
+def test_a_fault_that_changes_nothing_is_no_survivor(audited):
+    assert not audited({"ulp": 1}, "float16", "def oracle(x):\n    return x.half().double()\n")[0]
+
+
+def test_an_answer_of_zeros_is_pointed_out(audited):
+    survivors, advice = audited("exact", code="def oracle(x):\n    return x * 0 + 0.0\n")
+    assert not survivors
+    assert "y is zero or empty in every case" in advice
+
+
+def test_one_case_that_stops_a_fault_is_enough_but_a_loose_dtype_is_pointed_out(audited):
+    grids = {"main": {"axes": {"rows, n": [[8, 64]], "dtype": ["float16", "bfloat16"]}}}
+    survivors, advice = audited({"ulp": "1 if dtype == bfloat16 else 0"}, "dtype", grids=grids)
+    assert not survivors
+    assert "truncation, in y, passes every bfloat16 case; `exact_fraction: 0.9` would stop it" in advice
+
+
+def test_ignored_padding_is_no_hole_but_a_wholly_ignored_output_is(audited):
+    assert not audited("exact", output={"ignore": "[..., 1000:]"})[0]
+    assert audited("exact", output={"ignore": "[...]"})[0] == {"all zeros": "a smaller `ignore`"}
+
+
+def test_indices_in_another_order_are_no_fault_if_the_spec_takes_any(audited):
+    code = """
+        def oracle(x):
+            return x.topk(4).indices
+        def chosen(x, y):
+            return x.gather(1, y).sort().values
+    """
+    index = {"shape": ["rows", 4], "dtype": "int64", "tolerance": "none"}
+    for rule, holes in (("exact", False), ({"atol": 100}, True)):
+        survivors, _ = audited(None, code=code, outputs={"y": index, "z": {"from": "ops.py:chosen", "tolerance": rule}})
+        assert ("all zeros" in survivors) == holes and "swapped neighbours" not in survivors
+
+
+@pytest.mark.parametrize("dtype", [name for name in DTYPES if name != "complex32"])
+def test_exact_stops_everything_in_every_dtype_in_place(audited, dtype):
+    tensors = {"inputs": {"x": {"shape": "[n] * rank", "dtype": dtype}}, "outputs": {"x": {"tolerance": "exact"}}}
+    code = "def oracle(x):\n    return x\n"
+    assert not audited(None, code=code, grids={"main": {"axes": {"n": [7], "rank": [0, 2]}}}, **tensors)[0]
+
+
+def test_advice_on_the_grids(audited):
+    def topics(*args, **keys):
+        return [line.partition(":")[0] for line in audited("exact", *args, **keys)[1]]
+
+    assert topics() == ["no ragged size", "no offset", "no empty case", "no long axis"]
+    inputs = {"x": {"shape": ["rows", "n"], "dtype": "float32", "offset": 1}}
+    grids = {"main": {"axes": {"rows, n": [[0, 64], [65537, 1]]}}}
+    assert topics(grids=grids, inputs=inputs) == ["no ragged size for n"]
+    grids["main"]["axes"]["rows, n"].append([2, 37])
+    assert topics(grids=grids, inputs=inputs) == []
+    inputs["x"]["fill"] = {"values": [1, 2, 3]}
+    assert "x is never drawn at random" in topics(grids=grids, inputs=inputs)[0]
+
+
+def test_the_command_needs_no_kernel_and_its_status_tells_survivors_from_mistakes(spec, command):
+    def status(**keys):
+        return command("kernelgate", "audit", spec("unwritten.py:kernel", "cuda", **keys))
+
+    prepare = {"inputs": {"packed": {"from": "not_installed:pack"}}, "requires": ["not_installed"]}
+    assert status(implementation=prepare).status == 0
+    assert status(implementations={}).status == 0
+    assert status(outputs={"y": {"shape": ["rows", "n"], "dtype": "float32", "tolerance": {"atol": 99}}}).status == 1
+    broken = status(code="def oracle(x):\n    raise ValueError('oops')", oracle="ops.py:oracle")
+    assert broken.status == 2 and "oops" in broken.output and "Traceback" not in broken.output
+
+
+@pytest.mark.parametrize("path", sorted(loading.BUNDLED.glob("*.yaml")), ids=lambda path: path.stem)
+def test_every_bundled_spec_passes_with_no_blind_spot(path, capsys):
+    with torch.random.fork_rng(devices=[]):
+        assert not audit([loading.load(path)], 0)
+    assert all("is skipped" in line for line in re.findall("advice: .*", capsys.readouterr().out))
