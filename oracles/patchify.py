@@ -30,7 +30,7 @@ def step_by_step(
     padded_width: int,
 ) -> Tensor:
     """As an image processor does it, without folding the constants."""
-    mean, std = _statistics(means, stds, spread, image).float()
+    mean, std = _statistics(means, stds, spread, image).float().unbind()
     return (_patches(image, patch_size, padded_height, padded_width) / 255 - mean) * (1 / std)
 
 
@@ -50,7 +50,7 @@ def scale_of(means: list[float], stds: list[float], image: Tensor, spread: Tenso
 
 
 def bias_of(means: list[float], stds: list[float], image: Tensor, spread: Tensor | None = None) -> Tensor:
-    mean, std = _statistics(means, stds, spread, image)
+    mean, std = _statistics(means, stds, spread, image).unbind()
     return (-mean / std).float()
 
 

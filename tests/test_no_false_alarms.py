@@ -55,7 +55,7 @@ def test_the_bundled_kernels(supervisor, passed, device, path):
     if device == "cpu" and torch.cuda.is_available():
         pytest.skip("with a GPU, nothing is emulated")
     for plan in plans.values():
-        if device == "cuda" or (plan.emulate and not plan.call.requires):
+        if plan.device == device or (device == "cpu" and plan.emulate and not plan.call.requires):
             for seed in SEEDS:
                 supervisor.settings = Settings(seed=seed)
                 assert passed(supervisor.run(plan)), (plan.id, seed)

@@ -1,7 +1,6 @@
 import json
 from pathlib import Path
 
-import jsonschema
 import pytest
 import yaml
 
@@ -32,6 +31,7 @@ def test_init_overwrites_nothing(command, write, tmp_path):
 def test_the_published_schema_is_current_and_fits_the_bundled_files(kind, pattern):
     published = json.loads((ROOT / f"schemas/{kind}.json").read_text())
     assert published == json.loads(schema(kind)), f"run: kernelgate schema {kind} > schemas/{kind}.json"
+    jsonschema = pytest.importorskip("jsonschema")
     jsonschema.Draft202012Validator.check_schema(published)
     for path in ROOT.glob(pattern):
         jsonschema.validate(document := yaml.safe_load(path.read_text()), published)

@@ -5,6 +5,7 @@ import sys
 import textwrap
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 
 from kernelgate.errors import printable
 from kernelgate.plugin.messages import failure
@@ -56,7 +57,7 @@ class _Shrinker:
         case = space.at(search.best)
         grid = case.spec.grids[case.grid]
         lines = [f"{ending} that fails {self.check}, after {self.runs} runs:", f"  {case.id}", ""]
-        lines += [textwrap.indent(failure(self.verdict), "  "), ""]
+        lines += [textwrap.indent(failure(replace(self.verdict, printed="")), "  "), ""]
         lines += [f"{name} stays a multiple of {n}, as in every case." for name, n in space.units.items() if n > 1]
         lines += [f"Its rows, for the grid '{case.grid}' ({grid.place()}), whose name decides the data:", ""]
         print(printable("\n".join([*lines, *(f"      {row}" for row in rows(case))])))
@@ -67,10 +68,12 @@ class _Shrinker:
             raise _Spent
         self.runs += 1
         case = self.space.at(point)
-        for _ in range(1 + self.supervisor.is_warm):
-            if _symptom(verdict := self.supervisor.run(case.plan()), self.check) != self.symptom:
-                return False
+        warm, verdict = self.supervisor.is_warm, self.supervisor.run(case.plan())
+        if warm and _symptom(verdict, self.check) == self.symptom:
             self.supervisor.restart()
+            verdict = self.supervisor.run(case.plan())
+        if _symptom(verdict, self.check) != self.symptom:
+            return False
         print(f"  still fails: {case.id.split('/', 3)[3]}", file=sys.stderr)
         self.verdict = verdict
         return True

@@ -1,0 +1,35 @@
+"""The corpus itself. `python -m benchmarks.score`, which tox also runs, scores it."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from kernelgate.spec import loading
+from kernelgate.spec.cases import expand
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_baseline_sees_a_wrong_value_but_not_a_spoilt_input(environment):
+    pattern = "pad rows are zero|norms scaled in place$|v of a packed"
+    command = [sys.executable, "-m", "benchmarks.score", "--jobs=1", pattern]
+    result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
+    assert "faults caught: kernelgate 3 of 3; assert_close 2 of 3" in result.stdout, result.stdout + result.stderr
+    assert result.returncode == 0
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("docs/examples/*.yaml")), ids=lambda path: path.stem)
+def test_a_vendors_spec_has_no_case_of_its_own(path):
+    spec = loading.load(path)
+    assert expand(spec)
+    assert all(grid.place().file.parent == loading.BUNDLED for grid in spec.grids.values())
+
+
+def test_the_bundled_grids_find_torchaos_nan_scales_and_nothing_false(run):
+    pytest.importorskip("torchao")
+    cases = run(ROOT / "docs/examples/torchao_nvfp4.yaml", "--case", "*/cpu/*").cases
+    failed = {case["case"] for case in cases if case["result"] != "passed"}
+    known = {c["case"] for c in cases if "/rows=0," in c["case"] or "data=zeros,global_scale=null" in c["case"]}
+    assert failed == known and len(known) == 6
