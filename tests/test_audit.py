@@ -53,11 +53,12 @@ def test_each_suggested_rule_stops_its_fault(audited):
     survivors, _ = audited({"atol": 100})
     assert len(survivors) == 8 and "all zeros" in survivors and "one NaN" not in survivors
     for fault, rule in survivors.items():
-        name, limit = rule.strip("`").split(": ")
-        assert fault not in audited({name: float(limit)})[0]
+        name, limit = rule.split("`")[1].split(": ")
+        kept = {} if "in place of `atol`" in rule else {"atol": 100}
+        assert fault not in audited(kept | {name: float(limit)})[0]
 
 
-@pytest.mark.parametrize("cast", ["", ".round().to(torch.int8)"])
+@pytest.mark.parametrize("cast", ["", ".round()", ".round().to(torch.int8)"])
 def test_one_lsb_lets_truncation_through_whether_or_not_the_oracle_rounds(audited, cast):
     code = f"def oracle(x):\n    return (x * 20).clamp(-128, 127){cast}\n"
     assert audited({"lsb": 1}, "int8", code)[0] == {"truncation": "`exact_fraction: 0.9`"}
@@ -105,14 +106,22 @@ def test_exact_stops_everything_in_every_dtype_in_place(audited, dtype):
     assert not audited(None, code=code, grids={"main": {"axes": {"n": [7], "rank": [0, 2]}}}, **tensors)[0]
 
 
+def test_a_derived_output_that_sees_little_is_a_hole(audited):
+    code = WIDE + "def largest(y):\n    return y.amax()\n"
+    y = {"shape": ["rows", "n"], "dtype": "float32", "tolerance": "none"}
+    outputs = {"y": y, "z": {"from": "ops.py:largest", "tolerance": "exact"}}
+    assert "a dropped tail" in audited(None, code=code, outputs=outputs)[0]
+
+
 def test_advice_on_the_grids(audited):
     def topics(*args, **keys):
         return [line.partition(":")[0] for line in audited("exact", *args, **keys)[1]]
 
     assert topics() == ["no ragged size", "no offset", "no empty case", "no long axis"]
     inputs = {"x": {"shape": ["rows", "n"], "dtype": "float32", "offset": 1}}
-    grids = {"main": {"axes": {"rows, n": [[0, 64], [65537, 1]]}}}
-    assert topics(grids=grids, inputs=inputs) == ["no ragged size for n"]
+    grids = {"main": {"axes": {"rows, n": [[0, 768], [65537, 1]]}}}
+    assert topics(grids=grids, inputs=inputs) == ["no ragged size"]
+    assert topics(grids={"main": {"axes": {"rows, n": [[16, 3]]}}}, inputs=inputs)[0] == "no ragged size for rows"
     grids["main"]["axes"]["rows, n"].append([2, 37])
     assert topics(grids=grids, inputs=inputs) == []
     inputs["x"]["fill"] = {"values": [1, 2, 3]}

@@ -52,5 +52,7 @@ def test_the_walk_through_works_as_written(write, command):
     for name, text in files.items():
         write(name, text)
     dry, audit, right, wrong = (command(*line.split()) for line in re.findall(r"^kernelgate .*", page, re.MULTILINE))
-    assert (dry.status, audit.status, right.status, wrong.status) == (5, 0, 0, 1), dry.output + audit.output + right.output + wrong.output
+    assert (dry.status, audit.status, right.status, wrong.status) == (5, 0, 0, 1), (
+        dry.output + audit.output + right.output + wrong.output
+    )
     assert "accuracy failed" in wrong.output

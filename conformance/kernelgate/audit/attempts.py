@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kernelgate.audit.faults import ZEROS, Answer, Fault
+from kernelgate.audit.faults import NEIGHBOURS, ZEROS, Answer, Fault
 from kernelgate.execution import functions, state
 from kernelgate.execution.arena import Arena
 from kernelgate.execution.devices import device_of
@@ -20,7 +20,8 @@ from kernelgate.numerics.comparison import compare
 from kernelgate.numerics.rounding import is_integer
 from kernelgate.spec.plans import Plan, Tolerance
 
-_MILD = 2  # steps that a suggested rule allows
+_CLOSE = ("atol", "rtol")  # an element may meet these or `ulp`, so `ulp` beside them only loosens a tolerance
+_NORMS = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 1e-3}  # several times what rounding costs
 
 
 class Attempt(NamedTuple):
@@ -66,12 +67,15 @@ class Subject:
         results = self.reference.judge(self.right | {name: wrong})
         if problems(results):
             return Attempt(True)
-        if not self.reference.outputs[name].tolerance and fault is not ZEROS:
+        if not (tolerance := self.reference.outputs[name].tolerance) and fault is NEIGHBOURS:
             own = self.reference.judge(self.right)
             if all(results[derived] == own[derived] for derived in self.plan.derived):
-                return None  # another right form of the answer, as with tied indices
+                return None  # the spec takes any order, as of the indices of a top k
         rule = next(rule for rule in _remedies(fault, right.dtype) if self._breaks(name, wrong, rule))
-        return Attempt(False, "`{}: {}`".format(*next(iter(rule.items()))).replace("exact: 1", "exact"))
+        [(key, limit)] = rule.items()
+        remedy = "`exact`" if key == "exact" else f"`{key}: {limit}`"
+        others = [f"`{other}`" for other in _CLOSE if other in tolerance and key == "ulp"]
+        return Attempt(False, remedy + f" in place of {' and '.join(others)}" * bool(others))
 
     def _breaks(self, name: str, wrong: Tensor, rule: Tolerance) -> bool:
         if (expected := self.reference.expected[name]).error is not None:  # a bound can be too wide, too
@@ -98,7 +102,7 @@ def _remedies(fault: Fault, dtype: torch.dtype) -> Iterator[Tolerance]:
     """From mild to strict. The last stops any change."""
     if fault.remedy:
         yield fault.remedy
-    yield {"lsb": 1} if is_integer(dtype) else {"ulp": _MILD} if dtype.itemsize < 4 else {"rtol": 1e-05}
+    yield from [{"lsb": 1}] if is_integer(dtype) else [{"relative_l2": _NORMS.get(dtype, 0.01)}, {"ulp": 2}]
     yield {"exact": 1}
 
 

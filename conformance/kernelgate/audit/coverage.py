@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from kernelgate.spec.cases import Case
 from kernelgate.spec.plans import Plan
-from kernelgate.spec.sizes import integers, layout_names
+from kernelgate.spec.sizes import integers
+from kernelgate.spec.vocabulary import DTYPES
 
 _VECTOR = 8  # elements; the usual width of a load
 _GRID_LIMIT = 65535  # of CUDA's y and z
@@ -14,22 +15,25 @@ def blind_spots(cases: Sequence[Case], plans: Sequence[Plan]) -> Iterator[str]:
     """`plans` are those of `cases`, which share an implementation."""
     tensors = [t for plan in plans for t in (*plan.inputs.values(), *plan.outputs.values()) if t]
     sizes = {size for tensor in tensors for size in tensor.shape or ()}
-    varied: dict[str, set[int]] = {}
-    for name in layout_names(cases[0], shapes_only=True):
-        if any(name in case.axes for case in cases):
-            varied[name] = {size for plan in plans for size in integers(plan.values.get(name)) if size > 1}
-
-    powers = [name for name, some in varied.items() if max(some, default=0) > _VECTOR and _all_powers_of_two(some)]
-    if not any(size % _VECTOR for size in set().union(*varied.values()) or sizes - {1}):
-        yield f"no ragged size: all are 1 or multiples of {_VECTOR}, so a dropped or unmasked tail cannot show"
+    shapes = [t.shape for t in (*cases[0].spec.inputs.values(), *cases[0].spec.outputs.values()) if t.shape]
+    named = {
+        name: {size for plan in plans for size in integers(plan.values.get(name)) if size > 1}
+        for name in sorted({name for shape in shapes for name in shape.names})
+    }
+    powers = [name for name, some in named.items() if max(some, default=0) > _VECTOR and _all_powers_of_two(some)]
+    if not any(t.shape[-1] > 1 and t.shape[-1] % _VECTOR for t in tensors if t.shape):
+        yield f"no ragged size: every row is a multiple of {_VECTOR} long, so a dropped or unmasked tail cannot show"
     elif powers:
         yield f"no ragged size for {' or '.join(powers)}: only powers of two, so its tail is never tested"
-    if not any(tensor.offset for tensor in tensors):
-        yield "no offset: every tensor is aligned, so a misaligned vector access cannot show"
+    if not any((t.offset or 0) * DTYPES.get(str(t.dtype), 1) % 16 for t in tensors):
+        yield "no offset: every tensor is aligned to 16 bytes, so a misaligned vector access cannot show"
     if 0 not in sizes:
         yield "no empty case: launching a grid of no blocks is an error that a size of 0 would show"
     if max(sizes, default=0) <= _GRID_LIMIT:
-        yield f"no long axis: none passes {_GRID_LIMIT}, the limit of a grid's y and z"
+        yield f"no long axis: outside large grids none passes {_GRID_LIMIT}, the limit of a launch's y and z"
+    for name, output in cases[0].spec.outputs.items():
+        if not output.scratch and not any(plan.outputs.get(name) or name in plan.derived for plan in plans):
+            yield f"{name} is never judged: its `when` is false in every case"
     for name in plans[0].inputs:
         fills = {tensor.fill[0] if tensor.fill else None for plan in plans if (tensor := plan.inputs[name])}
         # A `from` function may edit it.

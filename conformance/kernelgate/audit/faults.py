@@ -44,7 +44,8 @@ def _scaled(factor: float, answer: Answer) -> Tensor:
 
 def _truncated(answer: Answer) -> Tensor:
     right, values = answer.right, widen(answer.right)
-    if answer.unrounded.dtype == right.dtype:  # rounded already, so suppose that half went away from zero
+    whole = is_integer(right.dtype) and torch.equal(widen(answer.unrounded).round(), widen(answer.unrounded))
+    if whole or answer.unrounded.dtype == right.dtype:  # rounded already, so suppose that half went away from zero
         rounded_up = torch.rand(right.shape, generator=torch.Generator().manual_seed(0)) < 0.5
     else:
         rounded_up = values.abs() > widen(answer.unrounded).abs()
@@ -98,16 +99,17 @@ def _numeric(dtype: torch.dtype) -> bool:
 
 
 ZEROS = Fault("all zeros", _zeros, remedy={"relative_l2": 0.01})
+NEIGHBOURS = Fault("swapped neighbours", _neighbours_swapped)
 FAULTS = (
     ZEROS,
     Fault("a wrong scale (times 2)", partial(_scaled, 2), _numeric, {"relative_l2": 0.01}),
     Fault("a wrong scale (times 1.0625)", partial(_scaled, 1.0625), _numeric, {"relative_l2": 0.01}),
     # Arithmetic in 32 bits differs in its last bit by right, so only a cast to fewer can truncate.
     Fault("truncation", _truncated, lambda dtype: _numeric(dtype) and dtype.itemsize < 4, {"exact_fraction": 0.9}),
-    Fault("lower precision", _narrowed, _numeric),
+    Fault("lower precision", _narrowed, lambda dtype: dtype.itemsize > 1 or not is_integer(dtype)),
     Fault("a dropped tail", _tail_dropped),
     Fault("swapped nibbles", _nibbles_swapped, lambda dtype: dtype in (torch.uint8, torch.int8, PACKED)),
-    Fault("swapped neighbours", _neighbours_swapped),
+    NEIGHBOURS,
     Fault("one NaN", partial(_with_one, value=math.nan), lambda dtype: not is_integer(dtype)),
     Fault("one wild element", _one_wild),
 )

@@ -16,7 +16,7 @@ from kernelgate.spec.vocabulary import CHECKS
 from kernelgate.verdict import Settings, Verdict
 from kernelgate.worker.supervisor import Supervisor
 
-NOT_FAILING, NOTHING_JUDGED = 1, 5
+NOT_FAILING, BAD_SPEC, NOTHING_JUDGED = 1, 2, 5
 
 
 class _Spent(Exception):
@@ -29,6 +29,9 @@ def shrink(chosen: Sequence[Case], cases: Sequence[Case], settings: Settings, ch
         verdicts = []
         for case in chosen:
             verdicts.append(verdict := supervisor.run(case.plan()))
+            if verdict.bad_spec:
+                print(failure(verdict), file=sys.stderr)
+                return BAD_SPEC
             if failed := [name for name in CHECKS if name in verdict.failures and check in (None, name)]:
                 siblings = [c for c in cases if (c.spec, c.implementation) == (case.spec, case.implementation)]
                 _Shrinker(supervisor, Space(case, siblings), verdict, failed[0], limit).run()

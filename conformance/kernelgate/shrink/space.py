@@ -24,7 +24,8 @@ class Space:
     def __init__(self, case: Case, others: Sequence[Case]) -> None:
         """`others` are the cases of its implementation, which show what the operation takes."""
         self.case = case
-        plans = [case.plan(), *_plans(others[:: len(others) // _SAMPLE + 1])]
+        sample = list(_plans(others[:: len(others) // _SAMPLE + 1]))
+        plans = [case.plan(), *([plan for plan in sample if not plan.rejections] or sample)]
         self.names = [name for name in _size_names(case, plans[0]) if max(integers(case.axes[name]), default=0) > 0]
         self.start = tuple(number for name in self.names for number in integers(case.axes[name]))
         self.units = {name: _unit([plan.values.get(name) for plan in plans]) for name in self.names}
@@ -117,7 +118,7 @@ def _remainders(expression: Expression) -> Iterator[Expression]:
     for node in ast.walk(expression.tree):
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv):
             # (n + 7) // 8 rounds up, so it asks nothing of n.
-            rounds = isinstance(node.left, ast.BinOp) and isinstance(node.left.op, ast.Add | ast.Sub)
+            rounds = re.search(r"(- 1\)?|\+ \d+)$", ast.unparse(node.left))
             yield from [replace(expression, tree=ast.BinOp(node.left, ast.Mod(), node.right))] * (not rounds)
 
 
