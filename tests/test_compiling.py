@@ -12,10 +12,10 @@ from kernelgate.toolchains.nvrtc import compile_kernel
 CUDA = BUNDLED.parent / "kernels/cuda"
 KERNELS = {
     "affine_quantize.cu": ["affine_quantize<float>", "affine_quantize<__half>"],
-    "dcnv4.cu": ["dcnv4<float, float, 1>", "dcnv4<__nv_bfloat16, __nv_bfloat16, 8>", "dcnv4<signed char, __half, 16>"],
+    "dcnv4.cu": ["dcnv4<float, float, 1, i64>", "dcnv4<__half, __half, 8, int>", "dcnv4<signed char, __half, 16, int>"],
     "nvfp4.cu": ["nvfp4_amax", "nvfp4_quantize"],
     "patchify.cu": ["patchify<4>"],
-    "rope.cu": ["rope<__nv_bfloat16, 4>", "rope<__half, 1>"],
+    "rope.cu": ["rope<__nv_bfloat16, 4, 4, true>", "rope<__half, 1, 1, false>"],
     "w4a4_matmul.cu": ["w4a4_matmul<__half, 1, false>", "w4a4_matmul<__nv_bfloat16, 8, true>"],
 }
 

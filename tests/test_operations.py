@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 EVENLY_SPACED = """
     import torch
@@ -56,3 +58,11 @@ def test_the_walk_through_works_as_written(write, command):
         dry.output + audit.output + right.output + wrong.output
     )
     assert "accuracy failed" in wrong.output
+
+
+@given(st.floats(2.0**-120, 2.0**100, width=32), st.sampled_from(["ties", "sweep", "scale_ties"]))
+def test_nvfp4s_shortcut_for_division_gives_the_oracles_codes_at_any_scale(bundled, global_scale, pattern):
+    noise = torch.randn(24, 256, generator=torch.Generator().manual_seed(0)).bfloat16()
+    x = bundled("oracles/nvfp4_data.py:with_pattern")(noise, pattern, global_scale)
+    ours, right = (bundled(f"{f}/nvfp4.py:quantize")(x, global_scale) for f in ("kernels/cuda", "oracles"))
+    assert torch.equal(ours[0], right[0]) and torch.equal(ours[1].view(torch.uint8), right[1].view(torch.uint8))

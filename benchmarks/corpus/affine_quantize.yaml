@@ -29,11 +29,11 @@ faults:
       cuda/affine_quantize.cu:
         "for (i64 i = first; i < size; ++i) y[i] = quantize(to_float(x[i])": |-
           if (first >= size) return;
-          const Pack<T, kWidth> last = load_unaligned<kWidth>(x + first);
+          const Pack<T, kWidth> last = load<kWidth, false>(x + first);
           for (i64 i = first; i < size; ++i) y[i] = quantize(to_float(last.at[i - first])
   vector load whatever the address:
     kind: misaligned access
-    edits: {cuda/affine_quantize.cu: {"load_unaligned<kWidth>": "load<kWidth>"}}
+    edits: {cuda/affine_quantize.cu: {"is_aligned(x, 16) ?": "true ?"}}
   x taken for dense:
     kind: strides ignored
     edits: {contracts.py: {"return tensor.contiguous()": "return tensor"}}

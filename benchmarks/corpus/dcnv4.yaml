@@ -13,9 +13,8 @@ faults:
     kind: unmasked load
     edits:
       cuda/dcnv4.cu:
-        " || row >= rows.size) continue;": ") continue;"
-        "fmaf(weight * share, to_float(pixel.at[c]), sums[c])":
-          "fmaf(row < rows.size ? weight * share : 0, to_float(pixel.at[c]), sums[c])"
+        "corner / 2 ? top + 1 < rows.size : top >= 0": "corner / 2 || top >= 0"
+        "fmaf(weight * share,": "fmaf(top + corner / 2 < rows.size ? weight * share : 0,"
   a block of threads assumes one image:
     kind: wrong indexing
     edits:
@@ -35,7 +34,7 @@ faults:
         "!(x > -1 && x < columns.size && y > -1 && y < rows.size)": "x <= -1 || x >= columns.size || y <= -1 || y >= rows.size"
   sums kept in the output's type:
     kind: narrow accumulator
-    edits: {cuda/dcnv4.cu: {"to_float(pixel.at[c]), sums[c]);": "to_float(pixel.at[c]), to_float(from_float<Offset>(sums[c])));"}}
+    edits: {cuda/dcnv4.cu: {"c), sums[c]);": "c), to_float(from_float<Offset>(sums[c])));"}}
   weights rounded to 16 bits:
     kind: extra rounding
     edits: {cuda/dcnv4.cu: {"fmaf(weight * share,": "fmaf(to_float(from_float<Offset>(weight * share)),"}}
@@ -51,8 +50,8 @@ right:
   corners in reverse order, weighted last:
     edits:
       cuda/dcnv4.cu:
-        "int corner = 0; corner < 4; ++corner": "int corner = 3; corner >= 0; --corner"
-        "fmaf(weight * share, to_float(pixel.at[c]), sums[c])": "weight * (share * to_float(pixel.at[c])) + sums[c]"
+        "corner = 0; corner < 4; ++corner) {\n      const float": "corner = 3; corner >= 0; --corner) {\n      const float"
+        "fmaf(weight * share, channel_of(pixels[corner], c), sums[c])": "weight * (share * channel_of(pixels[corner], c)) + sums[c]"
   coordinates summed in another order:
     edits:
       cuda/dcnv4.cu:

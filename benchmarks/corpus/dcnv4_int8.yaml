@@ -20,4 +20,4 @@ faults:
 
 right:
   the gain applied to each weight:
-    edits: {cuda/dcnv4.cu: {"to_float(*weights);": "to_float(*weights) * gain;", "sums[c] * gain": "sums[c]"}}
+    edits: {cuda/dcnv4.cu: {"to_float(weights[p]);": "to_float(weights[p]) * gain;", "sums[c] * gain": "sums[c]"}}

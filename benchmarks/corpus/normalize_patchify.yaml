@@ -4,19 +4,17 @@ faults:
     edits:
       cuda/patchify.cu: {"i64 index = thread_index();": "i64 index = thread_index() + blockIdx.z * threads;", "index >= threads": "thread_index() >= threads"}
       cuda/patchify.py:
-        'launch_threads(SOURCE, f"patchify<{width}>", out.numel() // width,':
-          'if out.numel(): SOURCE.launch(f"patchify<{width}>", (out[0].numel() // 256 + 1, 1, len(out)), 256, out[0].numel() // width,'
+        'launch_threads(SOURCE, f"patchify<{side}>", out.numel() // side**2,':
+          'if out.numel(): SOURCE.launch(f"patchify<{side}>", (out[0].numel() // 256 + 1, 1, len(out)), 256, out[0].numel() // side**2,'
   pad rows are zero:
     kind: output padding left dirty
-    edits: {cuda/patchify.cu: {"= fmaf(pack.at[i], scale": "= y >= height ? 0 : fmaf(pack.at[i], scale"}}
+    edits: {cuda/patchify.cu: {"= fmaf(tile[row]": "= y + row >= height ? 0 : fmaf(tile[row]"}}
   pad rows read, then multiplied by zero:
     kind: padding leaks
     edits:
       cuda/patchify.cu:
-        "  } else if (y < height) {": |2-
-            } else if (y == height && x + kWidth <= width) {
-              pack.at[0] = 0 * image[source];
-            } else if (y < height) {
+        "y + row < height && x + i < width ? source[row * width + i]":
+          "y + row <= height && x + i < width ? (y + row < height) * source[row * width + i]"
   a whole block stored at the end:
     kind: unmasked store
     implementation: triton
@@ -25,8 +23,8 @@ faults:
     kind: misaligned access
     edits:
       cuda/patchify.cu:
-        "load_unaligned<kWidth>(image + source)":
-          "is_aligned(image, 16) ? load<kWidth>(image + source) : load_unaligned<kWidth>(image + source)"
+        "? source[row * width + i]":
+          "? (is_aligned(image, 16) && x + kSide <= width ? load<kSide>(source + row * width).at[i] : source[row * width + i])"
   image taken for dense:
     kind: strides ignored
     implementation: triton
@@ -39,28 +37,28 @@ faults:
     edits:
       cuda/patchify.py:
         "    launch_threads(S": |2-
-              threads = out.numel() // width
+              threads = out.numel() // side**2
               if vars(SOURCE).get("tuned") != (out.shape, image.data_ptr() % 16):
                   SOURCE.tuned = out.shape, image.data_ptr() % 16
-                  launch_threads(SOURCE, f"patchify<{width}>", threads, *inputs, out, *sizes)
+                  launch_threads(SOURCE, f"patchify<{side}>", threads, *inputs, out, *sizes)
               launch_threads(S
-        "out.numel() // width, *inputs": "threads // 8 * 8, *inputs"
+        "out.numel() // side**2, *inputs": "threads // 8 * 8, *inputs"
   scale and bias cached by shape and address:
     kind: cache key misses something
     edits:
       cuda/patchify.py:
-        "    width = ": |2-
+        "    side = ": |2-
               if vars(SOURCE).get("key") != (key := (image.shape, image.data_ptr())):
                   SOURCE.key, SOURCE.constants = key, [constant.clone() for constant in inputs[1:]]
               inputs[1:] = SOURCE.constants
-              width = 
+              side =
   scale rounded to TF32:
     kind: extra rounding
     edits: {cuda/patchify.cu: {"scale[channel], bias": "__uint_as_float(__float_as_uint(scale[channel]) + 0x1000 & ~0x1FFF), bias"}}
 
 right:
   product and sum not contracted:
-    edits: {cuda/patchify.cu: {"fmaf(pack.at[i], scale[channel], bias[channel])": "pack.at[i] * scale[channel] + bias[channel]"}}
+    edits: {cuda/patchify.cu: {"fmaf(tile[row].at[i], scale[channel], bias[channel])": "tile[row].at[i] * scale[channel] + bias[channel]"}}
   blocks of twice the size:
     implementation: triton
     edits: {triton/patchify.py: {"BLOCK = 2048": "BLOCK = 4096"}}

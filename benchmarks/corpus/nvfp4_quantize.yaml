@@ -43,19 +43,18 @@ faults:
     edits: {cuda/nvfp4.cu: {"i < blocks; i +=": "i < max(blocks - 1, 1ll); i +="}}
   scale stored for the thread past the end:
     kind: unmasked store
-    edits: {cuda/nvfp4.cu: {"if (row >= threads) return;": "if (row > threads) return;"}}
+    edits: {cuda/nvfp4.cu: {"if (block >= threads) return;": "if (block == threads) scales[slot] = 0;\n  if (block >= threads) return;"}}
   a zero block is divided by its scale:
     kind: all-zero block
     edits:
       cuda/nvfp4.cu:
-        "scale ? encode_e2m1(magnitude(in.at[i]) / divisor) : 0":
-          "encode_e2m1(amax(in) == 0 || scale ? fminf(magnitude(in.at[i]) / divisor, 6) : 0)"
+        "return scale ? fminf": "return scale || largest == 0 ? fminf"
   a zero tensor gives a global scale of 0:
     kind: all-zero block
     edits: {cuda/nvfp4.cu: {"*tensor_amax > 0 ? *tensor_amax / 2688.0f : 1.0f": "*tensor_amax / 2688.0f"}}
   one tie goes up:
     kind: ties or saturation
-    edits: {cuda/nvfp4.cu: {"(size > 2.5f)": "(size >= 2.5f)"}}
+    edits: {cuda/nvfp4.cu: {"  const float least =": "  if (size == 2.5f) return 5;\n  const float least ="}}
   ties of the scale go down:
     kind: ties or saturation
     edits: {cuda/nvfp4.cu: {" + (bits >> 20 & 1))": ")"}}
@@ -64,7 +63,7 @@ faults:
     edits: {cuda/nvfp4.cu: {"fminf(size, 448.0f)": "fminf(size, 480.0f)"}}
   multiplied by a reciprocal:
     kind: extra rounding
-    edits: {cuda/nvfp4.cu: {"/ divisor)": "* (1 / divisor))"}}
+    edits: {cuda/nvfp4.cu: {"fmaf(fmaf(size * inverse, -divisor, size), inverse, size * inverse)": "size * inverse"}}
   subnormal scales flushed:
     kind: subnormal scales
     edits: {cuda/nvfp4.cu: {"return __float2int_rn(size * 0x1p9f);": "return 0;"}}
@@ -76,7 +75,7 @@ faults:
     edits: {cuda/nvfp4.cu: {"<< 4 * (i % 8)": "<< 4 * (i % 8 ^ 1)"}}
   tiles of scales in column order:
     kind: nibble order or swizzle
-    edits: {cuda/nvfp4.cu: {"(row / 128 * tiles + column / 4)": "(column / 4 * ((rows + 127) / 128) + row / 128)"}}
+    edits: {cuda/nvfp4.cu: {"((row >> 7) * tiles + (column >> 2))": "(column / 4 * ((rows + 127) / 128) + row / 128)"}}
 
 right:
   amax by one block of threads:

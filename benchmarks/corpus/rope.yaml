@@ -38,23 +38,23 @@ faults:
     edits:
       cuda/rope.py:
         "import math\n": "import math\nimport torch\n"
-        "    pairs = ": |2-
+        "    threads = ": |2-
               if not torch.cuda.is_current_stream_capturing():
                   SOURCE.tables = [table.clone() for table in tables]
               tables = SOURCE.tables
-              pairs = 
+              threads =
   positions checked on the host:
     kind: host sync inside capture
     needs: gpu
-    edits: {cuda/rope.py: {"    pairs = ": "    assert (tables[1] < len(tables[0])).all()\n    pairs = "}}
+    edits: {cuda/rope.py: {"    threads = ": "    assert (tables[1] < len(tables[0])).all()\n    threads = "}}
   v of a packed tensor rotated too:
     kind: input overwritten
     edits:
       cuda/rope.py:
-        "    pairs = ": |2-
+        "    pairs, heads = ": |2-
               if k.stride(0) == (q.shape[1] + 2 * k.shape[1]) * k.shape[2]:
                   k = k.as_strided((len(k), k.shape[1] + 1, k.shape[2]), k.stride())
-              pairs = 
+              pairs, heads =
   gaps between heads stored:
     kind: unmasked store
     implementation: triton
@@ -64,7 +64,7 @@ faults:
           "rotated.to(data.dtype.element_ty), mask=live & (element < head_stride) & (element <= SIZE)"
   vector store whatever the address:
     kind: misaligned access
-    edits: {cuda/rope.cu: {"if (is_aligned(data, alignof(decltype(pack)))) return": "return"}}
+    edits: {cuda/rope.cu: {"store<kAligned>": "store<true>"}}
   k takes the strides of q:
     kind: strides ignored
     edits: {cuda/rope.py: {"*k.stride()[:2]": "q.stride(0) if q.shape == k.shape else k.stride(0), k.shape[2]"}}

@@ -52,9 +52,8 @@ faults:
     kind: narrow accumulator
     edits:
       cuda/w4a4_matmul.cu:
-        "__shared__ int totals": "__shared__ float totals"
-        "sums[row][c]);\n  }": "float(sums[row][c]));\n  }"
-        "__int2float_rn(totals[warp][lane])": "totals[warp][lane]"
+        "int total = 0;": "float total = 0;"
+        "__int2float_rn(total)": "total"
   bias added after rounding:
     kind: extra rounding
     edits:
@@ -100,13 +99,16 @@ faults:
   no barrier before a tile is refilled:
     kind: race
     edits: {cuda/w4a4_matmul.cu: {"if (start > 0) __syncthreads();": ""}}
-  no barrier before the totals are read:
+  no barrier before the parts are added:
     kind: race
     edits: {cuda/w4a4_matmul.cu: {"  __syncthreads();\n\n  const i64 m": "  const i64 m"}}
+  no barrier before the parts take the tile's place:
+    kind: race
+    edits: {cuda/w4a4_matmul.cu: {"__syncthreads();  // the parts take": "// the parts take"}}
 
 right:
   product and sum not contracted, in tiles of half the length:
     edits:
       cuda/w4a4_matmul.cu:
         "fmaf(sum, scale, to_float(bias[n]))": "sum * scale + to_float(bias[n])"
-        "kTileChunks = 128": "kTileChunks = 64"
+        "kRows == 1 ? 256 : 128": "kRows == 1 ? 128 : 64"

@@ -20,7 +20,7 @@ __global__ void affine_quantize(i64 threads, const T* __restrict__ x, signed cha
     for (i64 i = first; i < size; ++i) y[i] = quantize(to_float(x[i]), half_scale, half_offset);
     return;
   }
-  const Pack<T, kWidth> in = load_unaligned<kWidth>(x + first);
+  const Pack<T, kWidth> in = is_aligned(x, 16) ? load<kWidth>(x + first) : load<kWidth, false>(x + first);
   Pack<signed char, kWidth> out;
 #pragma unroll
   for (int i = 0; i < kWidth; ++i) out.at[i] = quantize(to_float(in.at[i]), half_scale, half_offset);

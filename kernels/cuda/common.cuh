@@ -26,30 +26,53 @@ __device__ __forceinline__ bool is_aligned(const void* address, unsigned bytes) 
   return reinterpret_cast<unsigned long long>(address) % bytes == 0;
 }
 
-// kSize neighbouring elements, moved by one access.
+// kSize neighbouring elements.
 template <class T, int kSize>
-struct alignas(sizeof(T) * kSize < 16 ? sizeof(T) * kSize : 16) Pack {
+struct Pack {
   T at[kSize];
 };
 
-template <int kSize, class T>
-__device__ __forceinline__ Pack<T, kSize> load(const T* address) {
-  return *reinterpret_cast<const Pack<T, kSize>*>(address);
-}
+// Whole words are moved, since the compiler splits a copy of a Pack into its elements.
+template <int kBytes> struct Word { using type = uint4; };
+template <> struct Word<8> { using type = uint2; };
+template <> struct Word<4> { using type = unsigned; };
+template <> struct Word<2> { using type = unsigned short; };
+template <> struct Word<1> { using type = u8; };
 
-template <int kSize, class T>
-__device__ __forceinline__ void store(T* address, const Pack<T, kSize>& pack) {
-  *reinterpret_cast<Pack<T, kSize>*>(address) = pack;
-}
+// A Pack as words: the widest that fit if its address is a multiple of their size, else one for each element.
+template <class T, int kSize, bool kAligned = true>
+struct Words {
+  using Unit = typename Word<sizeof(T) * (kAligned ? kSize : 1)>::type;
+  static constexpr int kCount = sizeof(T) * kSize / sizeof(Unit);
+  Unit at[kCount];
 
-// The same from any address, an element at a time if need be.
-template <int kSize, class T>
-__device__ __forceinline__ Pack<T, kSize> load_unaligned(const T* address) {
-  if (is_aligned(address, alignof(Pack<T, kSize>))) return load<kSize>(address);
-  Pack<T, kSize> pack;
+  __device__ __forceinline__ void load(const T* address) {
 #pragma unroll
-  for (int i = 0; i < kSize; ++i) pack.at[i] = address[i];
-  return pack;
+    for (int i = 0; i < kCount; ++i) at[i] = reinterpret_cast<const Unit*>(address)[i];
+  }
+};
+
+template <class To, class From>
+__device__ __forceinline__ To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+template <int kSize, bool kAligned = true, class T>
+__device__ __forceinline__ Pack<T, kSize> load(const T* address) {
+  Words<T, kSize, kAligned> words;
+  words.load(address);
+  return bit_cast<Pack<T, kSize>>(words);
+}
+
+template <bool kAligned = true, int kSize, class T>
+__device__ __forceinline__ void store(T* address, const Pack<T, kSize>& pack) {
+  using Whole = Words<T, kSize, kAligned>;
+  const Whole words = bit_cast<Whole>(pack);
+#pragma unroll
+  for (int i = 0; i < Whole::kCount; ++i) __stwb(reinterpret_cast<typename Whole::Unit*>(address) + i, words.at[i]);
 }
 
 // Grids are flat, since only x may pass 65535 blocks.

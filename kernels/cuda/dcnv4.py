@@ -46,8 +46,10 @@ def _forward(
     offset_dtype = torch.float16 if value.dtype == torch.int8 else value.dtype
     offset_mask = dense("offset_mask", offset_mask, [offset_dtype], [len(value), rows[1], columns[1], pitch])
     out = value.new_empty(len(value), rows[1], columns[1], group * group_channels)
-    width = vector if group_channels % (vector := 16 // value.itemsize) == 0 else 1
-    name = f"dcnv4<{C_TYPES[value.dtype]}, {C_TYPES[offset_dtype]}, {width}>"
+    vector = 16 // value.itemsize
+    width = vector if group_channels % vector == 0 == value.data_ptr() % 16 else 1
+    index = "int" if value.shape[1:].numel() < 2**29 else "i64"  # with room for corners outside the image
+    name = f"dcnv4<{C_TYPES[value.dtype]}, {C_TYPES[offset_dtype]}, {width}, {index}>"
     scalars = (group, group_channels, pitch, remove_center, float(offset_scale), float(gain))
     launch_threads(SOURCE, name, out.numel() // width, value, offset_mask, out, rows, columns, *scalars)
     return out

@@ -1,31 +1,33 @@
 // Pads an fp32 image [B, C, H, W] with zeros at the bottom and right, applies v * scale[c] + bias[c],
 // and writes it as patches [B, grid_height * grid_width, C, patch, patch]. A pad cell is thus the bias.
 //
-// A thread writes kWidth neighbours in one row of a patch; kWidth divides the patch size.
-// The image may start anywhere and have any width. The output is aligned to 16 bytes.
+// A thread takes a square of kSide, which divides the patch size. Neighbouring threads follow the image's
+// rows, so that loads coalesce though a row may start anywhere. The output is aligned to 16 bytes.
 #include "common.cuh"
 
-template <int kWidth>
+template <int kSide>
 __global__ void patchify(i64 threads, const float* __restrict__ image, const float* __restrict__ scale,
                          const float* __restrict__ bias, float* __restrict__ out, i64 channels, i64 height,
                          i64 width, i64 grid_height, i64 grid_width, i64 patch) {
   i64 index = thread_index();
   if (index >= threads) return;
-  float* target = out + index * kWidth;
-  const i64 inner_x = split(index, patch / kWidth) * kWidth, inner_y = split(index, patch);
-  const i64 channel = split(index, channels);
-  const i64 x = split(index, grid_width) * patch + inner_x, y = split(index, grid_height) * patch + inner_y;
-  const i64 source = ((index * channels + channel) * height + y) * width + x;
+  const i64 inner_x = split(index, patch / kSide) * kSide, grid_x = split(index, grid_width);
+  const i64 inner_y = split(index, patch / kSide) * kSide, grid_y = split(index, grid_height);
+  const i64 x = grid_x * patch + inner_x, y = grid_y * patch + inner_y;
+  const float* source = image + (index * height + y) * width + x;
+  const i64 channel = split(index, channels), number = (index * grid_height + grid_y) * grid_width + grid_x;
+  float* target = out + ((number * channels + channel) * patch + inner_y) * patch + inner_x;
 
-  Pack<float, kWidth> pack = {};
-  if (y < height && x + kWidth <= width) {
-    pack = load_unaligned<kWidth>(image + source);
-  } else if (y < height) {
+  Pack<float, kSide> tile[kSide];
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i)
-      if (x + i < width) pack.at[i] = image[source + i];
+  for (int row = 0; row < kSide; ++row) {
+#pragma unroll
+    for (int i = 0; i < kSide; ++i) tile[row].at[i] = y + row < height && x + i < width ? source[row * width + i] : 0;
   }
 #pragma unroll
-  for (int i = 0; i < kWidth; ++i) pack.at[i] = fmaf(pack.at[i], scale[channel], bias[channel]);
-  store(target, pack);
+  for (int row = 0; row < kSide; ++row) {
+#pragma unroll
+    for (int i = 0; i < kSide; ++i) tile[row].at[i] = fmaf(tile[row].at[i], scale[channel], bias[channel]);
+    store(target + row * patch, tile[row]);
+  }
 }

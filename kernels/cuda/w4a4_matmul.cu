@@ -11,8 +11,7 @@
 #include "common.cuh"
 
 constexpr int kWarps = 8, kColumns = 32;
-constexpr int kChunkBytes = 16;   // one vector load: 32 indices
-constexpr int kTileChunks = 128;  // 32 KiB of decoded activations at 8 rows
+constexpr int kChunkBytes = 16;  // one vector load: 32 indices
 
 struct Codebook {
   unsigned words[4];
@@ -58,9 +57,13 @@ __global__ void __launch_bounds__(kWarps * 32)
                 const u8* __restrict__ activation_codes, const u8* __restrict__ weight_codes,
                 const T* __restrict__ bias, T* __restrict__ y, i64 rows, i64 columns, int k,
                 float activation_scale, float weight_scale) {
-  // The halves of a chunk are kept apart, so that neighbouring lanes read neighbouring vectors.
-  __shared__ int4 tile[kRows][2][kTileChunks];
-  __shared__ int totals[kRows][kColumns];
+  constexpr int kTileChunks = kRows == 1 ? 256 : 128;  // at most 32 KiB of decoded activations
+  constexpr int kParts = kKMajor ? kWarps : 32;        // threads that share a column
+  __shared__ union {
+    int4 tile[kRows][2][kTileChunks];  // a chunk's halves are apart, so that neighbouring lanes read neighbours
+    int parts[kRows][kColumns][kParts + 1];
+  } shared;
+  auto& tile = shared.tile;
 
   const i64 row_blocks = (rows + kRows - 1) / kRows;
   const i64 first_row = blockIdx.x % row_blocks * kRows, first_column = blockIdx.x / row_blocks * kColumns;
@@ -71,9 +74,8 @@ __global__ void __launch_bounds__(kWarps * 32)
   constexpr int kOwned = kKMajor ? 1 : kColumns / kWarps;  // columns of one thread
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const int own_column = kKMajor ? lane : warp * kOwned;
-  const int own_chunk = kKMajor ? warp : lane, chunk_step = kKMajor ? kWarps : 32;
+  const int own_chunk = kKMajor ? warp : lane;
 
-  if (threadIdx.x < kRows * kColumns) totals[warp][lane] = 0;
   int sums[kRows][kOwned] = {};
   for (int start = 0; start < chunks; start += kTileChunks) {
     const int count = min(kTileChunks, chunks - start);
@@ -88,7 +90,8 @@ __global__ void __launch_bounds__(kWarps * 32)
     }
     __syncthreads();
 
-    for (int chunk = own_chunk; chunk < count; chunk += chunk_step) {
+#pragma unroll 2
+    for (int chunk = own_chunk; chunk < count; chunk += kParts) {
       const i64 byte = (start + chunk) * kChunkBytes;
       uint4 packed[kOwned];
 #pragma unroll
@@ -108,18 +111,20 @@ __global__ void __launch_bounds__(kWarps * 32)
     }
   }
 
-  // Integer sums are exact, so the order of the atomics does not matter.
+  __syncthreads();  // the parts take the tile's place
 #pragma unroll
   for (int row = 0; row < kRows; ++row) {
 #pragma unroll
-    for (int c = 0; c < kOwned; ++c) atomicAdd(&totals[row][own_column + c], sums[row][c]);
+    for (int c = 0; c < kOwned; ++c) shared.parts[row][own_column + c][own_chunk] = sums[row][c];
   }
   __syncthreads();
 
   const i64 m = first_row + warp, n = first_column + lane;
   if (warp < kRows && m < rows && n < columns) {
     const float scale = (token_norms[m] * to_float(row_norms[n])) * (activation_scale * weight_scale);
-    const float sum = __int2float_rn(totals[warp][lane]);
+    int total = 0;
+    for (int part = 0; part < kParts; ++part) total += shared.parts[warp][lane][part];
+    const float sum = __int2float_rn(total);
     y[m * columns + n] = from_float<T>(bias ? fmaf(sum, scale, to_float(bias[n])) : sum * scale);
   }
 }

@@ -44,30 +44,60 @@ def _decode_e4m3(code: Int32) -> Float32:
 
 
 def _encode_e2m1(size: Float32) -> Int32:
-    """The grid is 0, 0.5, 1, 1.5, 2, 3, 4, 6. A tie goes to the even code."""
-    passed = (size > 0.25, size >= 0.75, size > 1.25, size >= 1.75, size > 2.5, size >= 3.5, size > 5.0)
-    return sum(Int32(cutlass.select_(step, Int32(1), Int32(0))) for step in passed)
+    """Below 7, the code is the least of three lines. Adding 2^23 rounds each to a whole number, ties to even."""
+    lines = _fma(size, 2.0, 2.0**23), size + (2.0**23 + 2), _fma(size, 0.5, 2.0**23 + 4)
+    return functools.reduce(cute.arch.fmin, lines).bitcast(Int32) - 0x4B000000
+
+
+def _fma(a: Float32, b: Float32 | float, c: Float32 | float) -> Float32:
+    return Float32(cute.math.fma(a, Float32(b), Float32(c)))
+
+
+def _quick(size: Float32, divisor: Float32, inverse: Float32) -> Float32:
+    """A quotient by a product and one correction; see the CUDA kernel."""
+    guess = size * inverse
+    return _fma(_fma(guess, -divisor, size), inverse, guess)
+
+
+def _packed(quotients: list[Float32], words: list[Int32]) -> Int32:
+    """The codes of eight elements, from their scaled sizes and the four words that hold their signs."""
+    a, b = (cute.arch.prmt(words[i], words[i + 1], 0x7351) for i in (0, 2))
+    even, odd = (Int32(cute.arch.prmt(a, b, selector)) for selector in (0x5410, 0x7632))
+    signs = (even >> 4) & 0x08080808 | odd & ~0x7F7F7F7F
+    return sum((_encode_e2m1(size) << (4 * i) for i, size in enumerate(quotients)), signs)
+
+
+def _words(x: cute.Pointer, block: Int64, align: int) -> list[Int32]:
+    """A block's elements, two to a word."""
+    if align == 16:
+        words = _at(cute.recast_ptr(x, dtype=Int32), 8 * block, 8, 16).load()
+        return [Int32(words[i]) for i in range(8)]
+    halves = _at(x, 16 * block, 16, align).load()
+    return [Int32(halves[2 * i]) & 0xFFFF | Int32(halves[2 * i + 1]) << 16 for i in range(8)]
+
+
+def _sizes(words: list[Int32]) -> list[Float32]:
+    return [Float32(cute.math.absf(bits.bitcast(Float32))) for word in words for bits in (word << 16, word & -0x10000)]
 
 
 @cute.jit
-def _quantize_block(elements: cute.Tensor, codes: cute.Tensor, global_scale: Float32) -> Int32:
+def _quantize_block(words: list[Int32], codes: cute.Tensor, global_scale: Float32) -> Int32:
     """Writes a block's codes, and gives its scale's."""
-    loaded = elements.load()
-    words = [Int32(loaded[i]) << 16 for i in range(16)]
-    largest = Int32(0)
-    for i in cutlass.range_constexpr(16):  # the bits of positive floats are in order
-        largest = cutlass.max(largest, words[i] & 0x7FFFFFFF)
-    scale = _encode_e4m3(largest.bitcast(Float32) / (6.0 * global_scale))
+    sizes = _sizes(words)
+    largest = functools.reduce(cute.arch.fmax, sizes)
+    scale = _encode_e4m3(largest / (6.0 * global_scale))
     divisor = _decode_e4m3(scale) * global_scale
-    if scale == 0:
-        divisor = Float32(float("inf"))
-    for half in cutlass.range_constexpr(2):
-        packed = Int32(0)
-        for i in cutlass.range_constexpr(8):
-            word = words[8 * half + i]
-            code = _encode_e2m1((word & 0x7FFFFFFF).bitcast(Float32) / divisor)
-            packed = packed | ((code | ((word >> 28) & 8)) << (4 * i))
-        codes[half] = packed
+    low, high = Int32(0), Int32(0)
+    if (divisor > 2.0**-60) & (divisor < 2.0**60) & (largest < 6.5 * divisor):
+        inverse = 1.0 / divisor
+        low = _packed([_quick(size, divisor, inverse) for size in sizes[:8]], words[:4])
+        high = _packed([_quick(size, divisor, inverse) for size in sizes[8:]], words[4:])
+    else:
+        if scale == 0:
+            divisor = Float32(float("inf"))
+        low = _packed([cute.arch.fmin(size / divisor, 6.0) for size in sizes[:8]], words[:4])
+        high = _packed([cute.arch.fmin(size / divisor, 6.0) for size in sizes[8:]], words[4:])
+    codes[0], codes[1] = low, high
     return scale
 
 
@@ -93,16 +123,18 @@ def _kernel(
             if largest > 0.0:
                 global_scale = largest / 2688.0
 
-        tiles = (blocks + 3) // 4
-        pitch = 4 * tiles if cutlass.const_expr(swizzled) else blocks
-        row, column, slot = index // pitch, index % pitch, index
+        block, slot, inside = index, index, cutlass.Boolean(True)
         if cutlass.const_expr(swizzled):
-            slot = (row // 128 * tiles + column // 4) * 512 + row % 32 * 16 + row % 128 // 32 * 4 + column % 4
+            tiles = (blocks + 3) >> 2
+            row = Int64(cutlass.Uint64(index) // cutlass.Uint64(4 * tiles))  # unsigned division is the quicker
+            column = index - row * 4 * tiles
+            inner = (Int32(row) & 31) * 16 + (Int32(row) >> 5 & 3) * 4 + (Int32(column) & 3)
+            slot = ((row >> 7) * tiles + (column >> 2)) * 512 + Int64(inner)
+            block, inside = row * blocks + column, (row < rows) & (column < blocks)
 
         scale = Int32(0)
-        if (row < rows) & (column < blocks):
-            block = row * blocks + column
-            scale = _quantize_block(_at(x, 16 * block, 16, align), _at(codes, 2 * block, 2, 8), global_scale)
+        if inside:
+            scale = _quantize_block(_words(x, block, align), _at(codes, 2 * block, 2, 8), global_scale)
         _at(scales, slot, 1, 1)[0] = Uint8(scale)
 
 

@@ -91,7 +91,9 @@ inline unsigned __ballot_sync(unsigned mask, int vote) {
 
 // Memory. One thread runs at a time, so a plain update is atomic.
 
-#define __ldg(...) (*(__VA_ARGS__))  // a macro, so that a fault names the caller's line
+// Macros, so that a fault names the caller's line.
+#define __ldg(...) (*(__VA_ARGS__))
+#define __stwb(address, ...) void(*(address) = (__VA_ARGS__))
 
 #define KERNELGATE_ATOMIC(name, T, result) \
   inline T name(T* address, T value) {     \
