@@ -127,8 +127,8 @@ def _shortfall(case: Case, records: list[Record], model: str | None, hardware: b
     ran = [r for r in here if r.outcome != "skipped" and not (hardware and r.emulated)]
     on = f" on {model}" if model else ""
     if ran:
-        best = min(ran, key=lambda record: len(record.missing_checks))
-        return [_Problem(f"did not run the check {check}{on}", check, best.device) for check in best.missing_checks]
+        missing, best = min(((record.missing_checks, record) for record in ran), key=lambda pair: len(pair[0]))
+        return [_Problem(f"did not run the check {check}{on}", check, best.device) for check in missing]
     device = here[0].device if here else model
     if any(record.emulated and record.outcome != "skipped" for record in here):
         return [_Problem("ran only emulated, and the policy needs hardware", None, device)]

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from kernelgate.errors import SpecError, UsageError, unknown
 from kernelgate.spec import document, fields, loading
 from kernelgate.spec.cases import Case, expand
 from kernelgate.spec.document import Node
-from kernelgate.spec.model import STRING, Flag, Section, Text, Version
+from kernelgate.spec.model import STRING, Flag, ReadBy, Section, Text, Version
 from kernelgate.spec.selection import claim_name, matches
 from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
 
@@ -51,16 +51,16 @@ def _one_or_many(schema: dict[str, object]) -> WithJsonSchema:
     return WithJsonSchema({"anyOf": [schema, {"type": "array", "items": schema, "minItems": 1}]})
 
 
-Texts = Annotated[tuple[Node, ...], PlainValidator(_texts), _one_or_many(STRING)]
+Texts = Annotated[tuple[Node, ...], ReadBy(_texts), _one_or_many(STRING)]
 
 
 class Waiver(Section):
     cases: Texts
     """Patterns of case ids."""
     reason: Text
-    expires: Annotated[datetime.date, PlainValidator(_date), WithJsonSchema({"type": "string", "format": "date"})]
+    expires: Annotated[datetime.date, ReadBy(_date), WithJsonSchema({"type": "string", "format": "date"})]
     """The last day on which it holds."""
-    check: Annotated[tuple[str, ...], PlainValidator(_checks), _one_or_many({"enum": CHECKS + SANITIZERS})] = ()
+    check: Annotated[tuple[str, ...], ReadBy(_checks), _one_or_many({"enum": CHECKS + SANITIZERS})] = ()
     """Only failures and skips of this check."""
     device: Texts = ()
     """Only on devices whose model matches."""
@@ -86,9 +86,7 @@ class PolicyFile(Section):
     """Gate only the cases that match one of these patterns."""
     large: Flag = True
     """Whether large grids must have run."""
-    evidence: Annotated[str, PlainValidator(_one_of("evidence", _EVIDENCE)), WithJsonSchema({"enum": _EVIDENCE})] = (
-        "hardware"
-    )
+    evidence: Annotated[str, ReadBy(_one_of("evidence", _EVIDENCE)), WithJsonSchema({"enum": _EVIDENCE})] = "hardware"
     """`emulated` also accepts emulation, which suits a pull request."""
     devices: Annotated[dict[str, Texts], BeforeValidator(fields.named(fields.label))] = Field(default_factory=dict)
     """For a device type, patterns of models. A case must pass on each."""

@@ -1,5 +1,6 @@
 """Read JUnit reports. Whatever is not plainly a whole kernelgate report is a problem, never skipped."""
 
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -61,13 +62,13 @@ class Record:
     @property
     def missing_checks(self) -> list[str]:
         """Those that its device allows but did not run, unless a failure of this case accounts for that."""
-        missing = []
-        for check in CHECKS if self.outcome in ("passed", "failed") else ():
+        missing, ran = [], self.checks
+        for check in (name for name in CHECKS if name not in ran) if self.outcome in ("passed", "failed") else ():
             why = self.properties.get(f"not_run.{check}", "")
             lacking = self.device_type not in ("cuda", "npu") and why.startswith(f"{self.device_type} has no ")
             impossible = check in ("stream", "graph") and (self.emulated or self.device_type == "cpu" or lacking)
             cut_short = self.outcome == "failed" and (why or "run" in self.failed_checks)
-            if check not in self.checks and not impossible and (why.startswith(SKIPPED_BY_SPEC) or not cut_short):
+            if not impossible and (why.startswith(SKIPPED_BY_SPEC) or not cut_short):
                 missing.append(check)
         return missing
 
@@ -135,7 +136,8 @@ def _add(path: Path, reports: Reports) -> None:
 
 
 def _record(testcase: TestCase, properties: dict[str, str]) -> Record:
-    results = testcase.result
+    bare = all(child.tag == "properties" for child in testcase._elem)  # as a pass is; junitparser is slow to tell
+    results = [] if bare else testcase.result
     kinds = {type(result) for result in results}
     outcome: Outcome
     if Failure in kinds or properties["failed_checks"]:  # under --policy a waived failure looks like a skip
@@ -150,5 +152,6 @@ def _record(testcase: TestCase, properties: dict[str, str]) -> Record:
     return Record(properties["case"], outcome, "\n".join(texts), properties, testcase)
 
 
+@functools.lru_cache(1024)
 def _split(text: str) -> list[str]:
-    return [name for name in text.split(",") if name]
+    return list(filter(None, text.split(",")))

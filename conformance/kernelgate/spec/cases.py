@@ -1,42 +1,22 @@
-"""Expand a spec into cases, and a case into its plan."""
+"""Expand a spec into cases."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from kernelgate.errors import SpecError
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.loading import Spec
-from kernelgate.spec.model import Implementation, Tensor
-from kernelgate.spec.plans import Call, Function, Plan
-from kernelgate.spec.tensors import holds, plan_tensor
+from kernelgate.spec.planning import Planner, Scope
+from kernelgate.spec.plans import Plan
+from kernelgate.spec.tensors import holds
 from kernelgate.spec.validation import validate
 
 MAX_CASES = 2_000_000  # of one spec, before `where`
 _SAMPLE = 64  # cases of a grid that loading plans, beyond those needed to reach every expression
-
-
-class _Scope(dict[str, Any]):
-    """Axes, and params evaluated on first use, so that `where` can rule out a case that would break one."""
-
-    def __init__(self, axes: Mapping[str, Any], params: Mapping[str, Expression]) -> None:
-        super().__init__(axes)
-        self.params = params
-        self.pending: list[str] = []
-
-    def __contains__(self, name: object) -> bool:
-        return super().__contains__(name) or name in self.params
-
-    def __missing__(self, name: str) -> Any:
-        expression = self.params[name]
-        if name in self.pending:
-            raise SpecError(expression.place, f"'{name}' depends on itself: {' -> '.join([*self.pending, name])}")
-        self.pending.append(name)
-        self[name] = expression(self)
-        return self[self.pending.pop()]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -56,22 +36,25 @@ class Case:
         return self.spec.implementations[self.implementation].device
 
     def plan(self) -> Plan:
-        with self._named_in_errors():
-            return _plan(self)
+        try:
+            return _planner(self.spec, self.implementation, self.grid).plan(self.id, self.axes)
+        except SpecError as error:
+            raise self._named(error) from None
 
     def meets(self, *conditions: Expression | None) -> bool:
         if not any(conditions):
             return True
-        with self._named_in_errors():
-            scope = _Scope(self.axes, self.spec.variants[self.implementation].params)
-            return all(holds(condition, scope) for condition in conditions)
-
-    @contextmanager
-    def _named_in_errors(self) -> Iterator[None]:
         try:
-            yield
+            scope = Scope(self.axes, self.spec.variants[self.implementation].params)
+            return all(holds(condition, scope) for condition in conditions)
         except SpecError as error:
-            raise SpecError(error.place, f"{error.cause} (in case {self.id})") from None
+            raise self._named(error) from None
+
+    def _named(self, error: SpecError) -> SpecError:
+        return SpecError(error.place, f"{error.cause} (in case {self.id})")
+
+
+_planner = functools.lru_cache(64)(Planner)
 
 
 def expand(spec: Spec) -> list[Case]:
@@ -113,64 +96,3 @@ def _sample(cases: list[Case], spec: Spec) -> list[Case]:
     conditions = [tensor.when for tensor in (*spec.inputs.values(), *spec.outputs.values()) if tensor.when]
     first = (next((case for case in cases if case.meets(condition)), None) for condition in conditions)
     return [*cases[::step], *filter(None, first), *cases[-1:]]
-
-
-def _call(implementation: Implementation) -> Call:
-    return Call(implementation.call, implementation.requires, implementation.args, implementation.kwargs)
-
-
-def _functions(*groups: Mapping[str, Any]) -> tuple[Function, ...]:
-    tensors = [tensor for group in groups for tensor in group.values() if isinstance(tensor, Tensor)]
-    return tuple(f for tensor in tensors for f in (tensor.source, tensor.ignore) if isinstance(f, Function))
-
-
-def _plan(case: Case) -> Plan:
-    spec = case.spec.variants[case.implementation]
-    implementation, grid = spec.implementations[case.implementation], spec.grids[case.grid]
-    scope = _Scope(case.axes, spec.params)
-    values = {name: scope[name] for name in (*case.axes, *spec.params)}
-
-    inputs = {name: plan_tensor(tensor, scope) for name, tensor in spec.inputs.items()}
-    outputs, derived = {}, {}
-    for name, output in spec.outputs.items():
-        tensor = plan_tensor(output, scope) if inputs.get(name, True) else None
-        if output.scratch:
-            inputs[name] = tensor
-        elif not output.source:
-            outputs[name] = tensor
-        elif tensor:
-            derived[name] = tensor
-            if tensor.against and not inputs[tensor.against]:
-                raise SpecError(output.place("against"), f"the input '{tensor.against}' is absent")
-    if not derived and not any(tensor and tensor.tolerance for tensor in outputs.values()):
-        raise SpecError(next(iter(spec.outputs.values())).place(), "no output is judged")
-
-    declared = {name: expression.place for name, expression in spec.params.items()} | grid.names
-    declared |= {name: tensor.place() for name, tensor in spec.inputs.items()}
-    exempt = case.spec.used | spec.inherited
-    others = [other for other in (*spec.implementations.values(), *spec.replaced) if other is not implementation]
-    rejections = [rule for rule in (grid.may_reject, implementation.may_reject) if rule]
-    assert spec.oracle
-    return Plan(
-        id=case.id,
-        data_key=repr((case.grid, sorted(case.axes.items()))),
-        large=grid.large,
-        values=values,
-        inputs=inputs,
-        outputs=outputs,
-        derived=derived,
-        prepared=frozenset(name for name, t in implementation.inputs.items() if isinstance(t, Tensor) and t.source),
-        positions=spec.positions,
-        oracle=spec.oracle,
-        call=_call(implementation),
-        device=implementation.device,
-        emulate=holds(implementation.emulate, scope, default=False),
-        min_capability=implementation.min_capability,
-        deterministic=implementation.deterministic,
-        skip_checks=implementation.skip_checks,
-        rejections=tuple(rule.match for rule in rejections if holds(rule.when, scope)),
-        unclaimed={name: place for name, place in declared.items() if name not in exempt and name[0] != "_"},
-        functions=_functions(spec.inputs, spec.outputs),
-        other_calls=tuple(map(_call, others)),
-        other_functions=_functions(case.spec.inputs, *(other.inputs for other in others)),
-    )

@@ -5,6 +5,7 @@ import operator
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 from kernelgate.errors import Place, SpecError, suggestion, unknown
@@ -15,6 +16,8 @@ MAX_LENGTH = 2000  # characters
 MAX_DEPTH = 100
 MAX_BITS = 2048  # of an integer
 MAX_ITEMS = 100_000  # of a list or a string, nested ones included
+
+_Step = Callable[[Mapping[str, Any]], Any]
 
 CONSTANTS: dict[str, Any] = {
     **{name: name for name in (*DTYPES, *FILLS)},
@@ -30,6 +33,8 @@ def _weight(value: Any) -> int:
 
 
 def _limited(value: Any) -> Any:
+    if type(value) is int and value.bit_length() <= MAX_BITS:  # nearly always
+        return value
     if isinstance(value, complex):
         raise ValueError("the result is not a real number")
     if (isinstance(value, int) and value.bit_length() > MAX_BITS) or _weight(value) > MAX_ITEMS:
@@ -120,11 +125,16 @@ class Expression:
         """Whether this is YAML's null, rather than text that evaluates to it."""
         return isinstance(self.tree, ast.Constant) and self.tree.value is None and self.text != "None"
 
+    @cached_property
+    def _step(self) -> _Step:
+        return _compile(self.tree)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expression, (self.place, self.text, self.tree, self.names)  # closures cannot be pickled
+
     def __call__(self, scope: Mapping[str, Any]) -> Any:
         try:
-            if isinstance(self.tree, tuple):
-                return _limited([item(scope) for item in self.tree])
-            return _evaluate(self.tree, scope)
+            return self._step(scope)
         except KeyError as error:
             cause = f"'{error.args[0]}' is neither a param nor an axis of this grid, in `{self.text}`"
             raise SpecError(self.place, cause) from None
@@ -182,40 +192,62 @@ def _names(node: ast.AST, depth: int) -> Iterable[str]:
         yield from _names(child, depth + 1)
 
 
-def _evaluate(node: ast.expr | None, scope: Mapping[str, Any]) -> Any:
+def _compile(node: "ast.expr | tuple[Expression, ...] | None") -> _Step:
+    """Turn a tree into closures once, since a grid evaluates it for each of its cases."""
     match node:
+        case tuple(expressions):
+            return lambda scope: _limited([expression(scope) for expression in expressions])
+        case ast.Name(name) if name in CONSTANTS:
+            return lambda scope: scope[name] if name in scope else CONSTANTS[name]
         case ast.Name(name):
-            return CONSTANTS[name] if name in CONSTANTS and name not in scope else scope[name]
+            return operator.itemgetter(name)
         case ast.Constant(value):
-            return DTYPE_ALIASES.get(value, value) if isinstance(value, str) else value
-        case ast.BinOp(left, op, right):
-            return _limited(_OPERATORS[type(op)](_evaluate(left, scope), _evaluate(right, scope)))
-        case ast.UnaryOp(op, operand):
-            return _OPERATORS[type(op)](_evaluate(operand, scope))
-        case ast.BoolOp(op, operands):
-            for operand in operands:
-                value = _evaluate(operand, scope)
-                if bool(value) == isinstance(op, ast.Or):
-                    break
-            return value
-        case ast.Compare(left, ops, operands):
-            value = _evaluate(left, scope)
-            for comparison, operand in zip(ops, operands, strict=True):
-                if not _OPERATORS[type(comparison)](value, value := _evaluate(operand, scope)):
-                    return False
-            return True
-        case ast.IfExp(test, body, otherwise):
-            return _evaluate(body if _evaluate(test, scope) else otherwise, scope)
-        case ast.List(items) | ast.Tuple(items):
-            return _limited([_evaluate(item, scope) for item in items])
-        case ast.Call(ast.Name(name), arguments):
-            return _FUNCTIONS[name](*(_evaluate(argument, scope) for argument in arguments))
-        case ast.Subscript(items, index):
-            if not isinstance(value := _evaluate(items, scope), list | tuple | str):
-                raise TypeError("only a list can be indexed")
-            return value[_evaluate(index, scope)]
-        case ast.Slice(start, stop, step):
-            return slice(_evaluate(start, scope), _evaluate(stop, scope), _evaluate(step, scope))
+            constant = DTYPE_ALIASES.get(value, value) if isinstance(value, str) else value
+            return lambda _: constant
         case ast.Attribute():
-            return DTYPE_ALIASES[ast.unparse(node)]
-    return None  # a slice's omitted end
+            return _compile(ast.Constant(ast.unparse(node)))
+        case ast.BinOp(left, op, right):
+            apply, a, b = _OPERATORS[type(op)], _compile(left), _compile(right)
+            return lambda scope: _limited(apply(a(scope), b(scope)))
+        case ast.UnaryOp(op, operand):
+            apply, a = _OPERATORS[type(op)], _compile(operand)
+            return lambda scope: apply(a(scope))
+        case ast.BoolOp(op, [first, *rest]):
+            a, b = _compile(first), _compile(ast.BoolOp(op, rest) if rest[1:] else rest[0])
+            return (
+                (lambda scope: a(scope) or b(scope)) if isinstance(op, ast.Or) else lambda scope: a(scope) and b(scope)
+            )
+        case ast.Compare(left, [op], [right]):
+            return _applying(_OPERATORS[type(op)], left, right)
+        case ast.Compare(left, ops, operands):
+            links = [(_OPERATORS[type(op)], _compile(operand)) for op, operand in zip(ops, operands, strict=True)]
+            return partial(_chain, _compile(left), links)
+        case ast.IfExp(test, body, otherwise):
+            condition, a, b = map(_compile, (test, body, otherwise))
+            return lambda scope: a(scope) if condition(scope) else b(scope)
+        case ast.List(items) | ast.Tuple(items):
+            steps = [*map(_compile, items)]
+            return lambda scope: _limited([step(scope) for step in steps])
+        case ast.Call(ast.Name(name), arguments):
+            return _applying(_FUNCTIONS[name], *arguments)
+        case ast.Subscript(items, index):
+            return _applying(_item, items, index)
+        case ast.Slice(start, stop, step):
+            return _applying(slice, start, stop, step)
+    return lambda _: None  # a slice's omitted end
+
+
+def _applying(function: Callable[..., Any], *operands: ast.expr | None) -> _Step:
+    steps = [*map(_compile, operands)]
+    return lambda scope: function(*[step(scope) for step in steps])
+
+
+def _chain(first: _Step, links: list[tuple[Callable[..., Any], _Step]], scope: Mapping[str, Any]) -> bool:
+    value = first(scope)
+    return all(holds(value, value := step(scope)) for holds, step in links)
+
+
+def _item(items: Any, index: Any) -> Any:
+    if not isinstance(items, list | tuple | str):
+        raise TypeError("only a list can be indexed")
+    return items[index]

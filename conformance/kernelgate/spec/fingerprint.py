@@ -5,28 +5,39 @@ import dataclasses
 import functools
 import hashlib
 import json
+from collections.abc import Mapping
+from json.encoder import encode_basestring_ascii
 from pathlib import Path
 from typing import Any
 
 from kernelgate.spec.expressions import Expression
-from kernelgate.spec.plans import Function, Plan, TensorPlan
+from kernelgate.spec.plans import Call, Function, Plan, TensorPlan
 
 
 def fingerprint(plan: Plan) -> str:
     """Covers the values, tensors, rules and the oracle's source. Of the kernel, only its name counts."""
-    parts = [plan.data_key, plan.values, plan.inputs, plan.outputs, plan.derived, plan.oracle]
-    kernel = plan.call.function
-    call = [
-        getattr(kernel.module, "name", kernel.module),
-        kernel.name,
-        plan.call.args,
-        plan.call.kwargs,
-        plan.device,
-        plan.deterministic,
-        plan.rejections,
-    ]
-    text = json.dumps([parts, call, sorted(plan.skip_checks)], default=_describe, sort_keys=True)
+    # One JSON document, put together by hand so that the parts which many cases share are encoded once.
+    tensors = f"{_tensors(plan.inputs)}, {_tensors(plan.outputs)}, {_tensors(plan.derived)}"
+    rest = _call(plan.oracle, plan.call, plan.device, plan.deterministic, plan.rejections, *sorted(plan.skip_checks))
+    text = f"[{_encode([plan.data_key, plan.values])[:-1]}, {tensors}, {rest[2:]}"
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+@functools.lru_cache(256)
+def _call(
+    oracle: Function, call: Call, device: str, deterministic: bool, rejections: tuple[str, ...], *skipped: str
+) -> str:
+    kernel = [getattr(call.function.module, "name", call.function.module), call.function.name, call.args, call.kwargs]
+    return _encode([[oracle], [*kernel, device, deterministic, rejections], skipped])
+
+
+def _tensors(tensors: Mapping[str, TensorPlan | None]) -> str:
+    parts = []
+    for name, tensor in sorted(tensors.items()):
+        if tensor and "encoded" not in vars(tensor):
+            vars(tensor)["encoded"] = _encode(tensor)
+        parts.append(f"{encode_basestring_ascii(name)}: {vars(tensor)['encoded'] if tensor else 'null'}")
+    return f"{{{', '.join(parts)}}}"
 
 
 def _describe(value: Any) -> Any:
@@ -36,6 +47,9 @@ def _describe(value: Any) -> Any:
     if isinstance(value, Function):
         return [_sources(value.module) if isinstance(value.module, Path) else value.module, value.name]
     return value.text if isinstance(value, Expression) else repr(value)
+
+
+_encode = json.JSONEncoder(default=_describe, sort_keys=True, check_circular=False).encode
 
 
 @functools.cache

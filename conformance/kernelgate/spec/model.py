@@ -1,6 +1,7 @@
 """The keys of a spec file. Nearly all are optional, since a file may extend another."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
@@ -8,12 +9,12 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    PlainValidator,
     WithJsonSchema,
     WrapValidator,
     model_validator,
 )
 from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import core_schema
 
 from kernelgate.errors import Place, SpecError, unknown
 from kernelgate.spec import fields
@@ -34,6 +35,16 @@ STRING: dict[str, object] = {"type": "string"}
 _EXPRESSION = {"type": ["string", "number", "boolean", "array", "null"]}
 
 
+@dataclass(frozen=True)
+class ReadBy:
+    """As pydantic's PlainValidator, which would also build a schema of the type: half a second at every start."""
+
+    function: Callable[[Any], Any]
+
+    def __get_pydantic_core_schema__(self, *_: object) -> core_schema.CoreSchema:
+        return core_schema.no_info_plain_validator_function(self.function)
+
+
 def _schema(*forms: dict[str, Any]) -> WithJsonSchema:
     return WithJsonSchema(forms[0] if len(forms) == 1 else {"anyOf": list(forms)})
 
@@ -42,21 +53,21 @@ def _keys(names: Iterable[str], value: Mapping[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": dict.fromkeys(names, value), "additionalProperties": False}
 
 
-Expr = Annotated[Expression, PlainValidator(Expression.of), _schema(_EXPRESSION)]
-Code = Annotated[Function, PlainValidator(fields.function), _schema(STRING)]
-Flag = Annotated[bool, PlainValidator(fields.flag), _schema({"type": "boolean"})]
-Text = Annotated[str, PlainValidator(fields.text), _schema(STRING)]
-Version = Annotated[int, PlainValidator(fields.version), _schema({"const": fields.VERSION})]
-Dtype = Annotated[Expression, PlainValidator(Expression.of), _schema({"enum": list(DTYPES)}, STRING)]
+Expr = Annotated[Expression, ReadBy(Expression.of), _schema(_EXPRESSION)]
+Code = Annotated[Function, ReadBy(fields.function), _schema(STRING)]
+Flag = Annotated[bool, ReadBy(fields.flag), _schema({"type": "boolean"})]
+Text = Annotated[str, ReadBy(fields.text), _schema(STRING)]
+Version = Annotated[int, ReadBy(fields.version), _schema({"const": fields.VERSION})]
+Dtype = Annotated[Expression, ReadBy(Expression.of), _schema({"enum": list(DTYPES)}, STRING)]
 Fill = Annotated[
     tuple[str | None, Expression],
-    PlainValidator(fields.fill),
+    ReadBy(fields.fill),
     _schema({"enum": FILLS}, STRING, _keys(FILLS_WITH_ARGUMENTS, _EXPRESSION)),
 ]
-Region = Annotated[Expression | Function, PlainValidator(fields.ignore), _schema(STRING, _keys(["from"], STRING))]
+Region = Annotated[Expression | Function, ReadBy(fields.ignore), _schema(STRING, _keys(["from"], STRING))]
 Rules = Annotated[
     dict[str, Expression],
-    PlainValidator(fields.tolerance),
+    ReadBy(fields.tolerance),
     _schema({"enum": [*PLAIN_RULES, "none"]}, _keys(PLAIN_RULES + RULES_WITH_LIMIT, _EXPRESSION)),
 ]
 Params = Annotated[dict[str, Expr], BeforeValidator(fields.named(fields.variable))]
@@ -72,7 +83,7 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     # Where the section stands, under "", and where each of its keys does.
-    places: Annotated[dict[str, Place], PlainValidator(dict), SkipJsonSchema()] = Field(exclude=True)
+    places: Annotated[dict[str, Place], ReadBy(dict), SkipJsonSchema()] = Field(exclude=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -108,7 +119,7 @@ class Section(BaseModel):
 
 
 class MayReject(Section):
-    match: Annotated[str, PlainValidator(fields.pattern), _schema(STRING)]
+    match: Annotated[str, ReadBy(fields.pattern), _schema(STRING)]
     """The kernel may refuse with an exception in whose text this regular expression is found."""
     when: Expr | None = None
     """The cases that it may refuse; by default, all."""
@@ -117,7 +128,7 @@ class MayReject(Section):
 class Grid(Section):
     axes: Annotated[
         tuple[fields.Axis, ...],
-        PlainValidator(fields.axes),
+        ReadBy(fields.axes),
         _schema({"type": "object", "additionalProperties": {"type": "array"}}),
     ]
     """The cases are their product. A key `a, b` over a list of rows varies several names together."""
@@ -169,23 +180,19 @@ class Output(Tensor):
 
 
 class Implementation(Section):
-    call: Annotated[Function, PlainValidator(fields.kernel), _schema(STRING)]
+    call: Annotated[Function, ReadBy(fields.kernel), _schema(STRING)]
     """The kernel."""
-    device: Annotated[str, PlainValidator(fields.device), _schema({"enum": DEVICES}, STRING)] = "cuda"
+    device: Annotated[str, ReadBy(fields.device), _schema({"enum": DEVICES}, STRING)] = "cuda"
     """A torch device type."""
     emulate: Expr | None = None
     """True if the case also runs on CPU tensors; used where the device is absent."""
-    args: Annotated[tuple[Expression, ...], PlainValidator(fields.expressions), _schema({"type": "array"})] | None = (
-        None
-    )
+    args: Annotated[tuple[Expression, ...], ReadBy(fields.expressions), _schema({"type": "array"})] | None = None
     """Positional arguments, for a signature whose names differ or cannot be read."""
     kwargs: Params = {}
     """Keyword arguments, likewise."""
-    requires: Annotated[
-        tuple[str, ...], PlainValidator(fields.modules), _schema({"type": "array", "items": STRING})
-    ] = ()
+    requires: Annotated[tuple[str, ...], ReadBy(fields.modules), _schema({"type": "array", "items": STRING})] = ()
     """Modules to import first. If one is not installed, the cases skip."""
-    min_capability: Annotated[float, PlainValidator(fields.number), _schema({"type": "number"})] | None = None
+    min_capability: Annotated[float, ReadBy(fields.number), _schema({"type": "number"})] | None = None
     """On an older GPU the cases skip."""
     where: Expr | None = None
     """Keeps a case."""
@@ -196,9 +203,7 @@ class Implementation(Section):
     """Overrides and additions."""
     deterministic: Flag = True
     """If false, reruns are judged by the tolerance instead of bit for bit."""
-    skip_checks: Annotated[
-        dict[str, str], PlainValidator(fields.skipped_checks), _schema(_keys(CHECKS[1:-1], STRING))
-    ] = {}
+    skip_checks: Annotated[dict[str, str], ReadBy(fields.skipped_checks), _schema(_keys(CHECKS[1:-1], STRING))] = {}
     """Checks not to run, each with its reason."""
 
 

@@ -62,7 +62,7 @@ class TensorPlan:
     against: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Call:
     """How to reach a kernel."""
 

@@ -1,0 +1,70 @@
+"""Time and memory of collecting and of the gate, for 20,000 W4A4 cases and for ten times that. Needs no GPU."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import xml.etree.ElementTree as ET
+from pathlib import Path
+
+from kernelgate.spec import loading
+from kernelgate.spec.cases import expand
+from kernelgate.spec.fingerprint import fingerprint
+
+SPEC = """
+version: 1
+extends: w4a4_matmul
+grids:
+  {removed}
+  many:
+    axes:
+      rows: {rows}
+      n: {columns}
+      k: [64, 128, 192, 256, 320]
+      dtype: [bfloat16, float16]
+"""
+
+
+def kernelgate(folder: Path, *arguments: str) -> str:
+    start = time.monotonic()
+    process = subprocess.Popen([sys.executable, "-m", "kernelgate", *arguments], cwd=folder, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"kernelgate {' '.join(arguments)} failed")
+    return f"{time.monotonic() - start:.1f} s, {usage.ru_maxrss / 1024:,.0f} MiB"
+
+
+def write_report(folder: Path) -> None:
+    """Run one case, and give every case its result: running them all would take hours."""
+    cases = expand(loading.load(folder / "many.yaml"))
+    kernelgate(folder, "run", "many.yaml", "--case", cases[0].id, "--junitxml=one.xml")
+    [testcase] = ET.parse(folder / "one.xml").iter("testcase")
+    template = ET.tostring(testcase, encoding="unicode")
+    own = fingerprint(cases[0].plan())
+    with (folder / "report.xml").open("w") as report:
+        report.write("<testsuite>")
+        report.writelines(template.replace(cases[0].id, c.id).replace(own, fingerprint(c.plan())) for c in cases)
+        report.write("</testsuite>")
+
+
+def main() -> None:
+    removed = "\n  ".join(f"{name}: null" for name in loading.load(loading.BUNDLED / "w4a4_matmul.yaml").grids)
+    for rows in map(int, sys.argv[1:] or (20, 200)):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            spec = SPEC.format(removed=removed, rows=list(range(1, rows + 1)), columns=list(range(1, 101)))
+            (folder / "many.yaml").write_text(spec)
+            (folder / "policy.yaml").write_text("version: 1\nspecs: [many.yaml]\nevidence: emulated\n")
+            collecting = kernelgate(folder, "run", "many.yaml", "--collect-only", "-qq")
+            # In another process: a child's peak of memory starts from its parent's.
+            if not (child := os.fork()):
+                write_report(folder)
+                os._exit(0)
+            os.waitpid(child, 0)
+            gate = kernelgate(folder, "gate", "report.xml", "--policy", "policy.yaml")
+        print(f"{rows * 1000:,} cases: collecting {collecting}; the gate {gate}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

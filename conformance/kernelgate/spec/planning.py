@@ -1,0 +1,131 @@
+"""Evaluate a case into its plan. What the cases of a grid share is worked out once."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from kernelgate.errors import SpecError
+from kernelgate.spec.expressions import Expression
+from kernelgate.spec.loading import Spec
+from kernelgate.spec.model import Implementation, Tensor
+from kernelgate.spec.plans import Call, Function, Plan, TensorPlan
+from kernelgate.spec.tensors import holds, plan_tensor
+
+
+class Scope(dict[str, Any]):
+    """Axes, and params evaluated on first use, so that `where` can rule out a case that would break one."""
+
+    def __init__(self, axes: Mapping[str, Any], params: Mapping[str, Expression]) -> None:
+        super().__init__(axes)
+        self.params = params
+        self.pending: list[str] = []
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.params or super().__contains__(name)
+
+    def __missing__(self, name: str) -> Any:
+        expression = self.params[name]
+        if name in self.pending:
+            raise SpecError(expression.place, f"'{name}' depends on itself: {' -> '.join([*self.pending, name])}")
+        self.pending.append(name)
+        self[name] = expression(self)
+        return self[self.pending.pop()]
+
+
+class _Tensors:
+    """The plans of one tensor, by the values of the axes that it depends on."""
+
+    def __init__(self, tensor: Tensor, axes: list[str]) -> None:
+        self.tensor, self.axes = tensor, axes
+        self.known: dict[str, TensorPlan | None] = {}
+
+    def plan(self, scope: Scope) -> TensorPlan | None:
+        key = repr([scope[name] for name in self.axes])  # 1, 1.0 and true are equal, but not the same
+        if key not in self.known:
+            self.known[key] = plan_tensor(self.tensor, scope)
+        return self.known[key]
+
+
+class Planner:
+    """For one grid of one implementation."""
+
+    def __init__(self, whole: Spec, implementation: str, grid: str) -> None:
+        self.spec = spec = whole.variants[implementation]
+        self.implementation, self.grid, self.grid_name = spec.implementations[implementation], spec.grids[grid], grid
+        self.axes = self.grid.names
+        scope = Scope({}, spec.params)
+        self.constants = {name: scope[name] for name in spec.params if not self._axes_behind([name])}
+        self.varying = [name for name in spec.params if name not in self.constants]
+        self.inputs, self.outputs = (
+            {name: _Tensors(t, self._axes_behind(n for e in t.expressions() for n in e.names)) for name, t in group}
+            for group in (spec.inputs.items(), spec.outputs.items())
+        )
+        self.shared = self._shared(whole)
+
+    def _axes_behind(self, names: Iterable[str]) -> list[str]:
+        found = list(dict.fromkeys(names))
+        for name in found:
+            if name not in self.axes and name in self.spec.params:
+                found += self.spec.params[name].names - set(found)
+        return [name for name in found if name in self.axes]
+
+    def _shared(self, whole: Spec) -> dict[str, Any]:
+        spec, own = self.spec, self.implementation
+        declared = {name: expression.place for name, expression in spec.params.items()} | self.axes
+        declared |= {name: tensor.place() for name, tensor in spec.inputs.items()}
+        exempt = whole.used | spec.inherited
+        others = [other for other in (*spec.implementations.values(), *spec.replaced) if other is not own]
+        return {
+            "large": self.grid.large,
+            "prepared": frozenset(name for name, t in own.inputs.items() if isinstance(t, Tensor) and t.source),
+            "positions": spec.positions,
+            "oracle": spec.oracle,
+            "call": _call(own),
+            "device": own.device,
+            "min_capability": own.min_capability,
+            "deterministic": own.deterministic,
+            "skip_checks": own.skip_checks,
+            "unclaimed": {name: place for name, place in declared.items() if name not in exempt and name[0] != "_"},
+            "functions": _functions(spec.inputs, spec.outputs),
+            "other_calls": tuple(map(_call, others)),
+            "other_functions": _functions(whole.inputs, *(other.inputs for other in others)),
+        }
+
+    def plan(self, identifier: str, axes: dict[str, Any]) -> Plan:
+        scope = Scope(axes | self.constants, self.spec.params)
+        for name in self.varying:
+            scope[name]  # evaluates it
+        inputs = {name: tensors.plan(scope) for name, tensors in self.inputs.items()}
+        outputs, derived = {}, {}
+        for name, output in self.spec.outputs.items():
+            tensor = self.outputs[name].plan(scope) if inputs.get(name, True) else None
+            if output.scratch:
+                inputs[name] = tensor
+            elif not output.source:
+                outputs[name] = tensor
+            elif tensor:
+                derived[name] = tensor
+                if tensor.against and not inputs[tensor.against]:
+                    raise SpecError(output.place("against"), f"the input '{tensor.against}' is absent")
+        if not derived and not any(tensor and tensor.tolerance for tensor in outputs.values()):
+            raise SpecError(next(iter(self.spec.outputs.values())).place(), "no output is judged")
+        rejections = filter(None, (self.grid.may_reject, self.implementation.may_reject))
+        return Plan(
+            id=identifier,
+            data_key=repr((self.grid_name, sorted(axes.items()))),
+            values=dict(scope),
+            inputs=inputs,
+            outputs=outputs,
+            derived=derived,
+            emulate=holds(self.implementation.emulate, scope, default=False),
+            rejections=tuple(rule.match for rule in rejections if holds(rule.when, scope)),
+            **self.shared,
+        )
+
+
+def _call(implementation: Implementation) -> Call:
+    return Call(implementation.call, implementation.requires, implementation.args, implementation.kwargs)
+
+
+def _functions(*groups: Mapping[str, Any]) -> tuple[Function, ...]:
+    tensors = [tensor for group in groups for tensor in group.values() if isinstance(tensor, Tensor)]
+    return tuple(f for tensor in tensors for f in (tensor.source, tensor.ignore) if isinstance(f, Function))
