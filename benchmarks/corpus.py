@@ -49,7 +49,8 @@ class Entry:
                 text = text.replace(old, new)
             path.write_text(text)
         cases = expand(loading.load(folder / "specs" / f"{self.spec}.yaml"))
-        own = [c for c in cases if c.implementation == self.implementation and c.large == (self.needs == "large")]
+        sized = [case for case in cases if (case.grid == "large" if self.needs == "large" else not case.large)]
+        own = [case for case in sized if case.implementation == self.implementation]
         grids = [list(grid) for _, grid in itertools.groupby(own, lambda case: case.grid)]
         return [case.plan() for turn in itertools.zip_longest(*grids) for case in turn if case]
 

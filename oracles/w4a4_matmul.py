@@ -8,9 +8,9 @@ from kernelgate import MulAdd
 
 def decode(packed: Tensor, codes: Tensor) -> Tensor:
     """[..., K/2] bytes to [..., K] codes. A byte's low nibble comes first."""
-    byte = torch.arange(256, device=codes.device)
-    pairs = torch.stack([codes[byte % 16], codes[byte // 16]], dim=1).double()
-    return pairs.index_select(0, packed.flatten().int()).view(*packed.shape[:-1], 2 * packed.shape[-1])
+    pairs = torch.stack([codes.expand(16, 16), codes[:, None].expand(16, 16)], dim=-1).view(torch.int16).flatten()
+    decoded = pairs.index_select(0, packed.flatten().int()).view(torch.int8)
+    return decoded.view(*packed.shape[:-1], 2 * packed.shape[-1]).double()
 
 
 def draw_codes(activation_codes: Tensor, weight_codes: Tensor, generator: torch.Generator) -> None:
@@ -41,7 +41,7 @@ def reference(
 
     # Every partial sum is an integer below 2^31, so fp64 holds it exactly, in any order.
     # Decoding a slab of rows at a time bounds the memory.
-    slab = max((2**20 if weights.is_cpu else 2**26) // in_features, 1)
+    slab = max((2**20 if weights.is_cpu else 2**24) // in_features, 1)
     sums = torch.empty(len(packed_activations), n, dtype=torch.int32, device=weights.device)
     for rows, out_rows in zip(packed_activations.split(slab), sums.split(slab), strict=True):
         activations = decode(rows, activation_codes)
@@ -51,6 +51,6 @@ def reference(
     addend = 0.0 if bias is None else bias
     if epilogue == "sum_first":
         return MulAdd((sums * token_norms[:, None]).mul_(row_norms), activation_scale * weight_scale, addend)
-    scale = token_norms.new_tensor(activation_scale) * token_norms.new_tensor(weight_scale)
+    scale = torch.tensor([activation_scale, weight_scale], dtype=torch.float32).prod().item()
     factors = (token_norms[:, None] * row_norms.float()).mul_(scale)
     return MulAdd(sums, factors, addend)

@@ -66,6 +66,13 @@ grids:
       size: [2147487751]
       dtype: [float16]
 
+  # For `kernelgate bench`.
+  bench:
+    large: true
+    axes:
+      size: [268435456]
+      dtype: [float32, float16]
+
 inputs:
   ordinary: {shape: [size], dtype: dtype, fill: {uniform: [-4, 4]}}
   extremes: {shape: [size], dtype: dtype, fill: edges, when: data == edges}

@@ -4,9 +4,10 @@ summary: Deformable convolution v4, forward, on floats.
 oracle: ../oracles/dcnv4.py:reference
 
 implementations:
-  cuda: {call: ../kernels/cuda/dcnv4.py:dcnv4_forward, device: cuda, emulate: batch * height * width < 2**20}
+  cuda: {call: ../kernels/cuda/dcnv4.py:dcnv4_forward, device: cuda, emulate: batch * height * width * _channels < 2**22}
 
 params:
+  dtype: float16
   batch: 2
   height: 16
   width: 16
@@ -119,6 +120,12 @@ grids:
         - [2304, 64, 64, 1, 232, 1, 1]
         - [2304, 64, 64, 9, 1, 3, 3]
       dtype: [float16]
+
+  # For `kernelgate bench`.
+  bench:
+    large: true
+    axes:
+      batch, height, width, group, kernel_h, kernel_w: [[8, 64, 64, 12, 1, 9], [176, 64, 64, 12, 1, 9]]
 
 inputs:
   value:

@@ -4,7 +4,7 @@ summary: Deformable convolution v4, forward, from int8 to int8.
 oracle: ../oracles/dcnv4_int8.py:reference
 
 implementations:
-  cuda: {call: ../kernels/cuda/dcnv4.py:dcnv4_int8_forward, device: cuda, emulate: batch * height * width < 2**20}
+  cuda: {call: ../kernels/cuda/dcnv4.py:dcnv4_int8_forward, device: cuda, emulate: batch * height * width * _channels < 2**22}
 
 params:
   batch: 2
@@ -95,6 +95,12 @@ grids:
     axes:
       batch, height, width, group, group_channels, kernel_h, kernel_w: [[2304, 64, 64, 1, 240, 1, 1]]
       fixed_scales: [[0.07, 0.11]]
+
+  # For `kernelgate bench`.
+  bench:
+    large: true
+    axes:
+      batch, height, width, group, kernel_h, kernel_w: [[8, 64, 64, 12, 1, 9], [176, 64, 64, 12, 1, 9]]
 
 inputs:
   real_value: {shape: [batch, height, width, group * group_channels], dtype: float16, fill: {normal: [0, 2]}}

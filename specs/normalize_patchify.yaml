@@ -85,6 +85,12 @@ grids:
     axes:
       batch, height, width, padded_height, padded_width, patch_size: [[687, 1022, 1022, 1024, 1024, 16]]
 
+  # For `kernelgate bench`.
+  bench:
+    large: true
+    axes:
+      batch, height, width, padded_height, padded_width, patch_size: [[32, 1022, 1022, 1024, 1024, 16]]
+
 inputs:
   image:
     shape: [batch, channels, height, width]

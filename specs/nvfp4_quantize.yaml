@@ -78,6 +78,13 @@ grids:
     axes:
       rows, columns, swizzled, global_scale: [[65541, 32784, true, null]]
 
+  # For `kernelgate bench`.
+  bench:
+    large: true
+    axes:
+      rows, columns: [[32768, 8192]]
+      swizzled: [false, true]
+
 inputs:
   noise: {shape: [rows, columns], dtype: bfloat16, fill: data}
   x:

@@ -84,6 +84,13 @@ grids:
       tokens, q_heads, k_heads, head_size: [[262147, 64, 1, 128], [262147, 1, 64, 128]]
       dtype: [bfloat16]
 
+  # For `kernelgate bench`.
+  bench:
+    large: true
+    axes:
+      tokens, q_heads, head_size: [[32768, 16, 128]]
+      dtype: [bfloat16]
+
 inputs:
   own_q:
     shape: [tokens, q_heads, head_size]

@@ -4,7 +4,10 @@ summary: 4-bit by 4-bit matmul through int8 codebooks, with a scaled fp32 epilog
 oracle: ../oracles/w4a4_matmul.py:reference
 
 implementations:
-  cuda: {call: ../kernels/cuda/w4a4_matmul.py:matmul_packed_w4a4_int8, device: cuda, emulate: rows * n * k < 2**32}
+  cuda:
+    call: ../kernels/cuda/w4a4_matmul.py:matmul_packed_w4a4_int8
+    device: cuda
+    emulate: rows * n * k < 2**32 and n * k < 2**28
 
 params:
   in_features: k
@@ -150,6 +153,13 @@ grids:
         - [1, 262160, 16384, false]
         - [1, 262160, 16384, true]
         - [262147, 16, 16384, false]
+      dtype: [bfloat16]
+
+  # For `kernelgate bench`.
+  bench:
+    large: true
+    axes:
+      rows, n, k: [[1, 32768, 8192], [8, 32768, 8192]]
       dtype: [bfloat16]
 
 inputs:

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -11,7 +10,7 @@ from kernelgate.spec.vocabulary import DTYPES
 
 
 def draw(dtype, name, *arguments, shape=(4096,), device="cpu"):
-    return fill(TensorPlan(None, shape, dtype, (name, arguments)), np.random.default_rng(0), torch.device(device))
+    return fill(TensorPlan(None, shape, dtype, (name, arguments)), 0, torch.device(device))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

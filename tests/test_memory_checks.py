@@ -323,3 +323,14 @@ def test_a_failure_is_saved_and_a_pass_is_not(judge, device, tmp_path, kernel):
     assert torch.equal(saved["expected"]["y"], saved["inputs"]["x"] * 2)
     if kernel == "last_column_wrong":
         assert (saved["outputs"]["y"] != saved["expected"]["y"]).nonzero()[:, 1].tolist() == [36] * 6
+
+
+@pytest.mark.parametrize("victim", ["a", "b", "x"])
+def test_of_several_small_inputs_the_one_that_was_damaged_is_named(judge, device, victim):
+    code = f"def kernel(a, b, x):\n    y = x * 2\n    {victim}.view(-1)[2] += 1\n    return y"
+    inputs = {
+        name: {"shape": ["rows", "n"], "dtype": dtype}
+        for name, dtype in zip("abx", ["int8", "float16", "float32"], strict=True)
+    }
+    failures = judge(code=code, device=device, inputs=inputs).failures
+    assert list(failures) == ["inputs"] and failures["inputs"].startswith(f"{victim}: 1 of 222 elements changed")

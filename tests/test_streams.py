@@ -59,3 +59,16 @@ def test_a_kernel_that_outstays_its_limit_on_the_device_fails_one_case(spec, jud
 
 def test_an_older_gpu_skips(judge):
     assert "capability 99.0" in judge("values.py:returns", "cuda", implementation={"min_capability": 99.0}).skip
+
+
+@pytest.mark.gpu
+def test_damage_done_only_in_the_call_before_capture_is_reported(judge):
+    code = """
+        def kernel(x):
+            y = x * 2
+            if torch.cuda.current_stream() != torch.cuda.default_stream():
+                x.add_(1)
+            return y
+    """
+    verdict = judge(code=code, device="cuda", implementation={"skip_checks": {"stream": "not today"}})
+    assert list(verdict.failures) == ["inputs"]

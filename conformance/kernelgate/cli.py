@@ -1,5 +1,6 @@
 """The `kernelgate` command."""
 
+import gc
 import shlex
 import signal
 import sys
@@ -41,15 +42,19 @@ def _start(
         raise UsageError(f"name a command\n\n{context.get_help()}")
 
 
-@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)
+_PASS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+@app.command(context_settings=_PASS_ON, add_help_option=False)
 def run(context: typer.Context) -> None:
     """Run the cases of SPEC... through pytest, whose options all work."""
-    import pytest
+    _pytest(*context.args)
 
-    settings = Path(__file__).parent / "plugin" / "standalone.ini"
-    own = ["-c", str(settings), f"--rootdir={Path.cwd()}", "--noconftest"]
-    plugins = ["-p", "kernelgate.plugin", "-p", "kernelgate.plugin.standalone"]
-    raise typer.Exit(pytest.main([*own, *plugins, *context.args]))
+
+@app.command(context_settings=_PASS_ON, add_help_option=False)
+def bench(context: typer.Context) -> None:
+    """As `run`, and then time the kernels that pass."""
+    _pytest("--bench", *context.args)
 
 
 @app.command("list")
@@ -131,6 +136,7 @@ def diff(
     old: Annotated[Path, typer.Argument(help="A report, or a folder of them.")],
     new: Annotated[Path, typer.Argument(help="Likewise.")],
     limit: Annotated[int, typer.Option(min=0, help="Cases to list for each kind of change.")] = 20,
+    slower: Annotated[float, typer.Option(min=0, metavar="PERCENT", help="A change of time to allow.")] = 5,
 ) -> None:
     """Say what changed between two releases: exit 1 on a regression."""
     from kernelgate.release import diff, writing
@@ -139,7 +145,7 @@ def diff(
     before, after = read([old]), read([new])
     if problems := before.problems + after.problems:
         raise UsageError("cannot compare: " + "\n".join(problems))
-    regressions, changes = diff.compare(before, after)
+    regressions, changes = diff.compare(before, after, slower / 100)
     print("REGRESSED" if regressions else "No regression." if changes else "No change.")
     sys.stdout.writelines(f"{line}\n" for line in writing.lines([*regressions, *changes], examples=limit))
     raise typer.Exit(int(bool(regressions)))
@@ -182,6 +188,19 @@ def schema(kind: Annotated[str, typer.Argument(help="spec or policy.")] = "spec"
     print(schemas.schema(kind), end="")
 
 
+def pytest_arguments() -> list[str]:
+    """With these, pytest takes specs in place of test files, and ignores the current project's settings."""
+    settings = Path(__file__).parent / "plugin" / "standalone.ini"
+    own = ["-c", str(settings), f"--rootdir={Path.cwd()}", "--noconftest"]
+    return [*own, "-p", "kernelgate.plugin", "-p", "kernelgate.plugin.standalone"]
+
+
+def _pytest(*arguments: str) -> None:
+    import pytest
+
+    raise typer.Exit(pytest.main([*pytest_arguments(), *arguments]))
+
+
 def _load(names: list[str]) -> "list[Spec]":
     from kernelgate.spec import loading
     from kernelgate.spec.selection import claim_name
@@ -219,6 +238,7 @@ def _write(path: Path, data: bytes, inputs: list[Path]) -> None:
 
 def main() -> None:
     sys.path.append(str(Path.cwd()))  # `package.module:name` resolves as under `python -m kernelgate`
+    gc.set_threshold(100_000)  # cases and reports are many small objects that last, and few of them are garbage
     try:
         sys.exit(app(prog_name="kernelgate", standalone_mode=False))
     except (SpecError, OracleError) as error:

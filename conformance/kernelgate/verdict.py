@@ -2,9 +2,10 @@
 
 import enum
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from kernelgate.errors import UsageError
 
@@ -30,6 +31,7 @@ class Settings:
     sanitize: tuple[str, ...] = ()
     save_failures: Path | None = None
     guard_allocations: bool = True
+    bench: bool = False
 
 
 def time_limit(seconds: float) -> float:
@@ -38,14 +40,33 @@ def time_limit(seconds: float) -> float:
     return seconds
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     """What the worker is doing, so that a crash or a hang can be put down to the right party."""
 
     label: str
     kernel_to_blame: bool = False
     limit: float | None = None  # seconds; None outside a call of the kernel
     check: str | None = None  # the check that a crash here fails, beside `run`
+
+
+class Timing(NamedTuple):
+    seconds: float  # the median
+    spread: float  # the interquartile range, over the median
+    bytes: float  # of the inputs and outputs
+    copy_rate: float  # the device's, in bytes read and written per second
+
+    @classmethod
+    def of(cls, properties: Mapping[str, str]) -> "Timing | None":
+        try:
+            timing = cls(*(float(properties[f"time.{name}"]) for name in cls._fields))
+        except (KeyError, ValueError):
+            return None
+        return timing if timing.seconds > 0 < timing.copy_rate else None
+
+
+def duration(seconds: float) -> str:
+    unit, scale = ("us", 1e6) if seconds < 1e-3 else ("ms", 1e3) if seconds < 1 else ("s", 1)
+    return f"{seconds * scale:.4g} {unit}"
 
 
 @dataclass(frozen=True)
@@ -65,6 +86,7 @@ class Verdict:
     figures: dict[str, dict[str, float]] = field(default_factory=dict)  # output -> figure -> value
     error_maps: dict[str, str] = field(default_factory=dict)  # output -> where its wrong elements lie
     versions: dict[str, str] = field(default_factory=dict)
+    timing: Timing | None = None
     printed: str = ""  # what the worker wrote to its standard output and error
     saved: str = ""  # the file that --save-failures wrote
 

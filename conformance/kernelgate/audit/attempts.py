@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from kernelgate.audit.faults import NEIGHBOURS, ZEROS, Answer, Fault
-from kernelgate.execution import functions, state
+from kernelgate.execution import functions
 from kernelgate.execution.arena import Arena
 from kernelgate.execution.devices import device_of
 from kernelgate.execution.drawing import draw_case
 from kernelgate.execution.memory import Placement
-from kernelgate.execution.outcomes import blaming
 from kernelgate.execution.reference import Reference
 from kernelgate.execution.trial import problems
 from kernelgate.numerics.comparison import compare
@@ -34,12 +33,11 @@ class Attempt(NamedTuple):
 def without_kernel(plan: Plan) -> Plan:
     """The plan, less the inputs that only the kernel needs, whose making would import its code."""
     own = {source for name in plan.prepared if (tensor := plan.inputs[name]) and (source := tensor.source)}
-    with blaming("importing the oracle and the `from` functions", kernel=False), state.applied():
-        needed = {name for f in (plan.oracle, *plan.functions) if f not in own for name in functions.load(f).names}
-        needed |= {*plan.outputs, *(output.against for output in plan.derived.values() if output.against)}
-        for name, tensor in reversed(plan.inputs.items()):
-            if name in needed and tensor and tensor.source in own:
-                needed |= set(functions.load(tensor.source).names)
+    needed = {name for f in (plan.oracle, *plan.functions) if f not in own for name in functions.imported(f).names}
+    needed |= {*plan.outputs, *(output.against for output in plan.derived.values() if output.against)}
+    for name, tensor in reversed(plan.inputs.items()):
+        if name in needed and tensor and tensor.source in own:
+            needed |= set(functions.imported(tensor.source).names)
     inputs = {name: tensor for name, tensor in plan.inputs.items() if name in needed or name not in plan.prepared}
     return replace(plan, inputs=inputs, prepared=frozenset())
 
@@ -102,7 +100,9 @@ def _remedies(fault: Fault, dtype: torch.dtype) -> Iterator[Tolerance]:
     """From mild to strict. The last stops any change."""
     if fault.remedy:
         yield fault.remedy
-    yield from [{"lsb": 1}] if is_integer(dtype) else [{"relative_l2": _NORMS.get(dtype, 0.01)}, {"ulp": 2}]
+    if not is_integer(dtype):
+        yield {"relative_l2": _NORMS.get(dtype, 0.01)}
+    yield {"lsb": 1} if is_integer(dtype) else {"ulp": 2}
     yield {"exact": 1}
 
 

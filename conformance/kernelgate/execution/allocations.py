@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from kernelgate.execution.damage import Damage, differs, stray_writes
+from kernelgate.execution.damage import Damage, holds, stray_writes
 from kernelgate.execution.devices import Device
 from kernelgate.execution.poison import Poison, Zone
 
@@ -77,9 +77,10 @@ class Allocations:
         size = tensor.untyped_storage().nbytes()
         if self.guarded:
             self._move_between_guards(tensor, size)
-        tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(self.poison.of(CONTENTS))
+        if not self.guarded or self.poison.of(CONTENTS) != self.poison.of(AROUND):
+            tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(self.poison.of(CONTENTS))
         if self.device.has_streams:  # the wrapper may write it from a stream that it forked earlier
-            self.device.module.current_stream().synchronize()
+            self.device.current_stream().synchronize()
         return tensor
 
     def _move_between_guards(self, tensor: Tensor, size: int) -> None:
@@ -107,9 +108,8 @@ class Allocations:
         return self.found
 
     def _inspect(self, buffers: list[_Buffer], names: Mapping[int, str]) -> None:
-        flags = [differs(b.raw[: b.guard], b.byte) | differs(b.raw[b.end :], b.byte) for b in buffers]
-        for buffer, damaged in zip(buffers, torch.stack(flags).tolist() if flags else (), strict=True):
-            if damaged:
+        for buffer in buffers:
+            if not holds(torch.cat([buffer.raw[: buffer.guard], buffer.raw[buffer.end :]]), buffer.byte):
                 name = names.get(buffer.raw.data_ptr() + buffer.guard, buffer.description)
                 raw = buffer.raw.clone()
                 raw[buffer.guard : buffer.end] = buffer.byte

@@ -1,17 +1,17 @@
 """All the tensors of a call, placed in memory. Any draw of the case's data can be loaded into them."""
 
-import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kernelgate.execution.damage import Damage, differs
+from kernelgate.execution.damage import Damage, holds
 from kernelgate.execution.memory import Placement
 from kernelgate.execution.poison import HARMLESS, NAN, Poison, Zone, word
-from kernelgate.execution.slots import Layout, Slot
+from kernelgate.execution.slots import SMALL, Layout, Slot
 from kernelgate.numerics.bits import bits, dense_copy
 from kernelgate.numerics.rounding import from_numbers
 from kernelgate.spec.plans import Plan
@@ -32,6 +32,12 @@ class Draw:
     slots: dict[str, Tensor] = field(default_factory=dict)
     inputs: dict[str, Any] = field(default_factory=dict)
     input_masks: dict[str, Tensor] = field(default_factory=dict)
+    _bytes: dict[Tensor, Tensor] = field(default_factory=dict)
+
+    def bytes_of(self, slot: str) -> Tensor:
+        if (tensor := self.slots[slot]) not in self._bytes:
+            self._bytes[tensor] = tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)
+        return self._bytes[tensor]
 
 
 def map_leaves(function: Callable[[str, Any], Any], name: str, value: Any) -> Any:
@@ -95,9 +101,19 @@ class Arena:
 
     def load(self, draw: Draw, poison: Poison, unset: bool = False) -> None:
         """Queue the writes on the current stream. With `unset`, outputs and scratch are left alone."""
+        targets, sources = [], []
         for name, slot in self.slots.items():
             if not (unset and slot.contents):
-                slot.load(draw.slots.get(name), poison)
+                slot.poison(poison)
+            if name not in draw.slots or not slot.layout.span:
+                continue
+            if slot.own_bytes is None:
+                slot.write(draw.slots[name])
+            else:
+                targets.append(slot.own_bytes)
+                sources.append(draw.bytes_of(name))
+        if targets:
+            torch._foreach_copy_(targets, sources)
         for name, mask in draw.input_masks.items():
             tensor = self.argument(name)
             for part, value in zip(
@@ -105,32 +121,47 @@ class Arena:
             ):
                 part.masked_fill_(mask, value)
 
+    @cached_property
     def _writable(self) -> list[Placed]:
         names = [name for name, plan in self.plan.inputs.items() if plan and plan.scratch]
         names += [name for name, plan in self.plan.outputs.items() if plan]
         found = leaves("", [self.template.get(name) for name in names]).values()
         return [leaf for leaf in found if isinstance(leaf, Placed)]
 
-    def remember(self, poison: Poison) -> dict[str, Tensor | int]:
-        """What each slot holds: a copy, or just its poison if the kernel may write the whole tensor."""
-        free = {placed.slot for placed in self._writable() if not placed.view}
-        return {name: poison.of(slot.around) if name in free else slot.raw.clone() for name, slot in self.slots.items()}
+    @cached_property
+    def _groups(self) -> list[list[Slot]]:
+        """Slots that are inspected together: the small ones that a kernel may not write, and then each other."""
+        written = {placed.slot for placed in self._writable}
+        fixed = [slot for name, slot in self.slots.items() if name not in written]
+        small = [slot for slot in fixed if slot.raw.nbytes <= SMALL and slot.words.dtype == torch.int64]
+        return [small] * bool(small) + [[slot] for slot in self.slots.values() if slot not in small]
 
-    def damage(self, before: dict[str, Tensor | int], read_only: bool = False) -> list[Damage]:
-        """The writes since `remember` that a kernel had no right to make. Slots leave `before` once inspected.
+    def remember(self, poison: Poison) -> dict[int, Tensor | int]:
+        """What each group holds: a copy, or just its poison if the kernel may write the whole tensor."""
+        free = {placed.slot for placed in self._writable if not placed.view}
+        return {
+            i: poison.of(group[0].around) if group[0].name in free else torch.cat([slot.words for slot in group])
+            for i, group in enumerate(self._groups)
+        }
+
+    def damage(self, before: dict[int, Tensor | int], read_only: bool = False) -> list[Damage]:
+        """The writes since `remember` that a kernel had no right to make. Groups leave `before` once inspected.
 
         Unless only the `read_only` slots are inspected, looking destroys the outputs.
         """
-        writable = self._writable()
-        later = {placed.slot for placed in writable} if read_only else set()
-        slots = [(self.slots[name], before.pop(name)) for name in list(before) if name not in later]
-        for slot, earlier in slots:
-            for placed in writable:
-                if placed.slot == slot.name:
-                    slot.erase(placed.view or slot.layout, earlier)
-        flags = [differs(slot.raw, earlier) for slot, earlier in slots]
-        damaged = itertools.compress(slots, torch.stack(flags).tolist() if flags else ())
-        return [found for slot, earlier in damaged for found in slot.damage(earlier)]
+        found: list[Damage] = []
+        for i in list(before):
+            group = self._groups[i]
+            written = [placed for placed in self._writable if placed.slot == group[0].name]
+            if written and read_only:
+                continue
+            earlier = before.pop(i)
+            for placed in written:
+                group[0].erase(placed.view or group[0].layout, earlier)
+            if not holds(torch.cat([slot.words for slot in group]) if group[1:] else group[0].words, earlier):
+                parts = earlier.split([len(s.words) for s in group]) if isinstance(earlier, Tensor) else [earlier]
+                found += (damage for slot, part in zip(group, parts, strict=True) for damage in slot.damage(part))
+        return found
 
     def shares_addresses(self, name: str) -> bool:
         placed = self.template[name]

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -21,6 +22,7 @@ from kernelgate.spec.plans import Call, Function, Plan
 from kernelgate.spec.vocabulary import EXTRAS
 
 _own_state: dict[Function, state.State] = {}
+_ready: set[Function] = set()
 
 
 @contextmanager
@@ -35,6 +37,8 @@ def import_requirements(plan: Plan) -> None:
     if plan.emulate and not is_present(plan.device):
         os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads this as it is imported
     for module in plan.call.requires:
+        if sys.modules.get(module):
+            continue
         with _importing(plan, module):
             try:
                 importlib.import_module(module)
@@ -49,8 +53,11 @@ def import_requirements(plan: Plan) -> None:
 class Kernel:
     def __init__(self, plan: Plan) -> None:
         self.plan, call = plan, plan.call
-        with _importing(plan, call.function):
-            self.callee = functions.load(call.function)
+        if call.function not in _ready:
+            with _importing(plan, call.function):
+                functions.load(call.function)
+            _ready.add(call.function)
+        self.callee = functions.load(call.function)
         self.state = _own_state[call.function]
         if self.callee.parameters is None and call.args is None and not call.kwargs:
             raise SpecError(call.function.place, f"the signature of {call.function} names nothing; give `args`")
@@ -114,16 +121,15 @@ def _names_used(call: Call, callee: functions.Callee, available: Collection[str]
 
 def refuse_unused(plan: Plan, kernel: Kernel) -> None:
     """A name that nothing uses is most likely misspelt, and leaves some argument at its default."""
-    with blaming(f"importing {plan.oracle}", kernel=False):
-        asked = functions.load(plan.oracle).names + kernel.callee.names
-    defaulted = set(asked) - {*plan.values, *plan.inputs, *plan.outputs}
-    unused = plan.unclaimed.keys() - kernel.names - set(functions.load(plan.oracle).names)
+    oracle = functions.imported(plan.oracle)
+    defaulted = {*oracle.names, *kernel.callee.names} - {*plan.values, *plan.inputs, *plan.outputs}
+    unused = plan.unclaimed.keys() - kernel.names - set(oracle.names)
     others: Iterable[Function] = (*plan.functions, *plan.other_functions, *(c.function for c in plan.other_calls))
     for reference in others:
         if not unused:
             return
         try:
-            unused -= set(functions.load(reference).names)
+            unused -= set(functions.imported(reference).names)
         except Exception:  # it cannot be imported here, so it may use any name but a near miss of a known one
             unused = {name for name in unused if suggestion(name, defaulted)}
     for name in filter(unused.__contains__, plan.unclaimed):

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from kernelgate.execution import allocations
-from kernelgate.execution.differences import changed, marked
+from kernelgate.execution.differences import marked, same
 from kernelgate.execution.poison import HARMLESS, THREAD_ORDER, Zone, word
 from kernelgate.execution.reference import Reference
 from kernelgate.execution.trial import Result, Trial, problems
@@ -33,7 +33,7 @@ def find(trial: Trial) -> Iterator[Cause]:
 
     control = trial.rerun(first.poison)
     if problem := trial.disagreement(control.outputs, first.outputs):
-        stale = trial.bitwise and not changed(control.outputs, trial.on_other.outputs, trial.reference.masks)
+        stale = trial.bitwise and same(control.outputs, trial.on_other.outputs, trial.reference.masks)
         hint = ": that of the other data which went through the same addresses. Is it cached by address?" * stale
         yield "repeat", f"a later call on the same inputs gave another result{hint}\n{problem}"
         return
@@ -92,7 +92,7 @@ def _dependences(trial: Trial, control: Result) -> list[tuple[Zone, str]]:
 def _stuck(trial: Trial) -> Iterator[Cause]:
     """Other data that gives the first call's very bits is suspect, and worth a second call of the oracle."""
     outputs, masks = trial.on_other.outputs, trial.reference.masks
-    if changed(outputs, trial.first.outputs, masks) or not changed(trial.other.slots, trial.draw.slots, {}):
+    if not same(outputs, trial.first.outputs, masks) or same(trial.other.slots, trial.draw.slots, {}):
         return
     trial.announce(Stage("running the oracle on other data"))
     if problem := problems(Reference(trial.plan, trial.other, trial.device).judge(outputs)):

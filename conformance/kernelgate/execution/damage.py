@@ -16,12 +16,14 @@ class Damage(NamedTuple):
     message: str
 
 
-def differs(raw: Tensor, before: Tensor | int) -> Tensor:
-    """Whether some bytes are not as they were: a copy, or one poison. The answer stays on the device."""
-    if len(raw) % 8 or raw.data_ptr() % 8:
-        return (raw != before).any()
-    words = before.view(torch.int64) if isinstance(before, Tensor) else word(before, torch.int64)
-    return (raw.view(torch.int64) != words).any()
+def as_words(raw: Tensor) -> Tensor:
+    """Bytes in the widest unit that they allow, which is the quickest to compare."""
+    return raw if len(raw) % 8 or raw.data_ptr() % 8 else raw.view(torch.int64)
+
+
+def holds(words: Tensor, before: Tensor | int) -> bool:
+    """Whether memory is as it was: like a copy, or all one poison."""
+    return torch.equal(words, before) if isinstance(before, Tensor) else not (words != word(before, words.dtype)).any()
 
 
 def stray_writes(name: str, raw: Tensor, before: Tensor | int, start: int, end: int, size: int) -> Iterator[Damage]:

@@ -27,6 +27,7 @@ class Device:
         self.torch = torch.device(kind) if kind == "cpu" else torch.device(kind, own_index(self.module))
         if self.torch.index:
             self.module.set_device(self.torch.index)
+        self._index = [self.torch.index] if kind == "cuda" else []  # spares torch a slow search for the device
         self.has_streams = kind != "cpu" and hasattr(self.module, "Stream")
         self.graph_class = getattr(self.module, f"{kind.upper()}Graph", None)
         self.last_graph: Any = None  # keeps alive the memory pool that captures share
@@ -40,7 +41,7 @@ class Device:
 
     def synchronize(self) -> None:
         try:
-            self.module.synchronize()
+            self.module.synchronize(*self._index)
         except RuntimeError:
             self.faulted = True
             raise
@@ -51,13 +52,22 @@ class Device:
             if float(f"{major}.{minor}") < least:
                 raise Skip(f"needs compute capability {least}; {self.model} has {major}.{minor}")
 
+    def current_stream(self) -> Any:
+        return self.module.current_stream(*self._index)
+
+    @contextmanager
+    def on(self, stream: Any) -> Iterator[None]:
+        with self.stream_kept():
+            self.module.set_stream(stream)
+            yield
+
     def is_capturing(self) -> bool:
         return bool(self.graph_class) and self.module.is_current_stream_capturing()
 
     @contextmanager
     def stream_kept(self) -> Iterator[None]:
         """Undo any change of the current stream, and with it of the current device."""
-        stream = self.module.current_stream() if self.has_streams else None
+        stream = self.current_stream() if self.has_streams else None
         try:
             yield
         finally:
@@ -90,6 +100,10 @@ class Device:
         if self.torch.type == "cuda":
             versions |= {"cuda": str(torch.version.cuda or torch.version.hip), "driver": _nvidia_driver()}
         return versions
+
+    @functools.cached_property
+    def default_stream(self) -> Any:
+        return self.module.default_stream()
 
     @functools.cached_property
     def side_stream(self) -> Any:

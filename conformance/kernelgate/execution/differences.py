@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Mapping
 
+import torch
 from torch import Tensor
 
-from kernelgate.numerics.bits import Index, bits_differ, pieces
+from kernelgate.numerics.bits import PIECE, Index, bits, bits_differ, pieces
 from kernelgate.numerics.expected import flat
 from kernelgate.numerics.mismatches import Mismatches
 
@@ -44,5 +45,19 @@ def changes(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> d
     return _find(outputs, lambda name, index: bits_differ(outputs[name][index], before[name][index]), masks, before)
 
 
+def same(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> bool:
+    """Whether every judged element has the same bits."""
+    for name, tensor in outputs.items():
+        if name not in masks and tensor.numel() <= PIECE:
+            if not torch.equal(bits(tensor), bits(before[name])):
+                return False
+            continue
+        for index in pieces(tensor.shape):
+            unequal = bits_differ(tensor[index], before[name][index])
+            if (unequal & ~masks[name][index] if name in masks else unequal).any():
+                return False
+    return True
+
+
 def changed(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> str | None:
-    return _described(changes(outputs, before, masks), "changed")
+    return None if same(outputs, before, masks) else _described(changes(outputs, before, masks), "changed")

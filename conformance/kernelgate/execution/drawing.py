@@ -127,17 +127,15 @@ class _Drawer:
         if self.case and name in self.keep and not empty:
             self._store(name, self.case.slots[name])
         elif not empty:
-            self._store(name, fill(tensor, np.random.default_rng(self._seed(name)), self.arena.device))
+            self._store(name, fill(tensor, self._seed(name), self.arena.device))
 
     def _call(self, reference: Function, name: str) -> Any:
         """Call a function on the placed tensors, so that a view of one can be recognised."""
-        with blaming(f"importing {reference}", kernel=name in self.plan.prepared), state.applied():
-            callee = functions.load(reference)
+        callee = functions.imported(reference, kernel=name in self.plan.prepared)
         for later in callee.names:
             if later in self.plan.inputs and later not in self.draw.inputs:
                 raise SpecError(reference.place, f"{reference.name} asks for '{later}', which is not an earlier input")
-        for key, slot in self.arena.slots.items():
-            slot.load(self.draw.slots.get(key), Poison(HARMLESS))
+        self.arena.load(Draw(self.draw.slots), Poison(HARMLESS))
         seed, device = self._seed(name), self.arena.device
         torch.manual_seed(seed)  # for code that takes no generator, such as a module's constructor
         np.random.seed(seed % 2**32)
@@ -150,7 +148,7 @@ class _Drawer:
         versions = {key: slot.tensor._version for key, slot in self.arena.slots.items()}
         # With a generator, new tensors default to its device.
         default = device if "generator" in callee.names else contextlib.nullcontext()
-        with blaming(str(reference), kernel=name in self.plan.prepared), state.applied(), default:
+        with blaming(reference, kernel=name in self.plan.prepared), state.applied(), default:
             value = call()
         if edited := [key for key in self.draw.slots if self.arena.slots[key].tensor._version != versions[key]]:
             self.draw.slots |= {key: dense_copy(self.arena.slots[key].tensor) for key in edited}

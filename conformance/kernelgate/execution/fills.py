@@ -11,7 +11,7 @@ from torch import Tensor
 
 from kernelgate.errors import SpecError
 from kernelgate.numerics.bits import bits, name_of
-from kernelgate.numerics.rounding import from_numbers, integer_range, is_integer, neighbour, round_once, widen
+from kernelgate.numerics.rounding import PACKED, from_numbers, integer_range, is_integer, neighbour, round_once, widen
 from kernelgate.spec.plans import TensorPlan
 
 # A larger tensor is made on its device, of randomly rotated copies of this many values. The length
@@ -19,26 +19,36 @@ from kernelgate.spec.plans import TensorPlan
 POOL = 1_048_573
 
 
-def fill(plan: TensorPlan, random: Generator, device: torch.device) -> Tensor:
+def fill(plan: TensorPlan, seed: int, device: torch.device) -> Tensor:
+    """The result must not be written to."""
     assert plan.shape is not None and plan.dtype
     dtype: torch.dtype = getattr(torch, plan.dtype)
     name, arguments = plan.fill or ("bits" if is_integer(dtype) else "normal", ())
     count = math.prod(plan.shape)
     if name in ("zeros", "values"):
-        pattern = from_numbers(arguments or (0,), dtype)
-        words = bits(pattern).to(device).repeat(-(-count // len(pattern)), 1)[:count]
+        pattern = _pattern(repr(arguments), arguments or (0,), dtype, device)
+        words = pattern if count == len(pattern) else pattern.repeat(-(-count // len(pattern)), 1)[:count]
         return words.view(dtype).view(plan.shape)
+    random = np.random.default_rng(seed)
     real = dtype.to_real() if dtype.is_complex else dtype
     count *= dtype.itemsize // real.itemsize
     try:
         pool = _FILLS[name](random, min(count, POOL), real, *arguments)
     except ValueError as error:
         raise SpecError(plan.place, str(error)) from None
+    if 0 < count <= POOL and real == dtype != PACKED:
+        return pool.view(plan.shape).to(device)
     words = bits(pool)[:, 0].to(device)
     if count > POOL:
         rotations = torch.from_numpy(random.choice(POOL, -(-count // POOL), replace=False)).to(device)
         words = words.repeat(2).unfold(0, POOL, 1)[rotations].view(-1)[:count]
     return words.view(dtype).view(plan.shape) if count else torch.empty(plan.shape, dtype=dtype, device=device)
+
+
+@functools.lru_cache(64)
+def _pattern(_: str, values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The first argument tells 0.0 from -0.0, which are equal as keys."""
+    return bits(from_numbers(values, dtype)).to(device)
 
 
 def _round(values: Tensor, dtype: torch.dtype) -> Tensor:

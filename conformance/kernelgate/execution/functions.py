@@ -4,7 +4,6 @@ import functools
 import importlib
 import inspect
 import sys
-import traceback
 import types
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -16,11 +15,13 @@ from typing import Any
 import torch
 
 from kernelgate.errors import SpecError, suggestion
+from kernelgate.execution import state
+from kernelgate.execution.outcomes import blaming
 from kernelgate.spec.plans import Function
 from kernelgate.spec.vocabulary import DTYPES
 
-_ENGINE = Path(__file__).resolve().parents[1]
 _Parameter = inspect.Parameter
+_loaded: dict[Function, tuple[Callable[..., Any], tuple[_Parameter, ...] | None]] = {}
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,22 @@ def with_dtypes(value: Any) -> Any:
     return getattr(torch, value) if isinstance(value, str) and value in DTYPES else value
 
 
+def imported(reference: Function, kernel: bool = False) -> Callee:
+    """Load a function. What goes wrong is the kernel's fault, or else the spec's, and no setting stays changed."""
+    if reference in _loaded:
+        return load(reference)
+    with blaming(f"importing {reference}", kernel), state.applied():
+        return load(reference)
+
+
 def load(reference: Function) -> Callee:
     """Raises SpecError if there is no such function, or whatever importing its module raises."""
+    if reference not in _loaded:
+        _loaded[reference] = (target := _find(reference)), _parameters(target)
+    return Callee(reference, *_loaded[reference])
+
+
+def _find(reference: Function) -> Any:
     target: Any = _import_path(reference.module) if isinstance(reference.module, Path) else _import_name(reference)
     for part in reference.name.split("."):
         if not hasattr(target, part):
@@ -81,7 +96,7 @@ def load(reference: Function) -> Callee:
         target = getattr(target, part)
     if not callable(target):
         raise SpecError(reference.place, f"{reference} is a {type(target).__name__}, which cannot be called")
-    return Callee(reference, target, _parameters(target))
+    return target
 
 
 def is_missing(error: BaseException, module: str) -> bool:
@@ -143,17 +158,3 @@ def _parameters(target: Any) -> tuple[_Parameter, ...] | None:
         return None
     named = tuple(p for p in every.values() if p.kind not in (_Parameter.VAR_POSITIONAL, _Parameter.VAR_KEYWORD))
     return named if named or not every else None
-
-
-def describe(error: BaseException) -> str:
-    """An exception and the last frames that led to it, without the engine's own."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith("<frozen")
-        and not (Path(frame.filename).is_relative_to(_ENGINE) and "bundled" not in Path(frame.filename).parts)
-    ]
-    places = [f"at {frame.filename}:{frame.lineno}, in {frame.name}: {frame.line}" for frame in frames[:-5:-1]]
-    if cause := error.__cause__ or error.__context__:
-        places.append(f"after {type(cause).__name__}: {cause}")
-    return "\n  ".join([f"{type(error).__name__}: {error}".strip(), *places])

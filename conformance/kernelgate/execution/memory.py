@@ -122,8 +122,10 @@ def release(keep: int = _KEPT) -> None:
     while sum(mapping.size for mapping in _idle) > keep:
         _idle.remove(largest := max(_idle, key=lambda mapping: mapping.size))
         largest.close()
-    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > keep:
-        torch.cuda.empty_cache()
+    if torch.cuda.is_initialized():
+        stats = torch.cuda.memory_stats_as_nested_dict(torch.cuda.current_device())  # memory_reserved() is slow
+        if stats["reserved_bytes"]["all"]["current"] > keep:
+            torch.cuda.empty_cache()
 
 
 _LIBC = ctypes.CDLL(None)

@@ -1,12 +1,15 @@
 """The ways in which a case ends early, or a call goes wrong."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from kernelgate.errors import OracleError, SpecError
 from kernelgate.execution import shortage
-from kernelgate.execution.functions import describe
 from kernelgate.toolchains.state import CompileError, ToolchainMissing
+
+_ENGINE = Path(__file__).resolve().parents[1]
 
 
 class Skip(Exception):
@@ -31,7 +34,7 @@ class KernelRaised(Exception):
 
 
 @contextmanager
-def blaming(label: str, kernel: bool, check: str | None = None) -> Iterator[None]:
+def blaming(label: object, kernel: bool, check: str | None = None) -> Iterator[None]:
     """Put what a user's function raises down to the kernel, or else to the spec's own code."""
     try:
         yield
@@ -43,5 +46,19 @@ def blaming(label: str, kernel: bool, check: str | None = None) -> Iterator[None
         if shortage.is_out_of_memory(error):
             raise Skip(shortage.reason(error)) from None
         if kernel:
-            raise KernelRaised(error, label, check) from None
+            raise KernelRaised(error, str(label), check) from None
         raise OracleError(f"{label} raised {describe(error)}") from None
+
+
+def describe(error: BaseException) -> str:
+    """An exception and the last frames that led to it, without the engine's own."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith("<frozen")
+        and not (Path(frame.filename).is_relative_to(_ENGINE) and "bundled" not in Path(frame.filename).parts)
+    ]
+    places = [f"at {frame.filename}:{frame.lineno}, in {frame.name}: {frame.line}" for frame in frames[:-5:-1]]
+    if cause := error.__cause__ or error.__context__:
+        places.append(f"after {type(cause).__name__}: {cause}")
+    return "\n  ".join([f"{type(error).__name__}: {error}".strip(), *places])

@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +24,8 @@ from kernelgate.numerics.expected import Expected
 from kernelgate.numerics.rounding import is_integer
 from kernelgate.spec.plans import Function, Plan, TensorPlan, unsuited_rule
 
+_FEW = 2048  # elements
+
 
 class Reference:
     def __init__(self, plan: Plan, draw: Draw, device: Device) -> None:
@@ -40,7 +42,7 @@ class Reference:
             raise OracleError(str(error)) from None
         for name, output in self.outputs.items():
             shape, dtype = self._form(name, output)
-            self.expected[name] = Expected.of(name, answers[name], shape, dtype, output.tolerance, device.judge)
+            self.expected[name] = Expected.of(name, answers[name], shape, dtype, output.tolerance, self._judge(shape))
         for name, output in self.outputs.items():
             self._add_mask(name, output, self.expected[name].shape)
         # Ignored parts of in-place tensors that the oracle left alone, as a kernel may leave the poison there.
@@ -77,8 +79,7 @@ class Reference:
 
     def _call(self, reference: Function, outputs: Mapping[str, Tensor] | None = None, kernel: bool = False) -> Any:
         """Call a function on private copies of what it names."""
-        with blaming(f"importing {reference}", kernel=False), state.applied():
-            callee = functions.load(reference)
+        callee = functions.imported(reference)
         scope: dict[str, Any] = {"device": self.device.judge} | self.plan.values | self.draw.inputs
         if outputs is not None:
             scope |= dict.fromkeys(self.plan.outputs) | dict(outputs)
@@ -88,10 +89,14 @@ class Reference:
             form = self._form(name, output) if (output := self.plan.outputs[name]) else None
             scope[name] = torch.zeros(form[0], dtype=form[1], device=self.device.judge) if form else None
         call = callee.bound(scope)
-        with blaming(str(reference), kernel), state.full_precision(), self.device.stream_kept():
+        with blaming(reference, kernel), state.full_precision(), self.device.stream_kept():
             result = call()
             self.device.synchronize()
         return result
+
+    def _judge(self, shape: Sequence[int]) -> torch.device:
+        """A comparison is many small steps, each of which the host makes sooner than it could launch it."""
+        return self.device.judge if math.prod(shape) > _FEW else torch.device("cpu")
 
     def _private(self, _: str, value: Any) -> Any:
         if is_plain_tensor(value):
@@ -124,8 +129,7 @@ class Reference:
     def _check_unjudged(self) -> None:
         for name, output in self.outputs.items():
             if not output.tolerance:
-                with blaming("importing a derived output's function", kernel=False):
-                    sources = [functions.load(d.source) for d in self.plan.derived.values() if d.source]
+                sources = [functions.imported(d.source) for d in self.plan.derived.values() if d.source]
                 if sources and not any(name in source.names for source in sources):
                     raise SpecError(output.place, f"{name} has the tolerance `none`, but no derived output uses it")
 
@@ -153,7 +157,7 @@ class Reference:
             return Comparison(f"{name}: the kernel's outputs give {type(value).__name__}, not a tensor", math.inf)
         dtype = _common(value.dtype, target.dtype)
         value, target = (_by_value(side, dtype) for side in (value, target))
-        expected = Expected.of(name, target, tuple(target.shape), dtype, tolerance, self.device.judge)
+        expected = Expected.of(name, target, tuple(target.shape), dtype, tolerance, self._judge(target.shape))
         return compare(value, expected, tolerance, self.masks.get(name))
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from kernelgate.errors import OracleError, SpecError
-from kernelgate.execution import binding, devices, memory, saving, shortage, state
+from kernelgate.execution import binding, devices, memory, saving, shortage, state, timing
 from kernelgate.execution.checks import CHECKS, Check, probe_fences
 from kernelgate.execution.differences import changes
 from kernelgate.execution.digests import digest
@@ -100,6 +100,8 @@ class Runner:
             self._update(error_maps={name: str(mismatches.map()) for name, mismatches in found.items()})
         if self.mode is Mode.LOCATE and "bounds" not in self.verdict.failures and not self.device.broken:
             self._check("bounds", probe_fences, trial)
+        if self.settings.bench and not (self.verdict.failures or emulation.used or self.verdict.evidence == "emulated"):
+            self._update(timing=timing.measure(trial))
 
     def _prepare(self) -> Trial:
         plan, settings = self.plan, self.settings
@@ -117,15 +119,14 @@ class Runner:
         with self.device.stream_kept():
             kernel = binding.Kernel(plan)
         self.report(Stage("importing the oracle"))
-        with state.applied():
-            binding.refuse_unused(plan, kernel)
+        binding.refuse_unused(plan, kernel)
         if self.device.torch.type == "cpu":
             shortage.require_host_memory(plan)
         usual = Placement.ROOMY if "bounds" in plan.skip_checks else Placement.FENCED
         return Trial(plan, kernel, self.device, settings, self.report, _PLACEMENTS.get(self.mode, usual))
 
     def _take_turn(self, kind: str) -> None:
-        alone = self.plan.large or shortage.declared_bytes(self.plan) > shortage.LARGE
+        alone = self.settings.bench or self.plan.large or shortage.declared_bytes(self.plan) > shortage.LARGE
         if alone or kind != "cpu":
             name = devices.identity(kind)
             self.report(Stage("waiting for its turn on the device", limit=math.inf))
@@ -140,7 +141,7 @@ class Runner:
                 raise NotRun("an earlier call failed")
             for message in check(trial):
                 self.verdict = self.verdict.noting(name, message)
-                self._update()
+                self.report(self.verdict)
             self.verdict = self.verdict.noting(name)
         except NotRun as reason:
             self._update(not_run=self.verdict.not_run | {name: str(reason)})
@@ -151,7 +152,7 @@ class Runner:
             trial.abandoned = self._faulted() or not error.check
             for failed in filter(None, [error.check, trial.abandoned and "run"]):
                 self.verdict = self.verdict.noting(str(failed), str(error))
-        self._update()
+        self.report(self.verdict)
 
     def _faulted(self) -> bool:
         with contextlib.suppress(RuntimeError):
@@ -163,7 +164,8 @@ class Runner:
         faulted, error = self._faulted(), raised.error
         texts = (str(error), f"{type(error).__name__}: {error}")
         permitted = any(re.search(pattern, text) for pattern in self.plan.rejections for text in texts)
-        if permitted and raised.may_be_refusal and isinstance(error, Exception) and not faulted:
+        first = raised.may_be_refusal and not self.verdict.checks
+        if permitted and first and isinstance(error, Exception) and not faulted:
             self._update(evidence="rejected", checks=("run",))
             return
         note = ""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.execution import memory
-from kernelgate.execution.damage import Damage, stray_writes
+from kernelgate.execution.damage import Damage, as_words, stray_writes
 from kernelgate.execution.differences import changed
 from kernelgate.execution.memory import Placement
 from kernelgate.execution.poison import Poison, Zone, spoil
@@ -17,6 +17,7 @@ from kernelgate.numerics.bits import bits
 from kernelgate.spec.plans import TensorPlan
 
 DEFAULT_ALIGN = 16
+SMALL = 4 << 20  # bytes of a slot on which launches cost more than the work
 
 
 @dataclass(frozen=True)
@@ -86,23 +87,34 @@ class Slot:
         once = tuple(slice(None if stride else 1) for stride in self.layout.strides)  # torch refuses a broadcast
         bits(self.tensor[once]).copy_(bits(values[once]))
 
-    def load(self, values: Tensor | None, poison: Poison) -> None:
+    @functools.cached_property
+    def own_bytes(self) -> Tensor | None:
+        """The bytes of a small, dense tensor. Several such can be written by one launch."""
+        return self.raw[self.start : self.end] if self.tensor.is_contiguous() and self.raw.nbytes <= SMALL else None
+
+    @functools.cached_property
+    def words(self) -> Tensor:
+        return as_words(self.raw)
+
+    def poison(self, poison: Poison) -> None:
         self.raw.fill_(byte := poison.of(self.around))
-        if values is not None:
-            self.write(values)
-        elif self.contents and poison.of(self.contents) != byte:
+        if self.contents and poison.of(self.contents) != byte:
             spoil(self.tensor, poison.of(self.contents))
+
+    def _in_copy(self, copy: Tensor, layout: Layout) -> Tensor:
+        return _on(copy.untyped_storage()[int(copy.storage_offset()) * copy.itemsize + self.aligned :], layout)
 
     def erase(self, layout: Layout, before: Tensor | int) -> None:
         """Make a part that the kernel was free to write look untouched, beside a copy or a poison."""
         spoil(self.view(layout), before if isinstance(before, int) else 0)
         if isinstance(before, Tensor):
-            spoil(_on(before.untyped_storage()[self.aligned :], layout), 0)
+            spoil(self._in_copy(before, layout), 0)
 
     def damage(self, before: Tensor | int) -> Iterator[Damage]:
         """Describe how the memory differs from `before`."""
         if isinstance(before, Tensor):
-            earlier = _on(before.untyped_storage()[self.aligned :], self.layout)
+            before = before.view(torch.uint8)
+            earlier = self._in_copy(before, self.layout)
             if text := changed({self.name: self.tensor}, {self.name: earlier}, {}):
                 yield Damage("inputs", self.name, text)
                 self.erase(self.layout, before)

@@ -56,38 +56,43 @@ _OTHERS: dict[str, Setting] = {
     "rounding": (_libc.fegetround, _libc.fesetround),
     "folder": (os.getcwd, os.chdir),
 }
-
-
-def _read(settings: dict[str, Setting]) -> State:
-    values = {}
-    for name, (read, _) in settings.items():
-        with contextlib.suppress(RuntimeError, OSError):  # reading one TF32 switch fails if the other disagrees
-            values[name] = read()
-    return values
+_SETTINGS = _PRECISION | _OTHERS
+_blocks: list[State] = []  # the settings inside each `applied` that is open
 
 
 def snapshot() -> State:
-    return _read(_PRECISION | _OTHERS)
+    values = {}
+    for name, (read, _) in _SETTINGS.items():
+        try:
+            values[name] = read()
+        except (RuntimeError, OSError):  # reading one TF32 switch fails if the other disagrees
+            continue
+    return values
 
 
-def restore(state: State) -> None:
-    if (now := snapshot()) == state:
+def _change(now: State, state: State) -> None:
+    if now == state:
         return
     precision_moved = any(now.get(name) != state.get(name) for name in _PRECISION)
-    for name, (_, write) in (_PRECISION | _OTHERS).items():
+    for name, (_, write) in _SETTINGS.items():
         if name in state and (now.get(name) != state[name] or (precision_moved and name in _PRECISION)):
             write(state[name])
 
 
 @contextlib.contextmanager
 def applied(state: State | None = None) -> Iterator[None]:
-    """Run with these settings. Whatever happens to them inside is undone."""
-    before = snapshot()
+    """Run with these settings. Whatever happens to them inside is undone.
+
+    A user's code runs only in innermost blocks, so an inner one need not read the settings as it begins.
+    """
+    before = _blocks[-1] if _blocks else snapshot()
+    _blocks.append(before | (state or {}))
     try:
-        restore(state or before)
+        _change(before, _blocks[-1])
         yield
     finally:
-        restore(before)
+        _blocks.pop()
+        _change(snapshot(), before)
 
 
 @contextlib.contextmanager
@@ -95,7 +100,7 @@ def full_precision() -> Iterator[None]:
     """For oracles: no TF32, which cuDNN has on by default, and no sums in 16 bits."""
     with applied():
         for path in ("cudnn.allow_tf32", *_REDUCED):
-            _attribute(path)[1](False)
+            _SETTINGS[path][1](False)
         yield
 
 

@@ -48,12 +48,12 @@ def _call_with_delay(trial: Trial, late_inputs: bool, seconds: float) -> tuple[s
     device.synchronize()
     with trial.calling("a call on a side stream", "stream", seconds):
         over = module.Event()
-        with module.stream(side if late_inputs else module.default_stream()):
+        with device.on(delayed := side if late_inputs else device.default_stream):
             device.delay(seconds)
-            over.record()
+            over.record(delayed)
         for held in () if late_inputs else others:
             held.wait_event(over)
-        with module.stream(side):
+        with device.on(side):
             if late_inputs:
                 arena.load(trial.draw, poison)
             outputs = arena.collect(own := trial.invoke(arena), trial.draw, poison, trial.reference.untouched)
@@ -71,7 +71,7 @@ def graph(trial: Trial) -> Iterator[str]:
         raise NotRun(f"{device.torch.type} has no graphs")
     trial.on_other  # noqa: B018 (made on the default stream, whichever checks are skipped)
     device.synchronize()
-    with device.module.stream(device.side_stream):
+    with device.on(device.side_stream):
         # A kernel may set up a new stream in ways that cannot be captured, and may carry data over from
         # its last call. The stream check has done the first, and the replay on other data shows the second.
         if "stream" in trial.plan.skip_checks or not trial.bitwise:

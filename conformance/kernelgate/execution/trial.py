@@ -19,7 +19,7 @@ from kernelgate.execution.arena import Arena, Draw
 from kernelgate.execution.binding import Kernel
 from kernelgate.execution.damage import Damage
 from kernelgate.execution.devices import Device
-from kernelgate.execution.differences import Outputs, changed
+from kernelgate.execution.differences import Outputs, changed, same
 from kernelgate.execution.drawing import draw_case, draw_other
 from kernelgate.execution.memory import Placement
 from kernelgate.execution.outcomes import KernelRaised, blaming
@@ -156,8 +156,8 @@ class Trial:
         """The case's data again. A result with the first call's bits shares its memory."""
         self.on_other  # noqa: B018 (that call comes first)
         result = self.call(arena or self.arena, self.draw, poison, "a later call")
-        same = not changed(result.outputs, self.first.outputs, self.reference.masks)
-        return Result(self.first.outputs, poison, result.seconds) if same else result
+        steady = same(result.outputs, self.first.outputs, self.reference.masks)
+        return Result(self.first.outputs, poison, result.seconds) if steady else result
 
     @cached_property
     def reruns(self) -> list[Result]:

@@ -10,6 +10,7 @@ Index = tuple[slice, ...]
 PIECE = 2**23  # elements that are worked on at once, which bounds the memory of temporaries
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_PLAIN = {*_INTEGERS.values(), torch.int8, torch.float32, torch.float64, torch.float16, torch.bfloat16}
 
 
 def name_of(dtype: torch.dtype) -> str:
@@ -28,6 +29,9 @@ def bits_differ(a: Tensor, b: Tensor) -> Tensor:
 
 
 def dense_copy(tensor: Tensor, device: torch.device | None = None) -> Tensor:
+    # A plain copy of these keeps every bit. Others may be unsupported, or be normalised, as a bool is.
+    if tensor.dtype in _PLAIN and tensor.is_contiguous() and device in (None, tensor.device):
+        return tensor.detach().clone(memory_format=torch.contiguous_format)
     copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=device or tensor.device)
     bits(copy).copy_(bits(tensor))
     return copy

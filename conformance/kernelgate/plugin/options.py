@@ -46,6 +46,7 @@ def add(parser: pytest.Parser) -> None:
     option("--build-id", default="", metavar="TEXT", help="what is being gated; recorded in the report")
     option("--sanitize", action="append", default=[], choices=SANITIZERS, help="also run under compute-sanitizer")
     option("--save-failures", metavar="DIR", help="store each failing case's inputs, outputs and expected values")
+    option("--bench", action="store_true", help="time each case that passes; by default, a spec's grid `bench`")
     option("--dry-run", action="store_true", help="make the inputs, run the oracle and bind; run no kernel")
 
 
@@ -63,8 +64,16 @@ def read(config: pytest.Config) -> Options:
         folder = None if given.save_failures is None else _writable(config.invocation_params.dir / given.save_failures)
         tools = tuple(dict.fromkeys(given.sanitize))
         return Options(
-            Selection(given.case, given.large, None if given.shard is None else parse_shard(given.shard)),
-            Settings(given.case_seed, time_limit(given.case_timeout), require, given.dry_run, tools, folder),
+            Selection(given.case, given.large, None if given.shard is None else parse_shard(given.shard), given.bench),
+            Settings(
+                given.case_seed,
+                time_limit(given.case_timeout),
+                require,
+                given.dry_run,
+                tools,
+                folder,
+                bench=given.bench,
+            ),
             None if given.kernel is None else loading.candidate(given.kernel, config.invocation_params.dir),
             given.build_id,
             None if given.policy is None else policies.load(config.invocation_params.dir / given.policy),

@@ -28,6 +28,8 @@ def properties(case: Case, verdict: Verdict, definition: str, options: Options) 
     yield from ((f"not_run.{check}", capped(printable(reason))) for check, reason in verdict.not_run.items())
     for output, figures in verdict.figures.items():
         yield from ((f"output.{output}.{name}", _figure(value)) for name, value in figures.items())
+    if verdict.timing and not verdict.failures:
+        yield from ((f"time.{name}", _figure(value)) for name, value in verdict.timing._asdict().items())
     yield from ((f"error_map.{name}", text) for name, text in verdict.error_maps.items())
     yield from ((f"version.{name}", version) for name, version in verdict.versions.items())
 

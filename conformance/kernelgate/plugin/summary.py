@@ -6,8 +6,10 @@ from typing import Any
 
 import pytest
 
+from kernelgate.plugin import timings
 from kernelgate.plugin.interrupts import drop_unfinished
 from kernelgate.plugin.items import Run
+from kernelgate.verdict import Timing
 
 _COUNTS = ("passed", "failed", "error", "skipped", "waived")
 
@@ -24,12 +26,17 @@ class Summary:
         self.config, self.run = config, run
         self.rows: defaultdict[tuple[str, ...], _Row] = defaultdict(_Row)
         self.device_types: set[str] = set()
+        self.timings: dict[tuple[str, str], Timing] = {}
         self.skips: Counter[str] = Counter()
         self.not_run: defaultdict[str, dict[str, None]] = defaultdict(dict)  # reason -> checks
 
     @property
     def judged(self) -> bool:
         return any(evidence in ("hardware", "emulated") for *_, evidence in self.rows)
+
+    @property
+    def untimed(self) -> bool:
+        return self.run.options.settings.bench and not self.timings
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         found = {name: str(value) for name, value in report.user_properties}
@@ -39,6 +46,8 @@ class Summary:
         row = self.rows[spec, implementation, found["device"], found["evidence"]]
         outcome = "error" if report.failed and report.when != "call" else report.outcome
         row.counts["waived" if hasattr(report, "wasxfail") else outcome] += 1
+        if timing := Timing.of(found):
+            self.timings[found["case"], found["device"]] = timing
         self.device_types.add(found["device_type"])
         if found["margin"]:
             row.margin = max(row.margin or 0, float(found["margin"]))
@@ -71,7 +80,7 @@ class Summary:
             session.exitstatus = 1  # xdist calls stopping for -x an interruption
         elif run.complaints and session.exitstatus in (0, 5):
             session.exitstatus = 5 if run.nothing_matched else 4
-        elif session.exitstatus == 0 and self.rows and not self.judged:
+        elif session.exitstatus == 0 and self.rows and (not self.judged or self.untimed):
             session.exitstatus = 5
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
@@ -81,6 +90,8 @@ class Summary:
             notes.append("Emulated results test a kernel's logic on the CPU. They are no evidence for a device.")
         if self.rows and not self.judged:
             notes.append("No kernel's answer was judged, so this run is not a pass.")
+        if self.rows and self.untimed:
+            notes.append("Nothing was timed: a case must pass on its own device, and emulation has no useful time.")
         if self.rows:
             unmet = [name for name in self.run.options.settings.require if name not in self.device_types]
             notes += [f"--require {name} applied to nothing: no selected case is for that device." for name in unmet]
@@ -93,6 +104,10 @@ class Summary:
                 terminalreporter.write_line(line)
             for line in problems:
                 terminalreporter.write_line(line, red=True)
+        if self.timings:
+            terminalreporter.section("times")
+            for line in timings.table(self.timings):
+                terminalreporter.write_line(line)
 
     def _table(self) -> list[str]:
         """Plain columns that never wrap, so that a CI log can be searched."""

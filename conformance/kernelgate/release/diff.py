@@ -5,14 +5,16 @@ from collections.abc import Iterator
 
 from kernelgate.release.gate import Finding, counted
 from kernelgate.release.reports import Record, Reports
+from kernelgate.verdict import Timing, duration
 
-REGRESSIONS = ("new failures", "gone", "newly skipped", "less evidence")
-CHANGES = ("fixed", "bits changed, still passing", "margin grew", "definition changed", "added")
+REGRESSIONS = ("new failures", "gone", "newly skipped", "less evidence", "slower")
+CHANGES = ("fixed", "faster", "bits changed, still passing", "margin grew", "definition changed", "added")
 _WORST_LAST = ("skipped", "rejected", "passed", "error", "failed")
 _GROWTH = 1.01
+_RESOLUTION = 1e-6  # seconds, of device events
 
 
-def compare(old: Reports, new: Reports) -> tuple[list[Finding], list[Finding]]:
+def compare(old: Reports, new: Reports, allowance: float = 0.05) -> tuple[list[Finding], list[Finding]]:
     """The regressions, and the other changes."""
     before, after = _by_case(old), _by_case(new)
     lines: defaultdict[str, list[str]] = defaultdict(list)
@@ -25,6 +27,8 @@ def compare(old: Reports, new: Reports) -> tuple[list[Finding], list[Finding]]:
         for device, record in now.items():
             counterpart = then.get(device) or max(then.values(), key=_rank, default=None)
             for kind, detail in _changes(counterpart, record, alone=len(now) == 1):
+                lines[kind].append(_line(record, detail))
+            for kind, detail in _speed(then.get(device), record, allowance):
                 lines[kind].append(_line(record, detail))
 
     def findings(kinds: tuple[str, ...]) -> list[Finding]:
@@ -40,7 +44,7 @@ def _rank(record: Record) -> tuple[bool, int]:
 def _by_case(reports: Reports) -> dict[str, dict[str, Record]]:
     """Each case's most telling record on each device. A skip for want of a device yields to any other."""
     cases: defaultdict[str, dict[str, Record]] = defaultdict(dict)
-    for record in sorted(reports.records, key=lambda record: _WORST_LAST.index(record.outcome)):
+    for record in sorted(reports.records, key=lambda r: (_WORST_LAST.index(r.outcome), "time.seconds" in r.properties)):
         found = cases[record.id]
         if record.device != "none" and "none" in found and found["none"].outcome == "skipped":
             del found["none"]
@@ -85,3 +89,13 @@ def _drift(old: Record, new: Record) -> Iterator[tuple[str, str]]:
             yield "bits changed, still passing", ""
         if old.margin is not None and new.margin is not None and new.margin > old.margin * _GROWTH:
             yield "margin grew", f"{old.margin:.3g} to {new.margin:.3g}"
+
+
+def _speed(old: Record | None, new: Record, allowance: float) -> Iterator[tuple[str, str]]:
+    """A change must pass the allowance, the spreads of both runs and the clock's resolution, all together."""
+    if not old or not (then := Timing.of(old.properties)) or not (now := Timing.of(new.properties)):
+        return
+    noise = _RESOLUTION + then.seconds * then.spread + now.seconds * now.spread
+    if then.bytes == now.bytes and abs(now.seconds - then.seconds) > allowance * min(then.seconds, now.seconds) + noise:
+        change = f"{duration(then.seconds)} to {duration(now.seconds)} ({now.seconds / then.seconds - 1:+.0%})"
+        yield "slower" if now.seconds > then.seconds else "faster", change

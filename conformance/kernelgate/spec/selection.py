@@ -45,9 +45,16 @@ class Selection:
     patterns: Sequence[str] = ()
     large: bool = False
     shard: tuple[int, int] | None = None
+    bench: bool = False
+
+    def _admits(self, case: Case) -> bool:
+        """For timing, a grid called `bench` is admitted even if large, and stands for its spec by default."""
+        if self.bench and "bench" in case.spec.grids and (case.grid == "bench" or not self.patterns):
+            return case.grid == "bench"
+        return self.large or not case.large
 
     def keeps(self, case: Case) -> bool:
-        if case.large and not self.large:
+        if not self._admits(case):
             return False
         if self.patterns and not any(matches(pattern, case.id) for pattern in self.patterns):
             return False
@@ -60,7 +67,7 @@ class Selection:
         """A line for each pattern that selects nothing, in any shard."""
         lines = []
         for pattern in self.patterns:
-            if not any(matches(pattern, case.id) for case in cases if self.large or not case.large):
+            if not any(matches(pattern, case.id) for case in cases if self._admits(case)):
                 large = any(matches(pattern, case.id) for case in cases)
                 hint = "only large ones, so add --large" if large else "a pattern covers the whole id; use *"
                 lines.append(f"--case {pattern!r} matches no case: {hint}")

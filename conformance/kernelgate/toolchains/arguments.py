@@ -3,6 +3,7 @@
 import ctypes
 import struct
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -16,8 +17,11 @@ class Arguments:
     def __init__(self, values: Sequence[Any], sizes: Sequence[int]) -> None:
         if len(values) != len(sizes):
             raise TypeError(f"the kernel takes {len(sizes)} arguments, not {len(values)}")
-        self._buffers = [ctypes.create_string_buffer(_pack(*pair)) for pair in zip(values, sizes, strict=True)]
-        self.pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, self._buffers))
+        rooms = [size + -size % 16 for size in sizes]  # any type is aligned at a multiple of 16
+        packed = b"".join(map(bytes.ljust, map(_pack, values, sizes), rooms))
+        self._buffer = ctypes.create_string_buffer(packed + bytes(32))  # a tiny one would lie in the object, unaligned
+        starts = accumulate(rooms, initial=ctypes.addressof(self._buffer))
+        self.pointers = (ctypes.c_void_p * (len(values) + 1))(*starts)
 
 
 def _pack(value: Any, size: int) -> bytes:

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,8 @@ class DeviceKernel:
 
     def launch(self, grid: Dimensions, block: Dimensions, values: Sequence[Any]) -> None:
         arguments = Arguments(values, self.sizes)
-        with torch.cuda.device(self.device):
-            stream = torch.cuda.current_stream().cuda_stream
+        index = self.device.index
+        with nullcontext() if torch.cuda.current_device() == index else torch.cuda.device(index):
+            stream = torch._C._cuda_getCurrentRawStream(index)  # as Triton does; making a Stream takes longer
             address = ctypes.addressof(arguments.pointers)
             checked(self.driver.cuLaunchKernel(self.function, *grid, *block, 0, stream, address, 0))

@@ -9,18 +9,20 @@ from kernelgate.toolchains.state import CompileError, ToolchainMissing
 def compile_kernel(path: Path, name: str, architecture: str) -> tuple[bytes, bytes]:
     """The symbol of the kernel `name`, and a cubin that holds it."""
     try:
-        from cuda import pathfinder
         from cuda.bindings import nvrtc
-        from cuda.core import Program, ProgramOptions
 
         version = nvrtc.nvrtcVersion()[1:]
-        headers = pathfinder.find_nvidia_header_directory("cudart")
     except (ImportError, RuntimeError) as error:
-        raise ToolchainMissing(
-            f"NVRTC is not usable ({error}): pip install cuda-core cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime"
-        ) from error
+        raise _missing(error) from error
 
     def build(target: Path) -> None:
+        try:  # only on a miss, since this import takes as long as a build
+            from cuda import pathfinder
+            from cuda.core import Program, ProgramOptions
+
+            headers = pathfinder.find_nvidia_header_directory("cudart")
+        except (ImportError, RuntimeError) as error:
+            raise _missing(error) from error
         # As in the host build, only an FMA that the source asks for is one.
         folders = [str(folder) for folder in (path.parent, headers) if folder]
         options = ProgramOptions(
@@ -36,3 +38,8 @@ def compile_kernel(path: Path, name: str, architecture: str) -> tuple[bytes, byt
     key = (Path(__file__).read_bytes(), f"{version} {architecture} {path.name} {name}".encode(), *cache.sources(path))
     symbol, _, cubin = cache.cached(key, ".nvrtc", build).read_bytes().partition(b"\n")
     return symbol, cubin
+
+
+def _missing(error: Exception) -> ToolchainMissing:
+    packages = "cuda-core cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime"
+    return ToolchainMissing(f"NVRTC is not usable ({error}): pip install {packages}")

@@ -1,57 +1,72 @@
 """The worker: runs the plans that it is sent, and says what it is doing."""
 
+import contextlib
 import ctypes
 import faulthandler
+import gc
+import importlib
 import os
 import resource
 import sys
 import threading
 import time
 from multiprocessing.connection import Connection
-from typing import Any
 
 import torch
 
 from kernelgate.execution.runner import Runner
-from kernelgate.verdict import Stage
+from kernelgate.verdict import Stage, Verdict
 from kernelgate.worker.compiling import is_compiling
 from kernelgate.worker.messages import Compiling, Done, Request
+from kernelgate.worker.progress import Writer
 
 _SAMPLE = 0.1  # seconds between looks for a compiler
 
 
 class _Channel:
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
+    def __init__(self, connection: Connection, progress: int) -> None:
+        self.connection, self.progress = connection, Writer(progress)
         self.lock = threading.Lock()
         self.pid = os.getpid()
-        self.since: float | None = None  # when the present stage began
+        self.busy = False
 
-    def send(self, message: Any) -> None:
+    def _stay_alone(self) -> None:
         if os.getpid() != self.pid:  # a kernel forked, and its child came back here
             os._exit(0)
+
+    def report(self, news: Stage | Verdict) -> None:
+        self._stay_alone()
+        self.progress.write(news)
+
+    def send(self, message: Compiling | Done) -> None:
+        self._stay_alone()
         with self.lock:
-            if isinstance(message, Stage | Done):
-                self.since = time.monotonic() if isinstance(message, Stage) else None
             self.connection.send(message)
 
     def watch(self) -> None:
         was = False
         while True:
             time.sleep(_SAMPLE)
-            since = self.since
-            if (now := since is not None and time.monotonic() - since > _SAMPLE and is_compiling()) or was:
+            if (now := self.busy and time.monotonic() - self.progress.since > _SAMPLE and is_compiling()) or was:
                 self.send(Compiling(was := now))
 
 
-def serve(descriptor: int) -> None:
+def preload() -> None:
+    """Do once, before forking, what every worker would do. None of it touches a device."""
+    with contextlib.suppress(ImportError):
+        if torch.version.cuda:
+            importlib.import_module("cuda.bindings.driver")
+    gc.freeze()  # a full collection of torch's objects takes as long as several cases
+
+
+def serve(descriptor: int, progress: int) -> None:
     os.set_inheritable(descriptor, False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     faulthandler.enable(all_threads=False)
     sys.dont_write_bytecode = True  # stale bytecode can outlive a quick edit to a kernel's file
     if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "0")):
         torch.set_num_threads(max(torch.get_num_threads() // workers, 1))
-    channel, libc = _Channel(Connection(descriptor)), ctypes.CDLL(None)
+    channel, libc = _Channel(Connection(descriptor), progress), ctypes.CDLL(None)
     threading.Thread(target=channel.watch, daemon=True).start()
     while True:
         try:
@@ -59,7 +74,10 @@ def serve(descriptor: int) -> None:
         except EOFError:
             return
         os.chdir(request.folder)
-        runner = Runner(request.plan, request.settings, request.mode, channel.send)
+        channel.progress.begin()
+        channel.busy = True
+        runner = Runner(request.plan, request.settings, request.mode, channel.report)
         verdict = runner.run()
+        channel.busy = False
         libc.fflush(None)
         channel.send(Done(verdict, runner.device.needs_restart, runner.device.faulted))

@@ -2,17 +2,19 @@
 
 import contextlib
 import os
-import re
 import signal
 import time
 from dataclasses import dataclass, replace
 from multiprocessing.connection import wait
-from pathlib import Path
 
 from kernelgate.verdict import Stage, Verdict
+from kernelgate.worker import progress
 from kernelgate.worker.messages import Compiling, Done, Request
 from kernelgate.worker.process import StartFailed, WorkerProcess
+from kernelgate.worker.processes import kills_for_memory
+from kernelgate.worker.progress import Progress
 
+_TICK = 0.05  # seconds between looks at the clock
 COMPILE_LIMIT = 1800.0  # seconds of one stage
 
 
@@ -28,41 +30,40 @@ def converse(process: WorkerProcess, request: Request) -> Answer:
         connection = process.connection or process.start()
     except StartFailed as error:
         return Answer(Verdict(error=str(error)))
-    stage, verdict, compiling = Stage("the worker's start"), Verdict(), False
-    limit = other_limit = max(5 * request.settings.timeout, 30)
-    spent = compiled = 0.0
-    kills = _kills_for_memory()
+    latest, compiling, compiled = Progress(time.monotonic(), Stage("the worker's start"), Verdict()), False, 0.0
+
+    def look() -> Progress:
+        found = progress.read(process.progress.fileno())
+        return found if found and found.since >= latest.since else latest  # an older one is the last case's
+
     with contextlib.suppress(EOFError, ConnectionError):
         connection.send(request)
         while True:
             start = time.monotonic()
-            left = COMPILE_LIMIT - compiled if compiling else limit - spent
-            ready = wait([connection, process.control], min(max(left, 0), 3600))
-            elapsed = time.monotonic() - start
-            spent, compiled = (spent, compiled + elapsed) if compiling else (spent + elapsed, compiled)
-            if not ready and elapsed >= left:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(process.pid, signal.SIGABRT)  # its last words are where it stood
-                process.stop(grace=1)
-                seconds = COMPILE_LIMIT if compiling else request.settings.timeout if stage.limit else limit
-                return _death(
-                    f"timed out: the {'compile ' * compiling}time limit of {seconds:g} s passed", stage, verdict
-                )
+            ready = wait([connection, process.control], _TICK)
+            compiled += (time.monotonic() - start) * compiling
             if ready and connection not in ready:
                 break
             match connection.recv() if ready else None:
-                case Stage() as stage:
-                    limit, spent, compiled = stage.limit or other_limit, 0.0, 0.0
-                case Verdict() as verdict:
-                    pass
                 case Compiling(active):
                     compiling = active
                 case Done(verdict, needs_restart, faulted):
                     if needs_restart:
                         process.stop()
                     return Answer(verdict, memory_fault=faulted)
+            now, found = time.monotonic(), look()
+            latest, compiled = found, compiled if found.since == latest.since else 0.0
+            limit = latest.stage.limit or max(5 * request.settings.timeout, 30)
+            if compiled > COMPILE_LIMIT or (not compiling and now - latest.since - compiled > limit):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(process.pid, signal.SIGABRT)  # its last words are where it stood
+                process.stop(grace=1)
+                seconds = COMPILE_LIMIT if compiling else request.settings.timeout if latest.stage.limit else limit
+                how = f"timed out: the {'compile ' * compiling}time limit of {seconds:g} s passed"
+                return _death(how, latest.stage, latest.verdict)
     code = process.stop(grace=10)
-    if code == -signal.SIGKILL and _kills_for_memory() != kills:
+    _, stage, verdict = look()
+    if code == -signal.SIGKILL and kills_for_memory() != process.kills:
         return Answer(replace(verdict, skip="too little memory: the system killed the worker"))
     return replace(_death(_ending(code), stage, verdict), memory_fault=code in (-signal.SIGSEGV, -signal.SIGBUS))
 
@@ -83,10 +84,3 @@ def _ending(code: int | None) -> str:
         return f"the process exited with status {code}"
     name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
     return f"the process crashed with {name} ({signal.strsignal(-code)})"
-
-
-def _kills_for_memory() -> list[str]:
-    try:
-        return re.findall(r"oom_kill \d+", Path("/proc/vmstat").read_text())
-    except OSError:
-        return []

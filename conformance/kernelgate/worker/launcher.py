@@ -19,12 +19,14 @@ def main() -> None:
     """For each connection that arrives, answer with a worker's id, and later with its exit code."""
     control = socket.socket(fileno=os.dup(0))  # standard input survives a wrapper such as compute-sanitizer
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    [lifeline] = socket.recv_fds(control, 1, 1)[1]
+    lifeline, progress = socket.recv_fds(control, 1, 2)[1]
+    os.set_inheritable(progress, False)
     processes.die_with_writer(lifeline)
     if select.select([lifeline], [], [], 0)[0]:  # pytest has gone already
         return
     from kernelgate.worker import child
 
+    child.preload()
     processes.die_with_writer(lifeline, armed=False)
     processes.adopt_orphans()
     os.close(lifeline)
@@ -37,7 +39,7 @@ def main() -> None:
                     os.close(own_end)
                     os.setpgid(0, 0)
                     processes.die_with_writer(child_end)
-                    child.serve(connections[0])
+                    child.serve(connections[0], progress)
                 except BaseException:
                     traceback.print_exc()
                 finally:

@@ -1,4 +1,4 @@
-"""What passes between the supervisor and the worker, beside stages and verdicts."""
+"""What passes between the supervisor and the worker."""
 
 from typing import NamedTuple
 

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from kernelgate.worker.launcher import NUMBER
-from kernelgate.worker.processes import kill_group
+from kernelgate.worker.processes import kill_group, kills_for_memory
 
 _START_LIMIT = 600  # seconds; importing torch from a cold network disk is slow
 _STOP_LIMIT = 60
@@ -30,13 +30,14 @@ class WorkerProcess:
         self.wrapper, self.variables = wrapper, variables or {}
         self.log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         fcntl.fcntl(self.log, fcntl.F_SETFL, os.O_APPEND)  # so that writers follow when it is emptied
+        self.progress = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self.connection: Connection | None = None
         self.launcher: subprocess.Popen[bytes] | None = None
 
     def _launch(self) -> None:
         self.control, theirs = socket.socketpair()
         lifeline, self.lifeline = os.pipe()
-        socket.send_fds(self.control, [b"l"], [lifeline])
+        socket.send_fds(self.control, [b"l"], [lifeline, self.progress.fileno()])
         os.close(lifeline)
         paths = [*sys.path, str(Path(__file__).resolve().parents[2])]
         with theirs:
@@ -69,7 +70,7 @@ class WorkerProcess:
         if (pid := self._number(_START_LIMIT)) is None:
             self.close()
             raise StartFailed("the worker process did not start")
-        self.pid = pid
+        self.pid, self.kills = pid, kills_for_memory()
         return self.connection
 
     def stop(self, grace: float = 0) -> int | None:

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import fcntl
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -52,3 +53,11 @@ def kill_descendants() -> None:
                 os.kill(pid, signal.SIGKILL)
         with contextlib.suppress(ChildProcessError):
             os.wait()
+
+
+def kills_for_memory() -> list[str]:
+    """Changes when the system kills a process for want of memory."""
+    try:
+        return re.findall(r"oom_kill \d+", Path("/proc/vmstat").read_text())
+    except OSError:
+        return []

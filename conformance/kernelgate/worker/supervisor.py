@@ -32,7 +32,8 @@ class Supervisor:
             self.guarded = False
             answer = self._ask(plan, Mode.JUDGE)
         verdict = answer.verdict
-        if answer.memory_fault and "run" in verdict.failures and "bounds" not in plan.skip_checks:
+        fault = verdict.failures.get("run") if answer.memory_fault else None
+        if fault and "misaligned address" not in fault and "bounds" not in plan.skip_checks:
             verdict = self._located(plan) or verdict
         for tool in self.settings.sanitize:
             if tool not in self.sanitizers:
@@ -55,6 +56,7 @@ class Supervisor:
         for process in self._processes():
             process.close()
             process.log.close()
+            process.progress.close()
 
     def _processes(self) -> list[WorkerProcess]:
         return [self.process, *(sanitizer.process for sanitizer in self.sanitizers.values())]

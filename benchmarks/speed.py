@@ -1,0 +1,109 @@
+"""How fast the suite is on a GPU. Name the parts to run; by default, all."""
+
+import itertools
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+from kernelgate.cli import pytest_arguments
+from kernelgate.plugin.items import RUN
+
+HERE = Path(__file__).parent
+RUN_COMMAND = ("-m", "kernelgate", "run", "-q", "--require=cuda")
+
+
+def seconds(*arguments: str | Path) -> float:
+    start = time.monotonic()
+    result = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=False)
+    if result.returncode:
+        sys.exit(result.stdout[-3000:] + result.stderr[-3000:])
+    return time.monotonic() - start
+
+
+class Watch:
+    """A pytest plugin that notes when each case ends, and now and then how much memory is in use."""
+
+    def __init__(self, *arguments: str | Path, every: int = 0) -> None:
+        self.every = every
+        self.ends: list[float] = []
+        self.memory: list[tuple[float, ...]] = []
+        self.status = pytest.main(
+            [*pytest_arguments(), "--assert=plain", "-qq", "--tb=no", *map(str, arguments)], [self]
+        )
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        self.ends.append(time.monotonic())
+        if self.every and len(self.ends) % self.every == 0:
+            worker = item.config.stash[RUN].supervisor.process.pid
+            query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--id=0"]
+            self.memory.append((_resident(os.getpid()), _resident(worker), float(subprocess.check_output(query))))
+
+    @property
+    def milliseconds(self) -> float:
+        """The median from the end of one case to the end of the next."""
+        if self.status:
+            sys.exit("a case failed")
+        return 1000 * statistics.median(b - a for a, b in itertools.pairwise(self.ends))
+
+
+def _resident(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
+
+
+def ratio() -> str:
+    ours = (*RUN_COMMAND, "w4a4_matmul", "--case", "*/decode/*")
+    seconds(*ours)  # fills the compile cache, which both sides use
+    importing = statistics.median(seconds("-c", "import os, torch; os._exit(0)") for _ in range(3))
+    fast = statistics.median(seconds(*ours) for _ in range(3))
+    plain = seconds("-m", "pytest", "-q", "--noconftest", HERE / "plain_w4a4.py")
+    return (
+        f"170 W4A4 cases: {fast:.2f} s against {plain:.2f} s by hand, {plain / fast:.1f} times faster; "
+        f"less {importing:.2f} s for importing torch, {(plain - importing) / (fast - importing):.1f} times"
+    )
+
+
+def suite() -> str:
+    times = [seconds("-m", "pytest", "-q", "--require=cuda", HERE.parent / "conformance") for _ in range(2)]
+    return f"the bundled suite: {times[0]:.1f} s, and with a warm compile cache {times[1]:.1f} s"
+
+
+def small() -> str:
+    one = Watch(HERE / "specs/small.yaml", "--require=cuda", "--case", "*,offset=1,_draw=0").milliseconds
+    seven = Watch("w4a4_matmul", "--require=cuda", "--case", "*/decode/*,n=129,*").milliseconds
+    return f"a small case: {one:.1f} ms with one input; {seven:.1f} ms for W4A4, with up to seven"
+
+
+def fault() -> str:
+    with tempfile.NamedTemporaryFile("r") as file:
+        os.environ["CALLS"] = file.name
+        ends = Watch(HERE / "specs/faulting.yaml", "--require=cuda").ends
+        calls = [line.split() for line in file]
+    firsts = [float(next(group)[1]) for _, group in itertools.groupby(calls, lambda call: call[0])]
+    explained = statistics.median(end - start for start, end in zip(firsts[::2], ends[::2], strict=True))
+    resumed = statistics.median(start - end for end, start in zip(ends[::2], firsts[1::2], strict=True))
+    return (
+        f"after a device fault: the next case begins in {explained:.2f} s, and calls its kernel {resumed:.2f} s later"
+    )
+
+
+def creep() -> str:
+    watch = Watch(HERE / "specs/small.yaml", "--require=cuda", every=2000)
+    columns = zip(("pytest", "the worker", "the GPU"), zip(*watch.memory, strict=True), strict=True)
+    lines = [f"  MiB in {name}: {' '.join(f'{size:.0f}' for size in sizes)}" for name, sizes in columns]
+    return "\n".join([f"{len(watch.ends):,} cases at {watch.milliseconds:.1f} ms; after every 2,000:", *lines])
+
+
+PARTS: dict[str, Callable[[], str]] = {part.__name__: part for part in (suite, ratio, small, fault, creep)}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - PARTS.keys():
+        sys.exit(f"unknown part {min(unknown)}; choose from {', '.join(PARTS)}")
+    print("", *[PARTS[name]() for name in sys.argv[1:] or PARTS], sep="\n")

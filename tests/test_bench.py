@@ -1,0 +1,72 @@
+import pytest
+
+SLEEPS = """
+    def kernel(x):
+        time.sleep(0.002)
+        return x * 2
+
+    def slow(x):
+        time.sleep(0.03)
+        return x * 2
+
+    def wrong(x):
+        return x * 3
+"""
+
+
+def test_only_right_kernels_are_timed_side_by_side_and_on_the_bench_grid(spec, command):
+    grids = {"main": {"axes": {"rows, n": [[1, 1]]}}, "bench": {"large": True, "axes": {"rows, n": [[6, 37]]}}}
+    kernels = {name: {"call": f"ops.py:{name}", "device": "cpu"} for name in ("kernel", "slow", "wrong")}
+    kernels["emulated"] = {"call": "ops.py:kernel", "device": "npu", "emulate": True}
+    path = spec(code=SLEEPS, grids=grids, implementations=kernels)
+    outcome = command("kernelgate", "bench", path, "--junitxml=report.xml")
+    assert outcome.status == 1, outcome.output
+    quick, slow, wrong, emulated = outcome.cases
+    assert float(quick["time.seconds"]) >= 0.002 and float(slow["time.seconds"]) >= 0.03
+    assert float(quick["time.bytes"]) == 2 * 6 * 37 * 4
+    assert "time.seconds" not in wrong | emulated
+    title, first, second = outcome.output.partition("time / best\n")[2].splitlines()[:3]
+    assert (title, first.split()[0], second.split()[0]) == ("bench/rows=6,n=37 on cpu", "double/kernel", "double/slow")
+    assert command("kernelgate", "bench", path, "--case", "*/emulated/main/*").status == 5
+
+
+def test_an_in_place_kernel_gets_its_input_afresh_for_every_timed_call(judge):
+    code = """
+        seen = set()
+        def kernel(x):
+            seen.add(float(x.mul_(2).sum()))
+            assert len(seen) <= 2  # the case's data, and the other data
+    """
+    verdict = judge(code=code, outputs={"x": {"tolerance": "exact"}}, settings={"bench": True})
+    assert not verdict.failures and verdict.timing.bytes == 2 * 6 * 37 * 4
+
+
+@pytest.mark.gpu
+def test_the_hosts_time_is_left_out_and_the_devices_is_not(judge):
+    code = "def kernel(x):\n    time.sleep(0.02)\n    torch.cuda._sleep(2_000_000)\n    return x * 2"
+    timing = judge(code=code, device="cuda", settings={"bench": True}).timing
+    assert 0.0005 < timing.seconds < 0.02
+
+
+@pytest.mark.parametrize(
+    ("seconds", "spread", "changes", "options", "word"),
+    [
+        (1.03e-3, 0, {}, [], "No change"),
+        (1.2e-3, 0, {}, [], "slower: 1 case"),
+        (1.2e-3, 0, {}, ["--slower=25"], "No change"),
+        (1.2e-3, 0.2, {}, [], "No change"),
+        (1.2e-3, 0, {"device": "NVIDIA L4"}, [], "No change"),
+        (0.5e-3, 0, {}, [], "1 ms to 500 us (-50%)"),
+        ("soon", 0, {}, [], "No change"),
+    ],
+)
+def test_diff_compares_times_beyond_their_noise(report, command, seconds, spread, changes, options, word):
+    def timed(name, seconds, spread, **changes):
+        figures = {"time.seconds": seconds, "time.spread": spread, "time.bytes": 1e6, "time.copy_rate": 1e12}
+        return report(name, ["s/cuda/g/n=1"], **{key: str(value) for key, value in figures.items()}, **changes)
+
+    outcome = command(
+        "kernelgate", "diff", timed("a.xml", 1e-3, 0.01), timed("b.xml", seconds, spread, **changes), *options
+    )
+    assert word in outcome.output
+    assert outcome.status == ("slower" in word)
