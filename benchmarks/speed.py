@@ -49,7 +49,7 @@ class Watch:
     @property
     def milliseconds(self) -> float:
         """The median from the end of one case to the end of the next."""
-        if self.status:
+        if self.status not in (pytest.ExitCode.OK, pytest.ExitCode.INTERRUPTED):
             sys.exit("a case failed")
         return 1000 * statistics.median(b - a for a, b in itertools.pairwise(self.ends))
 
@@ -60,9 +60,8 @@ def _resident(pid: int) -> float:
 
 def ratio() -> str:
     ours = (*RUN_COMMAND, "w4a4_matmul", "--case", "*/decode/*")
-    seconds(*ours)  # fills the compile cache, which both sides use
     importing = statistics.median(seconds("-c", "import os, torch; os._exit(0)") for _ in range(3))
-    fast = statistics.median(seconds(*ours) for _ in range(3))
+    fast = statistics.median(seconds(*ours) for _ in range(3))  # the first may fill the compile cache
     plain = seconds("-m", "pytest", "-q", "--noconftest", HERE / "plain_w4a4.py")
     return (
         f"170 W4A4 cases: {fast:.2f} s against {plain:.2f} s by hand, {plain / fast:.1f} times faster; "
@@ -71,8 +70,11 @@ def ratio() -> str:
 
 
 def suite() -> str:
-    times = [seconds("-m", "pytest", "-q", "--require=cuda", HERE.parent / "conformance") for _ in range(2)]
-    return f"the bundled suite: {times[0]:.1f} s, and with a warm compile cache {times[1]:.1f} s"
+    command = ("-m", "pytest", "-q", "--require=cuda", HERE.parent / "conformance")
+    first = seconds(*command, "-n", "8")
+    return (
+        f"the bundled suite: {first:.1f} s with -n 8, filling the compile cache; then {seconds(*command):.1f} s alone"
+    )
 
 
 def small() -> str:
@@ -106,4 +108,5 @@ PARTS: dict[str, Callable[[], str]] = {part.__name__: part for part in (suite, r
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - PARTS.keys():
         sys.exit(f"unknown part {min(unknown)}; choose from {', '.join(PARTS)}")
-    print("", *[PARTS[name]() for name in sys.argv[1:] or PARTS], sep="\n")
+    for name in sys.argv[1:] or PARTS:
+        print(f"\n== {PARTS[name]()}", flush=True)

@@ -41,6 +41,17 @@ def test_an_in_place_kernel_gets_its_input_afresh_for_every_timed_call(judge):
     assert not verdict.failures and verdict.timing.bytes == 2 * 6 * 37 * 4
 
 
+def test_a_kernel_that_goes_wrong_while_it_is_timed_fails(judge):
+    code = "calls = []\ndef kernel(x):\n    calls.append(1)\n    return x * 2 * (len(calls) < 5)"
+    assert list(judge(code=code, settings={"bench": True}).failures) == ["repeat"]
+
+
+def test_a_broadcast_input_counts_once_and_keeps_its_alignment(judge):
+    inputs = {"x": {"shape": ["rows", "n"], "dtype": "float32", "strides": [0, 1], "align": 256}}
+    code = "def kernel(x):\n    assert x.data_ptr() % 256 == 0\n    return x * 2"
+    assert judge(code=code, inputs=inputs, settings={"bench": True}).timing.bytes == 7 * 37 * 4
+
+
 @pytest.mark.gpu
 def test_the_hosts_time_is_left_out_and_the_devices_is_not(judge):
     code = "def kernel(x):\n    time.sleep(0.02)\n    torch.cuda._sleep(2_000_000)\n    return x * 2"
@@ -55,15 +66,16 @@ def test_the_hosts_time_is_left_out_and_the_devices_is_not(judge):
         (1.2e-3, 0, {}, [], "slower: 1 case"),
         (1.2e-3, 0, {}, ["--slower=25"], "No change"),
         (1.2e-3, 0.2, {}, [], "No change"),
-        (1.2e-3, 0, {"device": "NVIDIA L4"}, [], "No change"),
+        (1.2e-3, 0, {"device": "NVIDIA L4"}, [], "times not compared"),
+        (1.2e-3, 0, {"time.copy_rate": "8e11"}, [], "No change"),
         (0.5e-3, 0, {}, [], "1 ms to 500 us (-50%)"),
-        ("soon", 0, {}, [], "No change"),
+        ("soon", 0, {}, [], "no longer timed"),
     ],
 )
 def test_diff_compares_times_beyond_their_noise(report, command, seconds, spread, changes, options, word):
     def timed(name, seconds, spread, **changes):
         figures = {"time.seconds": seconds, "time.spread": spread, "time.bytes": 1e6, "time.copy_rate": 1e12}
-        return report(name, ["s/cuda/g/n=1"], **{key: str(value) for key, value in figures.items()}, **changes)
+        return report(name, ["s/cuda/g/n=1"], **{key: str(value) for key, value in (figures | changes).items()})
 
     outcome = command(
         "kernelgate", "diff", timed("a.xml", 1e-3, 0.01), timed("b.xml", seconds, spread, **changes), *options

@@ -66,3 +66,11 @@ def test_nvfp4s_shortcut_for_division_gives_the_oracles_codes_at_any_scale(bundl
     x = bundled("oracles/nvfp4_data.py:with_pattern")(noise, pattern, global_scale)
     ours, right = (bundled(f"{f}/nvfp4.py:quantize")(x, global_scale) for f in ("kernels/cuda", "oracles"))
     assert torch.equal(ours[0], right[0]) and torch.equal(ours[1].view(torch.uint8), right[1].view(torch.uint8))
+
+
+def test_dcnv4_with_an_infinite_weight_takes_nothing_from_outside_the_image(bundled):
+    offsets = torch.tensor([0.5, 0.5, torch.inf, 0, 0, 0, 0, 0]).view(1, 1, 1, 8)
+    y = bundled("kernels/cuda/dcnv4.py:dcnv4_forward")(
+        torch.ones(1, 1, 1, 8), offsets, 1, 1, 1, 1, 0, 0, 1, 1, 1, 8, 1, 1, 0
+    )
+    assert (y == torch.inf).all()

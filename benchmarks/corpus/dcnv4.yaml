@@ -12,9 +12,7 @@ faults:
   corners below the image read at weight zero:
     kind: unmasked load
     edits:
-      cuda/dcnv4.cu:
-        "corner / 2 ? top + 1 < rows.size : top >= 0": "corner / 2 || top >= 0"
-        "fmaf(weight * share,": "fmaf(top + corner / 2 < rows.size ? weight * share : 0,"
+      cuda/dcnv4.cu: {"if (has_column[corner % 2] && has_row[corner / 2])": "if (has_column[corner % 2] && (corner / 2 || top >= 0))"}
   a block of threads assumes one image:
     kind: wrong indexing
     edits:
@@ -37,7 +35,7 @@ faults:
     edits: {cuda/dcnv4.cu: {"c), sums[c]);": "c), to_float(from_float<Offset>(sums[c])));"}}
   weights rounded to 16 bits:
     kind: extra rounding
-    edits: {cuda/dcnv4.cu: {"fmaf(weight * share,": "fmaf(to_float(from_float<Offset>(weight * share)),"}}
+    edits: {cuda/dcnv4.cu: {"fmaf(factor,": "fmaf(to_float(from_float<Offset>(factor)),"}}
   padding of the offsets cleared in place:
     kind: input overwritten
     edits:
@@ -51,7 +49,7 @@ right:
     edits:
       cuda/dcnv4.cu:
         "corner = 0; corner < 4; ++corner) {\n      const float": "corner = 3; corner >= 0; --corner) {\n      const float"
-        "fmaf(weight * share, channel_of(pixels[corner], c), sums[c])": "weight * (share * channel_of(pixels[corner], c)) + sums[c]"
+        "fmaf(factor, channel_of(pixels[corner], c), sums[c])": "weight * (share * channel_of(pixels[corner], c)) + sums[c]"
   coordinates summed in another order:
     edits:
       cuda/dcnv4.cu:

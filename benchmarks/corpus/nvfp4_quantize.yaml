@@ -48,7 +48,7 @@ faults:
     kind: all-zero block
     edits:
       cuda/nvfp4.cu:
-        "return scale ? fminf": "return scale || largest == 0 ? fminf"
+        "scale ? fminf(fmaxf(size / divisor, 0), 6)": "scale || largest == 0 ? fminf(size / divisor, 6)"
   a zero tensor gives a global scale of 0:
     kind: all-zero block
     edits: {cuda/nvfp4.cu: {"*tensor_amax > 0 ? *tensor_amax / 2688.0f : 1.0f": "*tensor_amax / 2688.0f"}}

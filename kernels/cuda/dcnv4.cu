@@ -62,17 +62,19 @@ __global__ void dcnv4(i64 threads, const T* __restrict__ value, const Offset* __
     const int left = __float2int_rd(x), top = __float2int_rd(y);
     const float right_share = x - left, bottom_share = y - top;
     const Index first = top * line + Index(left) * channels;
+    const bool has_column[] = {left >= 0, left + 1 < columns.size}, has_row[] = {top >= 0, top + 1 < rows.size};
     Words<T, kWidth> pixels[4] = {};  // all four loads are under way before one is used
 #pragma unroll
     for (int corner = 0; corner < 4; ++corner) {
-      const bool inside = (corner % 2 ? left + 1 < columns.size : left >= 0) && (corner / 2 ? top + 1 < rows.size : top >= 0);
-      if (inside) pixels[corner].load(image + (first + corner / 2 * line + corner % 2 * channels));
+      if (has_column[corner % 2] && has_row[corner / 2])
+        pixels[corner].load(image + (first + corner / 2 * line + corner % 2 * channels));
     }
 #pragma unroll
     for (int corner = 0; corner < 4; ++corner) {
       const float share = (corner % 2 ? right_share : 1 - right_share) * (corner / 2 ? bottom_share : 1 - bottom_share);
+      const float factor = has_column[corner % 2] && has_row[corner / 2] ? weight * share : 0;  // never Inf * 0
 #pragma unroll
-      for (int c = 0; c < kWidth; ++c) sums[c] = fmaf(weight * share, channel_of(pixels[corner], c), sums[c]);
+      for (int c = 0; c < kWidth; ++c) sums[c] = fmaf(factor, channel_of(pixels[corner], c), sums[c]);
     }
   }
   Pack<T, kWidth> result;

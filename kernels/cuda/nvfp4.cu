@@ -91,7 +91,7 @@ __global__ void nvfp4_quantize(i64 threads, const unsigned short* __restrict__ x
   // Sixteen divisions would take longer than the loads. A product, corrected once by its exact remainder,
   // gives the same code for every bf16 and divisor, as long as no step leaves fp32's range and none saturates.
   const auto quick = [=](float size) { return fmaf(fmaf(size * inverse, -divisor, size), inverse, size * inverse); };
-  const auto plain = [=](float size) { return scale ? fminf(size / divisor, 6) : 0; };
+  const auto plain = [=](float size) { return scale ? fminf(fmaxf(size / divisor, 0), 6) : 0; };  // NaN gives 0
   const bool in_range = divisor > 0x1p-60f && divisor < 0x1p60f && largest < 6.5f * divisor;
   store(reinterpret_cast<unsigned*>(codes + 8 * block), in_range ? encode(in, quick) : encode(in, plain));
   scales[slot] = scale;

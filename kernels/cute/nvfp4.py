@@ -59,6 +59,11 @@ def _quick(size: Float32, divisor: Float32, inverse: Float32) -> Float32:
     return _fma(_fma(guess, -divisor, size), inverse, guess)
 
 
+def _plain(size: Float32, divisor: Float32) -> Float32:
+    """A quotient that saturates. NaN gives 0."""
+    return cute.arch.fmin(cute.arch.fmax(size / divisor, 0.0), 6.0)
+
+
 def _packed(quotients: list[Float32], words: list[Int32]) -> Int32:
     """The codes of eight elements, from their scaled sizes and the four words that hold their signs."""
     a, b = (cute.arch.prmt(words[i], words[i + 1], 0x7351) for i in (0, 2))
@@ -95,8 +100,8 @@ def _quantize_block(words: list[Int32], codes: cute.Tensor, global_scale: Float3
     else:
         if scale == 0:
             divisor = Float32(float("inf"))
-        low = _packed([cute.arch.fmin(size / divisor, 6.0) for size in sizes[:8]], words[:4])
-        high = _packed([cute.arch.fmin(size / divisor, 6.0) for size in sizes[8:]], words[4:])
+        low = _packed([_plain(size, divisor) for size in sizes[:8]], words[:4])
+        high = _packed([_plain(size, divisor) for size in sizes[8:]], words[4:])
     codes[0], codes[1] = low, high
     return scale
 

@@ -101,7 +101,21 @@ class Runner:
         if self.mode is Mode.LOCATE and "bounds" not in self.verdict.failures and not self.device.broken:
             self._check("bounds", probe_fences, trial)
         if self.settings.bench and not (self.verdict.failures or emulation.used or self.verdict.evidence == "emulated"):
-            self._update(timing=timing.measure(trial))
+            self._time(trial)
+
+    def _time(self, trial: Trial) -> None:
+        try:
+            measured, problem = timing.measure(trial)
+        except WrongForm as error:
+            measured, problem = None, str(error)
+        except Exception as error:
+            if not (isinstance(error, Skip) or shortage.is_out_of_memory(error)):
+                raise
+            self._update(not_run=self.verdict.not_run | {"timing": "too little memory"})  # the case has passed
+            return
+        if problem:
+            self.verdict = self.verdict.noting("repeat", f"a timed call's result is wrong\n{problem}")
+        self._update(timing=measured)
 
     def _prepare(self) -> Trial:
         plan, settings = self.plan, self.settings

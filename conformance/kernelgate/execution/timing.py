@@ -15,20 +15,20 @@ from kernelgate.execution.arena import leaves
 from kernelgate.execution.devices import Device
 from kernelgate.execution.memory import Placement
 from kernelgate.execution.poison import HARMLESS
-from kernelgate.execution.trial import Trial
+from kernelgate.execution.trial import Trial, problems
 from kernelgate.verdict import Timing
 
 _LEAST, _MOST, _BUDGET = 5, 31, 0.25  # samples, and the seconds after which the least are enough
 _MOST_DELAY = 0.5  # seconds
 
 
-def measure(trial: Trial) -> Timing:
-    """On the case's own data, in ordinary memory."""
-    device, plan = trial.device, trial.plan
+def measure(trial: Trial) -> tuple[Timing, str | None]:
+    """On the case's own data, in ordinary memory. Also gives what is wrong with the last call's outputs."""
+    device, poison = trial.device, trial.poison(HARMLESS)
     arena = trial.first_arena.twin(dict.fromkeys(trial.first_arena.slots, Placement.BARE))
 
     def prepare() -> Callable[[], object]:
-        arena.load(trial.draw, trial.poison(HARMLESS))
+        arena.load(trial.draw, poison)
         return trial.kernel.bound(arena)
 
     @contextmanager
@@ -36,12 +36,19 @@ def measure(trial: Trial) -> Timing:
         with trial.calling("a timed call", delay=_MOST_DELAY), state.applied(trial.kernel.state), device.stream_kept():
             yield
 
-    samples = _samples(device, prepare, guard)
-    inputs = {name: trial.draw.inputs[name] for name, tensor in plan.inputs.items() if tensor and not tensor.scratch}
-    moved = leaves("", [[inputs[name] for name in inputs.keys() & trial.kernel.names], trial.first.outputs])
+    samples, result = _samples(device, prepare, guard)
     low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
-    size = sum(leaf.nbytes for leaf in moved.values() if isinstance(leaf, Tensor))
-    return Timing(median, (high - low) / median, size, copy_rate(device))
+    outputs = arena.collect(trial.kernel.outputs(arena, result), trial.draw, poison, trial.reference.untouched)
+    inputs = [name for name, plan in trial.plan.inputs.items() if plan and not plan.scratch]
+    moved = leaves("", [[arena.argument(name) for name in inputs if name in trial.kernel.names], outputs])
+    size = sum(_distinct_bytes(leaf) for leaf in moved.values() if isinstance(leaf, Tensor))
+    return Timing(median, (high - low) / median, size, copy_rate(device)), problems(trial.reference.judge(outputs))
+
+
+def _distinct_bytes(tensor: Tensor) -> int:
+    return tensor.itemsize * math.prod(
+        n if step else min(n, 1) for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
 
 
 @functools.cache
@@ -49,7 +56,7 @@ def copy_rate(device: Device) -> float:
     """Bytes read and written in a second."""
     source = _flush_buffer(device).repeat(4 if device.has_streams else 1)
     copy = functools.partial(torch.zeros_like(source).copy_, source)
-    return 2 * source.nbytes / statistics.median(_samples(device, lambda: copy, nullcontext))
+    return 2 * source.nbytes / statistics.median(_samples(device, lambda: copy, nullcontext)[0])
 
 
 @functools.cache
@@ -60,7 +67,8 @@ def _flush_buffer(device: Device) -> Tensor:
 
 def _samples(
     device: Device, prepare: Callable[[], Callable[[], object]], guard: Callable[[], AbstractContextManager[None]]
-) -> list[float]:
+) -> tuple[list[float], object]:
+    """Times in seconds, and what the last call gave."""
     samples: list[float] = []
     host, deadline = 0.0, time.monotonic() + _BUDGET
     while len(samples) <= _LEAST or (len(samples) <= _MOST and time.monotonic() < deadline):
@@ -72,11 +80,11 @@ def _samples(
                 device.delay(min(2e-4 + 2 * host, _MOST_DELAY))  # so that all is queued before the clock starts
                 events[0].record()
             start = time.perf_counter()
-            call()
+            result = call()
             host = min(host or math.inf, time.perf_counter() - start)  # a call that waits includes the delay
             if events:
                 events[1].record()
             device.synchronize()
         seconds = events[0].elapsed_time(events[1]) / 1000 if events else time.perf_counter() - start
         samples.append(max(seconds, 1e-9))
-    return samples[1:]  # the first measured the host's time
+    return samples[1:], result  # the first measured the host's time

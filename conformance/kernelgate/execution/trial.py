@@ -128,7 +128,9 @@ class Trial:
     @cached_property
     def comparisons(self) -> dict[str, Comparison]:
         results = self.reference.judge(self.first.outputs)
-        if self.bitwise and not self.settings.save_failures:  # later calls are compared with the first
+        if self.bitwise and not (
+            self.settings.save_failures or self.settings.bench
+        ):  # later calls are compared with the first
             self.reference.forget_values()
         return results
 

@@ -53,7 +53,7 @@ def reproduction(case: Case, config: pytest.Config, module: Path | None) -> str:
         bundled = loading.find(case.spec.name, Path.cwd()) if case.spec.path.parent == loading.BUNDLED else None
         words += ["run", case.spec.name if bundled == [case.spec.path] else shown(case.spec.path)]
     words += ["--case", case.id]
-    words += ["--large"] * case.large + ["--dry-run"] * given.dry_run
+    words += ["--large"] * case.large + ["--dry-run"] * given.dry_run + ["--bench"] * given.bench
     words += [f"--kernel={given.kernel}"] if given.kernel else []
     words += [f"--require={device}" for device in given.require]
     words += [f"--sanitize={tool}" for tool in given.sanitize]

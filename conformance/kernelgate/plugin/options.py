@@ -59,6 +59,8 @@ def read(config: pytest.Config) -> Options:
                 raise UsageError(f"--require: {unknown('device type', name, DEVICES)}")
         if require and given.dry_run:
             raise UsageError("--dry-run uses no device, so it cannot meet --require")
+        if given.bench and given.dry_run:
+            raise UsageError("--dry-run calls no kernel, so there is nothing to time")
         if given.sanitize:
             find_sanitizer()
         folder = None if given.save_failures is None else _writable(config.invocation_params.dir / given.save_failures)

@@ -8,10 +8,19 @@ from kernelgate.release.reports import Record, Reports
 from kernelgate.verdict import Timing, duration
 
 REGRESSIONS = ("new failures", "gone", "newly skipped", "less evidence", "slower")
-CHANGES = ("fixed", "faster", "bits changed, still passing", "margin grew", "definition changed", "added")
+CHANGES = (
+    "fixed",
+    "faster",
+    "bits changed, still passing",
+    "margin grew",
+    "definition changed",
+    "times not compared",
+    "added",
+)
 _WORST_LAST = ("skipped", "rejected", "passed", "error", "failed")
 _GROWTH = 1.01
 _RESOLUTION = 1e-6  # seconds, of device events
+_CPU_DRIFT = 0.25  # a CPU's speed varies between runs far more than within one
 
 
 def compare(old: Reports, new: Reports, allowance: float = 0.05) -> tuple[list[Finding], list[Finding]]:
@@ -28,7 +37,7 @@ def compare(old: Reports, new: Reports, allowance: float = 0.05) -> tuple[list[F
             counterpart = then.get(device) or max(then.values(), key=_rank, default=None)
             for kind, detail in _changes(counterpart, record, alone=len(now) == 1):
                 lines[kind].append(_line(record, detail))
-            for kind, detail in _speed(then.get(device), record, allowance):
+            for kind, detail in _speed(counterpart, record, allowance):
                 lines[kind].append(_line(record, detail))
 
     def findings(kinds: tuple[str, ...]) -> list[Finding]:
@@ -54,8 +63,7 @@ def _by_case(reports: Reports) -> dict[str, dict[str, Record]]:
 
 
 def _line(record: Record, detail: str) -> str:
-    where = "" if record.device == "none" else " (emulated)" if record.emulated else f" on {record.device}"
-    return f"{record.id}{where}{': ' * bool(detail)}{detail}"
+    return f"{record.id}{record.where}{': ' * bool(detail)}{detail}"
 
 
 def _changes(old: Record | None, new: Record, alone: bool) -> Iterator[tuple[str, str]]:
@@ -92,10 +100,15 @@ def _drift(old: Record, new: Record) -> Iterator[tuple[str, str]]:
 
 
 def _speed(old: Record | None, new: Record, allowance: float) -> Iterator[tuple[str, str]]:
-    """A change must pass the allowance, the spreads of both runs and the clock's resolution, all together."""
-    if not old or not (then := Timing.of(old.properties)) or not (now := Timing.of(new.properties)):
+    """A change must pass the allowance and every sign of noise, all together."""
+    if not old or not (then := Timing.of(old.properties)):
         return
+    if not (now := Timing.of(new.properties)) or (old.device, then.bytes) != (new.device, now.bytes):
+        yield "times not compared", "another device or size" if now else "no longer timed"
+        return
+    machine = max(then.copy_rate, now.copy_rate) / min(then.copy_rate, now.copy_rate) - 1
+    share = allowance + machine + _CPU_DRIFT * (new.device == "cpu")
     noise = _RESOLUTION + then.seconds * then.spread + now.seconds * now.spread
-    if then.bytes == now.bytes and abs(now.seconds - then.seconds) > allowance * min(then.seconds, now.seconds) + noise:
+    if abs(now.seconds - then.seconds) > share * min(then.seconds, now.seconds) + noise:
         change = f"{duration(then.seconds)} to {duration(now.seconds)} ({now.seconds / then.seconds - 1:+.0%})"
         yield "slower" if now.seconds > then.seconds else "faster", change

@@ -110,13 +110,14 @@ def _problems(case: Case, records: list[Record], policy: Policy) -> Iterator[_Pr
     """Any failure counts, wherever it happened. Then each required device needs a whole pass."""
     definition = fingerprint(case.plan()) if records else ""
     for record in records:
-        on = "" if record.device == "none" else " (emulated)" if record.emulated else f" on {record.device}"
         if record.properties["definition"] != definition and record.properties["definition"]:
             yield _Problem("came from an older or different spec or oracle", None, record.device)
         elif record.outcome == "error" or not record.properties["definition"]:
-            yield _Problem(f"could not be judged{on}: an error", None, record.device)
+            yield _Problem(f"could not be judged{record.where}: an error", None, record.device)
         else:
-            yield from (_Problem(f"failed {check}{on}", check, record.device) for check in record.failed_checks)
+            yield from (
+                _Problem(f"failed {check}{record.where}", check, record.device) for check in record.failed_checks
+            )
     models: list[str | None] = [node.text for node in policy.file.devices.get(case.device, ())]
     for model in models or [None]:
         yield from _shortfall(case, records, model, policy.file.evidence == "hardware")

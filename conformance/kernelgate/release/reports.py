@@ -53,6 +53,11 @@ class Record:
         return self.properties["evidence"] == "emulated" or self.device == "cpu" != self.device_type
 
     @property
+    def where(self) -> str:
+        """Words to follow a case or a check."""
+        return "" if self.device == "none" else " (emulated)" if self.emulated else f" on {self.device}"
+
+    @property
     def margin(self) -> float | None:
         try:
             return None if math.isnan(margin := float(self.properties.get("margin", ""))) else margin

@@ -36,8 +36,10 @@ def converse(process: WorkerProcess, request: Request) -> Answer:
         found = progress.read(process.progress.fileno())
         return found if found and found.since >= latest.since else latest  # an older one is the last case's
 
-    with contextlib.suppress(EOFError, ConnectionError):
+    with contextlib.suppress(ConnectionError):
         connection.send(request)
+    kills = kills_for_memory()
+    with contextlib.suppress(EOFError, ConnectionError):
         while True:
             start = time.monotonic()
             ready = wait([connection, process.control], _TICK)
@@ -63,7 +65,7 @@ def converse(process: WorkerProcess, request: Request) -> Answer:
                 return _death(how, latest.stage, latest.verdict)
     code = process.stop(grace=10)
     _, stage, verdict = look()
-    if code == -signal.SIGKILL and kills_for_memory() != process.kills:
+    if code == -signal.SIGKILL and kills_for_memory() != kills:
         return Answer(replace(verdict, skip="too little memory: the system killed the worker"))
     return replace(_death(_ending(code), stage, verdict), memory_fault=code in (-signal.SIGSEGV, -signal.SIGBUS))
 

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from kernelgate.worker.launcher import NUMBER
-from kernelgate.worker.processes import kill_group, kills_for_memory
+from kernelgate.worker.processes import kill_group
 
 _START_LIMIT = 600  # seconds; importing torch from a cold network disk is slow
 _STOP_LIMIT = 60
@@ -70,7 +70,7 @@ class WorkerProcess:
         if (pid := self._number(_START_LIMIT)) is None:
             self.close()
             raise StartFailed("the worker process did not start")
-        self.pid, self.kills = pid, kills_for_memory()
+        self.pid = pid
         return self.connection
 
     def stop(self, grace: float = 0) -> int | None:
