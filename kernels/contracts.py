@@ -19,10 +19,11 @@ def require(condition: bool, message: str) -> None:
 
 def dense(name: str, tensor: Tensor, dtypes: Collection[torch.dtype], shape: Sequence[int | None]) -> Tensor:
     """The tensor, contiguous, once its dtype and shape are known to be right. None allows any size."""
-    require(tensor.dtype in dtypes, f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
-    fits = tensor.dim() == len(shape) and all(size in (None, n) for size, n in zip(shape, tensor.shape, strict=True))
-    wanted = ", ".join("any" if size is None else str(size) for size in shape)
-    require(fits, f"{name} must have shape [{wanted}], not {list(tensor.shape)}")
+    if tensor.dtype not in dtypes:
+        raise ValueError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
+    if tensor.dim() != len(shape) or any(size not in (None, n) for size, n in zip(shape, tensor.shape, strict=True)):
+        wanted = ", ".join("any" if size is None else str(size) for size in shape)
+        raise ValueError(f"{name} must have shape [{wanted}], not {list(tensor.shape)}")
     return tensor.contiguous()
 
 
