@@ -34,9 +34,8 @@ def allocate(size: int, align: int, device: torch.device, placement: Placement) 
     path by alignment chooses alike for all of them.
     """
     if placement is Placement.BARE:
-        raw = torch.empty(
-            size + (align if align > (256 if device.type == "cuda" else 64) else 0), dtype=torch.uint8, device=device
-        )
+        given = 256 if device.type == "cuda" else 64  # the alignment of torch's allocator
+        raw = torch.empty(size + (align if align > given else 0), dtype=torch.uint8, device=device)
         return raw, -raw.data_ptr() % align
     make = _MAPPERS.get(device.type) if not torch.version.hip else None
     behind = _round_up(size, align)

@@ -72,7 +72,7 @@ def _samples(
     samples: list[float] = []
     host, deadline = 0.0, time.monotonic() + _BUDGET
     while len(samples) <= _LEAST or (len(samples) <= _MOST and time.monotonic() < deadline):
-        call = prepare()
+        call, result = prepare(), None  # freeing the last result is no part of the call
         _flush_buffer(device).sum()  # by reading: lines left dirty would be written back in the kernel's time
         events = [device.module.Event(enable_timing=True) for _ in range(2 * device.has_streams)]
         with guard():

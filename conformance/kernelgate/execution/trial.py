@@ -128,9 +128,8 @@ class Trial:
     @cached_property
     def comparisons(self) -> dict[str, Comparison]:
         results = self.reference.judge(self.first.outputs)
-        if self.bitwise and not (
-            self.settings.save_failures or self.settings.bench
-        ):  # later calls are compared with the first
+        needed_later = self.settings.save_failures or self.settings.bench
+        if self.bitwise and not needed_later:  # later calls are compared with the first
             self.reference.forget_values()
         return results
 
