@@ -59,12 +59,14 @@ def _test(plan: Plan, device: devices.Device, limits: dict[str, float], timeout:
     # The oracle comes second, so that its freed memory cannot lend the kernel an answer.
     reference = Reference(plan, draw, device)
     for name, expected in reference.expected.items():
-        right = expected.first()
+        right = expected.first().to(device.torch)
         for index in pieces(right.shape):
             _assert_close(plan.id, outputs[name][index], right[index], limits)
 
 
 def _assert_close(case: str, got: Tensor, right: Tensor, limits: dict[str, float]) -> None:
     """torch's default limits, unless the operation's right variants need wider ones."""
+    if (got.device, got.dtype, got.shape) != (right.device, right.dtype, right.shape):
+        sys.exit(BROKEN)  # no edit changes these, so it would be a catch for the wrong reason
     atol, rtol = (limits.get("atol"), limits.get("rtol")) if got.is_floating_point() else (limits.get("integers", 0), 0)
     torch.testing.assert_close(got, right, atol=atol, rtol=rtol, equal_nan=True, msg=lambda text: f"{case}\n{text}")

@@ -16,6 +16,7 @@ import torch
 
 from benchmarks import baseline, corpus
 from benchmarks.corpus import Entry
+from kernelgate.plugin.messages import failure
 from kernelgate.spec.plans import Plan
 from kernelgate.verdict import Settings
 from kernelgate.worker.supervisor import Supervisor
@@ -51,6 +52,8 @@ def with_suite(score: Score, plans: list[Plan], supervisor: Supervisor) -> None:
             score.broken = f"{plan.id}: {verdict.error or mistakes[0]}"
         elif verdict.failures:
             score.failure = f"{', '.join(verdict.failures)} in {plan.id.split('/', 2)[2]}"
+            if not score.entry.kind:
+                score.failure += f"\n{failure(verdict)}"
         if verdict.error or verdict.failures:
             return
 
@@ -62,7 +65,7 @@ def with_baseline(score: Score, plans: list[Plan]) -> None:
     process.join()
     score.baseline_fails = process.exitcode != 0
     if process.exitcode == baseline.BROKEN:
-        score.broken = "the baseline could not make its inputs"
+        score.broken = "the baseline itself went wrong"
 
 
 def totals(scores: list[Score]) -> list[str]:

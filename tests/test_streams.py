@@ -61,7 +61,6 @@ def test_an_older_gpu_skips(judge):
     assert "capability 99.0" in judge("values.py:returns", "cuda", implementation={"min_capability": 99.0}).skip
 
 
-@pytest.mark.gpu
 def test_damage_done_only_in_the_call_before_capture_is_reported(judge):
     code = """
         def kernel(x):

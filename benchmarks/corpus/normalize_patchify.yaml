@@ -23,8 +23,19 @@ faults:
     kind: misaligned access
     edits:
       cuda/patchify.cu:
-        "? source[row * width + i]":
-          "? (is_aligned(image, 16) && x + kSide <= width ? load<kSide>(source + row * width).at[i] : source[row * width + i])"
+        # Through __ldg, since the compiler would split a plain vector load into harmless ones.
+        "  Pack<float, kSide> tile[kSide];": |2-
+            Pack<float, kSide> tile[kSide];
+            if constexpr (kSide == 4) {
+              if (is_aligned(image, 16) && y + 4 <= height && x + 4 <= width) {
+                for (int row = 0; row < 4; ++row) {
+                  const float4 v = __ldg(reinterpret_cast<const float4*>(source + row * width));
+                  const float s = scale[channel], b = bias[channel];
+                  store(target + row * patch, Pack<float, 4>{fmaf(v.x, s, b), fmaf(v.y, s, b), fmaf(v.z, s, b), fmaf(v.w, s, b)});
+                }
+                return;
+              }
+            }
   image taken for dense:
     kind: strides ignored
     implementation: triton

@@ -47,6 +47,7 @@ class Stage(NamedTuple):
     kernel_to_blame: bool = False
     limit: float | None = None  # seconds; None outside a call of the kernel
     check: str | None = None  # the check that a crash here fails, beside `run`
+    try_again: bool = False  # whether a hang here is worth one more attempt at the case
 
 
 class Timing(NamedTuple):

@@ -9,6 +9,7 @@ from kernelgate.execution.differences import Outputs
 from kernelgate.execution.outcomes import NotRun
 from kernelgate.execution.poison import NAN, spoil
 from kernelgate.execution.trial import Trial
+from kernelgate.verdict import Stage
 
 _LEAST_DELAY, _MOST_DELAY = 2e-4, 2.0  # seconds
 _ATTEMPTS = 3
@@ -46,7 +47,7 @@ def _call_with_delay(trial: Trial, late_inputs: bool, seconds: float) -> tuple[s
     side, others = device.side_stream, device.other_streams
     arena.load(trial.other if late_inputs else trial.draw, poison)
     device.synchronize()
-    with trial.calling("a call on a side stream", "stream", seconds):
+    with trial.calling(label := "a call on a side stream", "stream", seconds):
         over = module.Event()
         with device.on(delayed := side if late_inputs else device.default_stream):
             device.delay(seconds)
@@ -58,6 +59,11 @@ def _call_with_delay(trial: Trial, late_inputs: bool, seconds: float) -> tuple[s
                 arena.load(trial.draw, poison)
             outputs = arena.collect(own := trial.invoke(arena), trial.draw, poison, trial.reference.untouched)
         outlasted = not over.query()
+        # On a GPU that processes share, the delay can spin for minutes. That is no hang of the kernel's.
+        limit = min(trial.settings.timeout, 10) + 10 * seconds
+        trial.announce(Stage("kernelgate's own delay on the device", limit=limit, try_again=True))
+        over.synchronize()
+        trial.announce(Stage(label, True, trial.settings.timeout, "stream"))
     if not (problem := trial.disagreement(outputs, trial.first.outputs)):
         # Freed, these would lend the right answer to a later call that does not write its own in time.
         for tensor in (*outputs.values(), *own.values()):

@@ -23,6 +23,7 @@ class Answer:
     verdict: Verdict
     memory_fault: bool = False  # a segfault, or a fault on the device
     died_early: bool = False  # before the kernel was called
+    try_again: bool = False  # it hung in a step that neither the kernel nor the spec has a part in
 
 
 def converse(process: WorkerProcess, request: Request) -> Answer:
@@ -60,9 +61,11 @@ def converse(process: WorkerProcess, request: Request) -> Answer:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(process.pid, signal.SIGABRT)  # its last words are where it stood
                 process.stop(grace=1)
-                seconds = COMPILE_LIMIT if compiling else request.settings.timeout if latest.stage.limit else limit
+                in_call = latest.stage.kernel_to_blame and latest.stage.limit
+                seconds = COMPILE_LIMIT if compiling else request.settings.timeout if in_call else limit
                 how = f"timed out: the {'compile ' * compiling}time limit of {seconds:g} s passed"
-                return _death(how, latest.stage, latest.verdict)
+                again = latest.stage.try_again and not latest.verdict.failures
+                return replace(_death(how, latest.stage, latest.verdict), try_again=again)
     code = process.stop(grace=10)
     _, stage, verdict = look()
     if code == -signal.SIGKILL and kills_for_memory() != kills:

@@ -67,7 +67,7 @@ class Supervisor:
     def _ask(self, plan: Plan, mode: Mode) -> Answer:
         used = self.is_warm
         answer = converse(self.process, self._request(plan, mode))
-        if used and answer.died_early:  # an earlier case may have damaged the process
+        if answer.try_again or (used and answer.died_early):  # an earlier case may have damaged the process
             answer = converse(self.process, self._request(plan, mode))
         return replace(answer, verdict=replace(answer.verdict, printed=self.process.printed()))
 
