@@ -26,13 +26,19 @@ grids:
 """
 
 
-def kernelgate(folder: Path, *arguments: str) -> str:
+def kernelgate(folder: Path, *arguments: str) -> tuple[float, float]:
+    """Seconds, and the peak of memory in MiB."""
     start = time.monotonic()
     process = subprocess.Popen([sys.executable, "-m", "kernelgate", *arguments], cwd=folder, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"kernelgate {' '.join(arguments)} failed")
-    return f"{time.monotonic() - start:.1f} s, {usage.ru_maxrss / 1024:,.0f} MiB"
+    return time.monotonic() - start, usage.ru_maxrss / 1024
+
+
+def measured(folder: Path, *arguments: str) -> str:
+    least, (seconds, memory), most = sorted(kernelgate(folder, *arguments) for _ in range(3))
+    return f"{seconds:.1f} s ({least[0]:.1f} to {most[0]:.1f}), {memory:,.0f} MiB"
 
 
 def write_report(folder: Path) -> None:
@@ -56,13 +62,13 @@ def main() -> None:
             spec = SPEC.format(removed=removed, rows=list(range(1, rows + 1)), columns=list(range(1, 101)))
             (folder / "many.yaml").write_text(spec)
             (folder / "policy.yaml").write_text("version: 1\nspecs: [many.yaml]\nevidence: emulated\n")
-            collecting = kernelgate(folder, "run", "many.yaml", "--collect-only", "-qq")
+            collecting = measured(folder, "run", "many.yaml", "--collect-only", "-qq")
             # In another process: a child's peak of memory starts from its parent's.
             if not (child := os.fork()):
                 write_report(folder)
                 os._exit(0)
             os.waitpid(child, 0)
-            gate = kernelgate(folder, "gate", "report.xml", "--policy", "policy.yaml")
+            gate = measured(folder, "gate", "report.xml", "--policy", "policy.yaml")
         print(f"{rows * 1000:,} cases: collecting {collecting}; the gate {gate}", flush=True)
 
 

@@ -6,7 +6,6 @@ import functools
 import hashlib
 import json
 from collections.abc import Mapping
-from json.encoder import encode_basestring_ascii
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +31,14 @@ def _call(
 
 
 def _tensors(tensors: Mapping[str, TensorPlan | None]) -> str:
-    parts = []
-    for name, tensor in sorted(tensors.items()):
-        if tensor and "encoded" not in vars(tensor):
-            vars(tensor)["encoded"] = _encode(tensor)
-        parts.append(f"{encode_basestring_ascii(name)}: {vars(tensor)['encoded'] if tensor else 'null'}")
-    return f"{{{', '.join(parts)}}}"
+    return "{" + ", ".join([_entry(name, tensors[name]) for name in sorted(tensors)]) + "}"
+
+
+def _entry(name: str, tensor: TensorPlan | None) -> str:
+    known = vars(tensor) if tensor else {}  # a plan belongs to one name
+    if "entry" not in known:
+        known["entry"] = f"{_encode(name)}: {_encode(tensor)}"
+    return str(known["entry"])
 
 
 def _describe(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Evaluate a case into its plan. What the cases of a grid share is worked out once."""
 
 from collections.abc import Iterable, Mapping
+from operator import itemgetter
 from typing import Any
 
 from kernelgate.errors import SpecError
@@ -35,12 +36,12 @@ class _Tensors:
     """The plans of one tensor, by the values of the axes that it depends on."""
 
     def __init__(self, tensor: Tensor, axes: list[str]) -> None:
-        self.tensor, self.axes = tensor, axes
-        self.known: dict[str, TensorPlan | None] = {}
+        self.tensor, self.key = tensor, itemgetter("", *axes)
+        self.known: dict[object, TensorPlan | None] = {}
 
-    def plan(self, scope: Scope) -> TensorPlan | None:
-        key = repr([scope[name] for name in self.axes])  # 1, 1.0 and true are equal, but not the same
-        if key not in self.known:
+    def plan(self, scope: Scope, spelt: Mapping[str, str]) -> TensorPlan | None:
+        """`spelt` has each axis value's repr, since 1, 1.0 and true are equal but not the same."""
+        if (key := self.key(spelt)) not in self.known:
             self.known[key] = plan_tensor(self.tensor, scope)
         return self.known[key]
 
@@ -94,10 +95,11 @@ class Planner:
         scope = Scope(axes | self.constants, self.spec.params)
         for name in self.varying:
             scope[name]  # evaluates it
-        inputs = {name: tensors.plan(scope) for name, tensors in self.inputs.items()}
+        spelt = {"": ""} | {name: repr(value) for name, value in axes.items()}  # "" keys a tensor with no axis
+        inputs = {name: tensors.plan(scope, spelt) for name, tensors in self.inputs.items()}
         outputs, derived = {}, {}
         for name, output in self.spec.outputs.items():
-            tensor = self.outputs[name].plan(scope) if inputs.get(name, True) else None
+            tensor = self.outputs[name].plan(scope, spelt) if inputs.get(name, True) else None
             if output.scratch:
                 inputs[name] = tensor
             elif not output.source:
