@@ -24,13 +24,13 @@ def step_by_step(
     image: Tensor,
     means: list[float],
     stds: list[float],
-    spread: Tensor | None,
     patch_size: int,
     padded_height: int,
     padded_width: int,
+    spread: Tensor | None = None,
 ) -> Tensor:
     """As an image processor does it, without folding the constants."""
-    mean, std = _statistics(means, stds, spread, image).float().unbind()
+    mean, std = _per_channel(means, image, spread, 0).float(), _per_channel(stds, image, spread, 1).float()
     return (_patches(image, patch_size, padded_height, padded_width) / 255 - mean) * (1 / std)
 
 
@@ -38,20 +38,19 @@ def same(patches: Tensor) -> Tensor:
     return patches
 
 
-def _statistics(means: list[float], stds: list[float], spread: Tensor | None, image: Tensor) -> Tensor:
-    """Each channel's mean and standard deviation, as [2, 1, C, 1, 1]."""
-    repeated = [[values[channel % len(values)] for channel in range(image.shape[1])] for values in (means, stds)]
-    both = image.new_tensor(repeated, dtype=torch.float64)
-    return (both if spread is None else both * spread).view(2, 1, -1, 1, 1)
+def _per_channel(values: list[float], image: Tensor, spread: Tensor | None, row: int) -> Tensor:
+    """`spread` has a row of factors for the means, and one for the standard deviations."""
+    repeated = [values[channel % len(values)] for channel in range(image.shape[1])]
+    listed = image.new_tensor(repeated, dtype=torch.float64)
+    return (listed if spread is None else listed * spread[row]).view(1, -1, 1, 1)
 
 
-def scale_of(means: list[float], stds: list[float], image: Tensor, spread: Tensor | None = None) -> Tensor:
-    return (1 / (255 * _statistics(means, stds, spread, image)[1])).float()
+def scale_of(stds: list[float], image: Tensor, spread: Tensor | None = None) -> Tensor:
+    return (1 / (255 * _per_channel(stds, image, spread, 1))).float()
 
 
 def bias_of(means: list[float], stds: list[float], image: Tensor, spread: Tensor | None = None) -> Tensor:
-    mean, std = _statistics(means, stds, spread, image).unbind()
-    return (-mean / std).float()
+    return (-_per_channel(means, image, spread, 0) / _per_channel(stds, image, spread, 1)).float()
 
 
 def make_whole(image: Tensor) -> None:
