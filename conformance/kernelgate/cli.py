@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import kernelgate
-from kernelgate.errors import OracleError, SpecError, UsageError, unknown
+from kernelgate.errors import BAD_SPEC, BAD_USAGE, NOTHING_JUDGED, OracleError, SpecError, UsageError, unknown
 from kernelgate.verdict import Settings, time_limit
 
 if TYPE_CHECKING:
     from kernelgate.spec.cases import Case
     from kernelgate.spec.loading import Spec
     from kernelgate.spec.selection import Selection
-
-BAD_SPEC, BAD_USAGE, NOTHING_JUDGED = 2, 4, 5
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 Reports = Annotated[list[Path], typer.Argument(metavar="REPORT", help="JUnit files, or folders of them.")]

@@ -27,17 +27,18 @@ class Findings:
     passed: dict[Target, Attempt] = field(default_factory=dict)  # those that changed something, and no case stopped
     outputs: dict[str, None] = field(default_factory=dict)
 
+    def _stopped_in_some_dtype(self, output: str, fault: Fault) -> bool:
+        return any((target.output, target.fault) == (output, fault) for target in self.stopped)
+
     def survivors(self) -> list[str]:
-        stopped = {(output, fault) for output, _, fault in self.stopped}
-        found = {(t.output, t.fault): a for t, a in self.passed.items() if (t.output, t.fault) not in stopped}
+        found = {(o, f): attempt for (o, _, f), attempt in self.passed.items() if not self._stopped_in_some_dtype(o, f)}
         return [f"{fault.name}, in {output}; {a.remedy} would stop it" for (output, fault), a in found.items()]
 
     def advice(self) -> list[str]:
-        stopped = {(output, fault) for output, _, fault in self.stopped}
         lines = [
             f"{fault.name}, in {output}, passes every {name_of(dtype)} case; {attempt.remedy} would stop it"
             for (output, dtype, fault), attempt in self.passed.items()
-            if (output, fault) in stopped
+            if self._stopped_in_some_dtype(output, fault)
         ]
         changed = {target.output for target in (*self.stopped, *self.passed) if target.fault is ZEROS}
         return lines + [f"{name} is zero or empty in every case" for name in self.outputs if name not in changed]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelgate.errors import SpecError, UsageError, unknown
+from kernelgate.errors import BAD_SPEC, SpecError, UsageError, unknown
 from kernelgate.release import policy as policies
 from kernelgate.spec import loading
 from kernelgate.spec.fields import is_device_type
@@ -81,7 +81,7 @@ def read(config: pytest.Config) -> Options:
             None if given.policy is None else policies.load(config.invocation_params.dir / given.policy),
         )
     except SpecError as error:
-        pytest.exit(str(error), 2)
+        pytest.exit(str(error), BAD_SPEC)
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 
+from kernelgate.errors import BAD_SPEC, BAD_USAGE, NOTHING_JUDGED
 from kernelgate.plugin import timings
 from kernelgate.plugin.interrupts import drop_unfinished
 from kernelgate.plugin.items import Run
@@ -75,13 +76,13 @@ class Summary:
         elif session.exitstatus == pytest.ExitCode.INTERNAL_ERROR:
             pass
         elif run.spec_errors:
-            session.exitstatus = 2
+            session.exitstatus = BAD_SPEC
         elif session.exitstatus == 2 and 0 < (self.config.option.maxfail or 0) <= session.testsfailed:
             session.exitstatus = 1  # xdist calls stopping for -x an interruption
         elif run.complaints and session.exitstatus in (0, 5):
-            session.exitstatus = 5 if run.nothing_matched else 4
+            session.exitstatus = NOTHING_JUDGED if run.nothing_matched else BAD_USAGE
         elif session.exitstatus == 0 and self.rows and (not self.judged or self.untimed):
-            session.exitstatus = 5
+            session.exitstatus = NOTHING_JUDGED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         notes = [f"not run: {', '.join(checks)} ({reason})" for reason, checks in self.not_run.items()]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from kernelgate.errors import printable
+from kernelgate.errors import BAD_SPEC, NOTHING_JUDGED, printable
 from kernelgate.plugin.messages import failure
 from kernelgate.shrink.search import Point, Search
 from kernelgate.shrink.space import Space, rows
@@ -16,7 +16,7 @@ from kernelgate.spec.vocabulary import CHECKS
 from kernelgate.verdict import Settings, Verdict
 from kernelgate.worker.supervisor import Supervisor
 
-NOT_FAILING, BAD_SPEC, NOTHING_JUDGED = 1, 2, 5
+NOT_FAILING = 1
 
 
 class _Spent(Exception):
