@@ -1,4 +1,4 @@
-"""y = 2x on a GPU, with streams used rightly and wrongly."""
+"""y = 2x, with streams used rightly and wrongly, on a GPU or on the fake device."""
 
 import functools
 import time
@@ -8,18 +8,27 @@ import torch
 
 from kernelgate.cuda import Source
 
+from . import fake_device
+
 SOURCE = Source(Path(__file__).with_name("double.cu"))
 state = {}
+fake_device.install()
+
+
+def api(x):
+    return torch.cuda if x.is_cuda else fake_device
 
 
 def launch(x, y, name="plain"):
+    if not x.is_cuda:
+        return torch.mul(x, 2, out=y)
     SOURCE.launch(name, -(-x.numel() // 64), 64, x, y, x.numel())
     return y
 
 
 @functools.cache
-def own_stream():
-    return torch.cuda.Stream()
+def own_stream(module):
+    return module.Stream()
 
 
 def current_stream(x):
@@ -27,55 +36,55 @@ def current_stream(x):
 
 
 def forks_and_joins(x):
-    current = torch.cuda.current_stream()
-    own_stream().wait_stream(current)
+    current = api(x).current_stream()
+    own_stream(api(x)).wait_stream(current)
     y = torch.empty_like(x)
-    with torch.cuda.stream(own_stream()):
+    with api(x).stream(own_stream(api(x))):
         launch(x, y)
-    current.wait_stream(own_stream())
+    current.wait_stream(own_stream(api(x)))
     return y
 
 
 def default_stream(x):
     y = torch.empty_like(x)
-    with torch.cuda.stream(torch.cuda.default_stream()):
+    with api(x).stream(api(x).default_stream()):
         return launch(x, y)
 
 
 def default_stream_from_slow_wrapper(x):
-    time.sleep(0.03)
+    (time if x.is_cuda else fake_device).sleep(0.03)
     return default_stream(x)
 
 
 def default_stream_after_waiting(x):
-    torch.cuda.current_stream().synchronize()
+    api(x).current_stream().synchronize()
     return default_stream(x)
 
 
 def default_stream_then_waits(x):
     y = default_stream(x)
-    torch.cuda.synchronize()
+    api(x).synchronize()
     return y
 
 
 def cached_stream(x):
     y = torch.empty_like(x)
-    with torch.cuda.stream(state.setdefault("stream", torch.cuda.current_stream())):
+    with api(x).stream(state.setdefault("stream", api(x).current_stream())):
         return launch(x, y)
 
 
 def never_joins(x):
     y = torch.empty_like(x)
-    own_stream().wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(own_stream()):
+    own_stream(api(x)).wait_stream(api(x).current_stream())
+    with api(x).stream(own_stream(api(x))):
         return launch(x, y)
 
 
 def never_waits_for_inputs(x):
     y = torch.empty_like(x)
-    with torch.cuda.stream(own_stream()):
+    with api(x).stream(own_stream(api(x))):
         launch(x, y)
-    torch.cuda.current_stream().wait_stream(own_stream())
+    api(x).current_stream().wait_stream(own_stream(api(x)))
     return y
 
 
@@ -84,13 +93,13 @@ def syncs_with_host(x):
 
 
 def stale_in_graphs(x):
-    if not torch.cuda.is_current_stream_capturing():
+    if not api(x).is_current_stream_capturing():
         state["x"] = x.clone()
     return current_stream(state["x"])
 
 
 def right_on_first_replay_only(x):
-    if not torch.cuda.is_current_stream_capturing():
+    if not api(x).is_current_stream_capturing():
         state["count"] = x.new_zeros(())
     return current_stream(x) * state["count"].add_(1)
 
@@ -102,3 +111,11 @@ def illegal_access(x, n):
 def slow_on_device(x, n):
     torch.cuda._sleep(n % 2 * 8 * 10**9)
     return current_stream(x)
+
+
+def fills(x, y):
+    launch(x, y)
+
+
+def in_place(x):
+    x.mul_(2)

@@ -1,0 +1,38 @@
+"""The bundled suite's ids, definitions and digests, on which users' stored reports depend.
+
+A line of pinned/ changes only with the spec or the oracle that it comes from, never with the engine.
+"""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from kernelgate.spec import loading
+from kernelgate.spec.cases import expand
+from kernelgate.spec.fingerprint import fingerprint
+from kernelgate.verdict import Settings
+
+SPECS = pytest.mark.parametrize("path", sorted(loading.BUNDLED.glob("*.yaml")), ids=lambda path: path.stem)
+
+
+def pinned(name, spec):
+    """Case id -> hash, for one spec."""
+    rows = (line.split() for line in (Path(__file__).with_name("pinned") / name).read_text().splitlines())
+    return {identifier: value for value, identifier in rows if identifier.startswith(f"{spec.stem}/")}
+
+
+@SPECS
+def test_every_case_keeps_its_id_and_definition(path):
+    found = {case.id: fingerprint(case.plan()) for case in expand(loading.load(path))}
+    assert found == pinned("definitions.txt", path)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the digests are those of emulated kernels")
+@SPECS
+def test_a_case_of_each_grid_keeps_its_digest(supervisor, path):
+    if not (wanted := pinned("digests.txt", path)):
+        pytest.skip("its kernel calls the host's BLAS, whose bits depend on the processor")
+    supervisor.settings = Settings()
+    cases = [case for case in expand(loading.load(path)) if case.id in wanted]
+    assert {case.id: supervisor.run(case.plan()).digest for case in cases} == wanted
