@@ -7,21 +7,17 @@ oracle. A crash or a hang counts as a catch. It lacks only the tolerance rules a
 import faulthandler
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from kernelgate.execution import binding, devices
-from kernelgate.execution.arena import Arena
-from kernelgate.execution.drawing import draw_case
-from kernelgate.execution.memory import Placement
-from kernelgate.execution.outcomes import Skip
-from kernelgate.execution.poison import HARMLESS, Poison
-from kernelgate.execution.reference import Reference
-from kernelgate.execution.turns import turn
+from kernelgate.execution import CallFailed, Skip, plain_call
+from kernelgate.findings import Kind
 from kernelgate.numerics.bits import pieces
 from kernelgate.spec.plans import Plan
+from kernelgate.verdict import Settings, Stage, Verdict
 
 BROKEN = 99  # the exit status when the test itself went wrong
 _COMPILING = 10  # seconds added to the time limit
@@ -34,39 +30,38 @@ def run(plans: Sequence[Plan], limits: dict[str, float], timeout: float, quiet: 
     torch.set_num_threads(1)
     for plan in plans:
         try:
-            binding.import_requirements(plan)
-            kind = devices.choose(plan, required=False)
-        except Skip:
-            continue
-        with turn(devices.identity(kind), plan.large):
-            _test(plan, devices.device_of(kind), limits, timeout)
+            _test(plan, limits, timeout)
             if plan.large:
                 torch.cuda.empty_cache()
+        except Skip:
+            continue
+        except CallFailed as error:
+            if error.kind in (Kind.IMPORT_ERROR, Kind.WRONG_FORM):
+                sys.exit(BROKEN)
+            raise
+        except AssertionError:
+            raise
+        except Exception:
+            traceback.print_exc()
+            sys.exit(BROKEN)
 
 
-def _test(plan: Plan, device: devices.Device, limits: dict[str, float], timeout: float) -> None:
-    try:
-        kernel, arena = binding.Kernel(plan), Arena(plan, device.torch, Placement.BARE)
-        draw = draw_case(arena, 0)
-        kernel.add_buffers(arena)
-        arena.load(draw, Poison(HARMLESS))
-    except Exception:
-        sys.exit(BROKEN)
-    faulthandler.dump_traceback_later(timeout + _COMPILING, exit=True)
-    outputs = kernel.outputs(arena, kernel.bound(arena)())
-    device.synchronize()
-    faulthandler.cancel_dump_traceback_later()
-    # The oracle comes second, so that its freed memory cannot lend the kernel an answer.
-    reference = Reference(plan, draw, device)
-    for name, expected in reference.expected.items():
-        right = expected.first().to(device.torch)
-        for index in pieces(right.shape):
-            _assert_close(plan.id, outputs[name][index], right[index], limits)
+def _test(plan: Plan, limits: dict[str, float], timeout: float) -> None:
+    with plain_call(plan, Settings(timeout=timeout), _limit_the_kernels_time) as (outputs, reference):
+        for name, expected in reference.expected.items():
+            right = expected.first().to(outputs[name].device)
+            for index in pieces(right.shape):
+                _assert_close(plan.id, outputs[name][index], right[index], limits)
+
+
+def _limit_the_kernels_time(news: Stage | Verdict) -> None:
+    if isinstance(news, Stage) and news.at_stake and news.limit:
+        faulthandler.dump_traceback_later(news.limit + _COMPILING, exit=True)
+    elif isinstance(news, Stage):
+        faulthandler.cancel_dump_traceback_later()
 
 
 def _assert_close(case: str, got: Tensor, right: Tensor, limits: dict[str, float]) -> None:
     """torch's default limits, unless the operation's right variants need wider ones."""
-    if (got.device, got.dtype, got.shape) != (right.device, right.dtype, right.shape):
-        sys.exit(BROKEN)  # no edit changes these, so it would be a catch for the wrong reason
     atol, rtol = (limits.get("atol"), limits.get("rtol")) if got.is_floating_point() else (limits.get("integers", 0), 0)
     torch.testing.assert_close(got, right, atol=atol, rtol=rtol, equal_nan=True, msg=lambda text: f"{case}\n{text}")

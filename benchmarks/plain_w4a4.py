@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch import Tensor
 
-from kernelgate.execution.functions import load
-from kernelgate.spec import loading
+from kernelgate.by_path import import_file
+from kernelgate.spec.loading import BUNDLED
 
-MATMUL = load(loading.load(loading.BUNDLED / "w4a4_matmul.yaml").implementations["cuda"].call).function
+MATMUL = import_file(BUNDLED.parent / "kernels/cuda/w4a4_matmul.py").matmul_packed_w4a4_int8
 CODES = torch.tensor([-128, 127, -1, 0, 1, -64, 64, -32, 32, -16, 16, -8, 8, -4, 4, 2], dtype=torch.int8)
 SHAPES = [
     *[(1, 129, 64), (8, 3, 64), (1, 129, 512), (1, 2048, 1024), (1, 32768, 2048), (8, 129, 1024), (2, 1024, 2048)],

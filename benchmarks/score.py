@@ -16,13 +16,21 @@ import torch
 
 from benchmarks import baseline, corpus
 from benchmarks.corpus import Entry
+from kernelgate.findings import Finding, Kind
 from kernelgate.plugin.messages import failure
 from kernelgate.spec.plans import Plan
 from kernelgate.verdict import Settings
 from kernelgate.worker.supervisor import Supervisor
 
-# An edit that does not even run is a mistake in the corpus, and no catch.
-_MISTAKE = re.compile(r"importing|CompileError|CompilationError|(Name|Type|Attribute|Syntax|UnboundLocal|Key)Error")
+_SLIPS = (
+    "CompilationError",
+    "NameError",
+    "TypeError",
+    "AttributeError",
+    "SyntaxError",
+    "UnboundLocalError",
+    "KeyError",
+)
 
 
 @dataclass
@@ -42,12 +50,19 @@ class Score:
         return "FALSE ALARM" if self.failure else "passed"
 
 
+def _is_mistake(finding: Finding) -> bool:
+    """An edit that does not even run is a mistake in the corpus, and no catch."""
+    if finding.kind in (Kind.IMPORT_ERROR, Kind.COMPILE_ERROR):
+        return True
+    return finding.origin is not None and finding.origin.type in _SLIPS
+
+
 def with_suite(score: Score, plans: list[Plan], supervisor: Supervisor) -> None:
     supervisor.settings = Settings(timeout=score.entry.timeout)
     for plan in plans:
         verdict = supervisor.run(plan)
         score.ran |= bool(verdict.checks)
-        mistakes = [text for text in verdict.failures.values() if _MISTAKE.search(text)]
+        mistakes = [finding.message for finding in verdict.findings if _is_mistake(finding)]
         if verdict.error or mistakes:
             score.broken = f"{plan.id}: {verdict.error or mistakes[0]}"
         elif verdict.failures:

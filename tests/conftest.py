@@ -13,7 +13,7 @@ import yaml
 
 import kernelgate
 from kernelgate.errors import Place
-from kernelgate.execution.functions import load
+from kernelgate.execution.calling.functions import load
 from kernelgate.spec import loading
 from kernelgate.spec.cases import expand
 from kernelgate.spec.fingerprint import fingerprint
@@ -38,6 +38,12 @@ def device(request):
     return request.param
 
 
+@pytest.fixture(params=["fake", pytest.param("cuda", marks=pytest.mark.gpu)])
+def streaming(request):
+    """A device with streams and graphs."""
+    return request.param
+
+
 @pytest.fixture
 def write(tmp_path):
     def write(name, text):
@@ -57,6 +63,8 @@ def spec(write):
         if code:
             write("ops.py", "import os, time, torch, kernelgate\n" + textwrap.dedent(code))
         in_tests = (KERNELS / call.partition(":")[0]).is_file()
+        if device == "fake":
+            implementation = {"requires": [f"{KERNELS}/fake_device.py"]} | (implementation or {})
         document = {
             "version": 1,
             "oracle": f"{KERNELS}/values.py:oracle",

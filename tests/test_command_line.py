@@ -56,6 +56,7 @@ def test_a_mistake_found_in_binding_exits_2_too(spec, run, workers):
         *(["run"], ["run", "nothing.yaml"], ["list"], ["list", "nothing"], ["list", "w4a4_matmul", "--what"], ["what"]),
         *(["run", "w4a4_matmul", option] for option in ("--shard=0/2", "--shard=x", "--what", "--kernel=gone.py:f")),
         *(["run", "w4a4_matmul", option] for option in ("--case-timeout=0", "--case-seed=x", "--require=cdua")),
+        ["run", "w4a4_matmul", "--kernel-option=emulate=true"],
         ["run", "w4a4_matmul", "--case=*", "--case=typo", "-n2"],
     ],
     ids=" ".join,
@@ -105,6 +106,33 @@ def test_a_failures_command_reproduces_it(spec, run, write, tmp_path, environmen
     assert "double/candidate/it.s/rows=6,n=37,_=$a'b" in shlex.split(again)
     subprocess.run(f"{again} --junitxml=report.xml", shell=True, cwd=tmp_path, env=environment)
     assert [case["text"] for case in outcome.cases] == [text]
+
+
+def test_a_kernel_on_the_command_line_takes_an_implementations_keys(spec, run, command, write):
+    write("k.py", "import torch\ndef noisy(x): return x + x + torch.rand_like(x) * 1e-5")
+    path = spec("values.py:returns", outputs={"y": {"shape": ["rows", "n"], "dtype": "fp32", "tolerance": {"atol": 1}}})
+    words = (path, "--kernel=k.py:noisy@npu", "--kernel-option=emulate=true")
+    [case] = run(*words).cases
+    assert (case["evidence"], case["failed_checks"]) == ("emulated", "repeat")
+    assert "--kernel-option=emulate=true" in case["reproduce"]
+    assert run(*words, "--kernel-option", "deterministic=false").status == 0
+    assert run(*words, "--kernel-option", "skip_checks={repeat: it adds noise}").status == 0
+    assert command("kernelgate", "shrink", *words, "--case=*", "--kernel-option=deterministic=false").status == 1
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("determinstic=false", "did you mean 'deterministic'"),
+        ("deterministic=nope", "--kernel-option: expected true or false"),
+        ("emulate", "KEY=VALUE"),
+        ("device=cpu", "FUNCTION@DEVICE"),
+        ("args=[x", "not valid YAML"),
+    ],
+)
+def test_a_mistake_in_a_kernels_option(command, option, words):
+    outcome = command("kernelgate", "list", "rope", "--kernel=a:b", "--kernel-option", option)
+    assert (outcome.status, words in outcome.output) == (4, True), outcome.output
 
 
 def test_run_ignores_the_projects_pytest_settings_and_remembers_failures(spec, run, write):

@@ -37,7 +37,7 @@ def test_cuda_kernels(path, architecture):
 def test_the_cute_kernel(command, write, tmp_path, architecture):
     script = f"""
         import itertools, pathlib
-        from kernelgate.execution.functions import load
+        from kernelgate.execution.calling.functions import load
         from kernelgate.spec.plans import Function
         compiled = load(Function(pathlib.Path({str(CUDA.parent / "cute/nvfp4.py")!r}), "compiled", None)).function
         for configuration in itertools.product((2, 16), (False, True), (False, True)):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kernelgate.cuda import Source
-from kernelgate.toolchains.state import CompileError, emulation
+from kernelgate.toolchains.state import CompileError
 
 
 @pytest.fixture
@@ -101,8 +101,7 @@ def test_an_empty_or_oversized_launch_is_refused(source, grid, block):
         source("__global__ void kernel(float* y) {}").launch("kernel", grid, block, torch.zeros(1))
 
 
-def test_shared_memory_is_limited_for_each_kernel_and_not_for_the_file(source, monkeypatch):
-    monkeypatch.setattr(emulation, "fault", None)
+def test_shared_memory_is_limited_for_each_kernel_and_not_for_the_file(source):
     body = "(float* y) { __shared__ volatile float s[%d]; s[threadIdx.x] = 1; *y = s[0]; }"
     sizes = {"a": 8192, "b": 8192, "huge": 16384, "small": 3}
     kernels = source("\n".join(f"__global__ void {name}{body % size}" for name, size in sizes.items()))

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelgate.execution.fills import POOL, fill
+from kernelgate.execution.inputs.fills import POOL, fill
 from kernelgate.numerics.bits import bits
 from kernelgate.spec.plans import TensorPlan
 from kernelgate.spec.vocabulary import DTYPES

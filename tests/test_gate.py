@@ -18,6 +18,11 @@ NO_GRAPH = {"checks": ",".join(set(CHECKS) - {"graph"}), "not_run.graph": "skipp
 SKIPS = {"result": "skipped", "evidence": "none", "checks": ""}
 CRASHES = {"result": "failure", "failed_checks": "run", "checks": "run"}
 REJECTS = {"evidence": "rejected", "checks": "run"}
+FIRST = {"cases": "*n=1"}
+
+
+def under(tool):
+    return {"checks": ",".join([*CHECKS, tool])}
 
 
 def waiver(**keys):
@@ -57,6 +62,18 @@ def decide(spec, report, write):
         ([NO_GRAPH], {}, "did not run the check graph"),
         ([NO_GRAPH | {"not_run.graph": "cuda has no graphs"}], {}, "did not run the check graph"),
         ([NO_GRAPH], waiver(check="graph"), None),
+        ([FAILS | NO_GRAPH | {"not_run.graph": "inconclusive: why"}], waiver(check="bounds"), "the check graph"),
+        ([NO_GRAPH | {"not_run.graph": "inconclusive: why"}], {}, "did not run the check graph"),
+        ([NO_GRAPH | {"version.kernelgate": "0.0.9"}], {}, None),
+        ([NO_GRAPH | {"version.kernelgate": "0.0.9"}], {"require_checks": "graph"}, "the required check graph"),
+        ([NO_GRAPH | {"version.kernelgate": "0.10.0"}], {}, "did not run the check graph"),
+        ([NO_GRAPH | {"version.kernelgate": "main"}], {}, "did not run the check graph"),
+        ([{}], FIRST | {"require_checks": ["memcheck"]}, "1 case did not run the required check memcheck"),
+        ([{}], FIRST | {"require_checks": ["memcheck"]} | waiver(check="memcheck"), None),
+        ([under("memcheck")], FIRST | {"require_checks": ["memcheck", "racecheck"]}, "required check racecheck"),
+        ([under("memcheck"), under("racecheck")], FIRST | {"require_checks": ["memcheck", "racecheck"]}, None),
+        ([EMULATED], FIRST | {"evidence": "emulated", "require_checks": ["stream"]}, "required check stream"),
+        ([REJECTS], {"require_checks": ["graph"]}, None),
         ([EMULATED], {}, "only emulated"),
         ([EMULATED], {"evidence": "emulated"}, None),
         ([REJECTS], {}, None),
@@ -132,6 +149,7 @@ def test_a_report_that_is_not_whole_blocks_though_the_others_suffice(decide, wri
         (waiver(check="bonds"), "did you mean 'bounds'"),
         (waiver(expires="01/02/2030"), "YYYY-MM-DD"),
         ({"waivers": [{"cases": "*", "reason": "for ever"}]}, "'expires' is missing"),
+        ({"require_checks": ["memchek"]}, "did you mean 'memcheck'"),
         ({"evidence": "hardwear"}, "did you mean 'hardware'"),
         ({"waiver": []}, "did you mean 'waivers'"),
         ({"devices": {"cdua": ["*"]}}, "did you mean 'cuda'"),
@@ -197,6 +215,14 @@ def test_release_day(spec, command, write, tmp_path):
     path.write_text(path.read_text().replace("device: cpu", "device: npu\n    emulate: true"))
     shard("1/1", "emulated")
     verdict("emulated", blocked_by="only emulated")
+
+
+def test_a_required_check_that_no_gated_case_can_run_blocks(spec, report, write):
+    cases = expand(loading.load(spec("values.py:returns")))
+    found = reports.read([report("r.xml", cases, device="cpu", device_type="cpu")])
+    rules = policy.load(write("release.yaml", "version: 1\nspecs: double.yaml\nrequire_checks: [bounds, racecheck]"))
+    [blocker] = gate.decide(found, rules).blockers
+    assert "requires the check racecheck, but no gated case" in blocker.text
 
 
 def test_the_bundled_policy_loads(request):

@@ -1,9 +1,10 @@
 """Right kernels pass on every seed."""
 
+import importlib.util
+
 import pytest
 import torch
 
-from kernelgate.execution.shortage import declared_bytes
 from kernelgate.spec import loading
 from kernelgate.spec.cases import expand
 from kernelgate.verdict import Settings
@@ -49,12 +50,14 @@ def test_the_bundled_kernels(supervisor, passed, device, path):
     """The first small case of each grid."""
     plans = {}
     for case in expand(loading.load(path)):
-        if (key := (case.implementation, case.grid)) not in plans and declared_bytes(plan := case.plan()) < 200_000:
+        if (key := (case.implementation, case.grid)) not in plans and (plan := case.plan()).declared_bytes < 200_000:
             plans[key] = plan
     assert plans
     if device == "cpu" and torch.cuda.is_available():
         pytest.skip("with a GPU, nothing is emulated")
     for plan in plans.values():
+        if not all(map(importlib.util.find_spec, plan.call.requires)):
+            continue  # an optional extra
         if plan.device == device or (device == "cpu" and plan.emulate and not plan.call.requires):
             for seed in SEEDS:
                 supervisor.settings = Settings(seed=seed)

@@ -10,7 +10,7 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
-from kernelgate.execution.devices import own_index
+from kernelgate.execution.device.devices import own_index
 
 FOUR = {"axes": {"rows": [2], "n": [1, 2, 3, 4]}}
 

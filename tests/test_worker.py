@@ -28,6 +28,15 @@ def test_a_dying_kernel_fails_one_case(spec, judge_all, passed, kernel, words):
     assert passed(good)
 
 
+def test_what_was_found_before_a_crash_is_kept(judge):
+    code = "calls = []\ndef kernel(x):\n    calls.append(1)\n    return x.mul_(3) if len(calls) == 1 else os.abort()"
+    assert [(f.check, f.kind, f.tensor) for f in judge(code=code).findings] == [
+        ("inputs", "changed_input", "x"),
+        ("accuracy", "wrong_values", "y"),
+        ("run", "crash", None),
+    ]
+
+
 def test_a_hang_shows_where_the_kernel_stood(judge):
     assert "in hangs" in judge("values.py:hangs", settings={"timeout": 0.5}).printed
 
@@ -111,30 +120,3 @@ def test_no_process_outlives_pytest(spec, tmp_path, environment, moment):
     parent.send_signal(signal.SIGINT if moment == "interrupted" else signal.SIGKILL)
     parent.wait()
     assert wait_until(lambda: not alive(marker))
-
-
-MOCK_STREAMS = """
-    from pathlib import Path
-    from unittest import mock
-    from kernelgate.execution.devices import device_of
-
-    def stall():
-        with (log := Path(__file__).with_suffix(".log")).open("a") as file:
-            file.write("x")
-        time.sleep(20 * (len(log.read_text()) <= STALLS))
-
-    cpu = device_of("cpu")
-    cpu.has_streams, cpu.module = True, mock.Mock()
-    cpu.module.Event().query.return_value = False
-    cpu.module.Event().synchronize = stall
-
-    def kernel(x):
-        return x * 2
-"""
-
-
-@pytest.mark.parametrize("stalls", [1, 2])
-def test_a_delay_that_does_not_end_is_tried_again_and_never_blamed_on_the_kernel(judge, stalls):
-    verdict = judge(code=MOCK_STREAMS.replace("STALLS", str(stalls)), settings={"timeout": 2})
-    assert not verdict.failures
-    assert "own delay" in verdict.error if stalls == 2 else not verdict.error and "stream" in verdict.checks

@@ -4,4 +4,4 @@ from kernelgate.answers import Bounded, MulAdd, OneOf
 from kernelgate.suite import Suite
 
 __all__ = ["Bounded", "MulAdd", "OneOf", "Suite"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"

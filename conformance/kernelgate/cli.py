@@ -24,6 +24,7 @@ Specs = Annotated[list[str], typer.Argument(metavar="SPEC", help="Spec files, fo
 Patterns = Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Only these ids.")]
 Large = Annotated[bool, typer.Option("--large", help="Include the large grids.")]
 Kernel = Annotated[str | None, typer.Option(metavar="FUNCTION[@DEVICE]", help="As for `run`.")]
+KernelOptions = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="As for `run`.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="The data's seed.")]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="The limit on each call of a kernel.")]
 
@@ -52,7 +53,7 @@ def run(context: typer.Context) -> None:
 @app.command(context_settings=_PASS_ON, add_help_option=False)
 def bench(context: typer.Context) -> None:
     """As `run`, and then time the kernels that pass."""
-    _pytest("--bench", *context.args)
+    _pytest("--kernelgate-bench", *context.args)
 
 
 @app.command("list")
@@ -62,12 +63,13 @@ def list_cases(
     large: Large = False,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Only the I-th of N parts.")] = None,
     kernel: Kernel = None,
+    kernel_option: KernelOptions = None,
 ) -> None:
     """Print case ids, one a line."""
     from kernelgate.spec.selection import Selection, parse_shard
 
     selection = Selection(case or (), large, None if shard is None else parse_shard(shard))
-    cases = _selected(_cases(specs, kernel), selection)
+    cases = _selected(_cases(specs, kernel, kernel_option), selection)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly in `| head`
     sys.stdout.writelines(f"{found.id}\n" for found in cases)
 
@@ -88,6 +90,7 @@ def shrink(
     check: Annotated[str | None, typer.Option(help="The check to keep failing; by default, the first.")] = None,
     max_runs: Annotated[int, typer.Option(min=0, metavar="N", help="Try at most this many cases.")] = 500,
     kernel: Kernel = None,
+    kernel_option: KernelOptions = None,
     case_seed: Seed = Settings.seed,
     case_timeout: Timeout = Settings.timeout,
     large: Annotated[bool, typer.Option("--large", help="Let a pattern match large grids.")] = False,
@@ -99,7 +102,7 @@ def shrink(
 
     if check not in (None, *CHECKS):
         raise UsageError(unknown("check", check, CHECKS))
-    settings, cases = Settings(case_seed, time_limit(case_timeout)), _cases([spec], kernel)
+    settings, cases = Settings(case_seed, time_limit(case_timeout)), _cases([spec], kernel, kernel_option)
     chosen = _selected(cases, Selection([case], large or "*" not in case))
     raise typer.Exit(shrink(chosen, cases, settings, check, max_runs))
 
@@ -209,11 +212,11 @@ def _load(names: list[str]) -> "list[Spec]":
     ]
 
 
-def _cases(names: list[str], kernel: str | None) -> "list[Case]":
+def _cases(names: list[str], kernel: str | None, kernel_options: list[str] | None) -> "list[Case]":
     from kernelgate.spec import loading
     from kernelgate.spec.cases import expand
 
-    candidate = None if kernel is None else loading.candidate(kernel, Path.cwd())
+    candidate = loading.optional_candidate(kernel, Path.cwd(), kernel_options or ())
     return [case for spec in _load(names) for case in expand(spec.with_candidate(candidate) if candidate else spec)]
 
 

@@ -13,13 +13,14 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff
 
 
 class Place(NamedTuple):
-    """A line of a file. Line 0 stands for something given on the command line."""
+    """A line of a file, or else the name of a command-line option."""
 
     file: Path
     line: int
 
     def __str__(self) -> str:
-        return f"{shown(self.file)}:{self.line}" if self.line else str(self.file)
+        is_option = not self.line or str(self.file).startswith("--")
+        return str(self.file) if is_option else f"{shown(self.file)}:{self.line}"
 
 
 class SpecError(Exception):
@@ -39,6 +40,10 @@ class UsageError(Exception):
 
 class OracleError(Exception):
     """The oracle, or another function that defines a case, is broken."""
+
+
+def counted(count: int, noun: str = "case") -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def shown(path: Path) -> str:

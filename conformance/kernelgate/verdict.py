@@ -8,9 +8,13 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from kernelgate.errors import UsageError
+from kernelgate.findings import Finding
 
 REPORT_VERSION = 1
+# How the reason in a `not_run` property may begin. These are part of the report format.
 SKIPPED_BY_SPEC = "skipped by the spec"
+INCONCLUSIVE = "inconclusive"
+
 KERNEL_MARK = "kernelgate: calling the kernel"
 SANITIZER_LAG = 0.1  # seconds allowed for compute-sanitizer, another process, to print what it found
 
@@ -44,10 +48,8 @@ class Stage(NamedTuple):
     """What the worker is doing, so that a crash or a hang can be put down to the right party."""
 
     label: str
-    kernel_to_blame: bool = False
-    limit: float | None = None  # seconds; None outside a call of the kernel
-    check: str | None = None  # the check that a crash here fails, beside `run`
-    try_again: bool = False  # whether a hang here is worth one more attempt at the case
+    at_stake: tuple[str, ...] = ()  # the checks that a crash or a hang here fails. With none, it is an error
+    limit: float | None = None  # seconds; by default, several times the limit on a call
 
 
 class Timing(NamedTuple):
@@ -72,9 +74,9 @@ def duration(seconds: float) -> str:
 
 @dataclass(frozen=True)
 class Verdict:
-    """The result of one case. With no failure, error or skip, it passed."""
+    """The result of one case. With no finding, error or skip, it passed."""
 
-    failures: dict[str, str] = field(default_factory=dict)  # check -> message
+    findings: tuple[Finding, ...] = ()
     error: str | None = None  # the case could not be judged, through no fault of the kernel
     bad_spec: bool = False  # the error is a mistake in the spec
     skip: str | None = None
@@ -91,9 +93,31 @@ class Verdict:
     printed: str = ""  # what the worker wrote to its standard output and error
     saved: str = ""  # the file that --save-failures wrote
 
-    def noting(self, check: str, failure: str | None = None) -> "Verdict":
-        """This verdict, with a check that has run, and what it found."""
-        failures = self.failures
-        if failure:
-            failures = failures | {check: "\n".join(filter(None, [failures.get(check), failure]))}
-        return replace(self, checks=tuple(dict.fromkeys([*self.checks, check])), failures=failures)
+    @property
+    def failures(self) -> dict[str, str]:
+        """For each check that failed, its messages."""
+        messages: dict[str, list[str]] = {}
+        for finding in self.findings:
+            messages.setdefault(finding.check, []).append(finding.message)
+        return {check: "\n".join(lines) for check, lines in messages.items()}
+
+    def has_finding(self, kind: str) -> bool:
+        return any(finding.kind == kind for finding in self.findings)
+
+    def with_check(self, check: str) -> "Verdict":
+        """This verdict, with one more check that has run."""
+        return self if check in self.checks else replace(self, checks=(*self.checks, check))
+
+    def with_finding(self, finding: Finding) -> "Verdict":
+        if finding in self.findings:
+            return self
+        not_run = {check: reason for check, reason in self.not_run.items() if check != finding.check}
+        return replace(self.with_check(finding.check), findings=(*self.findings, finding), not_run=not_run)
+
+
+class Done(NamedTuple):
+    """The worker's answer to a request."""
+
+    verdict: Verdict
+    needs_restart: bool
+    faulted: bool

@@ -1,11 +1,13 @@
 """A device with streams, events, delays and graphs, simulated on CPU tensors.
 
-This module stands in for `torch.cuda`. Each stream is a queue. Work runs as soon as nothing holds it back, so only
-a delay makes a stream fall behind the host. Time is simulated: it passes when the host waits or calls `sleep`.
+An implementation that `requires` this file can have `device: fake`, and this module then stands in for `torch.cuda`.
+Each stream is a queue. Work runs as soon as nothing holds it back, so only a delay makes a stream fall behind the
+host. Time is simulated: it passes when the host waits or calls `sleep`.
 """
 
 import contextlib
 import itertools
+import sys
 import time
 import warnings
 from collections import deque
@@ -13,6 +15,8 @@ from collections import deque
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
+
+from kernelgate.execution.device import devices
 
 aten = torch.ops.aten
 READ_ON_THE_HOST = (aten._local_scalar_dense, aten.equal, aten.nonzero)
@@ -211,11 +215,14 @@ def synchronize():
         Machine.mode = Machine.mode.__exit__(None, None, None)
 
 
-def install():
-    """Make this the device of cases that run on CPU tensors."""
-    import sys
+def install(kind="fake", module=None):
+    """Give the engine a device of this type, whose tensors are the CPU's."""
+    device = devices.Device(kind, module or sys.modules[__name__], torch.device("cpu"))
+    device.delay = delay
+    real = {name: getattr(devices, name) for name in ("device_of", "is_present", "identity")}
+    for name, answer in (("device_of", device), ("is_present", True), ("identity", kind)):
+        setattr(devices, name, lambda asked, name=name, answer=answer: answer if asked == kind else real[name](asked))
+    return device
 
-    from kernelgate.execution.devices import device_of
 
-    cpu = device_of("cpu")
-    cpu.module, cpu.has_streams, cpu.graph_class, cpu.delay = sys.modules[__name__], True, FAKEGraph, delay
+install()

@@ -12,7 +12,6 @@ from . import fake_device
 
 SOURCE = Source(Path(__file__).with_name("double.cu"))
 state = {}
-fake_device.install()
 
 
 def api(x):
@@ -119,3 +118,32 @@ def fills(x, y):
 
 def in_place(x):
     x.mul_(2)
+
+
+def waits_for_the_device(x):
+    y = current_stream(x)
+    if not api(x).is_current_stream_capturing():
+        api(x).synchronize()
+    return y
+
+
+def slow_on_a_new_stream(x):
+    """As a library that makes a handle for each stream."""
+    if (stream := api(x).current_stream()) not in state:
+        assert not api(x).is_current_stream_capturing()
+        state[stream] = (time if x.is_cuda else fake_device).sleep(0.03)
+    return current_stream(x)
+
+
+def spoils_its_input_on_a_side_stream(x):
+    y = current_stream(x)
+    if api(x).current_stream() != api(x).default_stream():
+        x.add_(1)
+    return y
+
+
+def spoils_its_input_in_graphs(x):
+    y = current_stream(x)
+    if api(x).is_current_stream_capturing():
+        x.add_(1)
+    return y

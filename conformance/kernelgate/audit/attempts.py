@@ -8,14 +8,8 @@ import torch
 from torch import Tensor
 
 from kernelgate.audit.faults import NEIGHBOURS, ZEROS, Answer, Fault
-from kernelgate.execution import functions
-from kernelgate.execution.arena import Arena
-from kernelgate.execution.devices import device_of
-from kernelgate.execution.drawing import draw_case
-from kernelgate.execution.memory import Placement
-from kernelgate.execution.reference import Reference
-from kernelgate.execution.trial import problems
-from kernelgate.numerics.comparison import compare
+from kernelgate.execution import oracle_answer
+from kernelgate.numerics.comparison import compare, problems
 from kernelgate.numerics.rounding import is_integer
 from kernelgate.spec.plans import Plan, Tolerance
 
@@ -30,26 +24,11 @@ class Attempt(NamedTuple):
     remedy: str = ""
 
 
-def without_kernel(plan: Plan) -> Plan:
-    """The plan, less the inputs that only the kernel needs, whose making would import its code."""
-    own = {source for name in plan.prepared if (tensor := plan.inputs[name]) and (source := tensor.source)}
-    needed = {name for f in (plan.oracle, *plan.functions) if f not in own for name in functions.imported(f).names}
-    needed |= {*plan.outputs, *(output.against for output in plan.derived.values() if output.against)}
-    for name, tensor in reversed(plan.inputs.items()):
-        if name in needed and tensor and tensor.source in own:
-            needed |= set(functions.imported(tensor.source).names)
-    inputs = {name: tensor for name, tensor in plan.inputs.items() if name in needed or name not in plan.prepared}
-    return replace(plan, inputs=inputs, prepared=frozenset())
-
-
 class Subject:
     """A case's inputs and the oracle's answer."""
 
     def __init__(self, plan: Plan, seed: int) -> None:
-        device = device_of("cpu")
-        self.plan = plan = without_kernel(plan)
-        self.draw = draw_case(Arena(plan, device.torch, Placement.BARE), seed)
-        self.reference = Reference(plan, self.draw, device)
+        self.plan, self.reference = plan, oracle_answer(plan, seed)
         self.right = {name: expected.first() for name, expected in self.reference.expected.items()}
 
     def attempt(self, name: str, fault: Fault) -> Attempt | None:
@@ -72,8 +51,9 @@ class Subject:
         rule = next(rule for rule in _remedies(fault, right.dtype) if self._breaks(name, wrong, rule))
         [(key, limit)] = rule.items()
         remedy = "`exact`" if key == "exact" else f"`{key}: {limit}`"
-        others = [f"`{other}`" for other in _CLOSE if other in tolerance and key == "ulp"]
-        return Attempt(False, remedy + f" in place of {' and '.join(others)}" * bool(others))
+        if others := [f"`{other}`" for other in _CLOSE if other in tolerance and key == "ulp"]:
+            remedy += f" in place of {' and '.join(others)}"
+        return Attempt(False, remedy)
 
     def _breaks(self, name: str, wrong: Tensor, rule: Tolerance) -> bool:
         if (expected := self.reference.expected[name]).error is not None:  # a bound can be too wide, too
@@ -87,7 +67,7 @@ class Subject:
         judged = right.numel() // 2
         if mask is not None and len(places := (~mask).reshape(-1).nonzero()):
             judged = int(places[len(places) // 2])
-        before = self.draw.inputs.get(name)
+        before = self.reference.draw.inputs.get(name)
         return Answer(
             _as_real(right),
             _as_real(right if right.is_complex() else unrounded),

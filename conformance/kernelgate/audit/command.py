@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from kernelgate.audit import survivors
 from kernelgate.audit.coverage import blind_spots
-from kernelgate.errors import printable
-from kernelgate.release.gate import counted
+from kernelgate.errors import counted, printable
 from kernelgate.spec import loading
 from kernelgate.spec.cases import expand
 from kernelgate.spec.loading import Spec

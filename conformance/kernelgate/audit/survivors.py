@@ -9,8 +9,7 @@ import torch
 from kernelgate.audit.attempts import Attempt, Subject
 from kernelgate.audit.faults import FAULTS, ZEROS, Fault
 from kernelgate.errors import OracleError
-from kernelgate.execution import shortage, state
-from kernelgate.execution.outcomes import Skip
+from kernelgate.execution import Skip
 from kernelgate.numerics.bits import name_of
 from kernelgate.spec.plans import Plan
 
@@ -49,28 +48,28 @@ class Findings:
 
 
 def find(plans: Sequence[Plan], seed: int) -> Findings:
-    """Small cases go first, and a case runs only while some fault that suits its outputs is at large."""
+    """Small cases go first, and a case runs only while some fault that suits its outputs has not been stopped."""
     findings = Findings()
 
-    def at_large(dtypes: dict[str, torch.dtype]) -> list[Target]:
+    def not_yet_stopped(dtypes: dict[str, torch.dtype]) -> list[Target]:
         targets = (Target(name, dtype, fault) for name, dtype in dtypes.items() for fault in FAULTS)
         return [t for t in targets if t not in findings.stopped and t.fault.suits(_real(t.dtype))]
 
-    for plan in sorted(plans, key=shortage.declared_bytes):
+    for plan in sorted(plans, key=lambda plan: plan.declared_bytes):
         declared = {name: (plan.inputs.get(name) or output).dtype for name, output in plan.outputs.items() if output}
         findings.outputs |= dict.fromkeys(declared)
-        if all(declared.values()) and not at_large({name: getattr(torch, str(d)) for name, d in declared.items()}):
+        if all(declared.values()) and not not_yet_stopped(
+            {name: getattr(torch, str(d)) for name, d in declared.items()}
+        ):
             continue
         try:
-            with state.applied():
-                shortage.require_host_memory(plan)
-                subject = Subject(plan, seed)
-                for target in at_large({name: right.dtype for name, right in subject.right.items()}):
-                    if (attempt := subject.attempt(target.output, target.fault)) and attempt.stopped:
-                        findings.stopped.add(target)
-                        findings.passed.pop(target, None)
-                    elif attempt:
-                        findings.passed.setdefault(target, attempt)
+            subject = Subject(plan, seed)
+            for target in not_yet_stopped({name: right.dtype for name, right in subject.right.items()}):
+                if (attempt := subject.attempt(target.output, target.fault)) and attempt.stopped:
+                    findings.stopped.add(target)
+                    findings.passed.pop(target, None)
+                elif attempt:
+                    findings.passed.setdefault(target, attempt)
         except (OracleError, Skip, MemoryError) as error:
             raise OracleError(f"{plan.id} could not be audited: {error}") from None
     return findings

@@ -1,1 +1,11 @@
-"""Make a case's tensors, call its oracle and its kernel, and run the checks."""
+"""Make a case's tensors, call its oracle and its kernel, and run the checks.
+
+The rest of kernelgate, and the benchmarks, use only the names here. docs/development.md explains what lies behind them.
+"""
+
+from kernelgate.execution.calling.oracle import Reference
+from kernelgate.execution.outcomes import CallFailed, Skip
+from kernelgate.execution.run import run_case
+from kernelgate.execution.standalone import oracle_answer, plain_call
+
+__all__ = ["CallFailed", "Reference", "Skip", "oracle_answer", "plain_call", "run_case"]

@@ -34,22 +34,22 @@ def _described(found: Mapping[str, Mismatches], verb: str) -> str | None:
     return "\n".join(texts) or None
 
 
-def marked(
+def describe_marked(
     outputs: Outputs, mark: Callable[[str, Index], Tensor], masks: Mapping[str, Tensor], verb: str
 ) -> str | None:
     """Describe the judged elements that `mark` picks in each piece of each tensor, if it picks any."""
     return _described(_find(outputs, mark, masks, None), verb)
 
 
-def changes(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> dict[str, Mismatches]:
+def find_differences(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> dict[str, Mismatches]:
     return _find(outputs, lambda name, index: bits_differ(outputs[name][index], before[name][index]), masks, before)
 
 
-def same(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> bool:
+def same_bits(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> bool:
     """Whether every judged element has the same bits."""
     for name, tensor in outputs.items():
         if name not in masks and tensor.numel() <= PIECE:
-            if not torch.equal(bits(tensor), bits(before[name])):
+            if tensor is not before[name] and not torch.equal(bits(tensor), bits(before[name])):
                 return False
             continue
         for index in pieces(tensor.shape):
@@ -59,5 +59,7 @@ def same(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> bool
     return True
 
 
-def changed(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> str | None:
-    return None if same(outputs, before, masks) else _described(changes(outputs, before, masks), "changed")
+def describe_difference(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> str | None:
+    return (
+        None if same_bits(outputs, before, masks) else _described(find_differences(outputs, before, masks), "changed")
+    )

@@ -1,15 +1,6 @@
-"""The ways in which a case ends early, or a call goes wrong."""
+"""The ways in which a case, a check or a call ends early."""
 
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-
-from kernelgate.errors import OracleError, SpecError
-from kernelgate.execution import shortage
-from kernelgate.toolchains.state import CompileError, ToolchainMissing
-
-_ENGINE = Path(__file__).resolve().parents[1]
+from kernelgate.findings import Finding, Kind, Origin
 
 
 class Skip(Exception):
@@ -17,48 +8,35 @@ class Skip(Exception):
 
 
 class NotRun(Exception):
-    """A check cannot be made on this case."""
+    """A check cannot be made on this case, or reached no conclusion. It is reported with this reason, not as passed."""
 
 
-class WrongForm(Exception):
-    """The kernel's result is not the outputs that the spec describes."""
+class CallFailed(Exception):
+    """A call of the kernel gave nothing to judge."""
+
+    kind: Kind
+    origin: Origin
+
+    def finding(self, check: str, before: str = "", after: str = "") -> Finding:
+        return Finding(check, self.kind, None, f"{before}{self}{after}", self.origin)
 
 
-class KernelRaised(Exception):
-    """The kernel raised `error`, or faulted its device."""
+class WrongForm(CallFailed):
+    """The result is not the outputs that the spec describes."""
 
-    def __init__(self, error: BaseException, label: str, check: str | None = None) -> None:
-        super().__init__(f"{label} raised {describe(error)}")
-        self.error, self.check = error, check
-        self.may_be_refusal = not label.startswith("importing") and not isinstance(error, CompileError)
-
-
-@contextmanager
-def blaming(label: object, kernel: bool, check: str | None = None) -> Iterator[None]:
-    """Put what a user's function raises down to the kernel, or else to the spec's own code."""
-    try:
-        yield
-    except (SpecError, OracleError, KernelRaised, WrongForm, Skip, NotRun):
-        raise
-    except ToolchainMissing as error:
-        raise Skip(str(error)) from None
-    except BaseException as error:  # SystemExit too
-        if shortage.is_out_of_memory(error):
-            raise Skip(shortage.reason(error)) from None
-        if kernel:
-            raise KernelRaised(error, str(label), check) from None
-        raise OracleError(f"{label} raised {describe(error)}") from None
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.kind, self.origin = Kind.WRONG_FORM, Origin.of(self)
 
 
-def describe(error: BaseException) -> str:
-    """An exception and the last frames that led to it, without the engine's own."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith("<frozen")
-        and not (Path(frame.filename).is_relative_to(_ENGINE) and "bundled" not in Path(frame.filename).parts)
-    ]
-    places = [f"at {frame.filename}:{frame.lineno}, in {frame.name}: {frame.line}" for frame in frames[:-5:-1]]
-    if cause := error.__cause__ or error.__context__:
-        places.append(f"after {type(cause).__name__}: {cause}")
-    return "\n  ".join([f"{type(error).__name__}: {error}".strip(), *places])
+class KernelRaised(CallFailed):
+    """The kernel's code raised `error`, or faulted its device."""
+
+    def __init__(self, message: str, kind: Kind, error: BaseException) -> None:
+        super().__init__(message)
+        self.kind, self.origin, self.error = kind, Origin.of(error), error
+
+    @property
+    def may_be_refusal(self) -> bool:
+        """A kernel that cannot be imported or compiled, or that exits, has not refused its input."""
+        return isinstance(self.error, Exception) and self.kind not in (Kind.IMPORT_ERROR, Kind.COMPILE_ERROR)

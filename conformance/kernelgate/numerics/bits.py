@@ -41,7 +41,8 @@ def pieces(shape: Sequence[int], limit: int | None = None, in_cache: bool = Fals
     """Slices, one for each dimension, that cover a tensor in order with at most `limit` elements each."""
     limit = limit or (min(PIECE, 2**17) if in_cache else PIECE)
     if (count := math.prod(shape)) <= limit:
-        yield from [tuple(slice(0, size) for size in shape)] * (count > 0)
+        if count:
+            yield tuple(slice(0, size) for size in shape)
         return
     step = max(limit // math.prod(shape[1:]), 1)
     for start in range(0, shape[0], step):

@@ -1,7 +1,7 @@
 """Judge one output against the oracle's answer, a piece at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import torch
@@ -22,6 +22,11 @@ class Comparison:
     figures: dict[str, float] = field(default_factory=dict)
     met: str | None = None  # the whole-output rules of an output that passed, in words
     error_map: str | None = None
+
+
+def problems(comparisons: Mapping[str, Comparison]) -> str | None:
+    """What is wrong with any of the outputs."""
+    return "\n".join(result.problem for result in comparisons.values() if result.problem) or None
 
 
 def wrong_form(name: str, got: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import pytest
 
-from kernelgate.plugin import options
+from kernelgate.plugin import flags, options
 from kernelgate.plugin.interrupts import end_gently_on_sigterm
 from kernelgate.plugin.items import RUN, CaseItem, Run, SpecCollector
 from kernelgate.plugin.summary import Summary
@@ -12,7 +12,7 @@ from kernelgate.suite import Suite
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    options.add(parser)
+    flags.add(parser)
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from kernelgate.errors import SpecError, UsageError, printable
+from kernelgate.findings import Finding
 from kernelgate.plugin import messages
 from kernelgate.plugin.options import Options
 from kernelgate.plugin.properties import properties
@@ -55,7 +56,8 @@ class SpecCollector(pytest.Collector):
         for name in names:
             try:
                 for path in loading.find(name, folder):
-                    found += [(path.stem, path)] * claim_name(path, parent.config.stash[RUN].names)
+                    if claim_name(path, parent.config.stash[RUN].names):
+                        found.append((path.stem, path))
             except (UsageError, SpecError) as error:
                 found.append((Path(name).name, error))
         prefix = f"{parent.nodeid}::" if isinstance(parent, pytest.Module | pytest.Class) else ""
@@ -135,5 +137,7 @@ def _settled(verdict: Verdict, device: str, require: tuple[str, ...]) -> Verdict
     if device in require and (verdict.skip or verdict.evidence == "emulated") and not verdict.error:
         message = f"--require {device}, but {verdict.skip or 'the kernel was emulated'}"
         evidence = "none" if verdict.skip else verdict.evidence
-        return replace(verdict, skip=None, evidence=evidence, failures={"run": message})
+        return replace(
+            verdict, skip=None, evidence=evidence, findings=(Finding("run", "device_required", None, message),)
+        )
     return replace(verdict, evidence="none", checks=()) if verdict.skip or verdict.error else verdict

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from kernelgate.errors import printable, shown
+from kernelgate.plugin import flags
 from kernelgate.spec import loading
 from kernelgate.spec.cases import Case
 from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
@@ -35,14 +36,16 @@ def failure(verdict: Verdict, command: str | None = None) -> str:
     for title, text in parts.items():
         if text:
             lines += [f"\n{title}:", textwrap.indent(capped(printable(text)), "  ")]
-    lines += [f"\nsaved: {shown(Path(verdict.saved))}"] * bool(verdict.saved)
-    lines += [f"\nreproduce: {command}"] * bool(command)
+    if verdict.saved:
+        lines.append(f"\nsaved: {shown(Path(verdict.saved))}")
+    if command:
+        lines.append(f"\nreproduce: {command}")
     return printable("\n".join(lines))
 
 
 def reproduction(case: Case, config: pytest.Config, module: Path | None) -> str:
     """One shell command that runs this case again, from the same folder."""
-    given = config.option
+    given = flags.values(config)
     program = "pytest" if module else "kernelgate"
     on_path = shutil.which(program)
     words = [program] if on_path and Path(on_path).parent == Path(sys.executable).parent else []
@@ -52,11 +55,16 @@ def reproduction(case: Case, config: pytest.Config, module: Path | None) -> str:
     else:
         bundled = loading.find(case.spec.name, Path.cwd()) if case.spec.path.parent == loading.BUNDLED else None
         words += ["run", case.spec.name if bundled == [case.spec.path] else shown(case.spec.path)]
-    words += ["--case", case.id]
-    words += ["--large"] * case.large + ["--dry-run"] * given.dry_run + ["--bench"] * given.bench
-    words += [f"--kernel={given.kernel}"] if given.kernel else []
-    words += [f"--require={device}" for device in given.require]
-    words += [f"--sanitize={tool}" for tool in given.sanitize]
-    words += [f"--case-seed={given.case_seed}"] if given.case_seed != Settings.seed else []
-    words += [f"--case-timeout={given.case_timeout:g}"] if given.case_timeout != Settings.timeout else []
+    words += [flags.spelling(config, "case"), case.id]
+    switches = {"large": case.large, "dry-run": given.dry_run, "bench": given.bench}
+    words += [flags.spelling(config, name) for name, is_on in switches.items() if is_on]
+    valued = {
+        "kernel": [given.kernel] if given.kernel else [],
+        "kernel-option": given.kernel_option,
+        "require": given.require,
+        "sanitize": given.sanitize,
+        "case-seed": [given.case_seed] if given.case_seed != Settings.seed else [],
+        "case-timeout": [f"{given.case_timeout:g}"] if given.case_timeout != Settings.timeout else [],
+    }
+    words += [f"{flags.spelling(config, name)}={value}" for name, values in valued.items() for value in values]
     return shlex.join(words)

@@ -1,4 +1,4 @@
-"""The command-line options that kernelgate adds to pytest's."""
+"""Check what kernelgate's flags were given, and turn it into the settings of a run."""
 
 import os
 import re
@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 
 from kernelgate.errors import BAD_SPEC, SpecError, UsageError, unknown
+from kernelgate.plugin import flags
 from kernelgate.release import policy as policies
 from kernelgate.spec import loading
 from kernelgate.spec.fields import is_device_type
 from kernelgate.spec.model import Implementation
 from kernelgate.spec.selection import Selection, parse_shard
-from kernelgate.spec.vocabulary import DEVICES, SANITIZERS
+from kernelgate.spec.vocabulary import DEVICES
 from kernelgate.verdict import Settings, time_limit
 from kernelgate.worker.sanitizer import find_sanitizer
 
@@ -27,31 +28,8 @@ class Options:
     policy: policies.Policy | None
 
 
-def add(parser: pytest.Parser) -> None:
-    option = parser.getgroup("kernelgate").addoption
-    option("--case", action="append", default=[], metavar="PATTERN", help="only these ids; * is the wildcard")
-    option("--kernel", metavar="FUNCTION[@DEVICE]", help="run this function in place of the spec's own")
-    option("--require", action="append", default=[], metavar="DEVICE", help="fail on a skip or emulation of it")
-    option("--large", action="store_true", help="include the large grids")
-    option("--shard", metavar="I/N", help="only the I-th of N parts, from 1")
-    option("--case-seed", type=int, default=Settings.seed, metavar="N", help="the data's seed (default 0)")
-    option(
-        "--case-timeout",
-        type=float,
-        default=Settings.timeout,
-        metavar="SECONDS",
-        help=f"the limit on each call of a kernel, less compile time (default {Settings.timeout:g})",
-    )
-    option("--policy", metavar="FILE", help="report the failures that this policy waives as expected ones")
-    option("--build-id", default="", metavar="TEXT", help="what is being gated; recorded in the report")
-    option("--sanitize", action="append", default=[], choices=SANITIZERS, help="also run under compute-sanitizer")
-    option("--save-failures", metavar="DIR", help="store each failing case's inputs, outputs and expected values")
-    option("--bench", action="store_true", help="time each case that passes; by default, a spec's grid `bench`")
-    option("--dry-run", action="store_true", help="make the inputs, run the oracle and bind; run no kernel")
-
-
 def read(config: pytest.Config) -> Options:
-    given = config.option
+    given = flags.values(config)
     try:
         require = tuple(name for text in given.require for name in re.split(r",\s*", text))
         for name in require:
@@ -76,7 +54,7 @@ def read(config: pytest.Config) -> Options:
                 folder,
                 bench=given.bench,
             ),
-            None if given.kernel is None else loading.candidate(given.kernel, config.invocation_params.dir),
+            loading.optional_candidate(given.kernel, config.invocation_params.dir, given.kernel_option),
             given.build_id,
             None if given.policy is None else policies.load(config.invocation_params.dir / given.policy),
         )

@@ -26,6 +26,7 @@ class Summary:
     def __init__(self, config: pytest.Config, run: Run) -> None:
         self.config, self.run = config, run
         self.rows: defaultdict[tuple[str, ...], _Row] = defaultdict(_Row)
+        self.other_tests_passed = False  # of the suite that kernelgate is a guest in
         self.device_types: set[str] = set()
         self.timings: dict[tuple[str, str], Timing] = {}
         self.skips: Counter[str] = Counter()
@@ -36,12 +37,19 @@ class Summary:
         return any(evidence in ("hardware", "emulated") for *_, evidence in self.rows)
 
     @property
+    def proved_nothing(self) -> bool:
+        return not self.judged and not self.other_tests_passed
+
+    @property
     def untimed(self) -> bool:
         return self.run.options.settings.bench and not self.timings
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         found = {name: str(value) for name, value in report.user_properties}
-        if "report_version" not in found or (report.when != "call" and report.passed):
+        if report.when != "call" and report.passed:
+            return
+        if "report_version" not in found:
+            self.other_tests_passed |= report.passed
             return
         spec, implementation, _ = found["case"].split("/", 2)
         row = self.rows[spec, implementation, found["device"], found["evidence"]]
@@ -81,7 +89,7 @@ class Summary:
             session.exitstatus = 1  # xdist calls stopping for -x an interruption
         elif run.complaints and session.exitstatus in (0, 5):
             session.exitstatus = NOTHING_JUDGED if run.nothing_matched else BAD_USAGE
-        elif session.exitstatus == 0 and self.rows and (not self.judged or self.untimed):
+        elif session.exitstatus == 0 and self.rows and (self.proved_nothing or self.untimed):
             session.exitstatus = NOTHING_JUDGED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
@@ -90,7 +98,8 @@ class Summary:
         if any(evidence == "emulated" for *_, evidence in self.rows):
             notes.append("Emulated results test a kernel's logic on the CPU. They are no evidence for a device.")
         if self.rows and not self.judged:
-            notes.append("No kernel's answer was judged, so this run is not a pass.")
+            consequence = ", so this run is not a pass" if self.proved_nothing else ""
+            notes.append(f"No kernel's answer was judged{consequence}.")
         if self.rows and self.untimed:
             notes.append("Nothing was timed: a case must pass on its own device, and emulation has no useful time.")
         if self.rows:

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kernelgate.release.gate import Finding, counted
+from kernelgate.errors import counted
+from kernelgate.release.gate import Remark
 from kernelgate.release.reports import Record, Reports
 from kernelgate.verdict import Timing, duration
 
@@ -23,7 +24,7 @@ _RESOLUTION = 1e-6  # seconds, of device events
 _CPU_DRIFT = 0.25  # a CPU's speed varies between runs far more than within one
 
 
-def compare(old: Reports, new: Reports, allowance: float = 0.05) -> tuple[list[Finding], list[Finding]]:
+def compare(old: Reports, new: Reports, allowance: float = 0.05) -> tuple[list[Remark], list[Remark]]:
     """The regressions, and the other changes."""
     before, after = _by_case(old), _by_case(new)
     lines: defaultdict[str, list[str]] = defaultdict(list)
@@ -40,10 +41,10 @@ def compare(old: Reports, new: Reports, allowance: float = 0.05) -> tuple[list[F
             for kind, detail in _speed(counterpart, record, allowance):
                 lines[kind].append(_line(record, detail))
 
-    def findings(kinds: tuple[str, ...]) -> list[Finding]:
-        return [Finding(f"{kind}: {counted(len(lines[kind]))}", tuple(lines[kind])) for kind in kinds if lines[kind]]
+    def remarks(kinds: tuple[str, ...]) -> list[Remark]:
+        return [Remark(f"{kind}: {counted(len(lines[kind]))}", tuple(lines[kind])) for kind in kinds if lines[kind]]
 
-    return findings(REGRESSIONS), findings(CHANGES)
+    return remarks(REGRESSIONS), remarks(CHANGES)
 
 
 def _rank(record: Record) -> tuple[bool, int]:
@@ -63,7 +64,7 @@ def _by_case(reports: Reports) -> dict[str, dict[str, Record]]:
 
 
 def _line(record: Record, detail: str) -> str:
-    return f"{record.id}{record.where}{': ' * bool(detail)}{detail}"
+    return f"{record.id}{record.where}: {detail}" if detail else f"{record.id}{record.where}"
 
 
 def _changes(old: Record | None, new: Record, alone: bool) -> Iterator[tuple[str, str]]:
@@ -79,11 +80,12 @@ def _changes(old: Record | None, new: Record, alone: bool) -> Iterator[tuple[str
     elif new.outcome == "rejected" and old.outcome == "passed":
         yield "less evidence", "now rejected"
     elif new.judged and old.judged and new.emulated and not old.emulated:
-        yield from [("less evidence", "no longer on hardware")] * alone
+        if alone:
+            yield "less evidence", "no longer on hardware"
     elif new.outcome == "passed" and (dropped := [check for check in old.checks if check not in new.checks]):
         yield "less evidence", f"no longer runs {', '.join(dropped)}"
     elif troubles(old) and not troubles(new):
-        yield "fixed", "now rejected" * (new.outcome == "rejected")
+        yield "fixed", "now rejected" if new.outcome == "rejected" else ""
     elif old.outcome == new.outcome == "passed":
         yield from _drift(old, new)
 
@@ -107,7 +109,7 @@ def _speed(old: Record | None, new: Record, allowance: float) -> Iterator[tuple[
         yield "times not compared", "another device or size" if now else "no longer timed"
         return
     machine = max(then.copy_rate, now.copy_rate) / min(then.copy_rate, now.copy_rate) - 1
-    share = allowance + machine + _CPU_DRIFT * (new.device == "cpu")
+    share = allowance + machine + (_CPU_DRIFT if new.device == "cpu" else 0)
     noise = _RESOLUTION + then.seconds * then.spread + now.seconds * now.spread
     if abs(now.seconds - then.seconds) > share * min(then.seconds, now.seconds) + noise:
         change = f"{duration(then.seconds)} to {duration(now.seconds)} ({now.seconds / then.seconds - 1:+.0%})"

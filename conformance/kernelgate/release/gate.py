@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from kernelgate import catalog
+from kernelgate.errors import counted
 from kernelgate.release.policy import Policy, Waiver
 from kernelgate.release.reports import Record, Reports
 from kernelgate.spec.cases import Case
@@ -12,7 +14,7 @@ from kernelgate.spec.fingerprint import fingerprint
 from kernelgate.spec.selection import matches
 
 
-class Finding(NamedTuple):
+class Remark(NamedTuple):
     """A line of the verdict, and the cases that it is about."""
 
     text: str
@@ -21,8 +23,8 @@ class Finding(NamedTuple):
 
 @dataclass
 class Decision:
-    blockers: list[Finding] = field(default_factory=list)
-    notes: list[Finding] = field(default_factory=list)
+    blockers: list[Remark] = field(default_factory=list)
+    notes: list[Remark] = field(default_factory=list)
     summary: str = ""
     waived: dict[str, str] = field(default_factory=dict)  # case -> reason
     emulated: bool = False  # emulation was accepted in a device's place
@@ -38,22 +40,18 @@ class _Problem(NamedTuple):
     device: str | None = None
 
 
-def counted(count: int, noun: str = "case") -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def report_blockers(reports: Reports) -> list[Finding]:
+def report_blockers(reports: Reports) -> list[Remark]:
     """What is wrong with the reports themselves, whatever the policy."""
-    found = [Finding(problem) for problem in reports.problems]
+    found = [Remark(problem) for problem in reports.problems]
     if len(builds := reports.builds) > 1:
-        found.append(Finding(f"the reports mix {len(builds)} builds: {', '.join(map(repr, builds[:5]))}"))
+        found.append(Remark(f"the reports mix {len(builds)} builds: {', '.join(map(repr, builds[:5]))}"))
     return found
 
 
 def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Decision:
     decision = Decision(blockers=report_blockers(reports))
     if build_id is not None and len(reports.builds) == 1 and reports.builds != [build_id]:
-        decision.blockers.append(Finding(f"the reports are of the build {reports.builds[0]!r}, not {build_id!r}"))
+        decision.blockers.append(Remark(f"the reports are of the build {reports.builds[0]!r}, not {build_id!r}"))
     records: defaultdict[str, list[Record]] = defaultdict(list)
     for record in reports.records:
         records[record.id].append(record)
@@ -64,10 +62,9 @@ def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Dec
     used: Counter[int] = Counter()  # cases that each waiver excused, by its index
     troubled = set()
     for case in policy.cases:
-        problems = [
-            *_problems(case, records[case.id], policy),
-            *[_Problem("ended pytest's worker")] * (case.id in lost),
-        ]
+        problems = list(_problems(case, records[case.id], policy))
+        if case.id in lost:
+            problems.append(_Problem("ended pytest's worker"))
         waivers = policy.waivers(case.id) if problems else []
         uncovered: dict[str, None] = {}
         covering: dict[int, str] = {}
@@ -83,8 +80,9 @@ def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Dec
             troubled.add(case.id)
         if covering and not uncovered:
             decision.waived[case.id] = "; ".join(covering.values())
-    decision.blockers += [Finding(f"{counted(len(ids))} {words}", tuple(ids)) for words, ids in blocked.items()]
+    decision.blockers += [Remark(f"{counted(len(ids))} {words}", tuple(ids)) for words, ids in blocked.items()]
     decision.blockers += _unproven(policy, records, bool(decision.blockers))
+    decision.blockers += _impossible_requirements(policy)
 
     passed = len(policy.cases) - len(troubled)
     accepted = [case.id for case in policy.cases if case.id not in troubled or case.id in decision.waived]
@@ -97,12 +95,13 @@ def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Dec
         f"{len(troubled) - len(decision.waived):,} blocking; {len(policy.left_out):,} left out by the policy."
     )
     if emulated:
-        decision.notes.append(Finding(f"{counted(emulated)} ran only emulated, which is no evidence for a device"))
+        decision.notes.append(Remark(f"{counted(emulated)} ran only emulated, which is no evidence for a device"))
+    decision.notes += _newer_checks(policy, records)
     decision.notes += [_waiver_note(w, used[i], policy, troubled) for i, w in enumerate(policy.file.waivers)]
     gated = {case.id for case in policy.cases}
     outside = {r.id: None for r in reports.records if r.id not in gated and r.outcome in ("failed", "error")}
     if failures := (*outside, *sorted(filter(None, lost - gated))):
-        decision.notes.append(Finding(f"{counted(len(failures), 'test')} outside the policy failed", failures))
+        decision.notes.append(Remark(f"{counted(len(failures), 'test')} outside the policy failed", failures))
     return decision
 
 
@@ -120,16 +119,23 @@ def _problems(case: Case, records: list[Record], policy: Policy) -> Iterator[_Pr
             )
     models: list[str | None] = [node.text for node in policy.file.devices.get(case.device, ())]
     for model in models or [None]:
-        yield from _shortfall(case, records, model, policy.file.evidence == "hardware")
+        yield from _shortfall(case, records, model, policy)
 
 
-def _shortfall(case: Case, records: list[Record], model: str | None, hardware: bool) -> list[_Problem]:
+def _shortfall(case: Case, records: list[Record], model: str | None, policy: Policy) -> list[_Problem]:
+    hardware = policy.file.evidence == "hardware"
     here = [record for record in records if model is None or matches(model, record.device)]
     ran = [r for r in here if r.outcome != "skipped" and not (hardware and r.emulated)]
     on = f" on {model}" if model else ""
     if ran:
         missing, best = min(((record.missing_checks, record) for record in ran), key=lambda pair: len(pair[0]))
-        return [_Problem(f"did not run the check {check}{on}", check, best.device) for check in missing]
+        # Required checks may be spread over several runs, such as one for each sanitizer.
+        required = [name for name in policy.file.require_checks if name not in missing]
+        unmet = [name for name in required if _is_lacking(catalog.BY_NAME[name], ran)]
+        return [
+            *(_Problem(f"did not run the check {check}{on}", check, best.device) for check in missing),
+            *(_Problem(f"did not run the required check {check}{on}", check, best.device) for check in unmet),
+        ]
     device = here[0].device if here else model
     if any(record.emulated and record.outcome != "skipped" for record in here):
         return [_Problem("ran only emulated, and the policy needs hardware", None, device)]
@@ -140,28 +146,63 @@ def _shortfall(case: Case, records: list[Record], model: str | None, hardware: b
     return [_Problem(f"had no result{on}: {hint}", None, device)]
 
 
-def _unproven(policy: Policy, records: dict[str, list[Record]], blocked: bool) -> list[Finding]:
+def _is_lacking(check: catalog.Check, records: list[Record]) -> bool:
+    """Whether a case should have had this check, and none of its runs did."""
+    is_owed = any(record.owes(check) and check.suits(record.device_type) for record in records)
+    return is_owed and not any(check.name in record.checks for record in records)
+
+
+def _impossible_requirements(policy: Policy) -> list[Remark]:
+    """A requirement that applies to no case must not be met by default."""
+    device_types = {case.device for case in policy.cases}
+    return [
+        Remark(f"the policy requires the check {name}, but no gated case is for a device with {check.needs}")
+        for name in policy.file.require_checks
+        if not any(map((check := catalog.BY_NAME[name]).suits, device_types))
+    ]
+
+
+def _newer_checks(policy: Policy, records: dict[str, list[Record]]) -> list[Remark]:
+    """Say which checks the cases lack because their reports are older than those checks."""
+    cases: defaultdict[str, list[str]] = defaultdict(list)
+    for case in policy.cases:
+        answered = [record for record in records[case.id] if record.judged]
+        lacking = [
+            check.name
+            for check in (answered[0].newer_checks if answered else ())
+            if check.name not in policy.file.require_checks and all(check in r.newer_checks for r in answered)
+        ]
+        if lacking:
+            cases[", ".join(lacking)].append(case.id)
+    advice = "a policy's `require_checks` makes that a blocker"
+    return [
+        Remark(f"{counted(len(ids))} ran under an older kernelgate, which lacked {names}; {advice}", tuple(ids))
+        for names, ids in cases.items()
+    ]
+
+
+def _unproven(policy: Policy, records: dict[str, list[Record]], blocked: bool) -> list[Remark]:
     """Refusals and waivers alone prove nothing."""
     groups: defaultdict[str, list[Record]] = defaultdict(list)
     for case in policy.cases:
         fit = [r for r in records[case.id] if not (r.emulated and policy.file.evidence == "hardware")]
         name = f"{case.spec.name}/{case.implementation}"
         for model in [node.text for node in policy.file.devices.get(case.device, ())] or ["*"]:
-            groups[name + f" on {model}" * (model != "*")] += [r for r in fit if matches(model, r.device)]
+            groups[name if model == "*" else f"{name} on {model}"] += [r for r in fit if matches(model, r.device)]
     idle = [name for name, found in groups.items() if not any(record.judged for record in found)]
     refusing = [name for name in idle if any(record.outcome == "rejected" for record in groups[name])]
     if not refusing and len(idle) == len(groups) and not blocked:
-        return [Finding("no kernel's answer was judged")]
-    return [Finding(f"{name} rejected every case that it ran, so no answer was judged") for name in refusing]
+        return [Remark("no kernel's answer was judged")]
+    return [Remark(f"{name} rejected every case that it ran, so no answer was judged") for name in refusing]
 
 
-def _waiver_note(waiver: Waiver, used: int, policy: Policy, troubled: set[str]) -> Finding:
+def _waiver_note(waiver: Waiver, used: int, policy: Policy, troubled: set[str]) -> Remark:
     title = f"the waiver at {waiver.place()} ({waiver.reason})"
     if waiver.expired:
-        return Finding(f"{title} expired on {waiver.expires}, and covers nothing")
+        return Remark(f"{title} expired on {waiver.expires}, and covers nothing")
     if used:
-        return Finding(f"{title} covers {counted(used)} until {waiver.expires}")
+        return Remark(f"{title} covers {counted(used)} until {waiver.expires}")
     named = [case.id for case in policy.cases if waiver.names(case.id)]
     if named and troubled.isdisjoint(named):
-        return Finding(f"{title} is unused: all its cases pass, so it can be removed")
-    return Finding(f"{title} is unused in this run")
+        return Remark(f"{title} is unused: all its cases pass, so it can be removed")
+    return Remark(f"{title} is unused in this run")

@@ -8,7 +8,8 @@ from typing import Any
 import jinja2
 
 import kernelgate
-from kernelgate.release.gate import Decision, Finding, counted, report_blockers
+from kernelgate.errors import counted
+from kernelgate.release.gate import Decision, Remark, report_blockers
 from kernelgate.release.reports import Record, Reports
 
 _BINS = 10  # of margins from 0 to 1; one more holds exact zeros, and one those beyond
@@ -30,12 +31,13 @@ class _Cell:
 def _without_policy(reports: Reports) -> Decision:
     failed = {record.id: None for record in reports.records if record.outcome in ("failed", "error")}
     failed |= dict.fromkeys(sorted(reports.other_failures))
-    blockers = report_blockers(reports) + [Finding(f"{counted(len(failed))} did not pass", tuple(failed))] * bool(
-        failed
-    )
-    blockers += [Finding("no kernel's answer was judged")] * (not any(record.judged for record in reports.records))
-    counts = Counter(f"{r.outcome}{' emulated' * (r.emulated and r.judged)}" for r in reports.records)
-    notes = [Finding("No policy was given, so this is not a release verdict: missing and skipped cases go unnoticed.")]
+    blockers = report_blockers(reports)
+    if failed:
+        blockers.append(Remark(f"{counted(len(failed))} did not pass", tuple(failed)))
+    if not any(record.judged for record in reports.records):
+        blockers.append(Remark("no kernel's answer was judged"))
+    counts = Counter(f"{r.outcome} emulated" if r.emulated and r.judged else r.outcome for r in reports.records)
+    notes = [Remark("No policy was given, so this is not a release verdict: missing and skipped cases go unnoticed.")]
     return Decision(blockers, notes, ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items()))
 
 

@@ -52,6 +52,7 @@ def _one_or_many(schema: dict[str, object]) -> WithJsonSchema:
 
 
 Texts = Annotated[tuple[Node, ...], ReadBy(_texts), _one_or_many(STRING)]
+Checks = Annotated[tuple[str, ...], ReadBy(_checks), _one_or_many({"enum": CHECKS + SANITIZERS})]
 
 
 class Waiver(Section):
@@ -60,7 +61,7 @@ class Waiver(Section):
     reason: Text
     expires: Annotated[datetime.date, ReadBy(_date), WithJsonSchema({"type": "string", "format": "date"})]
     """The last day on which it holds."""
-    check: Annotated[tuple[str, ...], ReadBy(_checks), _one_or_many({"enum": CHECKS + SANITIZERS})] = ()
+    check: Checks = ()
     """Only failures and skips of this check."""
     device: Texts = ()
     """Only on devices whose model matches."""
@@ -90,6 +91,8 @@ class PolicyFile(Section):
     """`emulated` also accepts emulation, which suits a pull request."""
     devices: Annotated[dict[str, Texts], BeforeValidator(fields.named(fields.label))] = Field(default_factory=dict)
     """For a device type, patterns of models. A case must pass on each."""
+    require_checks: Checks = ()
+    """Checks and sanitizer tools that must have run, even if a report is older than they are."""
     waivers: Annotated[tuple[Waiver, ...], BeforeValidator(lambda node: fields.expect(node, list, "a list"))] = ()
 
 

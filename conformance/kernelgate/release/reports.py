@@ -9,8 +9,8 @@ from typing import Literal
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase
 
-from kernelgate.spec.vocabulary import CHECKS
-from kernelgate.verdict import REPORT_VERSION, SKIPPED_BY_SPEC
+from kernelgate import catalog
+from kernelgate.verdict import INCONCLUSIVE, REPORT_VERSION, SKIPPED_BY_SPEC
 
 Outcome = Literal["passed", "rejected", "skipped", "error", "failed"]
 GATE = "kernelgate.gate"  # the classname of the gate's own testcase, in a merged report
@@ -37,7 +37,7 @@ class Record:
 
     @property
     def failed_checks(self) -> list[str]:
-        return _split(self.properties["failed_checks"]) or ["run"] * (self.outcome == "failed")
+        return _split(self.properties["failed_checks"]) or (["run"] if self.outcome == "failed" else [])
 
     @property
     def judged(self) -> bool:
@@ -65,17 +65,45 @@ class Record:
             return None
 
     @property
+    def release(self) -> str:
+        """Of the kernelgate that ran it."""
+        return self.properties.get("version.kernelgate", "")
+
+    @property
     def missing_checks(self) -> list[str]:
-        """Those that its device allows but did not run, unless a failure of this case accounts for that."""
-        missing, ran = [], self.checks
-        for check in (name for name in CHECKS if name not in ran) if self.outcome in ("passed", "failed") else ():
-            why = self.properties.get(f"not_run.{check}", "")
-            lacking = self.device_type not in ("cuda", "npu") and why.startswith(f"{self.device_type} has no ")
-            impossible = check in ("stream", "graph") and (self.emulated or self.device_type == "cpu" or lacking)
-            cut_short = self.outcome == "failed" and (why or "run" in self.failed_checks)
-            if not impossible and (why.startswith(SKIPPED_BY_SPEC) or not cut_short):
-                missing.append(check)
-        return missing
+        """Those that its kernelgate had and its device allows, but that did not run."""
+        ran = self.checks
+        return [
+            check.name
+            for check in catalog.CHECKS
+            if check.name not in ran and check.existed_in(self.release) and self.owes(check) and self._allows(check)
+        ]
+
+    @property
+    def newer_checks(self) -> list[catalog.Check]:
+        """Those that its device allows, but that its kernelgate did not have yet."""
+        return [check for check in catalog.CHECKS if not check.existed_in(self.release) and self._allows(check)]
+
+    def owes(self, check: catalog.Check) -> bool:
+        """False if the kernel gave no answer, or if a failure of this case kept the check from running."""
+        if self.outcome != "failed":
+            return self.outcome == "passed"
+        reason = self._why_not_run(check)
+        if reason.startswith((SKIPPED_BY_SPEC, INCONCLUSIVE)):
+            return True
+        return not reason and "run" not in self.failed_checks
+
+    def _allows(self, check: catalog.Check) -> bool:
+        if check.needs is None:
+            return True
+        if self.emulated or not check.suits(self.device_type):
+            return False
+        # These two are known to have streams and graphs. Of any other type, the worker's word is taken.
+        is_known = self.device_type in ("cuda", "npu")
+        return is_known or not self._why_not_run(check).startswith(f"{self.device_type} has no ")
+
+    def _why_not_run(self, check: catalog.Check) -> str:
+        return self.properties.get(f"not_run.{check.name}", "")
 
 
 @dataclass
@@ -99,7 +127,8 @@ def read(paths: Iterable[Path]) -> Reports:
     reports = Reports()
     for given in paths:
         files = sorted(given.rglob("*.xml")) if given.is_dir() else [given]
-        reports.problems += [f"{given}: the folder holds no .xml report"] * (not files)
+        if not files:
+            reports.problems.append(f"{given}: the folder holds no .xml report")
         for path in files:
             if path.resolve() not in reports.paths:
                 reports.paths.append(path.resolve())

@@ -8,19 +8,21 @@ from io import BytesIO
 from junitparser import Failure, JUnitXml, Properties, Property, TestCase, TestSuite
 
 from kernelgate.errors import printable
-from kernelgate.release.gate import Decision, Finding
+from kernelgate.release.gate import Decision, Remark
 from kernelgate.release.reports import GATE, Reports
 
-_FINDINGS, _EXAMPLES = 12, 2
+_REMARKS, _EXAMPLES = 12, 2
 
 
-def lines(findings: Sequence[Finding], prefix: str = "", examples: int = _EXAMPLES) -> Iterator[str]:
+def lines(remarks: Sequence[Remark], prefix: str = "", examples: int = _EXAMPLES) -> Iterator[str]:
     """A few lines, however much went wrong."""
-    for finding in findings[:_FINDINGS]:
-        yield printable(f"{prefix}{finding.text}")
-        yield from (printable(f"    {case}") for case in finding.cases[:examples])
-        yield from [f"    and {len(finding.cases) - examples:,} more"] * (len(finding.cases) > examples)
-    yield from [f"{prefix}and {len(findings) - _FINDINGS} more"] * (len(findings) > _FINDINGS)
+    for remark in remarks[:_REMARKS]:
+        yield printable(f"{prefix}{remark.text}")
+        yield from (printable(f"    {case}") for case in remark.cases[:examples])
+        if len(remark.cases) > examples:
+            yield f"    and {len(remark.cases) - examples:,} more"
+    if len(remarks) > _REMARKS:
+        yield f"{prefix}and {len(remarks) - _REMARKS} more"
 
 
 def text(decision: Decision) -> str:
@@ -34,9 +36,12 @@ def markdown(decision: Decision) -> str:
         return re.sub(r"([\\`*\[\]|~$@#!]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(entities.split()))
 
     parts = [f"## kernelgate: {decision.headline}", "", escaped(decision.summary)]
-    for title, findings in (("Blocks the release", decision.blockers), ("Notes", decision.notes)):
-        parts += ["", f"### {title}", ""] * bool(findings)
-        parts += [f"{'  ' * line.startswith(' ')}- {escaped(line)}" for line in lines(findings, examples=10)]
+    for title, remarks in (("Blocks the release", decision.blockers), ("Notes", decision.notes)):
+        if remarks:
+            parts += ["", f"### {title}", ""]
+        for line in lines(remarks, examples=10):
+            bullet = "  -" if line.startswith(" ") else "-"
+            parts.append(f"{bullet} {escaped(line)}")
     return "\n".join([*parts, ""])
 
 
@@ -53,7 +58,8 @@ def junit(decision: Decision, reports: Reports) -> bytes:
         properties = Properties()
         for number, problem in enumerate(reports.problems):
             properties.add_property(Property(f"problem.{number}", printable(problem)))
-        verdict._elem.extend([properties._elem] * bool(reports.problems))
+        if reports.problems:
+            verdict._elem.append(properties._elem)
         verdict.result = [failure]
         groups["kernelgate gate"].append(verdict)
     merged = JUnitXml("kernelgate")

@@ -1,6 +1,5 @@
 """`kernelgate shrink`."""
 
-import re
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -8,6 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from kernelgate.errors import BAD_SPEC, NOTHING_JUDGED, printable
+from kernelgate.findings import Kind, Origin
 from kernelgate.plugin.messages import failure
 from kernelgate.shrink.search import Point, Search
 from kernelgate.shrink.space import Space, rows
@@ -39,7 +39,7 @@ def shrink(chosen: Sequence[Case], cases: Sequence[Case], settings: Settings, ch
     for case, verdict in zip(chosen[:10], verdicts, strict=False):
         state = f"fails only {', '.join(verdict.failures)}" if verdict.failures else verdict.error or verdict.skip
         print(printable(f"{case.id}: {state or ('is rejected' if verdict.evidence == 'rejected' else 'passes')}"))
-    print(f"Nothing to shrink: no case fails{f' {check}' * bool(check)}.")
+    print(f"Nothing to shrink: no case fails {check}." if check else "Nothing to shrink: no case fails.")
     return NOT_FAILING if any(verdict.checks for verdict in verdicts) else NOTHING_JUDGED
 
 
@@ -82,11 +82,11 @@ class _Shrinker:
         return True
 
 
-def _symptom(verdict: Verdict, check: str) -> str | None:
-    """`run` fails in many ways, and a refusal of a size that is too small is not the crash being hunted."""
-    if (message := verdict.failures.get(check)) is None:
+def _symptom(verdict: Verdict, check: str) -> tuple[str, Origin | None] | None:
+    """What must stay the same. `run` fails in many ways: a refusal of a small size is not the crash being hunted."""
+    finding = next((finding for finding in verdict.findings if finding.check == check), None)
+    if finding is None:
         return None
-    if check != "run" and "wrong form" not in str(verdict.not_run):
-        return check
-    how = re.sub(r"^.*? raised | during .*", "", message.partition("\n")[0])
-    return re.sub(r"0x[\da-f]+|-?\d+", "", how)
+    if check == "run" or finding.kind == Kind.WRONG_FORM:
+        return finding.kind, finding.origin
+    return check, None

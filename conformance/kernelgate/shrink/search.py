@@ -58,7 +58,10 @@ class Search:
     def _together(self) -> bool:
         """For numbers that are tied, as a size is to its padded size: lower two at once, or all."""
         movable = [i for i, value in enumerate(self.best) if value > 0]
-        for group in (*itertools.combinations(movable, 2), *[tuple(movable)] * (len(movable) > 2)):
+        groups: list[tuple[int, ...]] = list(itertools.combinations(movable, 2))
+        if len(movable) > 2:
+            groups.append(tuple(movable))
+        for group in groups:
             step, least = math.lcm(*(self.steps[i] for i in group)), min(self.best[i] for i in group)
             cuts = [least // step * step, least // step * step - step]
             cuts += [step << shift for shift in reversed(range((least // step).bit_length()))]

@@ -119,7 +119,8 @@ def _remainders(expression: Expression) -> Iterator[Expression]:
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv):
             # (n + 7) // 8 rounds up, so it asks nothing of n.
             rounds = re.search(r"(- 1\)?|\+ \d+)$", ast.unparse(node.left))
-            yield from [replace(expression, tree=ast.BinOp(node.left, ast.Mod(), node.right))] * (not rounds)
+            if not rounds:
+                yield replace(expression, tree=ast.BinOp(node.left, ast.Mod(), node.right))
 
 
 def _is_zero(remainder: Expression, plan: Plan) -> bool:

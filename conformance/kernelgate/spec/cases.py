@@ -12,7 +12,7 @@ from kernelgate.spec.expressions import Expression
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.planning import Planner, Scope
 from kernelgate.spec.plans import Plan
-from kernelgate.spec.tensors import holds
+from kernelgate.spec.tensors import is_true
 from kernelgate.spec.validation import validate
 
 MAX_CASES = 2_000_000  # of one spec, before `where`
@@ -46,7 +46,7 @@ class Case:
             return True
         try:
             scope = Scope(self.axes, self.spec.variants[self.implementation].params)
-            return all(holds(condition, scope) for condition in conditions)
+            return all(is_true(condition, scope) for condition in conditions)
         except SpecError as error:
             raise self._named(error) from None
 

@@ -42,7 +42,11 @@ class Node:
 
 def read(path: Path) -> Node:
     """The one document in a file."""
-    text = _decode(path)
+    return parse(_decode(path), path)
+
+
+def parse(text: str, path: Path) -> Node:
+    """The one document in a text. Errors name `path` as its place."""
     try:
         return _Builder(path, yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))).document()
     except yaml.MarkedYAMLError as error:

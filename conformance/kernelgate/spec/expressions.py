@@ -148,7 +148,9 @@ class Expression:
                 item.check_names(known)
         for name in sorted(self.names - {*known, *CONSTANTS}):
             meant = DTYPE_ALIASES.get(f"torch.{name}", name)
-            hint = suggestion(meant, [*known, *CONSTANTS]) + f" (for text, write \"'{name}'\")" * (name == self.text)
+            hint = suggestion(meant, [*known, *CONSTANTS])
+            if name == self.text:
+                hint += f" (for text, write \"'{name}'\")"
             raise SpecError(self.place, f"unknown name '{name}' in `{self.text}`{hint}")
 
 

@@ -4,6 +4,7 @@ import keyword
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from kernelgate.errors import Place, SpecError, suggestion, unknown
@@ -48,7 +49,7 @@ def number(node: Node) -> float:
 
 def version(node: Node) -> int:
     if node.value != VERSION or type(node.value) is not int:
-        hint = "; remove the quotes" * (node.value == str(VERSION))
+        hint = "; remove the quotes" if node.value == str(VERSION) else ""
         raise SpecError(node.place, f"this kernelgate reads version {VERSION}, not {node.text!r}{hint}")
     return VERSION
 
@@ -87,12 +88,16 @@ def device(node: Node) -> str:
     return name
 
 
-def modules(node: Node) -> tuple[str, ...]:
-    items = expect(node, list, "a list of module names")
-    for item in items:
-        if not all(part.isidentifier() for part in text(item).split(".")):
-            raise SpecError(item.place, f"{item.text!r} is not a name that Python can import")
-    return tuple(item.text for item in items)
+def requirements(node: Node) -> tuple[Path | str, ...]:
+    return tuple(map(_requirement, expect(node, list, "a list of module names or files")))
+
+
+def _requirement(node: Node) -> Path | str:
+    if text(node).endswith((".py", ".so")):
+        return (node.place.file.parent / node.text).resolve()
+    if not all(part.isidentifier() for part in node.text.split(".")):
+        raise SpecError(node.place, f"{node.text!r} is neither a name that Python can import, nor a .py or .so file")
+    return node.text
 
 
 def expressions(node: Node) -> tuple[Expression, ...]:
@@ -127,10 +132,10 @@ def removal(node: Node, read: Callable[[Node], T]) -> T | Place:
 def skipped_checks(node: Node) -> dict[str, str]:
     items = expect(node, dict, "a mapping of checks to reasons")
     for name, reason in items.items():
-        if name in ("accuracy", "run"):
-            raise SpecError(reason.place, f"the check '{name}' cannot be skipped")
         if name not in vocabulary.CHECKS:
             raise SpecError(reason.place, unknown("check", name, vocabulary.CHECKS))
+        if name not in vocabulary.SKIPPABLE_CHECKS:
+            raise SpecError(reason.place, f"the check '{name}' cannot be skipped")
         if not isinstance(reason.value, str) or not reason.value.strip():
             raise SpecError(reason.place, f"give the reason for skipping '{name}'")
     return {name: reason.text for name, reason in items.items()}

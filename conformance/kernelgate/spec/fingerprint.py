@@ -12,6 +12,11 @@ from typing import Any
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.plans import Call, Function, Plan, TensorPlan
 
+_ORIGINAL_FIELDS = (
+    *("shape", "dtype", "fill", "source", "offset", "align", "strides"),
+    *("ignore", "poison", "scratch", "tolerance", "against"),
+)
+
 
 def fingerprint(plan: Plan) -> str:
     """Covers the values, tensors, rules and the oracle's source. Of the kernel, only its name counts."""
@@ -41,10 +46,20 @@ def _entry(name: str, tensor: TensorPlan | None) -> str:
     return str(known["entry"])
 
 
+def _fields(tensor: TensorPlan) -> dict[str, Any]:
+    """A field that came after release 0.1.0 counts only where it is set, so that adding one outdates no report."""
+    described = {name: getattr(tensor, name) for name in _ORIGINAL_FIELDS if getattr(tensor, name) is not None}
+    unset = type(tensor)(tensor.place)
+    for field in dataclasses.fields(tensor):
+        is_newer = field.compare and field.name not in _ORIGINAL_FIELDS
+        if is_newer and getattr(tensor, field.name) != getattr(unset, field.name):
+            described[field.name] = getattr(tensor, field.name)
+    return described
+
+
 def _describe(value: Any) -> Any:
     if isinstance(value, TensorPlan):
-        items = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value) if field.compare)
-        return {name: item for name, item in items if item is not None}
+        return _fields(value)
     if isinstance(value, Function):
         return [_sources(value.module) if isinstance(value.module, Path) else value.module, value.name]
     return value.text if isinstance(value, Expression) else repr(value)
@@ -74,5 +89,7 @@ def _relative_imports(file: Path, source: bytes) -> list[Path]:
     for node in nodes:
         if isinstance(node, ast.ImportFrom) and 0 < node.level <= len(file.parents):
             base = file.parents[node.level - 1].joinpath(*(node.module or "").split("."))
-            stems += [base] * bool(node.module) + [base / alias.name for alias in node.names]
+            if node.module:
+                stems.append(base)
+            stems += [base / alias.name for alias in node.names]
     return [path for stem in stems for path in (Path(f"{stem}.py"), stem / "__init__.py") if path.is_file()]

@@ -1,6 +1,6 @@
 """Find spec files, and merge each with the specs that it extends."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from kernelgate.errors import Place, SpecError, UsageError, shown, suggestion
 from kernelgate.spec import document, fields
+from kernelgate.spec.document import Node
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.model import Grid, Implementation, Output, Section, SpecFile, Tensor
 from kernelgate.spec.plans import Function
@@ -69,20 +70,36 @@ class Spec:
         return replace(self, implementations={"candidate": candidate}, replaced=own)
 
 
-def candidate(option: str, folder: Path) -> Implementation:
-    """The implementation that `--kernel FUNCTION[@DEVICE]` names."""
+def candidate(option: str, folder: Path, settings: Sequence[str] = ()) -> Implementation:
+    """The implementation that `--kernel FUNCTION[@DEVICE]` names, with each `--kernel-option KEY=VALUE`."""
     place = Place(Path("--kernel"), 0)
     function, at, device = option.rpartition("@")
     if not at or ".py:" in device:
         function, device = option, "cuda"
+    keys = {"call": Node(function, place, function), "device": Node(device, place, device)}
     try:
-        return Implementation.model_construct(
-            places={"": place},
-            call=Function.parse(function, folder, place).existing(),
-            device=fields.device(document.Node(device, place, device)),
-        )
+        keys |= dict(map(_kernel_option, settings))
+        implementation = Implementation.model_validate(Node(keys, place))
+        return implementation.model_copy(update={"call": Function.parse(function, folder, place).existing()})
     except SpecError as error:
-        raise UsageError(str(error)) from None
+        raise UsageError(f"{error.place.file}: {error.cause}") from None
+
+
+def optional_candidate(option: str | None, folder: Path, settings: Sequence[str]) -> Implementation | None:
+    if option is not None:
+        return candidate(option, folder, settings)
+    if settings:
+        raise UsageError("--kernel-option needs --kernel; for a spec's own implementation, set the key in the spec")
+    return None
+
+
+def _kernel_option(text: str) -> tuple[str, Node]:
+    key, _, value = text.partition("=")
+    if not value.strip():
+        raise UsageError(f"--kernel-option takes KEY=VALUE, such as deterministic=false, not {text!r}")
+    if key.strip() in ("call", "device"):
+        raise UsageError(f"--kernel-option: give the {key.strip()} in --kernel FUNCTION@DEVICE")
+    return key.strip(), document.parse(value, Path("--kernel-option"))
 
 
 def find(name: str, folder: Path) -> list[Path]:

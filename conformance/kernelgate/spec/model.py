@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
@@ -22,13 +23,13 @@ from kernelgate.spec.document import Node
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.plans import Function
 from kernelgate.spec.vocabulary import (
-    CHECKS,
     DEVICES,
     DTYPES,
     FILLS,
     FILLS_WITH_ARGUMENTS,
     PLAIN_RULES,
     RULES_WITH_LIMIT,
+    SKIPPABLE_CHECKS,
 )
 
 STRING: dict[str, object] = {"type": "string"}
@@ -69,6 +70,9 @@ Rules = Annotated[
     dict[str, Expression],
     ReadBy(fields.tolerance),
     _schema({"enum": [*PLAIN_RULES, "none"]}, _keys(PLAIN_RULES + RULES_WITH_LIMIT, _EXPRESSION)),
+]
+Requirements = Annotated[
+    tuple[Path | str, ...], ReadBy(fields.requirements), _schema({"type": "array", "items": STRING})
 ]
 Params = Annotated[dict[str, Expr], BeforeValidator(fields.named(fields.variable))]
 S = TypeVar("S")
@@ -190,8 +194,8 @@ class Implementation(Section):
     """Positional arguments, for a signature whose names differ or cannot be read."""
     kwargs: Params = {}
     """Keyword arguments, likewise."""
-    requires: Annotated[tuple[str, ...], ReadBy(fields.modules), _schema({"type": "array", "items": STRING})] = ()
-    """Modules to import first. If one is not installed, the cases skip."""
+    requires: Requirements = ()
+    """Modules to import first, or paths of .py and .so files. If one is absent, the cases skip."""
     min_capability: Annotated[float, ReadBy(fields.number), _schema({"type": "number"})] | None = None
     """On an older GPU the cases skip."""
     where: Expr | None = None
@@ -203,7 +207,7 @@ class Implementation(Section):
     """Overrides and additions."""
     deterministic: Flag = True
     """If false, reruns are judged by the tolerance instead of bit for bit."""
-    skip_checks: Annotated[dict[str, str], ReadBy(fields.skipped_checks), _schema(_keys(CHECKS[1:-1], STRING))] = {}
+    skip_checks: Annotated[dict[str, str], ReadBy(fields.skipped_checks), _schema(_keys(SKIPPABLE_CHECKS, STRING))] = {}
     """Checks not to run, each with its reason."""
 
 

@@ -9,7 +9,7 @@ from kernelgate.spec.expressions import Expression
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.model import Implementation, Tensor
 from kernelgate.spec.plans import Call, Function, Plan, TensorPlan
-from kernelgate.spec.tensors import holds, plan_tensor
+from kernelgate.spec.tensors import is_true, plan_tensor
 
 
 class Scope(dict[str, Any]):
@@ -118,8 +118,8 @@ class Planner:
             inputs=inputs,
             outputs=outputs,
             derived=derived,
-            emulate=holds(self.implementation.emulate, scope, default=False),
-            rejections=tuple(rule.match for rule in rejections if holds(rule.when, scope)),
+            emulate=is_true(self.implementation.emulate, scope, default=False),
+            rejections=tuple(rule.match for rule in rejections if is_true(rule.when, scope)),
             **self.shared,
         )
 

@@ -1,5 +1,6 @@
 """A case with every expression evaluated: all that the worker needs to run it."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from kernelgate.errors import Place, SpecError, shown
 from kernelgate.spec.expressions import Expression
-from kernelgate.spec.vocabulary import FLOATS
+from kernelgate.spec.vocabulary import DTYPES, FLOATS
 
 _DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
 
@@ -67,7 +68,7 @@ class Call:
     """How to reach a kernel."""
 
     function: Function
-    requires: tuple[str, ...]
+    requires: tuple[Path | str, ...]  # files, and names of modules
     args: tuple[Expression, ...] | None
     kwargs: dict[str, Expression]
 
@@ -95,6 +96,12 @@ class Plan:
     functions: tuple[Function, ...]  # every `from` of the spec, also of tensors that this case lacks
     other_calls: tuple[Call, ...]  # the spec's other implementations
     other_functions: tuple[Function, ...]  # and their `from` functions
+
+    @property
+    def declared_bytes(self) -> int:
+        """Of the tensors whose shape and dtype the spec states."""
+        tensors = [tensor for tensor in (self.outputs | self.inputs).values() if tensor]
+        return sum(math.prod(t.shape) * DTYPES[t.dtype] for t in tensors if t.shape is not None and t.dtype)
 
 
 def unsuited_rule(tolerance: Tolerance, dtype: str) -> str | None:

@@ -14,7 +14,7 @@ Scope = Mapping[str, Any]
 MAX_ALIGN = 2**21
 
 
-def holds(condition: Expression | None, scope: Scope, default: bool = True) -> bool:
+def is_true(condition: Expression | None, scope: Scope, default: bool = True) -> bool:
     if condition is None:
         return default
     if isinstance(value := condition(scope), str):
@@ -23,7 +23,7 @@ def holds(condition: Expression | None, scope: Scope, default: bool = True) -> b
 
 
 def plan_tensor(tensor: Tensor, scope: Scope) -> TensorPlan | None:
-    if not holds(tensor.when, scope):
+    if not is_true(tensor.when, scope):
         return None
     shape = _sizes(tensor.shape, scope) if tensor.shape else None
     dtype = _dtype(tensor.dtype, scope) if tensor.dtype else None
@@ -139,7 +139,7 @@ def _tolerance(output: Output, dtype: str | None, scope: Scope) -> Tolerance:
     limits: Tolerance = {}
     for rule, expression in (output.tolerance or {}).items():
         if rule in PLAIN_RULES:
-            limits |= {rule: 1} if holds(expression, scope) else {}
+            limits |= {rule: 1} if is_true(expression, scope) else {}
         elif (value := expression(scope)) is not None:
             limit = _number(value, expression)
             if rule in ("exact_fraction", "cosine") and not 0 < limit <= 1:

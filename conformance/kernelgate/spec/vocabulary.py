@@ -1,7 +1,10 @@
 """The names that a spec can use."""
 
-CHECKS = ("accuracy", "unwritten", "bounds", "inputs", "ignored", "repeat", "stream", "graph", "run")
-SANITIZERS = ("memcheck", "racecheck", "initcheck", "synccheck")  # each is reported as a check of that name
+from kernelgate import catalog
+
+CHECKS = tuple(check.name for check in catalog.CHECKS)
+SKIPPABLE_CHECKS = tuple(check.name for check in catalog.CHECKS if check.skippable)
+SANITIZERS = tuple(check.name for check in catalog.SANITIZERS)
 
 FILLS = ("normal", "uniform", "bits", "zeros", "edges", "nonfinite")
 FILLS_WITH_ARGUMENTS = ("normal", "uniform", "constant", "values")

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from kernelgate import torch_private
 from kernelgate.toolchains import nvrtc
 from kernelgate.toolchains.arguments import Arguments, Dimensions
 
@@ -37,6 +38,6 @@ class DeviceKernel:
         arguments = Arguments(values, self.sizes)
         index = self.device.index
         with nullcontext() if torch.cuda.current_device() == index else torch.cuda.device(index):
-            stream = torch._C._cuda_getCurrentRawStream(index)  # as Triton does; making a Stream takes longer
+            stream = torch_private.current_cuda_stream(index)
             address = ctypes.addressof(arguments.pointers)
             checked(self.driver.cuLaunchKernel(self.function, *grid, *block, 0, stream, address, 0))

@@ -14,7 +14,7 @@ from typing import Any
 
 from kernelgate.toolchains import cache
 from kernelgate.toolchains.arguments import Arguments, Dimensions
-from kernelgate.toolchains.state import CompileError, ToolchainMissing, emulation
+from kernelgate.toolchains.state import CompileError, Emulation, ToolchainMissing
 
 HOST = Path(__file__).with_name("host")
 
@@ -79,6 +79,7 @@ class HostKernel:
 
     def launch(self, grid: Dimensions, block: Dimensions, values: Sequence[Any]) -> None:
         arguments, shape = Arguments(values, self.sizes), (ctypes.c_uint * 6)(*grid, *block)
+        emulation = Emulation.current()
         emulation.used = True
         if fault := self.library.kernelgate_launch(shape, arguments.pointers, emulation.schedule):
             emulation.fault = f"emulated device fault: {fault.decode(errors='replace')}"

@@ -1,16 +1,33 @@
-"""What emulation and the engine tell each other about the call in progress."""
+"""What emulation and the engine tell each other about a call."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 
 @dataclass
 class Emulation:
+    """The engine makes one for each call of a kernel, and emulated launches inside that call fill it in."""
+
     schedule: int = 0  # chooses the order of threads, so that a race shows between calls
     used: bool = False  # something was emulated, so the case is no evidence for hardware
     fault: str | None = None  # stays set, as on a device, even if a wrapper catches the exception
 
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _active.set(self)
+        try:
+            yield
+        finally:
+            _active.reset(token)
 
-emulation = Emulation()
+    @classmethod
+    def current(cls) -> "Emulation":
+        return _active.get(None) or cls()
+
+
+_active: ContextVar[Emulation] = ContextVar("emulation")
 
 
 class ToolchainMissing(Exception):

@@ -14,10 +14,10 @@ from multiprocessing.connection import Connection
 
 import torch
 
-from kernelgate.execution.runner import Runner
-from kernelgate.verdict import Stage, Verdict
+from kernelgate.execution import run_case
+from kernelgate.verdict import Done, Stage, Verdict
 from kernelgate.worker.compiling import is_compiling
-from kernelgate.worker.messages import Compiling, Done, Request
+from kernelgate.worker.messages import Compiling, Request
 from kernelgate.worker.progress import Writer
 
 _SAMPLE = 0.1  # seconds between looks for a compiler
@@ -76,8 +76,7 @@ def serve(descriptor: int, progress: int) -> None:
         os.chdir(request.folder)
         channel.progress.begin()
         channel.busy = True
-        runner = Runner(request.plan, request.settings, request.mode, channel.report)
-        verdict = runner.run()
+        done = run_case(request.plan, request.settings, request.mode, channel.report)
         channel.busy = False
         libc.fflush(None)
-        channel.send(Done(verdict, runner.device.needs_restart, runner.device.faulted))
+        channel.send(done)

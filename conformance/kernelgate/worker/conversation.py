@@ -7,9 +7,10 @@ import time
 from dataclasses import dataclass, replace
 from multiprocessing.connection import wait
 
-from kernelgate.verdict import Stage, Verdict
+from kernelgate.findings import Finding, Kind, Origin
+from kernelgate.verdict import Done, Stage, Verdict
 from kernelgate.worker import progress
-from kernelgate.worker.messages import Compiling, Done, Request
+from kernelgate.worker.messages import Compiling, Request
 from kernelgate.worker.process import StartFailed, WorkerProcess
 from kernelgate.worker.processes import kills_for_memory
 from kernelgate.worker.progress import Progress
@@ -23,7 +24,6 @@ class Answer:
     verdict: Verdict
     memory_fault: bool = False  # a segfault, or a fault on the device
     died_early: bool = False  # before the kernel was called
-    try_again: bool = False  # it hung in a step that neither the kernel nor the spec has a part in
 
 
 def converse(process: WorkerProcess, request: Request) -> Answer:
@@ -61,24 +61,26 @@ def converse(process: WorkerProcess, request: Request) -> Answer:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(process.pid, signal.SIGABRT)  # its last words are where it stood
                 process.stop(grace=1)
-                in_call = latest.stage.kernel_to_blame and latest.stage.limit
-                seconds = COMPILE_LIMIT if compiling else request.settings.timeout if in_call else limit
-                how = f"timed out: the {'compile ' * compiling}time limit of {seconds:g} s passed"
-                again = latest.stage.try_again and not latest.verdict.failures
-                return replace(_death(how, latest.stage, latest.verdict), try_again=again)
+                if compiling:
+                    how = f"timed out: the compile time limit of {COMPILE_LIMIT:g} s passed"
+                else:
+                    is_call = latest.stage.at_stake and latest.stage.limit  # its limit may include a delay of ours
+                    how = f"timed out: the time limit of {request.settings.timeout if is_call else limit:g} s passed"
+                return _death(Kind.TIMEOUT, None, how, latest.stage, latest.verdict)
     code = process.stop(grace=10)
     _, stage, verdict = look()
     if code == -signal.SIGKILL and kills_for_memory() != kills:
         return Answer(replace(verdict, skip="too little memory: the system killed the worker"))
-    return replace(_death(_ending(code), stage, verdict), memory_fault=code in (-signal.SIGSEGV, -signal.SIGBUS))
+    answer = _death(Kind.CRASH, Origin(f"status {code}"), _ending(code), stage, verdict)
+    return replace(answer, memory_fault=code in (-signal.SIGSEGV, -signal.SIGBUS))
 
 
-def _death(how: str, stage: Stage, verdict: Verdict) -> Answer:
+def _death(kind: Kind, origin: Origin | None, how: str, stage: Stage, verdict: Verdict) -> Answer:
     message = f"{how} during {stage.label}"
-    if not stage.kernel_to_blame:
+    if not stage.at_stake:
         return Answer(replace(verdict, error=message), died_early=not verdict.checks)
-    for check in filter(None, [stage.check, "run"]):
-        verdict = verdict.noting(check, message)
+    for check in stage.at_stake:
+        verdict = verdict.with_finding(Finding(check, kind, None, message, origin))
     return Answer(verdict)
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from kernelgate.spec.plans import Plan
-from kernelgate.verdict import Mode, Settings, Verdict
+from kernelgate.verdict import Mode, Settings
 
 
 class Request(NamedTuple):
@@ -17,9 +17,3 @@ class Compiling(NamedTuple):
     """Stops the clock, or starts it again."""
 
     active: bool
-
-
-class Done(NamedTuple):
-    verdict: Verdict
-    needs_restart: bool
-    faulted: bool

@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 
 from kernelgate.errors import UsageError
+from kernelgate.findings import Finding
 from kernelgate.verdict import KERNEL_MARK, SANITIZER_LAG, Verdict
 from kernelgate.worker.conversation import converse
 from kernelgate.worker.messages import Request
@@ -59,7 +60,9 @@ class Sanitizer:
             return replace(verdict, error=f"compute-sanitizer could not judge the kernel: {cause}")
         if own.skip:
             return replace(verdict, skip=f"under compute-sanitizer, {own.skip}")
-        return verdict.noting(self.tool, findings or own.failures.get("run"))
+        if message := findings or own.failures.get("run"):
+            return verdict.with_finding(Finding(self.tool, "sanitizer_report", None, message))
+        return verdict.with_check(self.tool)
 
 
 def _reports(printed: str) -> list[str]:

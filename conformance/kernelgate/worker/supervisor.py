@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from kernelgate.findings import Kind
 from kernelgate.spec.plans import Plan
 from kernelgate.verdict import Mode, Settings, Verdict
 from kernelgate.worker.conversation import Answer, converse
@@ -17,7 +18,6 @@ class Supervisor:
         self.process = WorkerProcess()
         self.sanitizers: dict[str, Sanitizer] = {}
         self.tenant: object = None
-        self.guarded = True  # whether what the wrapper allocates gets guard bytes, in the present case
 
     def run(self, plan: Plan) -> Verdict:
         # Implementations never share a worker: what one imports or breaks cannot reach another.
@@ -25,22 +25,24 @@ class Supervisor:
         if tenant != self.tenant:
             self.tenant = tenant
             self.restart()
-        self.guarded = True
-        answer = self._ask(plan, Mode.JUDGE)
-        if any("not resizable" in message for message in answer.verdict.failures.values()):
+        request = Request(plan, self.settings, Mode.JUDGE, str(Path.cwd()))
+        answer = self._ask(request)
+        if answer.verdict.has_finding(Kind.RESIZED_BUFFER):
             self.process.stop()  # a guarded buffer cannot grow, and the wrapper may have kept one
-            self.guarded = False
-            answer = self._ask(plan, Mode.JUDGE)
+            request = request._replace(settings=replace(self.settings, guard_allocations=False))
+            answer = self._ask(request)
         verdict = answer.verdict
-        fault = verdict.failures.get("run") if answer.memory_fault else None
-        if fault and "misaligned address" not in fault and "bounds" not in plan.skip_checks:
-            verdict = self._located(plan) or verdict
+        may_be_overrun = answer.memory_fault and not verdict.has_finding(Kind.MISALIGNED_ACCESS)
+        if may_be_overrun and "run" in verdict.failures and "bounds" not in plan.skip_checks:
+            located = self._ask(request._replace(mode=Mode.LOCATE)).verdict  # a device never says where it faulted
+            if "bounds" in located.failures:
+                verdict = located
         for tool in self.settings.sanitize:
             if tool not in self.sanitizers:
                 self.sanitizers[tool] = Sanitizer(tool)
-            verdict = self.sanitizers[tool].amend(verdict, self._request(plan, Mode.SANITIZE))
+            verdict = self.sanitizers[tool].amend(verdict, request._replace(mode=Mode.SANITIZE))
         if verdict.failures and self.settings.save_failures and not verdict.saved and verdict.device != "none":
-            verdict = replace(verdict, saved=self._ask(plan, Mode.SAVE).verdict.saved)
+            verdict = replace(verdict, saved=self._ask(request._replace(mode=Mode.SAVE)).verdict.saved)
         return verdict
 
     @property
@@ -61,21 +63,9 @@ class Supervisor:
     def _processes(self) -> list[WorkerProcess]:
         return [self.process, *(sanitizer.process for sanitizer in self.sanitizers.values())]
 
-    def _request(self, plan: Plan, mode: Mode) -> Request:
-        return Request(plan, replace(self.settings, guard_allocations=self.guarded), mode, str(Path.cwd()))
-
-    def _ask(self, plan: Plan, mode: Mode) -> Answer:
+    def _ask(self, request: Request) -> Answer:
         used = self.is_warm
-        answer = converse(self.process, self._request(plan, mode))
-        if answer.try_again or (used and answer.died_early):  # an earlier case may have damaged the process
-            answer = converse(self.process, self._request(plan, mode))
+        answer = converse(self.process, request)
+        if used and answer.died_early:  # an earlier case may have damaged the process
+            answer = converse(self.process, request)
         return replace(answer, verdict=replace(answer.verdict, printed=self.process.printed()))
-
-    def _located(self, plan: Plan) -> Verdict | None:
-        """The verdict, if the fault came from running off a tensor's end. A device never says where it was."""
-        verdict = self._ask(plan, Mode.LOCATE).verdict
-        if "bounds" not in verdict.failures:
-            return None
-        # With ordinary memory it would not have crashed, so the fault is not one of `run`.
-        failures = {check: text for check, text in verdict.failures.items() if check != "run"}
-        return replace(verdict, failures=failures) if verdict.failures.get("run", "") in failures["bounds"] else verdict

@@ -1,0 +1,96 @@
+"""The calls that every case makes, and that the checks share.
+
+The first is on the case's data, under the poison NAN. `_LATER_CALLS` lists the rest.
+"""
+
+import enum
+from dataclasses import replace
+from typing import NamedTuple
+
+from kernelgate.execution import diagnose
+from kernelgate.execution.calling.oracle import Reference
+from kernelgate.execution.device import capacity
+from kernelgate.execution.differences import same_bits
+from kernelgate.execution.harness import Harness
+from kernelgate.execution.inputs.drawing import draw_others
+from kernelgate.execution.memory.arena import Arena, Draw
+from kernelgate.execution.memory.poison import HARMLESS, HIGH, LOW, Poison
+from kernelgate.execution.observations import Baseline, FirstCall, Observation
+
+
+class _Addresses(enum.Enum):
+    FIRST = enum.auto()  # those of the first call
+    SECOND = enum.auto()
+
+
+class _Call(NamedTuple):
+    addresses: _Addresses
+    poison: int
+    on_other_data: bool = False
+    only_with_ignored_inputs: bool = False
+
+
+_LATER_CALLS = (
+    # Other data reaches the second addresses first, so a cache that is keyed by address goes stale.
+    # The poison is zeros, because a stray `+=` leaves NaN or a huge value as it was.
+    _Call(_Addresses.SECOND, HARMLESS, on_other_data=True),
+    _Call(_Addresses.SECOND, HIGH),
+    _Call(_Addresses.FIRST, LOW),
+    # Ignored regions then hold ordinary data, as stale padding does.
+    _Call(_Addresses.SECOND, HARMLESS, only_with_ignored_inputs=True),
+)
+
+
+def make_first_call(harness: Harness, reference: Reference) -> FirstCall:
+    plan, settings = harness.plan, harness.settings
+    seen = replace(harness.call(harness.data, "the first call"), live_outputs={})
+    comparisons = reference.judge(seen.copies)
+    bitwise = plan.deterministic and "repeat" not in plan.skip_checks
+    if bitwise and not (settings.save_failures or settings.bench):
+        reference.forget_values()
+    return FirstCall(seen, reference, comparisons, bitwise)
+
+
+def make_later_calls(harness: Harness) -> Baseline:
+    """Leaves the harness at the second addresses."""
+    arenas = {_Addresses.FIRST: harness.arena, _Addresses.SECOND: harness.arena.twin()}
+    # An object may rightly refer to the tensors that it was made from, so those must keep their values.
+    spared = harness.arena if harness.arena.holds_objects() else None
+    _move(harness, arenas[_Addresses.SECOND], spared)
+    if capacity.is_large(harness.plan):  # there may be room for one arena only
+        arenas[_Addresses.FIRST] = harness.arena
+
+    harness.journal.engine_stage("making other data")
+    with harness.device.stream_kept():
+        others = draw_others(harness.arena, harness.data, harness.settings.seed)
+
+    on_other_data: list[Observation] = []
+    reruns: list[Observation] = []
+    for call in _LATER_CALLS:
+        if call.only_with_ignored_inputs and not harness.data.input_masks:
+            continue
+        _move(harness, arenas[call.addresses], spared)
+        poison = harness.poison(call.poison)
+        if call.on_other_data:
+            for other in others:
+                on_other_data.append(replace(harness.call(other, "a call on other data", poison), live_outputs={}))
+        else:
+            reruns.append(_rerun(harness, poison))
+    harness.arena = arenas[_Addresses.SECOND]
+
+    causes = diagnose.find_causes(harness, on_other_data, reruns, lambda poison: _rerun(harness, poison))
+    return Baseline(tuple(on_other_data), tuple(reruns), tuple(harness.damage), tuple(causes))
+
+
+def _move(harness: Harness, arena: Arena, spared: Arena | None) -> None:
+    """Poison the addresses that are left behind, so that a pointer kept from an earlier call shows."""
+    if harness.arena not in (arena, spared):
+        harness.arena.load(Draw(), harness.poison())
+    harness.arena = arena
+
+
+def _rerun(harness: Harness, poison: Poison) -> Observation:
+    """The case's data again. A result with the first call's bits shares its copies, to save memory."""
+    seen, first = harness.call(harness.data, "a later call", poison), harness.first
+    is_steady = same_bits(seen.copies, first.seen.copies, first.reference.masks)
+    return replace(seen, copies=first.seen.copies if is_steady else seen.copies, live_outputs={})

@@ -1,0 +1,1 @@
+"""Import and call the code that a spec names: kernels, oracles and `from` functions."""

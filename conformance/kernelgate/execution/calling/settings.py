@@ -1,0 +1,109 @@
+"""Global settings that a kernel may leave changed, and that must not reach an oracle or a later call."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from kernelgate import torch_private
+
+Setting = tuple[Callable[[], Any], Callable[[Any], object]]
+Values = dict[str, Any]
+
+_libc = ctypes.CDLL(None)
+
+
+def _attribute(path: str) -> Setting:
+    *parents, name = path.split(".")
+    owner = functools.reduce(getattr, parents, torch.backends)
+    return functools.partial(getattr, owner, name), functools.partial(setattr, owner, name)
+
+
+def _autocast(kind: str) -> Setting:
+    return functools.partial(torch.is_autocast_enabled, kind), functools.partial(torch.set_autocast_enabled, kind)
+
+
+# torch has an old and a new switch for TF32, and each moves the other. Written in this order, both end up right.
+_PRECISION: dict[str, Setting] = {
+    "matmul": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+    "cudnn.allow_tf32": _attribute("cudnn.allow_tf32"),
+    **{
+        path: _attribute(f"{path}fp32_precision")
+        for path in ("", "cudnn.", "cuda.matmul.", "cudnn.conv.", "cudnn.rnn.", "mkldnn.matmul.", "mkldnn.conv.")
+    },
+}
+_REDUCED = [f"cuda.matmul.allow_{kind}_reduced_precision_reduction" for kind in ("fp16", "bf16")]
+_OTHERS: dict[str, Setting] = {
+    **{path: _attribute(path) for path in (*_REDUCED, "cuda.matmul.allow_fp16_accumulation")},
+    **{
+        path: _attribute(path) for path in ("cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic", "mkldnn.enabled")
+    },
+    **{f"autocast {kind}": _autocast(kind) for kind in ("cpu", "cuda")},
+    "dtype": (torch.get_default_dtype, torch.set_default_dtype),
+    "device": (torch_private.default_device, torch.set_default_device),
+    "grad": (torch.is_grad_enabled, torch.set_grad_enabled),
+    "deterministic": (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
+    "threads": (torch.get_num_threads, torch.set_num_threads),
+    "flush denormals": (lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal),
+    "rounding": (_libc.fegetround, _libc.fesetround),
+    "folder": (os.getcwd, os.chdir),
+}
+_SETTINGS = _PRECISION | _OTHERS
+
+
+def snapshot() -> Values:
+    values = {}
+    for name, (read, _) in _SETTINGS.items():
+        try:
+            values[name] = read()
+        except (RuntimeError, OSError):  # reading one TF32 switch fails if the other disagrees
+            continue
+    return values
+
+
+def _change(now: Values, state: Values) -> None:
+    if now == state:
+        return
+    precision_moved = any(now.get(name) != state.get(name) for name in _PRECISION)
+    for name, (_, write) in _SETTINGS.items():
+        if name in state and (now.get(name) != state[name] or (precision_moved and name in _PRECISION)):
+            write(state[name])
+
+
+@contextlib.contextmanager
+def applied(own: Values | None = None, usual: Values | None = None) -> Iterator[Values]:
+    """Run with these settings changed, and restore every setting afterwards.
+
+    A caller that knows the `usual` settings, which are in force now, can spare the time to read them.
+    Gives a dict that, once the block has ended, holds the settings that the block itself changed.
+    """
+    usual = usual or snapshot()
+    inside = usual | (own or {})
+    changed: Values = {}
+    try:
+        _change(usual, inside)
+        yield changed
+    finally:
+        now = snapshot()
+        if now != inside:
+            changed |= {name: value for name, value in now.items() if value != inside.get(name)}
+        _change(now, usual)
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """For oracles: no TF32, which cuDNN has on by default, and no sums in 16 bits."""
+    with applied():
+        for path in ("cudnn.allow_tf32", *_REDUCED):
+            _SETTINGS[path][1](False)
+        yield
+
+
+def has_leaked_mode() -> bool:
+    """Whether a kernel has left a mode entered, which only a new process gets rid of."""
+    return torch_private.has_active_mode() or torch.is_inference_mode_enabled()

@@ -1,0 +1,101 @@
+"""On a side stream, the result is right when it is read at once on that stream.
+
+Work on a wrong stream may run too early or too late, so there is a call to expose each. Both rest on a delay, and
+prove something only if the delay is still running when the host has queued all the work.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from kernelgate.execution.harness import Harness
+from kernelgate.execution.memory.poison import NAN, spoil
+from kernelgate.execution.observations import Difference
+from kernelgate.execution.outcomes import NotRun
+from kernelgate.findings import Finding
+from kernelgate.verdict import INCONCLUSIVE, duration
+
+_LEAST_DELAY, _MOST_DELAY = 2e-4, 2.0  # seconds
+_LEAST_ATTEMPTS, _LONG_ENOUGH = 3, 0.05  # a busy host is given this many attempts, and a delay of this many seconds
+
+# Starts a delay of some seconds, and gives the event that marks its end.
+Arrangement = Callable[[Harness, float], Any]
+
+
+class _Attempt(NamedTuple):
+    difference: Difference | None
+    outlasted_host: bool
+
+
+def check(harness: Harness) -> Iterator[Finding]:
+    early = _try_until_conclusive(harness, _delay_the_inputs)
+    if early.difference:
+        harness.baseline.require_steady()
+        yield early.difference.finding(
+            "stream",
+            "runs_too_early",
+            "with its inputs produced late on a side stream, the result is wrong: "
+            "is all its work on the current stream, or joined to it?",
+        )
+        return
+    late = _try_until_conclusive(harness, _delay_other_streams)
+    if late.difference:
+        harness.baseline.require_steady()
+        yield late.difference.finding(
+            "stream",
+            "runs_too_late",
+            "with other streams held back, the result is wrong when read at once: "
+            "does the current stream wait for all its work?",
+        )
+        return
+    for attempt in (early, late):
+        if not attempt.outlasted_host:
+            raise NotRun(
+                f"{INCONCLUSIVE}: no delay outlasted the call; does the kernel wait for the device, "
+                f"or take over {duration(_MOST_DELAY)} on the host?"
+            )
+
+
+def _delay_the_inputs(harness: Harness, seconds: float) -> Any:
+    """Until the delay ends, the inputs hold other data."""
+    device = harness.device
+    harness.arena.load(harness.baseline.on_other_data[0].data, harness.poison())
+    device.synchronize()
+    return device.start_delay(device.side_stream, seconds)
+
+
+def _delay_other_streams(harness: Harness, seconds: float) -> Any:
+    device = harness.device
+    others = device.pooled_streams
+    device.synchronize()
+    end = device.start_delay(device.default_stream, seconds)
+    for stream in others:
+        stream.wait_event(end)
+    return end
+
+
+def _try_until_conclusive(harness: Harness, arrange: Arrangement) -> _Attempt:
+    seconds = min(_LEAST_DELAY + 2 * min(seen.seconds for seen in harness.baseline.reruns), _MOST_DELAY)
+    attempts = 0
+    while True:
+        attempt = _attempt(harness, arrange, seconds)
+        attempts += 1
+        has_tried_enough = seconds == _MOST_DELAY or (attempts >= _LEAST_ATTEMPTS and seconds >= _LONG_ENOUGH)
+        if attempt.difference or attempt.outlasted_host or has_tried_enough:
+            return attempt
+        seconds = min(4 * seconds, _MOST_DELAY)
+
+
+def _attempt(harness: Harness, arrange: Arrangement, seconds: float) -> _Attempt:
+    device = harness.device
+    with device.on(device.side_stream):
+        end = arrange(harness, seconds)
+        pending = harness.launch(harness.data, "a call on a side stream", extra_seconds=seconds)
+        pending.read_now()
+        outlasted_host = device.is_pending(end)
+        seen = pending.observe()
+        if not (difference := harness.compare(seen)):
+            # Once freed, these would lend the right answer to a later call that does not write its own in time.
+            for tensor in (*seen.copies.values(), *seen.live_outputs.values()):
+                spoil(tensor, NAN)
+    device.synchronize()
+    return _Attempt(difference, outlasted_host)

@@ -1,0 +1,209 @@
+"""A device, through torch's module for its type, so that every accelerator shares one set of checks."""
+
+import functools
+import os
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import kernelgate
+from kernelgate.catalog import Feature
+from kernelgate.execution.device.delays import MatmulDelay, TimerDelay
+from kernelgate.execution.outcomes import Skip
+from kernelgate.spec.plans import Plan
+
+_POOL = 32  # streams of one priority that torch hands out in turn
+
+
+class Device:
+    """One for each device type in a process. What it holds outlives a case."""
+
+    def __init__(self, kind: str, module: Any, device: torch.device) -> None:
+        self.kind, self.module, self.torch = kind, module, device
+        self._index = [device.index] if kind == "cuda" else []  # spares torch a slow search for the device
+        self.has_streams = kind != "cpu" and hasattr(module, "Stream")
+        self.graph_class: Any = getattr(module, f"{kind.upper()}Graph", None)
+        self.last_graph: Any = None  # keeps alive the memory pool that captures share
+        self.kept_buffers: list[Any] = []  # guarded buffers that a kernel's wrapper has not freed
+        self.faulted = False
+        self.emulation_faulted = False
+        self.capture_failed = False  # which leaves torch's allocator and generators in capture mode
+        self.needs_restart = False
+
+    @property
+    def broken(self) -> bool:
+        """Whether this process can run no more kernels."""
+        return self.faulted or self.emulation_faulted or self.capture_failed
+
+    def has(self, feature: Feature) -> bool:
+        return self.has_streams if feature is Feature.STREAMS else self.graph_class is not None
+
+    def has_faulted(self) -> bool:
+        """Waits for the device, since a fault shows only then."""
+        with suppress(RuntimeError):
+            self.synchronize()
+        return self.faulted or self.emulation_faulted
+
+    @contextmanager
+    def faults_left_for_later(self) -> Iterator[None]:
+        """For the engine's work behind a running kernel. The next `synchronize` raises that kernel's fault again."""
+        try:
+            yield
+        except RuntimeError:
+            if not self.has_faulted():
+                raise
+
+    def synchronize(self) -> None:
+        try:
+            self.module.synchronize(*self._index)
+        except RuntimeError:
+            self.faulted = True
+            raise
+
+    def require_capability(self, least: float | None) -> None:
+        if least is not None and self.kind == "cuda":
+            major, minor = self.module.get_device_capability()
+            if float(f"{major}.{minor}") < least:
+                raise Skip(f"needs compute capability {least}; {self.model} has {major}.{minor}")
+
+    def current_stream(self) -> Any:
+        return self.module.current_stream(*self._index)
+
+    @contextmanager
+    def on(self, stream: Any) -> Iterator[None]:
+        with self.stream_kept():
+            self.module.set_stream(stream)
+            yield
+
+    def is_capturing(self) -> bool:
+        return bool(self.graph_class) and self.module.is_current_stream_capturing()
+
+    @contextmanager
+    def stream_kept(self) -> Iterator[None]:
+        """Undo any change of the current stream, and with it of the current device."""
+        stream = self.current_stream() if self.has_streams else None
+        try:
+            yield
+        finally:
+            if stream is not None:
+                self.module.set_stream(stream)
+
+    @functools.cached_property
+    def model(self) -> str:
+        if hasattr(self.module, "get_device_name"):
+            return str(self.module.get_device_name())
+        return self.kind
+
+    @functools.cached_property
+    def oracle_device(self) -> torch.device:
+        """Where oracles and comparisons run: here, unless this device lacks fp64."""
+        try:
+            exact = (torch.ones(1, dtype=torch.float64, device=self.torch) + 2.0**-40).item() > 1
+        except (RuntimeError, TypeError):
+            exact = False
+        return self.torch if exact else torch.device("cpu")
+
+    @functools.cached_property
+    def versions(self) -> dict[str, str]:
+        versions = {
+            "kernelgate": kernelgate.__version__,
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "numpy": np.__version__,
+        }
+        if self.kind == "cuda":
+            versions |= {"cuda": str(torch.version.cuda or torch.version.hip), "driver": _nvidia_driver()}
+        return versions
+
+    @functools.cached_property
+    def default_stream(self) -> Any:
+        return self.module.default_stream()
+
+    @functools.cached_property
+    def side_stream(self) -> Any:
+        return self.module.Stream(priority=-1)  # not from the pool that kernels draw on
+
+    @functools.cached_property
+    def pooled_streams(self) -> list[Any]:
+        return [self.module.Stream() for _ in range(_POOL)]
+
+    @functools.cached_property
+    def delay(self) -> Callable[[float], None]:
+        """Keeps the current stream busy for some seconds."""
+        if self.kind == "cuda" and not torch.version.hip:
+            return TimerDelay(self.torch)
+        return MatmulDelay(self.torch, self.synchronize)
+
+    def start_delay(self, stream: Any, seconds: float) -> Any:
+        """Gives an event that marks the delay's end."""
+        end = self.module.Event()
+        with self.on(stream):
+            self.delay(seconds)
+            end.record(stream)
+        return end
+
+    def is_pending(self, event: Any) -> bool:
+        with self.faults_left_for_later():
+            return not event.query()
+        return False
+
+
+def _nvidia_driver() -> str:
+    try:
+        words = Path("/proc/driver/nvidia/version").read_text().split()
+    except OSError:
+        return "unknown"
+    return next((word for word in words if word[0].isdigit() and "." in word), "unknown")
+
+
+@functools.cache
+def device_of(kind: str) -> Device:
+    module: Any = torch.get_device_module(kind)
+    if kind == "cpu":
+        return Device(kind, module, torch.device(kind))
+    if index := own_index(module):
+        module.set_device(index)
+    return Device(kind, module, torch.device(kind, index))
+
+
+@functools.cache
+def _present(kind: str) -> bool:
+    return bool(torch.get_device_module(kind).is_available())
+
+
+def is_present(kind: str) -> bool:
+    try:
+        return _present(kind)
+    except RuntimeError:  # no package has registered the type
+        return False
+
+
+def choose(plan: Plan, required: bool) -> str:
+    """The case's own device type, or the CPU to emulate it on."""
+    if is_present(plan.device):
+        return plan.device
+    if required:
+        raise Skip(f"there is no {plan.device} device")
+    if not plan.emulate:
+        raise Skip(f"there is no {plan.device} device, and no emulation: `emulate` is not true for this case")
+    return "cpu"
+
+
+def own_index(module: Any) -> int:
+    """xdist's workers take the visible devices in turn."""
+    worker = os.environ.get("PYTEST_XDIST_WORKER", "").removeprefix("gw")
+    return int(worker) % max(module.device_count(), 1) if worker.isdecimal() else 0
+
+
+@functools.cache
+def identity(kind: str) -> str:
+    """A name for this worker's device that is the same in every process, whichever devices each can see."""
+    module: Any = torch.get_device_module(kind)
+    index = own_index(module)
+    properties = module.get_device_properties(index) if hasattr(module, "get_device_properties") else None
+    return f"{kind}-{getattr(properties, 'uuid', index)}"

@@ -1,0 +1,118 @@
+"""Explain why a kernel's results vary.
+
+The shared calls change every poison at once, which is enough to pass a kernel. Only for one that
+fails are more calls made, changing one zone at a time, to find what its result depends on.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+from torch import Tensor
+
+from kernelgate.execution.calling.oracle import Reference
+from kernelgate.execution.differences import describe_marked, same_bits
+from kernelgate.execution.harness import Harness
+from kernelgate.execution.memory import allocations
+from kernelgate.execution.memory.poison import HARMLESS, THREAD_ORDER, Poison, Zone, word
+from kernelgate.execution.observations import Difference, Observation
+from kernelgate.findings import Finding, Kind
+from kernelgate.numerics.bits import Index, bits
+from kernelgate.numerics.comparison import problems
+
+Rerun = Callable[[Poison], Observation]  # one more call on the case's data
+_VARYING = "calls on the same inputs give varying results"
+
+
+def find_causes(
+    harness: Harness, on_other_data: Sequence[Observation], reruns: Sequence[Observation], rerun: Rerun
+) -> Iterator[Finding]:
+    first = harness.first
+    unwritten = _find_unwritten(harness, reruns)
+    if unwritten:
+        yield unwritten
+    varied = next(filter(None, map(harness.compare, reruns)), None)
+    if not varied and not problems(first.comparisons):
+        for seen in on_other_data:
+            yield from _find_cached_result(harness, seen)
+        return
+
+    control = rerun(first.seen.poison)
+    if difference := harness.compare(control):
+        headline = "a later call on the same inputs gave another result"
+        if first.bitwise and any(same_bits(control.copies, s.copies, first.reference.masks) for s in on_other_data):
+            headline += ": that of the other data which went through the same addresses. Is it cached by address?"
+            yield difference.finding("repeat", Kind.STALE, headline)
+        else:
+            yield difference.finding("repeat", Kind.VARYING, headline)
+        return
+
+    zones = _find_zones_that_matter(harness, [control, *reruns], rerun)
+    if unwritten:  # which is already reported, in more detail
+        zones = [(zone, difference) for zone, difference in zones if zone.check != "unwritten"]
+    # A kernel that varies by chance can seem to depend on any zone, so make sure that it does not.
+    if (zones or varied) and (difference := harness.compare(rerun(first.seen.poison))):
+        yield difference.finding("repeat", Kind.VARYING, _VARYING)
+        return
+    for zone, difference in zones:
+        yield difference.finding(zone.check, Kind.DEPENDS_ON_POISON, f"the result depends on {zone.description}")
+    if varied and not zones and not unwritten:
+        yield varied.finding("repeat", Kind.VARYING, _VARYING)
+
+
+def _find_unwritten(harness: Harness, reruns: Sequence[Observation]) -> Finding | None:
+    """Elements that held the poison after each of two calls. A right value can equal one poison, but not two."""
+    for earlier, later in itertools.pairwise([harness.first.seen, *reruns[:2]]):
+        if earlier.copies is not later.copies and (text := _describe_poisoned(harness, earlier, later)):
+            when = "" if earlier is harness.first.seen else "in calls after the first, "
+            return Finding("unwritten", Kind.DEPENDS_ON_POISON, None, when + text, outputs=later.copies)
+    return None
+
+
+def _describe_poisoned(harness: Harness, earlier: Observation, later: Observation) -> str | None:
+    def is_poison(seen: Observation, name: str, index: Index) -> Tensor:
+        return (bits(seen.copies[name][index]) == word(seen.poison.byte, seen.copies[name].dtype)).all(-1)
+
+    return describe_marked(
+        {name: tensor for name, tensor in earlier.copies.items() if name not in harness.plan.inputs},
+        lambda name, index: is_poison(earlier, name, index) & is_poison(later, name, index),
+        harness.first.reference.masks,
+        "still hold the poison: never written, or only added to",
+    )
+
+
+def _find_zones_that_matter(
+    harness: Harness, calls: Sequence[Observation], rerun: Rerun
+) -> list[tuple[Zone, Difference]]:
+    """The zones whose poison changes the result, and changes it the same way twice."""
+    find_difference = harness.first.find_difference
+    harmless = rerun(harness.poison(HARMLESS))
+    spoilt = next((seen for seen in calls if find_difference(seen, harmless)), None)
+    if not spoilt or find_difference(rerun(spoilt.poison), spoilt):
+        return []  # what matters is not the poison, but the address or the moment
+    zones = [*harness.arena.zones(), allocations.CONTENTS, allocations.AROUND]
+    if spoilt.emulated:
+        zones.append(THREAD_ORDER)
+    found = []
+    # One leak can hide another, and some need two zones. So spoil one zone at a time, and then clean one at a time.
+    for base, change in ((harmless, spoilt), (spoilt, harmless)):
+        for zone in zones:
+            poison = harness.poison(base.poison.byte, {zone: change.poison.byte})
+            seen = rerun(poison)
+            difference = find_difference(seen, base)
+            if difference and not find_difference(rerun(poison), seen):
+                found.append((zone, difference))
+        if found:
+            break
+    return found
+
+
+def _find_cached_result(harness: Harness, other: Observation) -> Iterator[Finding]:
+    """If different inputs give identical output, the oracle runs again to detect a cached result."""
+    first = harness.first
+    if not same_bits(other.copies, first.seen.copies, first.reference.masks):
+        return
+    if same_bits(other.data.slots, harness.data.slots, {}):
+        return
+    harness.journal.engine_stage("running the oracle on other data")
+    if problem := problems(Reference(harness.plan, other.data, harness.device).judge(other.copies)):
+        yield Finding("repeat", Kind.STALE, None, f"on other data it gave the first call's result again\n{problem}")

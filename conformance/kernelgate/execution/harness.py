@@ -1,0 +1,211 @@
+"""The one way to call a kernel. Every check, timing and the sanitizer go through `Harness.launch`."""
+
+import enum
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from kernelgate import torch_private
+from kernelgate.execution.calling import settings as torch_settings
+from kernelgate.execution.calling.binding import Kernel
+from kernelgate.execution.calling.blame import blaming_kernel
+from kernelgate.execution.calling.oracle import check_forms, output_forms
+from kernelgate.execution.device.devices import Device
+from kernelgate.execution.differences import Outputs
+from kernelgate.execution.journal import Journal
+from kernelgate.execution.memory.allocations import Allocations
+from kernelgate.execution.memory.arena import Arena, Draw
+from kernelgate.execution.memory.guards import Snapshot
+from kernelgate.execution.memory.poison import HIGH, LOW, NAN, THREAD_ORDER, Poison, Zone
+from kernelgate.execution.observations import Baseline, Difference, FirstCall, Observation
+from kernelgate.execution.outcomes import KernelRaised
+from kernelgate.findings import Finding
+from kernelgate.toolchains.state import Emulation
+from kernelgate.verdict import Settings
+
+
+class Watch(enum.Enum):
+    """Which memory is inspected after a call."""
+
+    EVERYTHING = enum.auto()  # also what the wrapper allocates. This makes the host wait for the device
+    ARGUMENTS = enum.auto()  # the case's tensors and their guards. The host does not wait
+    NOTHING = enum.auto()  # the call is as it would be without kernelgate, for timing and for the sanitizer
+
+
+class Replay(NamedTuple):
+    """Runs in the kernel's place, as a captured graph does."""
+
+    run: Callable[[], None]
+    outputs: Outputs  # the tensors that it writes
+
+
+class Harness:
+    """A kernel, joined to one case on its device."""
+
+    first: FirstCall  # set before any check runs
+    baseline: Baseline  # set before any check but `accuracy` runs
+
+    def __init__(
+        self, kernel: Kernel, device: Device, arena: Arena, data: Draw, settings: Settings, journal: Journal
+    ) -> None:
+        self.plan, self.kernel, self.device = kernel.plan, kernel, device
+        self.arena = arena  # where a call's tensors are, unless it names another
+        self.data = data  # the case's own
+        self.settings, self.journal = settings, journal
+        self.forms = output_forms(self.plan, data)
+        self.usual_settings = torch_settings.snapshot()
+        self.damage: list[Finding] = []  # the first that any call did to each tensor
+
+    def poison(self, byte: int = NAN, exceptions: Mapping[Zone, int] | None = None) -> Poison:
+        return Poison(byte, exceptions or {}, frozenset(self.plan.skip_checks))
+
+    def call(self, data: Draw, label: str, poison: Poison | None = None, arena: Arena | None = None) -> Observation:
+        """A plain call: the device is idle before it and waited for after it, and all memory is inspected."""
+        return self.launch(data, label, poison, arena, Watch.EVERYTHING).observe()
+
+    def launch(
+        self,
+        data: Draw,
+        label: str,
+        poison: Poison | None = None,
+        arena: Arena | None = None,
+        watch: Watch = Watch.ARGUMENTS,
+        *,
+        around: AbstractContextManager[object] | None = None,
+        replay: Replay | None = None,
+        extra_seconds: float = 0,
+    ) -> "Pending":
+        """Load the data and call the kernel, both on the current stream, and do not wait.
+
+        `label` names the call in messages, as in "a later call". `around` encloses the kernel's code alone, as a
+        capture must. `extra_seconds` lengthens the time limit, for a delay of the engine's own.
+        Raises CallFailed if the kernel raises, or gives outputs of the wrong form.
+        """
+        pending = Pending(self, data, label, poison or self.poison(), arena or self.arena)
+        pending.load(watch)
+        function = replay.run if replay else self.kernel.bound(pending.arena, data)
+        try:
+            result = pending.run(function, watch, around or nullcontext(), self.settings.timeout + extra_seconds)
+        except KernelRaised:
+            pending.inspect_after_failure()
+            raise
+        pending.live_outputs = replay.outputs if replay else self.kernel.outputs(pending.arena, result)
+        check_forms(pending.live_outputs, self.forms)
+        return pending
+
+    def compare(self, seen: Observation) -> Difference | None:
+        """How a call's outputs differ from those of the plain call on the same data, if they do."""
+        if seen.data is self.data:
+            return self.first.find_difference(seen, self.first.seen)
+        [earlier] = (other for other in self.baseline.on_other_data if other.data is seen.data)
+        return self.first.find_difference_on_other_data(seen, earlier)
+
+    def record_damage(self, damage: list[Finding], label: str) -> None:
+        """At once, whichever check made the call: a check cannot lose it, and nor can a crash in the next call."""
+        for finding in damage:
+            is_known = any((old.check, old.tensor) == (finding.check, finding.tensor) for old in self.damage)
+            if is_known or finding.check in self.plan.skip_checks:
+                continue
+            if hasattr(self, "first"):
+                finding = replace(finding, message=f"in {label}, {finding.message}")
+            self.damage.append(finding)
+            self.journal.add(finding)
+
+
+class Pending:
+    """A call whose work may still be running. All that belongs to one call is held here."""
+
+    def __init__(self, harness: Harness, data: Draw, label: str, poison: Poison, arena: Arena) -> None:
+        self.harness, self.data, self.label, self.poison, self.arena = harness, data, label, poison, arena
+        self.live_outputs: Outputs = {}
+        self._copies: Outputs | None = None
+        self._snapshot: Snapshot | None = None
+        self._allocations: Allocations | None = None
+        self._emulation = Emulation(schedule=int(poison.of(THREAD_ORDER) in (HIGH, LOW)))
+        self._settings_changed: torch_settings.Values = {}
+        self._start = time.perf_counter()
+
+    def load(self, watch: Watch) -> None:
+        harness = self.harness
+        self.arena.load(self.data, self.poison)
+        if watch is not Watch.NOTHING:
+            self._snapshot = Snapshot(self.arena, self.poison)
+        if watch is Watch.EVERYTHING:
+            self._allocations = Allocations(harness.device, self.poison, harness.settings.guard_allocations)
+            harness.device.synchronize()
+
+    def run(self, function: Callable[[], Any], watch: Watch, around: AbstractContextManager[Any], limit: float) -> Any:
+        """The kernel's code runs here: under the time limit, and answerable for whatever it raises."""
+        harness = self.harness
+        harness.journal.kernel_stage(self.label, limit)
+        with ExitStack() as outer, ExitStack() as inner:
+            outer.callback(self._note_emulation)
+            outer.enter_context(self._emulation.active())
+            self._settings_changed = outer.enter_context(
+                torch_settings.applied(harness.kernel.settings, harness.usual_settings)
+            )
+            inner.enter_context(around)
+            with blaming_kernel(self.label), inner.pop_all(), harness.device.stream_kept(), self._hook(watch):
+                result = function()
+                if self._emulation.fault:
+                    raise RuntimeError(self._emulation.fault)
+        return result
+
+    def read_now(self) -> None:
+        """Queue the copying of the outputs behind the kernel, as a consumer on its stream would read them."""
+        with self.harness.device.faults_left_for_later():
+            self._copies = self.arena.collect(self.live_outputs, self.data, self.poison)
+
+    def wait(self) -> tuple[float, list[Finding]]:
+        """Wait for the device, and inspect memory. Gives the call's seconds and its damage."""
+        with blaming_kernel(self.label):
+            self.harness.device.synchronize()
+        seconds = time.perf_counter() - self._start
+        self.harness.journal.kernel_stage(f"judging {self.label}")  # a stray write can still crash the process
+        return seconds, self._inspect()
+
+    def observe(self) -> Observation:
+        """Wait, and copy the outputs unless `read_now` has."""
+        seconds, damage = self.wait()
+        if self._copies is None:
+            self._copies = self.arena.collect(self.live_outputs, self.data, self.poison)
+        return Observation(
+            self.data,
+            self.poison,
+            self._copies,
+            self.live_outputs,
+            tuple(damage),
+            tuple(self._settings_changed),
+            seconds,
+            self._emulation.used,
+        )
+
+    def inspect_after_failure(self) -> None:
+        """Even a kernel that refuses its input may do no damage."""
+        if not self.harness.device.has_faulted() and not self.harness.device.capture_failed:
+            with suppress(RuntimeError):  # the failure that is being reported matters more
+                self._inspect()
+
+    def _inspect(self) -> list[Finding]:
+        damage: list[Finding] = []
+        if self._allocations:
+            damage += self._allocations.damage(self.live_outputs)
+        if self._snapshot:
+            damage += self._snapshot.damage()
+        self._snapshot = self._allocations = None  # makes room for the copies of the outputs
+        self.harness.record_damage(damage, self.label)
+        return damage
+
+    def _hook(self, watch: Watch) -> AbstractContextManager[None]:
+        if self._allocations:
+            return self._allocations.watching()
+        return nullcontext() if watch is Watch.NOTHING else torch_private.allocation_hook(None)
+
+    def _note_emulation(self) -> None:
+        journal = self.harness.journal
+        if self._emulation.used and journal.verdict.evidence == "hardware":
+            journal.update(evidence="emulated")
+        if self._emulation.fault:
+            self.harness.device.emulation_faulted = True

@@ -1,0 +1,104 @@
+"""Poison and guard the tensors that a kernel's wrapper allocates for itself."""
+
+import ctypes
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from kernelgate import torch_private
+from kernelgate.execution.device.devices import Device
+from kernelgate.execution.memory.guards import damaged_guards
+from kernelgate.execution.memory.poison import Poison, Zone
+from kernelgate.findings import Finding
+from kernelgate.numerics.bits import name_of
+
+CONTENTS = Zone("unwritten", "what a buffer that the wrapper allocated held before it was written")
+AROUND = Zone("bounds", "the memory around a buffer that the wrapper allocated", shade=7)
+
+_ALIGN = 512  # as torch's CUDA allocator gives
+_LEAST_GUARD, _MOST_GUARD = 16 << 10, 1 << 20
+_HELD = 1 << 29  # bytes, beyond which freed buffers are inspected and let go during a call
+_KEPT_BYTES, _KEPT_COUNT = 1 << 27, 64  # the largest buffer, and the most buffers, that later calls still watch
+_M_PERTURB = -6
+_mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
+
+
+@dataclass(frozen=True)
+class _Buffer:
+    raw: Tensor
+    start: int
+    end: int
+    byte: int
+    itemsize: int
+    description: str
+    storage: "weakref.ref[torch.UntypedStorage]"
+
+    @property
+    def is_alive(self) -> bool:
+        return self.storage() is not None
+
+
+class Allocations:
+    """Those of one call, and those that the wrapper has kept from earlier calls, such as a cached workspace."""
+
+    def __init__(self, device: Device, poison: Poison, guarded: bool) -> None:
+        self.device, self.poison, self.guarded = device, poison, guarded
+        self.buffers: list[_Buffer] = [buffer for buffer in device.kept_buffers if buffer.is_alive]
+        self.found: list[Finding] = []
+        self.room = _HELD
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        if self.device.torch.type == "cpu":  # glibc can fill what bypasses torch's dispatcher
+            _mallopt(_M_PERTURB, 0x100 | self.poison.of(CONTENTS) ^ 0xFF)
+        try:
+            with torch_private.allocation_hook(self._adopt):
+                yield
+        finally:
+            _mallopt(_M_PERTURB, 0)
+
+    def damage(self, outputs: Mapping[str, Tensor]) -> list[Finding]:
+        """Once the device is idle. A buffer that is one of the `outputs` is reported under that name."""
+        self._inspect(self.buffers, {tensor.untyped_storage().data_ptr(): name for name, tensor in outputs.items()})
+        kept = [buffer for buffer in self.buffers if buffer.is_alive and len(buffer.raw) < _KEPT_BYTES]
+        self.device.kept_buffers = kept[-_KEPT_COUNT:]
+        return self.found
+
+    def _adopt(self, tensor: Tensor) -> None:
+        plain = type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_quantized
+        if not (plain and tensor.device == self.device.torch and tensor.numel()) or self.device.is_capturing():
+            return
+        if tensor.is_cpu and torch.cuda.is_initialized() and tensor.is_pinned():
+            return
+        if self.guarded:
+            self._move_between_guards(tensor)
+        if not self.guarded or self.poison.of(CONTENTS) != self.poison.of(AROUND):
+            tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(self.poison.of(CONTENTS))
+        if self.device.has_streams:  # the wrapper may write it from a stream that it forked earlier
+            self.device.current_stream().synchronize()
+
+    def _move_between_guards(self, tensor: Tensor) -> None:
+        if self.room < 0:
+            self.device.synchronize()
+            self._inspect([buffer for buffer in self.buffers if not buffer.is_alive], {})
+            self.buffers, self.room = [buffer for buffer in self.buffers if buffer.is_alive], _HELD
+        size, shape, strides = tensor.untyped_storage().nbytes(), tensor.shape, tensor.stride()
+        guard, byte = min(max(size, _LEAST_GUARD), _MOST_GUARD) // _ALIGN * _ALIGN, self.poison.of(AROUND)
+        tensor.set_(torch.UntypedStorage(0, device=tensor.device))  # frees the first allocation before the second
+        raw = tensor.new_empty(2 * guard + size + -size % 8, dtype=torch.uint8).fill_(byte)
+        storage = raw.untyped_storage()[guard : guard + size]
+        tensor.set_(storage, 0, shape, strides)
+        description = f"a {name_of(tensor.dtype)} {list(shape)} buffer that the wrapper allocated"
+        self.buffers.append(_Buffer(raw, guard, guard + size, byte, tensor.itemsize, description, weakref.ref(storage)))
+        self.room -= len(raw)
+
+    def _inspect(self, buffers: list[_Buffer], names: Mapping[int, str]) -> None:
+        for buffer in buffers:
+            name = names.get(buffer.raw.data_ptr() + buffer.start, buffer.description)
+            for finding in damaged_guards(name, buffer.raw, buffer.byte, buffer.start, buffer.end, buffer.itemsize):
+                self.found.append(finding)
+                self.device.needs_restart = True  # the write may have gone on, into anything

@@ -1,0 +1,78 @@
+"""Find and describe writes to memory that a kernel should have left alone."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from kernelgate.errors import counted
+from kernelgate.execution.differences import describe_difference
+from kernelgate.execution.memory.arena import Arena
+from kernelgate.execution.memory.poison import Poison
+from kernelgate.execution.memory.slots import Slot
+from kernelgate.findings import Finding, Kind
+from kernelgate.numerics.bits import pieces
+
+
+class Snapshot:
+    """What an arena held just before a call. Taking one queues work and does not wait."""
+
+    def __init__(self, arena: Arena, poison: Poison) -> None:
+        self.arena, self.poison = arena, poison
+        self.copies = [torch.cat([slot.words for slot in group]) for group in arena.copied_groups]
+
+    def damage(self) -> Iterator[Finding]:
+        """The writes since then that the kernel had no right to make. Looking leaves the arena as it is."""
+        for group, before in zip(self.arena.copied_groups, self.copies, strict=True):
+            yield from self._inspect(group, before)
+        for slot in self.arena.uncopied_slots:
+            byte, size = self.poison.of(slot.around), slot.layout.dtype.itemsize
+            yield from damaged_guards(slot.name, slot.raw, byte, slot.start, slot.end, size)
+
+    def _inspect(self, group: list[Slot], before: Tensor) -> Iterator[Finding]:
+        def copy_of(index: int) -> Tensor:
+            start = sum(len(slot.words) for slot in group[:index])
+            return before[start : start + len(group[index].words)].view(torch.uint8)
+
+        for index, slot in enumerate(group):
+            for layout in self.arena.writable.get(slot.name, ()):
+                slot.update_copy(copy_of(index), layout)
+        now = torch.cat([slot.words for slot in group]) if len(group) > 1 else group[0].words
+        if not torch.equal(now, before):
+            for index, slot in enumerate(group):
+                yield from _describe(slot, copy_of(index))
+
+
+def _describe(slot: Slot, before: Tensor) -> Iterator[Finding]:
+    if text := describe_difference({slot.name: slot.tensor}, {slot.name: slot.in_copy(before, slot.layout)}, {}):
+        hint = f"If the kernel is meant to work in place, list {slot.name} under `outputs` too."
+        yield Finding("inputs", Kind.CHANGED_INPUT, slot.name, f"{text}\n{hint}")
+        slot.update_copy(before, slot.layout)
+    yield from _stray_writes(slot.name, slot.raw, before, slot.start, slot.end, slot.layout.dtype.itemsize)
+
+
+def damaged_guards(name: str, raw: Tensor, byte: int, start: int, end: int, size: int) -> Iterator[Finding]:
+    """For a tensor with no gaps, which spans the bytes `start` to `end` and had `byte` all around it."""
+    if (torch.cat([raw[:start], raw[end:]]) != byte).any():
+        yield from _stray_writes(name, raw, byte, start, end, size)
+
+
+def _stray_writes(name: str, raw: Tensor, before: Tensor | int, start: int, end: int, size: int) -> Iterator[Finding]:
+    """Describe the bytes that differ from a copy, or from a guard byte, in elements of `size` bytes."""
+    regions = [(0, start, start, "before its start, at offset")]
+    if isinstance(before, Tensor):
+        regions.append((start, end, start, "in the gaps between its strides, at offset"))
+    regions.append((end, len(raw), end - size, "past its end, at its last element +"))
+    lines = []
+    for low, high, origin, where in regions:
+        count, first, last = 0, None, 0
+        for [part] in pieces([high - low]):
+            at = slice(low + part.start, low + part.stop)
+            changed = (raw[at] != (before[at] if isinstance(before, Tensor) else before)).nonzero()[:, 0]
+            if len(elements := ((changed + at.start - origin) // size).unique()):
+                count, first, last = count + len(elements), elements[0] if first is None else first, int(elements[-1])
+        if count:
+            span = f"{last}" if count == 1 else f"{first} to {last}"
+            lines.append(f"{name}: {counted(count, 'element')} written {where} {span}")
+    if lines:
+        yield Finding("bounds", Kind.STRAY_WRITE, name, "\n".join(lines))

@@ -1,0 +1,123 @@
+"""One tensor in memory of its own, with poison around it and in its gaps."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from kernelgate.execution.memory import pages
+from kernelgate.execution.memory.pages import Placement
+from kernelgate.execution.memory.poison import Poison, Zone, spoil
+from kernelgate.numerics.bits import bits
+from kernelgate.spec.plans import TensorPlan
+
+DEFAULT_ALIGN = 16
+SMALL = 4 << 20  # bytes of a slot on which launches cost more than the work
+
+
+@dataclass(frozen=True)
+class Layout:
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int  # elements past an aligned address
+    align: int = DEFAULT_ALIGN
+
+    @classmethod
+    def of(cls, plan: TensorPlan, like: Tensor | None = None) -> "Layout":
+        """The layout that the spec asks for. What it leaves open follows `like`."""
+        dtype = getattr(torch, str(plan.dtype)) if like is None else like.dtype
+        shape = tuple(plan.shape or () if like is None else like.shape)
+        dense = tuple(math.prod(max(size, 1) for size in shape[i + 1 :]) for i in range(len(shape)))
+        align = max(plan.align or DEFAULT_ALIGN, dtype.itemsize)
+        offset = 0 if like is None else like.storage_offset() % (align // dtype.itemsize)
+        strides = plan.strides if plan.strides is not None else dense if like is None else like.stride()
+        return cls(dtype, shape, strides, int(offset) if plan.offset is None else plan.offset, align)
+
+    @functools.cached_property
+    def span(self) -> int:
+        """Elements from the first to the last, gaps included."""
+        reach = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return reach + 1 if all(self.shape) else 0
+
+    @property
+    def has_gaps(self) -> bool:
+        return self.span > math.prod(self.shape)
+
+    @functools.cached_property
+    def overlaps(self) -> bool:
+        """Whether two elements share an address."""
+        reach = 0
+        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
+            if size > 1 and stride <= reach and all(self.shape):  # the dimensions do not nest, so count
+                if not stride or (count := math.prod(self.shape)) > self.span:
+                    return True
+                return len(torch.arange(self.span).as_strided(self.shape, self.strides).unique()) < count
+            reach += (size - 1) * stride
+        return False
+
+
+class Slot:
+    def __init__(
+        self, name: str, layout: Layout, device: torch.device, placement: Placement, contents: Zone | None, shade: int
+    ) -> None:
+        """`contents` is the zone of a tensor that starts with no values: an output, or scratch."""
+        self.name, self.layout, self.contents = name, layout, contents
+        size = layout.dtype.itemsize
+        self.raw, self.aligned = pages.allocate((layout.offset + layout.span) * size, layout.align, device, placement)
+        self.start = self.aligned + layout.offset * size
+        self.end = self.start + layout.span * size
+        # The storage starts at the aligned address, so that storage_offset() is the spec's offset.
+        self.storage = self.raw.untyped_storage()[self.aligned :]
+        self.tensor = _on(self.storage, layout)
+        where = f"in the gaps between the strides of {name}, or around it" if layout.has_gaps else f"around {name}"
+        self.around = Zone("bounds", f"the memory {where}", shade)
+
+    def view(self, layout: Layout) -> Tensor:
+        if layout.dtype != self.layout.dtype:
+            return _on(self.storage, layout)
+        return self.tensor.as_strided(layout.shape, layout.strides, layout.offset)
+
+    def is_storage_of(self, tensor: Tensor) -> bool:
+        return tensor.untyped_storage() is self.storage
+
+    def write(self, values: Tensor) -> None:
+        _copy_bits(self.tensor, values)
+
+    @functools.cached_property
+    def own_bytes(self) -> Tensor | None:
+        """The bytes of a small, dense tensor. Several such can be written by one launch."""
+        return self.raw[self.start : self.end] if self.tensor.is_contiguous() and self.raw.nbytes <= SMALL else None
+
+    @functools.cached_property
+    def words(self) -> Tensor:
+        """All its bytes, in the widest unit that they allow, which is the quickest to copy and compare."""
+        return self.raw if len(self.raw) % 8 or self.raw.data_ptr() % 8 else self.raw.view(torch.int64)
+
+    def poison(self, poison: Poison) -> None:
+        self.raw.fill_(byte := poison.of(self.around))
+        if self.contents and poison.of(self.contents) != byte:
+            spoil(self.tensor, poison.of(self.contents))
+
+    def in_copy(self, copy: Tensor, layout: Layout) -> Tensor:
+        """A view of this slot, as it lies in a copy of the slot's bytes."""
+        return _on(copy.untyped_storage()[int(copy.storage_offset()) + self.aligned :], layout)
+
+    def update_copy(self, copy: Tensor, layout: Layout) -> None:
+        """Bring one view up to date in a copy of the slot's bytes, so that the two differ only elsewhere."""
+        if layout is self.layout and self.own_bytes is not None:
+            copy[self.start : self.end].copy_(self.own_bytes)
+        else:
+            _copy_bits(self.in_copy(copy, layout), self.view(layout))
+
+
+def _copy_bits(target: Tensor, source: Tensor) -> None:
+    once = tuple(slice(None if stride else 1) for stride in target.stride())  # torch refuses to write a broadcast
+    bits(target[once]).copy_(bits(source[once]))
+
+
+def _on(storage: torch.UntypedStorage, layout: Layout) -> Tensor:
+    empty = torch.empty(0, dtype=layout.dtype, device=storage.device)
+    return empty.set_(storage, layout.offset, layout.shape, layout.strides)

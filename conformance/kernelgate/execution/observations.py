@@ -1,0 +1,88 @@
+"""What calls of a kernel showed. These records are frozen, and reading one never calls the kernel."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernelgate.execution.calling.oracle import Reference
+from kernelgate.execution.differences import Outputs, describe_difference
+from kernelgate.execution.memory.arena import Draw
+from kernelgate.execution.memory.poison import Poison
+from kernelgate.execution.outcomes import NotRun
+from kernelgate.findings import Finding
+from kernelgate.numerics.comparison import Comparison, problems
+from kernelgate.spec.plans import Function
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """One finished call."""
+
+    data: Draw
+    poison: Poison
+    copies: Outputs  # dense copies of the outputs, which no later call can change
+    live_outputs: Outputs  # the tensors that the kernel wrote. Empty in the baseline, to free their memory
+    damage: tuple[Finding, ...]  # writes that the kernel had no right to make
+    settings_changed: tuple[str, ...]  # torch's global settings that it left changed; they have been restored
+    seconds: float  # from loading the inputs to the end of the kernel's work
+    emulated: bool
+
+
+class Difference(NamedTuple):
+    """How a call's outputs differ from what they should be."""
+
+    text: str
+    outputs: Outputs
+
+    def finding(self, check: str, kind: str, headline: str) -> Finding:
+        return Finding(check, kind, None, f"{headline}\n{self.text}", outputs=self.outputs)
+
+
+@dataclass(frozen=True, eq=False)
+class FirstCall:
+    """The kernel's very first call on the case's data, judged by the oracle. Later calls are compared with it."""
+
+    seen: Observation
+    reference: Reference
+    comparisons: Mapping[str, Comparison]
+    bitwise: bool  # whether later calls must give the same bits, or only meet the tolerance
+
+    def find_difference(self, now: Observation, earlier: Observation) -> Difference | None:
+        """For two calls on the case's data. If bits may vary, they differ when just one meets the tolerance."""
+        if now.copies is earlier.copies:
+            return None
+        if self.bitwise:
+            text = describe_difference(now.copies, earlier.copies, self.reference.masks)
+        else:
+            problem_now, problem_earlier = self._problems(now), self._problems(earlier)
+            text = None if problem_now and problem_earlier else problem_now or problem_earlier
+        later = earlier if now.copies is self.seen.copies else now
+        return Difference(text, later.copies) if text else None
+
+    def find_difference_on_other_data(self, now: Observation, earlier: Observation) -> Difference | None:
+        """No oracle has seen other data, so only bits can be compared. A computed mask does not carry over to it."""
+        plans = self.reference.outputs if self.bitwise else {}
+        comparable = {name: now.copies[name] for name, plan in plans.items() if not isinstance(plan.ignore, Function)}
+        text = describe_difference(comparable, earlier.copies, self.reference.masks)
+        return Difference(text, {}) if text else None
+
+    def _problems(self, seen: Observation) -> str | None:
+        return problems(self.comparisons if seen.copies is self.seen.copies else self.reference.judge(seen.copies))
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """The calls that follow the first in every case, and what they showed. See baseline.py."""
+
+    on_other_data: tuple[Observation, ...]
+    reruns: tuple[Observation, ...]  # on the case's data
+    damage: tuple[Finding, ...]  # from all these calls and the first
+    causes: tuple[Finding, ...]  # why the results vary; empty if they do not
+
+    def findings(self, check: str) -> list[Finding]:
+        return [finding for finding in (*self.damage, *self.causes) if finding.check == check]
+
+    def require_steady(self) -> None:
+        """Call this before reporting a difference: it proves nothing new if even plain calls vary."""
+        if self.causes:
+            raise NotRun("its results vary even in plain calls")

@@ -1,0 +1,63 @@
+"""From a plan to a harness: open the device, import the kernel, draw the data and run the oracle."""
+
+import math
+from contextlib import ExitStack
+from dataclasses import replace
+
+from kernelgate.execution.calling import binding, importing
+from kernelgate.execution.calling.oracle import Reference
+from kernelgate.execution.device import capacity, devices, locks
+from kernelgate.execution.device.devices import Device
+from kernelgate.execution.harness import Harness
+from kernelgate.execution.inputs.drawing import draw_case
+from kernelgate.execution.journal import Journal
+from kernelgate.execution.memory.arena import Arena
+from kernelgate.execution.memory.pages import Placement
+from kernelgate.spec.plans import Plan
+from kernelgate.verdict import Settings
+
+
+def open_device(plan: Plan, settings: Settings, journal: Journal, held: ExitStack) -> Device:
+    """Waits for a turn on the device, which lasts until `held` is closed."""
+    journal.kernel_stage("importing the kernel")
+    importing.import_requirements(plan)  # one of them may be what adds the device type to torch
+    if settings.dry_run:
+        return devices.device_of("cpu")
+    journal.engine_stage("opening the device")
+    kind = devices.choose(plan, plan.device in settings.require)
+    alone = settings.bench or plan.large or capacity.is_large(plan)
+    if alone or kind != "cpu":
+        name = devices.identity(kind)
+        journal.engine_stage("waiting for its turn on the device", limit=math.inf)
+        held.enter_context(locks.turn(name, alone))
+        journal.engine_stage("opening the device")
+    device = devices.device_of(kind)
+    evidence = "hardware" if kind == plan.device else "emulated"
+    journal.update(device=device.model, evidence=evidence, versions=device.versions)
+    device.require_capability(plan.min_capability)
+    return device
+
+
+def make_harness(plan: Plan, device: Device, settings: Settings, journal: Journal, placement: Placement) -> Harness:
+    journal.kernel_stage("importing the kernel")
+    with device.stream_kept():
+        kernel = binding.Kernel(plan)
+    journal.engine_stage("importing the oracle")
+    binding.refuse_unused(plan, kernel)
+    if device.torch.type == "cpu":
+        capacity.require_host_memory(plan)
+    journal.engine_stage("making the inputs")
+    arena = Arena(plan, device.torch, placement)
+    with device.stream_kept():
+        data = draw_case(arena, settings.seed)
+    kernel.add_buffers(arena)
+    kernel.bound(arena, data)  # so that a dry run finds a mistake in `args`
+    return Harness(kernel, device, arena, data, settings, journal)
+
+
+def run_oracle(harness: Harness) -> Reference:
+    """Also tells the harness's data which regions the oracle leaves untouched."""
+    harness.journal.engine_stage("running the oracle")
+    reference = Reference(harness.plan, harness.data, harness.device)
+    harness.data = replace(harness.data, untouched=reference.untouched)
+    return reference

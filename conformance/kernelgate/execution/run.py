@@ -1,0 +1,225 @@
+"""Run one case: the loop over the checks, and the verdict."""
+
+import functools
+import gc
+import importlib
+import math
+import os
+import re
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from kernelgate import catalog
+from kernelgate.errors import OracleError, SpecError
+from kernelgate.execution import baseline, preparing
+from kernelgate.execution.artifacts import saving, timing
+from kernelgate.execution.artifacts.digests import digest
+from kernelgate.execution.calling import settings as torch_settings
+from kernelgate.execution.calling.oracle import Reference
+from kernelgate.execution.checks.bounds import probe_fences
+from kernelgate.execution.device import capacity, devices
+from kernelgate.execution.differences import find_differences
+from kernelgate.execution.harness import Harness, Watch
+from kernelgate.execution.journal import Journal, Report
+from kernelgate.execution.memory import pages
+from kernelgate.execution.memory.pages import Placement
+from kernelgate.execution.memory.poison import NO_POISON
+from kernelgate.execution.outcomes import KernelRaised, NotRun, Skip, WrongForm
+from kernelgate.findings import Finding
+from kernelgate.spec.plans import Plan
+from kernelgate.verdict import KERNEL_MARK, SANITIZER_LAG, SKIPPED_BY_SPEC, Done, Mode, Settings
+
+_LATER_CHECKS = [check for check in catalog.CHECKS if check.name not in ("accuracy", "run")]
+_AFTER_A_FAILED_CALL = "an earlier call failed"
+
+
+def run_case(plan: Plan, settings: Settings, mode: Mode, report: Report) -> Done:
+    """`report` gets each stage, and the verdict so far, in case the process does not live to return."""
+    case = _Case(plan, settings, mode, Journal(report))
+    with case.early_endings():
+        case.run()
+    case.clear_up()
+    return Done(case.journal.verdict, case.device.needs_restart, case.device.faulted)
+
+
+@functools.cache
+def _code_of(check: str) -> Callable[[Harness], Iterator[Finding]]:
+    function: Callable[[Harness], Iterator[Finding]] = importlib.import_module(f"{__package__}.checks.{check}").check
+    return function
+
+
+class _Case:
+    def __init__(self, plan: Plan, settings: Settings, mode: Mode, journal: Journal) -> None:
+        self.plan, self.settings, self.mode, self.journal = plan, settings, mode, journal
+        self.device = devices.device_of("cpu")
+        self.held = ExitStack()  # the turn on the device
+        self.to_save: tuple[Harness, Reference] | None = None
+
+    def run(self) -> None:
+        self.device = preparing.open_device(self.plan, self.settings, self.journal, self.held)
+        harness = preparing.make_harness(self.plan, self.device, self.settings, self.journal, self._placement())
+        if self.mode is Mode.SANITIZE:
+            harness.launch(
+                harness.data, "the call under compute-sanitizer", NO_POISON, watch=Watch.NOTHING, around=self._marked()
+            ).wait()
+            return
+        reference = preparing.run_oracle(harness)
+        self.to_save = harness, reference
+        if self.mode is Mode.SAVE:
+            return
+        if self.settings.dry_run:
+            for name, expected in reference.expected.items():
+                expected.check(reference.masks.get(name))
+            raise Skip("dry run: the inputs, the oracle and the binding are fine; no kernel ran")
+
+        if reason := self._make_shared_calls(harness, reference):
+            for check in _LATER_CHECKS:
+                self.journal.note_not_run(check.name, self._reason_to_omit(check) or reason)
+            return
+        for check in _LATER_CHECKS:
+            self._run_check(check, harness)
+        self._map_later_errors(harness)
+        if self.mode is Mode.LOCATE and "bounds" not in self.journal.verdict.failures and not self.device.broken:
+            self._locate_overrun(harness)
+        if self.settings.bench and not self.journal.verdict.findings and self.journal.verdict.evidence == "hardware":
+            timing.measure(harness)
+
+    def _placement(self) -> Placement:
+        if self.mode is Mode.SANITIZE:
+            return Placement.BARE
+        if self.mode is Mode.LOCATE or "bounds" in self.plan.skip_checks:
+            return Placement.ROOMY
+        return Placement.FENCED
+
+    @contextmanager
+    def _marked(self) -> Iterator[None]:
+        """What compute-sanitizer printed before the mark is not the kernel's."""
+        self.device.synchronize()
+        time.sleep(SANITIZER_LAG)
+        os.write(1, f"\n{KERNEL_MARK}\n".encode())
+        yield
+
+    def _make_shared_calls(self, harness: Harness, reference: Reference) -> str | None:
+        """Gives the reason, if the checks that need these calls cannot run."""
+        journal = self.journal
+        try:
+            harness.first = first = baseline.make_first_call(harness, reference)
+        except WrongForm as error:
+            journal.note_ran("run")
+            journal.add(error.finding("accuracy"))
+            journal.update(margin=math.inf)
+            return "its outputs have the wrong form"
+        journal.note_ran("run")
+        results = first.comparisons
+        journal.update(
+            digest=digest(first.seen.copies, reference.masks),
+            error_maps={name: result.error_map for name, result in results.items() if result.error_map},
+            margin=max(result.margin for result in results.values()),
+            figures={name: result.figures | reference.figures.get(name, {}) for name, result in results.items()},
+        )
+        self._run_check(catalog.BY_NAME["accuracy"], harness)  # now, since a later call may crash
+        try:
+            harness.baseline = baseline.make_later_calls(harness)
+        except WrongForm as error:
+            journal.add(error.finding("repeat", before="in a later call, "))
+        except KernelRaised as error:
+            journal.add(error.finding("run"))
+        else:
+            return None
+        return _AFTER_A_FAILED_CALL
+
+    def _reason_to_omit(self, check: catalog.Check) -> str | None:
+        if check.name in self.plan.skip_checks:
+            return f"{SKIPPED_BY_SPEC}: {self.plan.skip_checks[check.name]}"
+        if check.needs and not self.device.has(check.needs):
+            return f"{self.device.kind} has no {check.needs}"
+        return _AFTER_A_FAILED_CALL if self.device.broken else None
+
+    def _run_check(self, check: catalog.Check, harness: Harness) -> None:
+        journal = self.journal
+        if reason := self._reason_to_omit(check):
+            journal.note_not_run(check.name, reason)
+            return
+        try:
+            with journal.at_stake(check.name, "run"):
+                for finding in _code_of(check.name)(harness):
+                    journal.add(finding)
+            journal.note_ran(check.name)
+        except NotRun as reason:
+            journal.note_not_run(check.name, str(reason))
+        except WrongForm as error:
+            journal.add(error.finding(check.name, before="in a later call, "))
+        except KernelRaised as error:
+            journal.add(error.finding(check.name))
+            if self.device.has_faulted():
+                journal.add(error.finding("run"))
+
+    def _map_later_errors(self, harness: Harness) -> None:
+        """If the first call was right and a later one was not, the error maps show the later one."""
+        later, first = self.journal.later_outputs, harness.first
+        if later and not self.journal.verdict.error_maps and not self.device.faulted:
+            found = find_differences(dict(later), first.seen.copies, first.reference.masks)
+            self.journal.update(error_maps={name: str(mismatches.map()) for name, mismatches in found.items()})
+
+    def _locate_overrun(self, harness: Harness) -> None:
+        """With ordinary memory the kernel would not have crashed, so a fault here fails `bounds` and not `run`."""
+        try:
+            with self.journal.at_stake("bounds"):
+                probe_fences(harness)
+        except (KernelRaised, WrongForm) as error:
+            self.journal.add(error.finding("bounds"))
+
+    @contextmanager
+    def early_endings(self) -> Iterator[None]:
+        journal = self.journal
+        try:
+            yield
+        except KernelRaised as error:
+            self._judge_exception(error)
+        except Skip as skip:
+            journal.update(skip=str(skip))
+        except SpecError as error:
+            journal.update(error=str(error), bad_spec=True)
+        except OracleError as error:
+            journal.update(error=str(error))
+        except Exception as error:
+            if capacity.is_out_of_memory(error):
+                journal.update(skip=capacity.reason(error))
+            else:
+                journal.update(error=f"kernelgate could not judge this case:\n{traceback.format_exc()}")
+                self.device.needs_restart = True
+
+    def _judge_exception(self, raised: KernelRaised) -> None:
+        """The kernel gave no answer. That is a pass only as a refusal that the spec permits."""
+        texts = (str(raised.error), f"{type(raised.error).__name__}: {raised.error}")
+        is_permitted = any(re.search(pattern, text) for pattern in self.plan.rejections for text in texts)
+        has_answered = "run" in self.journal.verdict.checks
+        has_faulted = self.device.has_faulted()
+        if is_permitted and raised.may_be_refusal and not has_answered and not has_faulted:
+            self.journal.update(evidence="rejected")
+            self.journal.note_ran("run")
+        elif self.plan.rejections:
+            note = "\nThis is not the refusal that `may_reject` permits: " + " or ".join(self.plan.rejections)
+            self.journal.add(raised.finding("run", after=note))
+        else:
+            self.journal.add(raised.finding("run"))
+
+    def clear_up(self) -> None:
+        journal, device, folder = self.journal, self.device, self.settings.save_failures
+        journal.engine_stage("clearing up")
+        if folder and self.to_save and (journal.verdict.findings or self.mode is Mode.SAVE) and not device.faulted:
+            try:
+                journal.update(saved=str(saving.save(*self.to_save, folder)))
+            except Exception as error:  # the verdict matters more than its attachment
+                print(f"could not save the failure in {folder}: {error}")
+        device.needs_restart |= device.broken or torch_settings.has_leaked_mode()
+        if device.needs_restart:
+            return  # the turn on the device ends with the process, and so does its hold on memory
+        self.to_save = journal.later_outputs = None
+        if journal.verdict.device != "none" and (journal.verdict.skip or capacity.is_large(self.plan)):
+            device.last_graph = None
+            gc.collect()
+        pages.release()
+        self.held.close()

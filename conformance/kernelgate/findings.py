@@ -1,0 +1,49 @@
+"""What a check reports when a kernel is wrong. Code reads a finding's kind; its message is for people."""
+
+import enum
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class Kind(enum.StrEnum):
+    """The kinds that more than one module knows. A check may also name a kind of its own, as plain text."""
+
+    WRONG_VALUES = enum.auto()
+    WRONG_FORM = enum.auto()  # not the shapes, dtypes or number of outputs that the spec describes
+    STRAY_WRITE = enum.auto()
+    CHANGED_INPUT = enum.auto()
+    DEPENDS_ON_POISON = enum.auto()
+    VARYING = enum.auto()
+    STALE = enum.auto()
+    EXCEPTION = enum.auto()
+    IMPORT_ERROR = enum.auto()
+    COMPILE_ERROR = enum.auto()
+    MISALIGNED_ACCESS = enum.auto()
+    RESIZED_BUFFER = enum.auto()  # the wrapper tried to grow a buffer that has guard bytes behind it
+    CRASH = enum.auto()
+    TIMEOUT = enum.auto()
+
+
+class Origin(NamedTuple):
+    """Tells one exception or crash from another, and stays the same when only the sizes change."""
+
+    type: str  # such as "ValueError" or "status -11"
+    text: str = ""
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Origin":
+        first_line = str(error).partition("\n")[0]
+        return cls(type(error).__name__, re.sub(r"0x[\da-f]+|-?\d+", "", first_line))
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    kind: str
+    tensor: str | None
+    message: str
+    origin: Origin | None = None
+    # The outputs of a later call that were wrong, for error maps and --save-failures. They stay in the worker.
+    outputs: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)

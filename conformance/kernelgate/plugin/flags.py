@@ -1,0 +1,76 @@
+"""kernelgate's flags, which must not clash with those of the pytest suite that it is a guest in.
+
+Each has a long name, such as --kernelgate-dry-run. The short one, --dry-run, is added only when it is on the command
+line and no other plugin or conftest.py has claimed it.
+"""
+
+import argparse
+import contextlib
+from typing import Any
+
+import pytest
+
+from kernelgate.spec.vocabulary import SANITIZERS
+from kernelgate.verdict import Settings
+
+_SWITCH: dict[str, Any] = {"action": "store_true"}
+_REPEATED: dict[str, Any] = {"action": "append", "default": []}
+
+_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "case": ("only these ids; * is the wildcard", _REPEATED | {"metavar": "PATTERN"}),
+    "kernel": ("run this function in place of the spec's own", {"metavar": "FUNCTION[@DEVICE]"}),
+    "kernel-option": ("a key of that implementation, such as emulate=true", _REPEATED | {"metavar": "KEY=VALUE"}),
+    "require": ("fail on a skip or emulation of it", _REPEATED | {"metavar": "DEVICE"}),
+    "large": ("include the large grids", _SWITCH),
+    "shard": ("only the I-th of N parts, from 1", {"metavar": "I/N"}),
+    "case-seed": ("the data's seed (default 0)", {"type": int, "default": Settings.seed, "metavar": "N"}),
+    "case-timeout": (
+        f"the limit on each call of a kernel, less compile time (default {Settings.timeout:g})",
+        {"type": float, "default": Settings.timeout, "metavar": "SECONDS"},
+    ),
+    "policy": ("report the failures that this policy waives as expected ones", {"metavar": "FILE"}),
+    "build-id": ("what is being gated; recorded in the report", {"default": "", "metavar": "TEXT"}),
+    "sanitize": ("also run under compute-sanitizer", _REPEATED | {"choices": SANITIZERS}),
+    "save-failures": ("store each failing case's inputs, outputs and expected values", {"metavar": "DIR"}),
+    "bench": ("time each case that passes; by default, a spec's grid `bench`", _SWITCH),
+    "dry-run": ("make the inputs, run the oracle and bind; run no kernel", _SWITCH),
+}
+
+
+def add(parser: pytest.Parser) -> None:
+    group = parser.getgroup("kernelgate", "kernelgate (the short names work too, unless your suite uses them)")
+    for name, (text, attributes) in _FLAGS.items():
+        group.addoption(f"--kernelgate-{name}", dest=_destination(name), help=f"--{name}: {text}", **attributes)
+
+    # pytest has no hook between loading the last conftest.py and its final parse, so that parse is wrapped.
+    parse = parser.parse
+
+    def parse_with_short_names(args: Any, namespace: argparse.Namespace | None = None) -> argparse.Namespace:
+        for name in _unclaimed_words(parser, args) & {f"--{name}" for name in _FLAGS}:
+            attributes = _FLAGS[name.removeprefix("--")][1]
+            group.addoption(name, dest=_destination(name.removeprefix("--")), help=argparse.SUPPRESS, **attributes)
+        return parse(args, namespace)
+
+    vars(parser)["parse"] = parse_with_short_names
+
+
+def _unclaimed_words(parser: pytest.Parser, args: Any) -> set[str]:
+    with contextlib.suppress(Exception):  # the final parse reports a mistake, and answers --help
+        known, unknown = parser.parse_known_and_unknown_args(args)
+        return {word.partition("=")[0] for word in (*unknown, *known.file_or_dir)}
+    return set()
+
+
+def _destination(name: str) -> str:
+    return f"kernelgate_{name.replace('-', '_')}"
+
+
+def values(config: pytest.Config) -> argparse.Namespace:
+    """What was given, under names such as `dry_run`."""
+    return argparse.Namespace(**{name.replace("-", "_"): config.getoption(_destination(name)) for name in _FLAGS})
+
+
+def spelling(config: pytest.Config, name: str) -> str:
+    """How to write a flag for this suite: by its short name, unless that is another option's."""
+    own = config.getoption(_destination(name))
+    return f"--{name}" if config.getoption(f"--{name}", own) is own else f"--kernelgate-{name}"

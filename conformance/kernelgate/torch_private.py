@@ -1,0 +1,104 @@
+"""Every use of torch's private API. When a new torch breaks kernelgate, look here first."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_HOOK_KEY_NAME = "TESTING_ONLY_GenericMode"  # a dispatch key that torch itself leaves unused
+_HOOK_KEY = torch._C._dispatch_key_parse(_HOOK_KEY_NAME)
+_HOOK_KEYS = torch._C.DispatchKeySet(_HOOK_KEY)
+_EAGER_KEYS = _HOOK_KEYS.add(torch._C.DispatchKey.BackendSelect).add(torch._C.DispatchKey.ADInplaceOrView)
+_HOOK_SLOT = "kernelgate.allocation_hook"
+
+
+@contextmanager
+def allocation_hook(hook: Callable[[Tensor], None] | None) -> Iterator[None]:
+    """Pass each tensor that `empty` or `empty_strided` makes to the hook, which may change it in place.
+
+    Unlike a TorchDispatchMode, this also sees inside custom operators and C++. The dispatch key and the hook are in
+    torch's thread-local state, which autograd's threads inherit. With no hook the key is still on: compiled code is
+    guarded by the keys, and would be compiled again if they differed between calls.
+    """
+    _register_hook_key()
+    torch._C._stash_obj_in_tls(_HOOK_SLOT, hook)
+    torch._C._dispatch_tls_set_dispatch_key_included(_HOOK_KEY, True)
+    try:
+        yield
+    finally:
+        torch._C._dispatch_tls_set_dispatch_key_included(_HOOK_KEY, False)
+        torch._C._stash_obj_in_tls(_HOOK_SLOT, None)
+
+
+def _allocate(operator: Any, *args: Any, **kwargs: Any) -> Tensor:
+    with torch._C._ExcludeDispatchKeyGuard(_HOOK_KEYS):
+        tensor: Tensor = operator(*args, **kwargs)
+        hook = torch._C._get_obj_in_tls(_HOOK_SLOT)
+        # Any other key means that torch is tracing or transforming the code, and would record the hook's work too.
+        if hook and not (torch._C._dispatch_tls_local_include_set() - _EAGER_KEYS).raw_repr():
+            hook(tensor)
+        return tensor
+
+
+@functools.cache
+def _register_hook_key() -> tuple[torch.library.Library, ...]:
+    """The registrations last as long as the libraries that this returns."""
+    others, aten = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+    others.fallback(torch.library.fallthrough_kernel, _HOOK_KEY_NAME)
+    for operator in (torch.ops.aten.empty.memory_format, torch.ops.aten.empty_strided.default):
+        aten.impl(operator, functools.partial(_allocate, operator), _HOOK_KEY_NAME)
+
+    # Higher-order operators, such as cond and flex_attention, dispatch in Python and ignore that fallback.
+    # Both those that exist and those yet to be defined must be told to pass over the key.
+    torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(_HOOK_KEY)
+    for higher_order in torch._ops._higher_order_ops.values():
+        higher_order.fallthrough(_HOOK_KEY)
+
+    # After a graph break, Dynamo compiles each Python function that is called. The hook is no part of the kernel.
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(_allocate.__code__, frames._FrameExecStrategy(skip, skip))
+    return others, aten
+
+
+def is_operator(target: object) -> bool:
+    return isinstance(getattr(target, "_opoverload", target), torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+
+
+def operator_arguments(operator: Any) -> list[Any] | None:
+    """The arguments in a torch operator's schema, or None if it has several overloads and no default."""
+    if isinstance(operator, torch._ops.OpOverloadPacket):
+        overloads = operator.overloads()
+        if "default" not in overloads and len(overloads) != 1:
+            return None
+        operator = getattr(operator, "default" if "default" in overloads else overloads[0])
+    operator = getattr(operator, "_opoverload", operator)  # what torch.library.custom_op returns
+    return list(operator._schema.arguments)
+
+
+def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
+    """Many copies in one launch."""
+    torch._foreach_copy_(targets, sources)
+
+
+def edit_count(tensor: Tensor) -> int:
+    """Grows whenever torch writes to the tensor, or to a view of it."""
+    return tensor._version
+
+
+def default_device() -> torch.device | None:
+    """What `torch.set_default_device` was last given. The public getter cannot tell None from the CPU."""
+    context = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+    return context.device if context else None
+
+
+def has_active_mode() -> bool:
+    return bool(torch._C._len_torch_function_stack() + torch._C._len_torch_dispatch_stack())
+
+
+def current_cuda_stream(index: int) -> int:
+    """The driver's handle. Making a `torch.cuda.Stream` to get it takes several times as long."""
+    return int(torch._C._cuda_getCurrentRawStream(index))

@@ -1,0 +1,76 @@
+"""Rules of the engine's design that are easy to break without noticing."""
+
+import ast
+import re
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+
+import pytest
+
+import kernelgate
+from kernelgate import catalog
+from kernelgate.execution import preparing
+from kernelgate.execution.device import devices
+from kernelgate.execution.journal import Journal
+from kernelgate.execution.memory.pages import Placement
+from kernelgate.spec import loading
+from kernelgate.spec.cases import expand
+from kernelgate.spec.fingerprint import fingerprint
+from kernelgate.spec.plans import TensorPlan
+from kernelgate.verdict import Settings
+
+ENGINE = Path(kernelgate.__file__).parent
+SOURCES = [path for path in ENGINE.rglob("*.py") if "bundled" not in path.relative_to(ENGINE).parts]
+
+
+def test_each_check_has_one_line_and_one_file():
+    files = {path.stem for path in (ENGINE / "execution/checks").glob("[!_]*.py")}
+    assert files == {check.name for check in catalog.CHECKS} - {"run"}
+    assert all(check.existed_in(kernelgate.__version__) for check in catalog.BY_NAME.values())
+
+
+def test_torchs_private_api_is_in_one_file():
+    private = re.compile(r"torch(\.\w+)*\._[A-Za-z]|\._(version|schema|opoverload|sleep)$")
+    users = {
+        path.name
+        for path in SOURCES
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Attribute) and private.search(ast.unparse(node))
+    }
+    assert users == {"torch_private.py"}
+
+
+def test_the_rest_uses_one_entry_point():
+    outside = [path for path in SOURCES if "execution" not in path.relative_to(ENGINE).parts]
+    outside += (Path(__file__).parents[1] / "benchmarks").rglob("*.py")
+    assert [path.name for path in outside if "kernelgate.execution." in path.read_text()] == []
+
+
+def test_a_new_field_of_a_tensor_changes_a_definition_only_where_it_is_set(spec):
+    @dataclass(frozen=True)
+    class Later(TensorPlan):
+        grad: bool = False
+        extras: dict = field(default_factory=dict)
+
+    [case] = expand(loading.load(spec("values.py:returns")))
+
+    def definition(**new):
+        plan = case.plan()
+        plan.inputs["x"] = Later(**{f.name: getattr(plan.inputs["x"], f.name) for f in fields(TensorPlan)}, **new)
+        return fingerprint(plan)
+
+    assert definition() == fingerprint(case.plan()) != definition(grad=True)
+
+
+@pytest.mark.parametrize("strides", [None, [1, "rows + 2"]])
+@pytest.mark.parametrize("columns", [37, 2**18])
+def test_a_call_is_observed_whole_and_its_outputs_are_left_as_they_are(spec, strides, columns):
+    code = "def kernel(x, y):\n    torch.set_grad_enabled(False)\n    y.copy_(x.mul_(2))"
+    output = {"shape": ["rows", "n"], "dtype": "float32", "tolerance": "exact", "strides": strides}
+    path = spec(code=code, outputs={"y": output}, grids={"main": {"axes": {"rows, n": [[6, columns]]}}})
+    [case] = expand(loading.load(path))
+    harness = preparing.make_harness(case.plan(), devices.device_of("cpu"), Settings(), Journal(), Placement.FENCED)
+    seen = harness.call(harness.data, "a call")
+    assert seen.live_outputs["y"].equal(seen.copies["y"]) and seen.copies["y"].equal(2 * harness.data.inputs["x"])
+    assert [(finding.check, finding.tensor) for finding in seen.damage] == [("inputs", "x")]
+    assert seen.settings_changed == ("grad",)
