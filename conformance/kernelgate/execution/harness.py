@@ -85,14 +85,14 @@ class Harness:
         """
         pending = Pending(self, data, label, poison or self.poison(), arena or self.arena)
         pending.load(watch)
-        function = replay.run if replay else self.kernel.bound(pending.arena, data)
-        try:
-            result = pending.run(function, watch, around or nullcontext(), self.settings.timeout + extra_seconds)
-        except KernelRaised:
-            pending.inspect_after_failure()
-            raise
-        pending.live_outputs = replay.outputs if replay else self.kernel.outputs(pending.arena, result)
-        check_forms(pending.live_outputs, self.forms)
+        self.journal.kernel_stage(label, self.settings.timeout + extra_seconds)
+        if replay:
+            with blaming_kernel(label):
+                replay.run()
+            pending.live_outputs = replay.outputs
+        else:
+            pending.call_kernel(watch, around or nullcontext())
+        pending.queued_at = time.perf_counter()
         return pending
 
     def compare(self, seen: Observation) -> Difference | None:
@@ -125,7 +125,7 @@ class Pending:
         self._allocations: Allocations | None = None
         self._emulation = Emulation(schedule=int(poison.of(THREAD_ORDER) in (HIGH, LOW)))
         self._settings_changed: torch_settings.Values = {}
-        self._start = time.perf_counter()
+        self._began_at = self.queued_at = self._ended_at = time.perf_counter()
 
     def load(self, watch: Watch) -> None:
         harness = self.harness
@@ -136,21 +136,29 @@ class Pending:
             self._allocations = Allocations(harness.device, self.poison, harness.settings.guard_allocations)
             harness.device.synchronize()
 
-    def run(self, function: Callable[[], Any], watch: Watch, around: AbstractContextManager[Any], limit: float) -> Any:
-        """The kernel's code runs here: under the time limit, and answerable for whatever it raises."""
-        harness = self.harness
-        harness.journal.kernel_stage(self.label, limit)
-        with ExitStack() as outer, ExitStack() as inner:
-            outer.callback(self._note_emulation)
-            outer.enter_context(self._emulation.active())
-            self._settings_changed = outer.enter_context(
-                torch_settings.applied(harness.kernel.settings, harness.usual_settings)
-            )
-            inner.enter_context(around)
-            with blaming_kernel(self.label), inner.pop_all(), harness.device.stream_kept(), self._hook(watch):
-                result = function()
-                if self._emulation.fault:
-                    raise RuntimeError(self._emulation.fault)
+    def call_kernel(self, watch: Watch, around: AbstractContextManager[object]) -> None:
+        harness, kernel = self.harness, self.harness.kernel
+        function = kernel.bound(self.arena, self.data)
+        try:
+            with self._emulation.active(), torch_settings.applied(kernel.settings, harness.usual_settings) as changed:
+                result = self._run(function, watch, around)
+        except KernelRaised:
+            self._note_emulation()
+            self._inspect_after_failure()
+            raise
+        self._note_emulation()
+        self._settings_changed = changed
+        self.live_outputs = kernel.outputs(self.arena, result)
+        check_forms(self.live_outputs, harness.forms)
+
+    def _run(self, function: Callable[[], Any], watch: Watch, around: AbstractContextManager[object]) -> Any:
+        """Entering `around` is the engine's work. Leaving it is not: a capture ends badly if the kernel misused it."""
+        entered = ExitStack()
+        entered.enter_context(around)
+        with blaming_kernel(self.label), entered, self.harness.device.stream_kept(), self._hook(watch):
+            result = function()
+            if self._emulation.fault:
+                raise RuntimeError(self._emulation.fault)
         return result
 
     def read_now(self) -> None:
@@ -158,31 +166,32 @@ class Pending:
         with self.harness.device.faults_left_for_later():
             self._copies = self.arena.collect(self.live_outputs, self.data, self.poison)
 
-    def wait(self) -> tuple[float, list[Finding]]:
-        """Wait for the device, and inspect memory. Gives the call's seconds and its damage."""
+    def wait(self) -> list[Finding]:
+        """Wait for the device, and inspect memory. Gives the damage."""
         with blaming_kernel(self.label):
             self.harness.device.synchronize()
-        seconds = time.perf_counter() - self._start
+        self._ended_at = time.perf_counter()
         self.harness.journal.kernel_stage(f"judging {self.label}")  # a stray write can still crash the process
-        return seconds, self._inspect()
+        return self._inspect()
 
     def observe(self) -> Observation:
         """Wait, and copy the outputs unless `read_now` has."""
-        seconds, damage = self.wait()
+        damage = self.wait()
         if self._copies is None:
             self._copies = self.arena.collect(self.live_outputs, self.data, self.poison)
         return Observation(
-            self.data,
-            self.poison,
-            self._copies,
-            self.live_outputs,
-            tuple(damage),
-            tuple(self._settings_changed),
-            seconds,
-            self._emulation.used,
+            data=self.data,
+            poison=self.poison,
+            copies=self._copies,
+            live_outputs=self.live_outputs,
+            damage=tuple(damage),
+            settings_changed=tuple(self._settings_changed),
+            seconds=self._ended_at - self._began_at,
+            seconds_waited=self._ended_at - self.queued_at,
+            emulated=self._emulation.used,
         )
 
-    def inspect_after_failure(self) -> None:
+    def _inspect_after_failure(self) -> None:
         """Even a kernel that refuses its input may do no damage."""
         if not self.harness.device.has_faulted() and not self.harness.device.capture_failed:
             with suppress(RuntimeError):  # the failure that is being reported matters more

@@ -48,7 +48,12 @@ def compare(got: Tensor, expected: Expected, tolerance: Tolerance, ignored: Tens
     totals, wrong, unequal = Totals(), Mismatches(expected.shape), Mismatches(expected.shape)
     margins = dict.fromkeys(rules, 0.0)
     for index, judged, piece in _pieces(got, expected, ignored):
+        if piece.is_identical and piece.got.numel() == got.numel():  # with no error anywhere, no sum is needed
+            totals = Totals(count=got.numel(), equal=got.numel())
+            break
         totals.add(piece)
+        if piece.is_identical:
+            continue
         shares = torch.stack([rule(piece, tolerance) for rule in rules.values()])
         largest = shares.amax(1).tolist()
         margins = {title: max(margins[title], share) for title, share in zip(rules, largest, strict=True)}

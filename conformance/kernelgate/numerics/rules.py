@@ -10,7 +10,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from kernelgate.numerics.bits import bits_differ
+from kernelgate.numerics.bits import bits, bits_differ
 from kernelgate.numerics.rounding import is_integer, neighbour, round_once, steps_between, widen
 from kernelgate.spec.plans import Tolerance
 
@@ -21,8 +21,23 @@ class Piece:
     def __init__(self, got: Tensor, candidates: list[Tensor], interval: tuple[Tensor, Tensor] | None) -> None:
         self.got, self.candidates, self.interval = got, candidates, interval
         self.expected = candidates[0]
-        self.got_wide, self.expected_wide = widen(got), widen(self.expected)
-        self.finite = self.got_wide.isfinite() & self.expected_wide.isfinite()
+
+    @cached_property
+    def is_identical(self) -> bool:
+        """Whether every element has the bits of the oracle's first value, which meets any rule."""
+        return torch.equal(bits(self.got), bits(self.expected))
+
+    @cached_property
+    def got_wide(self) -> Tensor:
+        return widen(self.got)
+
+    @cached_property
+    def expected_wide(self) -> Tensor:
+        return widen(self.expected)
+
+    @cached_property
+    def finite(self) -> Tensor:
+        return self.got_wide.isfinite() & self.expected_wide.isfinite()
 
     @cached_property
     def equal(self) -> Tensor:

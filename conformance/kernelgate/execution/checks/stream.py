@@ -1,9 +1,11 @@
 """On a side stream, the result is right when it is read at once on that stream.
 
 Work on a wrong stream may run too early or too late, so there is a call to expose each. Both rest on a delay, and
-prove something only if the delay is still running when the host has queued all the work.
+prove something only if the delay is still running when the host has queued all the work, and the device has had time
+to do what the delay does not hold back.
 """
 
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ from kernelgate.execution.outcomes import NotRun
 from kernelgate.findings import Finding
 from kernelgate.verdict import INCONCLUSIVE, duration
 
-_LEAST_DELAY, _MOST_DELAY = 2e-4, 2.0  # seconds
+_SLACK, _LEAST_MARGIN, _MOST_DELAY = 1.5e-4, 5e-5, 2.0  # seconds
 _LEAST_ATTEMPTS, _LONG_ENOUGH = 3, 0.05  # a busy host is given this many attempts, and a delay of this many seconds
 
 # Starts a delay of some seconds, and gives the event that marks its end.
@@ -74,10 +76,12 @@ def _delay_other_streams(harness: Harness, seconds: float) -> Any:
 
 
 def _try_until_conclusive(harness: Harness, arrange: Arrangement) -> _Attempt:
-    seconds = min(_LEAST_DELAY + 2 * min(seen.seconds for seen in harness.baseline.reruns), _MOST_DELAY)
+    quickest = min(harness.baseline.reruns, key=lambda seen: seen.seconds)
+    margin = min(_LEAST_MARGIN + 1.5 * quickest.seconds_waited, _MOST_DELAY / 2)
+    seconds = min(_SLACK + quickest.seconds + margin, _MOST_DELAY)
     attempts = 0
     while True:
-        attempt = _attempt(harness, arrange, seconds)
+        attempt = _attempt(harness, arrange, seconds, margin)
         attempts += 1
         has_tried_enough = seconds == _MOST_DELAY or (attempts >= _LEAST_ATTEMPTS and seconds >= _LONG_ENOUGH)
         if attempt.difference or attempt.outlasted_host or has_tried_enough:
@@ -85,12 +89,14 @@ def _try_until_conclusive(harness: Harness, arrange: Arrangement) -> _Attempt:
         seconds = min(4 * seconds, _MOST_DELAY)
 
 
-def _attempt(harness: Harness, arrange: Arrangement, seconds: float) -> _Attempt:
+def _attempt(harness: Harness, arrange: Arrangement, seconds: float, margin: float) -> _Attempt:
+    """`margin` is the time that the device needs after the host has queued the call."""
     device = harness.device
     with device.on(device.side_stream):
         end = arrange(harness, seconds)
         pending = harness.launch(harness.data, "a call on a side stream", extra_seconds=seconds)
         pending.read_now()
+        _spin(margin)
         outlasted_host = device.is_pending(end)
         seen = pending.observe()
         if not (difference := harness.compare(seen)):
@@ -99,3 +105,10 @@ def _attempt(harness: Harness, arrange: Arrangement, seconds: float) -> _Attempt
                 spoil(tensor, NAN)
     device.synchronize()
     return _Attempt(difference, outlasted_host)
+
+
+def _spin(seconds: float) -> None:
+    """time.sleep can overshoot by more than a whole delay."""
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        pass
