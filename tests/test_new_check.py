@@ -17,7 +17,7 @@ def later(tmp_path, environment, command):
     """Runs a later kernelgate, which has the example's check."""
     engine = shutil.copytree(Path(kernelgate.__file__).parent, tmp_path / "later/kernelgate")
     section = (ROOT / "docs/development.md").read_text().partition("## Add a check")[2]
-    code, line = re.findall(r"```python\n(.*?)```", section, re.DOTALL)[:2]
+    code, line = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)[:2]
     (engine / "execution/checks/aligned.py").write_text(code)
     catalog = engine / "catalog.py"
     catalog.write_text(catalog.read_text().replace('Check("stream"', f'{line.strip()}\n    Check("stream"'))

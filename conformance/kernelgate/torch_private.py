@@ -1,6 +1,7 @@
 """Every use of torch's private API. When a new torch breaks kernelgate, look here first."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,9 +21,12 @@ def allocation_hook(hook: Callable[[Tensor], None] | None) -> Iterator[None]:
     """Pass each tensor that `empty` or `empty_strided` makes to the hook, which may change it in place.
 
     Unlike a TorchDispatchMode, this also sees inside custom operators and C++. The dispatch key and the hook are in
-    torch's thread-local state, which autograd's threads inherit. With no hook the key is still on: compiled code is
-    guarded by the keys, and would be compiled again if they differed between calls.
+    torch's thread-local state, which autograd's threads inherit. Once torch.compile is in use, the key is on even with
+    no hook: compiled code is guarded by the keys, and would be compiled again if they differed between calls.
     """
+    if hook is None and "torch._dynamo" not in sys.modules:
+        yield
+        return
     _register_hook_key()
     torch._C._stash_obj_in_tls(_HOOK_SLOT, hook)
     torch._C._dispatch_tls_set_dispatch_key_included(_HOOK_KEY, True)
@@ -93,6 +97,11 @@ def default_device() -> torch.device | None:
     """What `torch.set_default_device` was last given. The public getter cannot tell None from the CPU."""
     context = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
     return context.device if context else None
+
+
+def fp32_precision_reader(backend: str, operation: str) -> Callable[[], str]:
+    """Reads `torch.backends.*.fp32_precision` in a tenth of the time, which counts since every call reads seven."""
+    return functools.partial(torch._C._get_fp32_precision_getter, backend, operation)
 
 
 def has_active_mode() -> bool:

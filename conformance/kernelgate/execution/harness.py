@@ -2,8 +2,8 @@
 
 import enum
 import time
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -31,7 +31,7 @@ class Watch(enum.Enum):
 
     EVERYTHING = enum.auto()  # also what the wrapper allocates. This makes the host wait for the device
     ARGUMENTS = enum.auto()  # the case's tensors and their guards. The host does not wait
-    NOTHING = enum.auto()  # the call is as it would be without kernelgate, for timing and for the sanitizer
+    NOTHING = enum.auto()  # for timing, the sanitizer, and a capture, in which nothing runs
 
 
 class Replay(NamedTuple):
@@ -56,6 +56,7 @@ class Harness:
         self.settings, self.journal = settings, journal
         self.forms = output_forms(self.plan, data)
         self.usual_settings = torch_settings.snapshot()
+        self.has_called_on_side_stream = False
         self.damage: list[Finding] = []  # the first that any call did to each tensor
 
     def poison(self, byte: int = NAN, exceptions: Mapping[Zone, int] | None = None) -> Poison:
@@ -91,9 +92,18 @@ class Harness:
                 replay.run()
             pending.live_outputs = replay.outputs
         else:
-            pending.call_kernel(watch, around or nullcontext())
+            pending.call_kernel(around or nullcontext())
         pending.queued_at = time.perf_counter()
         return pending
+
+    @contextmanager
+    def on_side_stream(self) -> Iterator[None]:
+        """Calls inside are made on the side stream. The device is idle before and after."""
+        self.device.synchronize()
+        with self.device.on(self.device.side_stream):
+            yield
+        self.device.synchronize()
+        self.has_called_on_side_stream = True
 
     def compare(self, seen: Observation) -> Difference | None:
         """How a call's outputs differ from those of the plain call on the same data, if they do."""
@@ -136,12 +146,12 @@ class Pending:
             self._allocations = Allocations(harness.device, self.poison, harness.settings.guard_allocations)
             harness.device.synchronize()
 
-    def call_kernel(self, watch: Watch, around: AbstractContextManager[object]) -> None:
+    def call_kernel(self, around: AbstractContextManager[object]) -> None:
         harness, kernel = self.harness, self.harness.kernel
         function = kernel.bound(self.arena, self.data)
         try:
             with self._emulation.active(), torch_settings.applied(kernel.settings, harness.usual_settings) as changed:
-                result = self._run(function, watch, around)
+                result = self._run(function, around)
         except KernelRaised:
             self._note_emulation()
             self._inspect_after_failure()
@@ -151,11 +161,12 @@ class Pending:
         self.live_outputs = kernel.outputs(self.arena, result)
         check_forms(self.live_outputs, harness.forms)
 
-    def _run(self, function: Callable[[], Any], watch: Watch, around: AbstractContextManager[object]) -> Any:
+    def _run(self, function: Callable[[], Any], around: AbstractContextManager[object]) -> Any:
         """Entering `around` is the engine's work. Leaving it is not: a capture ends badly if the kernel misused it."""
         entered = ExitStack()
         entered.enter_context(around)
-        with blaming_kernel(self.label), entered, self.harness.device.stream_kept(), self._hook(watch):
+        hook = self._allocations.watching() if self._allocations else torch_private.allocation_hook(None)
+        with blaming_kernel(self.label), entered, self.harness.device.stream_kept(), hook:
             result = function()
             if self._emulation.fault:
                 raise RuntimeError(self._emulation.fault)
@@ -206,11 +217,6 @@ class Pending:
         self._snapshot = self._allocations = None  # makes room for the copies of the outputs
         self.harness.record_damage(damage, self.label)
         return damage
-
-    def _hook(self, watch: Watch) -> AbstractContextManager[None]:
-        if self._allocations:
-            return self._allocations.watching()
-        return nullcontext() if watch is Watch.NOTHING else torch_private.allocation_hook(None)
 
     def _note_emulation(self) -> None:
         journal = self.harness.journal

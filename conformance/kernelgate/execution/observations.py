@@ -48,6 +48,11 @@ class FirstCall:
     comparisons: Mapping[str, Comparison]
     bitwise: bool  # whether later calls must give the same bits, or only meet the tolerance
 
+    @property
+    def can_compare_other_data(self) -> bool:
+        """No oracle has seen other data, so only bits can be compared. A computed mask does not carry over to it."""
+        return self.bitwise and not any(isinstance(plan.ignore, Function) for plan in self.reference.outputs.values())
+
     def find_difference(self, now: Observation, earlier: Observation) -> Difference | None:
         """For two calls on the case's data. If bits may vary, they differ when just one meets the tolerance."""
         if now.copies is earlier.copies:
@@ -61,7 +66,7 @@ class FirstCall:
         return Difference(text, later.copies) if text else None
 
     def find_difference_on_other_data(self, now: Observation, earlier: Observation) -> Difference | None:
-        """No oracle has seen other data, so only bits can be compared. A computed mask does not carry over to it."""
+        """Of those outputs that can be compared."""
         plans = self.reference.outputs if self.bitwise else {}
         comparable = {name: now.copies[name] for name, plan in plans.items() if not isinstance(plan.ignore, Function)}
         text = describe_difference(comparable, earlier.copies, self.reference.masks)

@@ -16,8 +16,8 @@ from kernelgate.spec.expressions import Expression
 from kernelgate.spec.plans import Plan
 from kernelgate.spec.sizes import integers, layout_expressions, layout_names
 
-_SAMPLE = 2000  # of the spec's cases, from which its habits are learnt
-_HABIT = 4  # distinct values, below which a common factor is chance
+_SAMPLE = 2000  # of the spec's cases, from which its steps are inferred
+_LEAST_VALUES = 4  # distinct values, below which a common factor is chance
 
 
 class Space:
@@ -103,11 +103,11 @@ def _plans(cases: Sequence[Case]) -> Iterator[Plan]:
 
 
 def _unit(values: list[Any]) -> int:
-    """The least value, if the spec takes care to test odd multiples of it and nothing between: a contract's unit."""
+    """If the spec tests 64, 128, 192 and 256, this is 64. If its values show no such step, it is 1."""
     sizes = {size for size in integers(values) if size > 0}
     least = min(sizes)
-    careful = len(sizes) >= _HABIT and math.gcd(*sizes) == least and any(s // least % 2 for s in sizes - {least})
-    return least if careful else 1
+    is_step = len(sizes) >= _LEAST_VALUES and math.gcd(*sizes) == least and any(s // least % 2 for s in sizes - {least})
+    return least if is_step else 1
 
 
 def _remainders(expression: Expression) -> Iterator[Expression]:

@@ -3,6 +3,7 @@
 A case passes some thirty stages. A message for each would wake pytest as often, so it looks only now and then.
 """
 
+import mmap
 import os
 import pickle
 import struct
@@ -24,6 +25,7 @@ class Progress(NamedTuple):
 class Writer:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
+        self.memory = self._mapped(mmap.PAGESIZE)
         self.begin()
 
     def begin(self) -> None:
@@ -35,7 +37,15 @@ class Writer:
         else:
             self.verdict = pickle.dumps(news)
         record = pickle.dumps((self.since, tuple(self.stage), self.verdict))
-        os.pwrite(self.descriptor, _HEADER.pack(len(record), zlib.crc32(record)) + record, 0)
+        data = _HEADER.pack(len(record), zlib.crc32(record)) + record
+        if len(data) > len(self.memory):
+            self.memory = self._mapped(2 * len(data))
+        self.memory[: len(data)] = data
+
+    def _mapped(self, size: int) -> mmap.mmap:
+        """Writing to a mapping needs no system call, which is slow in a sandbox."""
+        os.ftruncate(self.descriptor, size)
+        return mmap.mmap(self.descriptor, size)
 
 
 def read(descriptor: int) -> Progress | None:

@@ -24,6 +24,10 @@ def _attribute(path: str) -> Setting:
     return functools.partial(getattr, owner, name), functools.partial(setattr, owner, name)
 
 
+def _fp32_precision(path: str, backend: str, operation: str) -> Setting:
+    return torch_private.fp32_precision_reader(backend, operation), _attribute(f"{path}fp32_precision")[1]
+
+
 def _autocast(kind: str) -> Setting:
     return functools.partial(torch.is_autocast_enabled, kind), functools.partial(torch.set_autocast_enabled, kind)
 
@@ -32,10 +36,13 @@ def _autocast(kind: str) -> Setting:
 _PRECISION: dict[str, Setting] = {
     "matmul": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
     "cudnn.allow_tf32": _attribute("cudnn.allow_tf32"),
-    **{
-        path: _attribute(f"{path}fp32_precision")
-        for path in ("", "cudnn.", "cuda.matmul.", "cudnn.conv.", "cudnn.rnn.", "mkldnn.matmul.", "mkldnn.conv.")
-    },
+    "fp32": _fp32_precision("", "generic", "all"),
+    "fp32 cudnn": _fp32_precision("cudnn.", "cuda", "all"),
+    "fp32 cuda matmul": _fp32_precision("cuda.matmul.", "cuda", "matmul"),
+    "fp32 cudnn conv": _fp32_precision("cudnn.conv.", "cuda", "conv"),
+    "fp32 cudnn rnn": _fp32_precision("cudnn.rnn.", "cuda", "rnn"),
+    "fp32 mkldnn matmul": _fp32_precision("mkldnn.matmul.", "mkldnn", "matmul"),
+    "fp32 mkldnn conv": _fp32_precision("mkldnn.conv.", "mkldnn", "conv"),
 }
 _REDUCED = [f"cuda.matmul.allow_{kind}_reduced_precision_reduction" for kind in ("fp16", "bf16")]
 _OTHERS: dict[str, Setting] = {

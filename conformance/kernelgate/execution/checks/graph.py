@@ -8,24 +8,26 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kernelgate.execution.device.graphs import Graph
-from kernelgate.execution.harness import Harness, Replay
+from kernelgate.execution.harness import Harness, Replay, Watch
 from kernelgate.execution.memory.poison import NAN, spoil
 from kernelgate.findings import Finding
 
 
 def check(harness: Harness) -> Iterator[Finding]:
-    device, others = harness.device, harness.baseline.on_other_data
+    others = harness.baseline.on_other_data
     # A graph holds the scalars and objects of its capture, so it can replay only data that shares the case's.
     replayable = [seen for seen in others if not seen.data.own_arguments]
-    graph = Graph(device)
-    device.synchronize()
-    with device.on(device.side_stream):
-        # A kernel may set up a new stream in ways that cannot be captured. It may also carry data over from its last
-        # call, so that one is on other data.
-        for data in [others[-1].data] if replayable else [harness.data, others[-1].data]:
-            harness.launch(data, "a call before capture").wait()
+    graph = Graph(harness.device)
+    with harness.on_side_stream():
+        # A kernel may set up a stream that is new to it in ways that cannot be captured.
+        if not harness.has_called_on_side_stream:
+            harness.launch(harness.data, "a call before capture").wait()
+        # It may also carry data over from its last call. A replay on other data shows that, if its bits can be judged.
+        if not (harness.first.can_compare_other_data and others[0] in replayable):
+            harness.launch(others[-1].data, "a call before capture").wait()
         # Nothing runs during a right capture, so the tensors need not suit the scalars.
-        capture = harness.launch(replace(others[0].data, own_arguments={}), "graph capture", around=graph.capturing())
+        stand_in = replace(others[0].data, own_arguments={})
+        capture = harness.launch(stand_in, "graph capture", watch=Watch.NOTHING, around=graph.capturing())
         capture.wait()
         replay = Replay(graph.replay, capture.live_outputs)
 

@@ -68,7 +68,6 @@ def _delay_the_inputs(harness: Harness, seconds: float) -> Any:
 def _delay_other_streams(harness: Harness, seconds: float) -> Any:
     device = harness.device
     others = device.pooled_streams
-    device.synchronize()
     end = device.start_delay(device.default_stream, seconds)
     for stream in others:
         stream.wait_event(end)
@@ -92,7 +91,7 @@ def _try_until_conclusive(harness: Harness, arrange: Arrangement) -> _Attempt:
 def _attempt(harness: Harness, arrange: Arrangement, seconds: float, margin: float) -> _Attempt:
     """`margin` is the time that the device needs after the host has queued the call."""
     device = harness.device
-    with device.on(device.side_stream):
+    with harness.on_side_stream():
         end = arrange(harness, seconds)
         pending = harness.launch(harness.data, "a call on a side stream", extra_seconds=seconds)
         pending.read_now()
@@ -103,7 +102,6 @@ def _attempt(harness: Harness, arrange: Arrangement, seconds: float, margin: flo
             # Once freed, these would lend the right answer to a later call that does not write its own in time.
             for tensor in (*seen.copies.values(), *seen.live_outputs.values()):
                 spoil(tensor, NAN)
-    device.synchronize()
     return _Attempt(difference, outlasted_host)
 
 

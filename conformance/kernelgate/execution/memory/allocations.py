@@ -88,7 +88,8 @@ class Allocations:
             self.buffers, self.room = [buffer for buffer in self.buffers if buffer.is_alive], _HELD
         size, shape, strides = tensor.untyped_storage().nbytes(), tensor.shape, tensor.stride()
         guard, byte = min(max(size, _LEAST_GUARD), _MOST_GUARD) // _ALIGN * _ALIGN, self.poison.of(AROUND)
-        tensor.set_(torch.UntypedStorage(0, device=tensor.device))  # frees the first allocation before the second
+        if size > _MOST_GUARD:  # free the first allocation before making the second
+            tensor.set_(torch.UntypedStorage(0, device=tensor.device))
         raw = tensor.new_empty(2 * guard + size + -size % 8, dtype=torch.uint8).fill_(byte)
         storage = raw.untyped_storage()[guard : guard + size]
         tensor.set_(storage, 0, shape, strides)

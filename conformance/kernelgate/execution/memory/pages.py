@@ -99,7 +99,7 @@ class _CudaMapping:
 
 
 class _Loan:
-    """What a tensor's storage holds on to. The mapping is idle again once the last such tensor is gone."""
+    """Lends a mapping to a tensor's storage. When the storage is freed, the mapping can be used again."""
 
     def __init__(self, mapping: _CudaMapping) -> None:
         self.__cuda_array_interface__: dict[str, Any] = {
