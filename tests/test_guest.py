@@ -41,6 +41,13 @@ def test_their_options_stay_theirs(suite, spec, write, command, where):
     assert "--kernelgate-dry-run" in command("pytest", "--help").output
 
 
+def test_their_code_can_read_our_options_by_their_short_names(suite, spec, write, command):
+    spec("values.py:returns")
+    test = "def test_it(pytestconfig): assert [pytestconfig.getoption(o) for o in ('--large', '--case-seed')] == [0, 3]"
+    write("tests/test_theirs.py", test)
+    assert command("pytest", "--case-seed=3", "-n1").status == 0
+
+
 def test_options_that_a_deeper_conftest_adds_late_do_not_clash(suite, spec, write, command):
     spec("values.py:returns")
     write("tests/unit/conftest.py", THEIR_OPTIONS)

@@ -36,6 +36,23 @@ def test_a_file_loads_alone_if_its_package_cannot(spec, run, write):
     assert run(spec("pack/mine.py:kernel")).status == 0
 
 
+def test_a_file_in_a_package_imports_its_sibling_and_runs_once(spec, run, write):
+    write("pack/__init__.py", ""), write("pack/helper.py", "")
+    write("pack/mine.py", REGISTERS + "    import helper")
+    assert run(spec("pack/mine.py:kernel")).status == 0
+    write("pack/mine.py", REGISTERS + "    import not_installed")
+    assert "No module named 'not_installed'" in run("double.yaml").output
+    write("pack/mine.py", "from ..above import kernel"), write("above.py", "def kernel(x): return x + x")
+    assert run("double.yaml").status == 0
+
+
+def test_a_sibling_comes_before_a_file_in_the_current_folder(spec, run, write):
+    write("common.py", "FACTOR = 3"), write("utils/notes.txt", "")
+    write("mine/common.py", "FACTOR = 2"), write("mine/utils.py", "ONE = 1")
+    write("mine/ops.py", "import common\nfrom utils import ONE\ndef f(x): return x * common.FACTOR * ONE")
+    assert run(spec("mine/ops.py:f")).status == 0
+
+
 def test_requires_takes_a_file(judge, passed, write):
     write("my ops/register.py", REGISTERS)
     assert passed(judge("torch.ops.mine.twice", implementation={"requires": ["my ops/register.py"]}))

@@ -286,11 +286,15 @@ def test_global_state_reaches_neither_an_oracle_nor_a_later_call(spec, judge_all
 
 @pytest.mark.parametrize("where", ["inputs", "oracle", "kernel"])
 def test_too_little_memory_is_a_skip(judge, device, where):
-    code = "def kernel(x): return x + x\ndef greedy(x): return x.new_empty(2**45)"
+    code = """
+        def kernel(x): return x + x
+        def greedy(x): return x.new_empty(2**45)
+        def crowded(x): raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 MiB.")
+    """
     keys = {
         "inputs": {"grids": {"main": {"axes": {"rows, n": [[2**20, 2**20]]}}}},
         "oracle": {"oracle": "ops.py:greedy"},
-        "kernel": {"call": "ops.py:greedy"},
+        "kernel": {"call": "ops.py:crowded"},
     }
     verdict = judge(code=code, device=device, **keys[where])
     assert (verdict.failures, verdict.error) == ({}, None)

@@ -147,12 +147,51 @@ def test_a_computed_scalar_hides_no_stale_result_and_spoils_no_graph(judge, pass
     assert "repeat" in judge("ops.py:keeps_z_in_its_object", streaming, SCALED, inputs=inputs, **OWN).failures
 
 
+@pytest.mark.parametrize(
+    ("about", "kernel"),
+    [
+        ("Runner(x)", "about.run(x)"),
+        ("float(x.abs().max())", "kept.setdefault((x.data_ptr(), about), x * 2).clone()"),
+    ],
+)
+def test_the_only_input_still_varies_beside_what_was_made_from_it(judge, device, about, kernel):
+    code = f"""
+        kept = {{}}
+        class Runner:
+            def __init__(self, x): self.buffer, self.is_loaded = torch.empty_like(x), False
+            def run(self, x):
+                if not self.is_loaded: self.is_loaded = self.buffer.copy_(x) is not None
+                return self.buffer * 2
+        def about(x): return {about}
+        def kernel(x, about): return {kernel}
+    """
+    assert "repeat" in judge(code=code, device=device, inputs={"x": X, "about": {"from": "ops.py:about"}}).failures
+
+
+@pytest.mark.parametrize("plan", ["returns_it", "returns_nothing", "returns_a_global"])
+def test_a_step_that_plans_the_cases_object_leaves_it_planned_for_every_call(judge, passed, device, plan):
+    code = """
+        class Wrapper: pass
+        GLOBAL = Wrapper()
+        def wrapper(): return GLOBAL
+        def returns_nothing(wrapper, bias): wrapper.bias, wrapper.negated = bias, -bias
+        def returns_it(wrapper, bias): return returns_nothing(wrapper, bias) or wrapper
+        def returns_a_global(bias): return returns_it(GLOBAL, bias)
+        def kernel(x, wrapper, bias): return x * 2 + (bias + wrapper.negated) + (bias - wrapper.bias)
+    """
+    inputs = {"x": X, "bias": X, "wrapper": {"from": "ops.py:wrapper"}, "_plan": {"from": f"ops.py:{plan}"}}
+    assert passed(judge(code=code, device=device, inputs=inputs))
+
+
 DECORATED = """
     import functools
     def positional(f): return functools.wraps(f)(lambda *args: f(*args))
     def keywords(f): return functools.wraps(f)(lambda **kwargs: f(**kwargs))
     def both(f): return functools.wraps(f)(lambda *args, **kwargs: f(*args, **kwargs))
     def renames(f): return functools.wraps(f)(lambda first, *rest: f(first, *rest))
+    def peeks(f): return functools.wraps(f)(lambda tensor, *args, **kwargs: f(tensor, *args, **kwargs))
+    def injects(f): return functools.wraps(f)(lambda *args: f(*args, block=64))
+    def tuned(x, factor, block=128): return x * factor * (block // 64)
     def scale(x, unused=7, factor=1):
         assert unused == 7
         return x * factor
@@ -169,7 +208,7 @@ DECORATED = """
     "kernel",
     [
         *("positional(scale)", "keywords(scale)", "renames(scale)", "both(positional(scale))"),
-        *("functools.partial(positional(scale))", "Layer()", "Callable()"),
+        *("functools.partial(positional(scale))", "Layer()", "Callable()", "peeks(scale)", "injects(tuned)"),
     ],
 )
 @pytest.mark.parametrize("keys", [{"params": {"factor": 2}}, {"implementation": {"kwargs": {"factor": 2}}}])

@@ -89,15 +89,15 @@ def alive(marker):
     return [process.name for process in Path("/proc").glob("[0-9]*") if carries(process)]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.02)
     return condition()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-@pytest.mark.parametrize("moment", ["starting", "hung", "interrupted"])
+@pytest.mark.parametrize("moment", ["starting", "hung", "hung under xdist", "interrupted"])
 def test_no_process_outlives_pytest(spec, tmp_path, environment, moment):
     path = spec(
         code="""
@@ -111,7 +111,7 @@ def test_no_process_outlives_pytest(spec, tmp_path, environment, moment):
     )
     marker = f"marker-{os.getpid()}-{moment}"
     parent = subprocess.Popen(
-        [sys.executable, "-m", "kernelgate", "run", path],
+        [sys.executable, "-m", "kernelgate", "run", path, "-n2" if "xdist" in moment else "-n0"],
         cwd=tmp_path,
         env=environment | {"MARKER": marker},
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -119,4 +119,4 @@ def test_no_process_outlives_pytest(spec, tmp_path, environment, moment):
     assert wait_until(lambda: len(alive(marker)) > 1 if moment == "starting" else (tmp_path / "hung").exists())
     parent.send_signal(signal.SIGINT if moment == "interrupted" else signal.SIGKILL)
     parent.wait()
-    assert wait_until(lambda: not alive(marker))
+    assert wait_until(lambda: not alive(marker), seconds=3 if "hung" in moment else 60)

@@ -10,8 +10,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import kernelgate
-from kernelgate.errors import BAD_SPEC, BAD_USAGE, NOTHING_JUDGED, OracleError, SpecError, UsageError, unknown
-from kernelgate.verdict import Settings, time_limit
+from kernelgate import outdating
+from kernelgate.errors import (
+    BAD_SPEC,
+    BAD_USAGE,
+    NOTHING_JUDGED,
+    OracleError,
+    SpecError,
+    UsageError,
+    printable,
+    unknown,
+)
+from kernelgate.verdict import Settings, checked_build_id, time_limit
 
 if TYPE_CHECKING:
     from kernelgate.spec.cases import Case
@@ -122,6 +132,11 @@ def gate(
 
     if junitxml and any(junitxml.resolve().is_relative_to(path.resolve()) for path in reports):
         raise UsageError(f"{junitxml} would be among the reports that it merges; write it elsewhere")
+    if junitxml:
+        outdating.outdate_junit(junitxml)
+    if markdown:
+        outdating.empty_verdict(markdown)
+    checked_build_id(build_id)
     rules, found = policies.load(policy), read(reports)
     decision = gate.decide(found, rules, build_id)
     print(writing.text(decision))
@@ -163,6 +178,7 @@ def report(
     from kernelgate.release import policy as policies
     from kernelgate.release.reports import read
 
+    outdating.empty_verdict(output)
     found = read(reports)
     html = page.render(found, gate.decide(found, policies.load(policy)) if policy else None)
     _write(output, html.encode(errors="backslashreplace"), [*found.paths, *filter(None, [policy])])
@@ -197,6 +213,7 @@ def pytest_arguments() -> list[str]:
 
 
 def _pytest(*arguments: str) -> None:
+    outdating.outdate_pytests_report(arguments)
     import pytest
 
     raise typer.Exit(pytest.main([*pytest_arguments(), *arguments]))
@@ -217,7 +234,10 @@ def _cases(names: list[str], kernel: str | None, kernel_options: list[str] | Non
     from kernelgate.spec.cases import expand
 
     candidate = loading.optional_candidate(kernel, Path.cwd(), kernel_options or ())
-    return [case for spec in _load(names) for case in expand(spec.with_candidate(candidate) if candidate else spec)]
+    specs = _load(names)
+    for warning in dict.fromkeys(warning for spec in specs for warning in spec.warnings):
+        print(printable(f"warning: {warning}"), file=sys.stderr)
+    return [case for spec in specs for case in expand(spec.with_candidate(candidate) if candidate else spec)]
 
 
 def _selected(cases: "list[Case]", selection: "Selection") -> "list[Case]":

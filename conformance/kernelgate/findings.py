@@ -22,6 +22,7 @@ class Kind(enum.StrEnum):
     COMPILE_ERROR = enum.auto()
     MISALIGNED_ACCESS = enum.auto()
     RESIZED_BUFFER = enum.auto()  # the wrapper tried to grow a buffer that has guard bytes behind it
+    OUT_OF_MEMORY = enum.auto()  # it asked for far more memory than the case could need
     CRASH = enum.auto()
     TIMEOUT = enum.auto()
 

@@ -44,6 +44,12 @@ def time_limit(seconds: float) -> float:
     return seconds
 
 
+def checked_build_id(text: str | None) -> str | None:
+    if text is not None and not text.strip():
+        raise UsageError("--build-id is empty; is a variable unset? Give the build's id, or leave the option out")
+    return text
+
+
 class Stage(NamedTuple):
     """What the worker is doing, so that a crash or a hang can be put down to the right party."""
 
@@ -67,6 +73,13 @@ class Timing(NamedTuple):
         return timing if timing.seconds > 0 < timing.copy_rate else None
 
 
+class Judged(NamedTuple):
+    """How many elements of an output a case really compared."""
+
+    elements: int
+    why_none: str = ""
+
+
 def duration(seconds: float) -> str:
     unit, scale = ("us", 1e6) if seconds < 1e-3 else ("ms", 1e3) if seconds < 1 else ("s", 1)
     return f"{seconds * scale:.4g} {unit}"
@@ -87,6 +100,7 @@ class Verdict:
     margin: float | None = None
     digest: str = ""
     figures: dict[str, dict[str, float]] = field(default_factory=dict)  # output -> figure -> value
+    judged: dict[str, Judged] = field(default_factory=dict)  # for each output that has a rule
     error_maps: dict[str, str] = field(default_factory=dict)  # output -> where its wrong elements lie
     versions: dict[str, str] = field(default_factory=dict)
     timing: Timing | None = None

@@ -18,6 +18,8 @@ def audit(specs: Iterable[Spec], seed: int) -> bool:
     """Print what each implementation's cases would let through. True if a fault survives."""
     survived = False
     for spec in specs:
+        for warning in spec.warnings:
+            print(printable(f"warning: {warning}"))
         every = [case for case in expand(_with_stand_ins(spec)) if not case.large]
         if not every:
             print(f"{spec.name}: nothing to audit, since all its grids are large")

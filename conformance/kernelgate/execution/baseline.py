@@ -4,18 +4,20 @@ The first is on the case's data, under the poison NAN. `_LATER_CALLS` lists the 
 """
 
 import enum
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from kernelgate.errors import OracleError
 from kernelgate.execution import diagnose
 from kernelgate.execution.calling.oracle import Reference
 from kernelgate.execution.device import capacity
 from kernelgate.execution.differences import same_bits
 from kernelgate.execution.harness import Harness
-from kernelgate.execution.inputs.drawing import draw_others
+from kernelgate.execution.inputs.other_data import draw_others
 from kernelgate.execution.memory.arena import Arena, Draw
 from kernelgate.execution.memory.poison import HARMLESS, HIGH, LOW, Poison
-from kernelgate.execution.observations import Baseline, FirstCall, Observation
+from kernelgate.execution.observations import Baseline, FirstCall, Observation, OtherCall
 
 
 class _Addresses(enum.Enum):
@@ -46,7 +48,7 @@ def make_first_call(harness: Harness, reference: Reference) -> FirstCall:
     seen = replace(harness.call(harness.data, "the first call"), live_outputs={})
     comparisons = reference.judge(seen.copies)
     bitwise = plan.deterministic and "repeat" not in plan.skip_checks
-    if bitwise and not (settings.save_failures or settings.bench):
+    if bitwise and not (settings.save_failures or settings.bench or seen.also_returned):
         reference.forget_values()
     return FirstCall(seen, reference, comparisons, bitwise)
 
@@ -55,7 +57,7 @@ def make_later_calls(harness: Harness) -> Baseline:
     """Leaves the harness at the second addresses."""
     arenas = {_Addresses.FIRST: harness.arena, _Addresses.SECOND: harness.arena.twin()}
     # An object may rightly refer to the tensors that it was made from, so those must keep their values.
-    spared = harness.arena if harness.arena.holds_objects() else None
+    spared = [harness.arena] if harness.arena.holds_objects() else []
     _move(harness, arenas[_Addresses.SECOND], spared)
     if capacity.is_large(harness.plan):  # there may be room for one arena only
         arenas[_Addresses.FIRST] = harness.arena
@@ -63,8 +65,10 @@ def make_later_calls(harness: Harness) -> Baseline:
     harness.journal.engine_stage("making other data")
     with harness.device.stream_kept():
         others = draw_others(harness.arena, harness.data, harness.settings.seed)
+    if any(other.has_rebound_objects for other in others):
+        spared.append(harness.arena)
 
-    on_other_data: list[Observation] = []
+    on_other_data: list[OtherCall] = []
     reruns: list[Observation] = []
     for call in _LATER_CALLS:
         if call.only_with_ignored_inputs and not harness.data.input_masks:
@@ -72,8 +76,7 @@ def make_later_calls(harness: Harness) -> Baseline:
         _move(harness, arenas[call.addresses], spared)
         poison = harness.poison(call.poison)
         if call.on_other_data:
-            for other in others:
-                on_other_data.append(replace(harness.call(other, "a call on other data", poison), live_outputs={}))
+            on_other_data += [_call_on_other_data(harness, other, poison) for other in others]
         else:
             reruns.append(_rerun(harness, poison))
     harness.arena = arenas[_Addresses.SECOND]
@@ -82,11 +85,23 @@ def make_later_calls(harness: Harness) -> Baseline:
     return Baseline(tuple(on_other_data), tuple(reruns), tuple(harness.damage), tuple(causes))
 
 
-def _move(harness: Harness, arena: Arena, spared: Arena | None) -> None:
+def _move(harness: Harness, arena: Arena, spared: list[Arena]) -> None:
     """Poison the addresses that are left behind, so that a pointer kept from an earlier call shows."""
-    if harness.arena not in (arena, spared):
+    if harness.arena not in (arena, *spared):
         harness.arena.load(Draw(), harness.poison())
     harness.arena = arena
+
+
+def _call_on_other_data(harness: Harness, other: Draw, poison: Poison) -> OtherCall:
+    reference = None
+    # Equal bits expose a cached result, but noise can hide one. Then only the oracle can tell.
+    if not harness.plan.deterministic and "repeat" not in harness.plan.skip_checks:
+        harness.journal.engine_stage("running the oracle on other data")
+        with suppress(OracleError):  # such as a round trip that misses its rule by chance; `repeat` is then not run
+            reference = Reference(harness.plan, other, harness.device)
+            other = replace(other, untouched=reference.untouched)
+    seen = harness.call(other, "a call on other data", poison)
+    return OtherCall(replace(seen, live_outputs={}), harness.first, reference)
 
 
 def _rerun(harness: Harness, poison: Poison) -> Observation:

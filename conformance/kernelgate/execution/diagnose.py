@@ -14,7 +14,7 @@ from kernelgate.execution.differences import describe_marked, same_bits
 from kernelgate.execution.harness import Harness
 from kernelgate.execution.memory import allocations
 from kernelgate.execution.memory.poison import HARMLESS, THREAD_ORDER, Poison, Zone, word
-from kernelgate.execution.observations import Difference, Observation
+from kernelgate.execution.observations import Difference, Observation, OtherCall
 from kernelgate.findings import Finding, Kind
 from kernelgate.numerics.bits import Index, bits
 from kernelgate.numerics.comparison import problems
@@ -24,7 +24,7 @@ _VARYING = "calls on the same inputs give varying results"
 
 
 def find_causes(
-    harness: Harness, on_other_data: Sequence[Observation], reruns: Sequence[Observation], rerun: Rerun
+    harness: Harness, on_other_data: Sequence[OtherCall], reruns: Sequence[Observation], rerun: Rerun
 ) -> Iterator[Finding]:
     first = harness.first
     unwritten = _find_unwritten(harness, reruns)
@@ -32,14 +32,15 @@ def find_causes(
         yield unwritten
     varied = next(filter(None, map(harness.compare, reruns)), None)
     if not varied and not problems(first.comparisons):
-        for seen in on_other_data:
-            yield from _find_cached_result(harness, seen)
+        for other in on_other_data:
+            yield from _find_cached_result(harness, other)
         return
 
     control = rerun(first.seen.poison)
     if difference := harness.compare(control):
         headline = "a later call on the same inputs gave another result"
-        if first.bitwise and any(same_bits(control.copies, s.copies, first.reference.masks) for s in on_other_data):
+        others = (other.seen.copies for other in on_other_data)
+        if first.bitwise and any(same_bits(control.copies, copies, first.reference.masks) for copies in others):
             headline += ": that of the other data which went through the same addresses. Is it cached by address?"
             yield difference.finding("repeat", Kind.STALE, headline)
         else:
@@ -106,13 +107,16 @@ def _find_zones_that_matter(
     return found
 
 
-def _find_cached_result(harness: Harness, other: Observation) -> Iterator[Finding]:
+def _find_cached_result(harness: Harness, other: OtherCall) -> Iterator[Finding]:
     """If different inputs give identical output, the oracle runs again to detect a cached result."""
-    first = harness.first
-    if not same_bits(other.copies, first.seen.copies, first.reference.masks):
-        return
-    if same_bits(other.data.slots, harness.data.slots, {}):
-        return
-    harness.journal.engine_stage("running the oracle on other data")
-    if problem := problems(Reference(harness.plan, other.data, harness.device).judge(other.copies)):
-        yield Finding("repeat", Kind.STALE, None, f"on other data it gave the first call's result again\n{problem}")
+    first, seen, reference = harness.first, other.seen, other.reference
+    headline = "it is right on the first data and wrong on other data: does it keep something from an earlier call?"
+    if not reference:
+        is_suspect = same_bits(seen.copies, first.seen.copies, first.reference.masks)
+        if not is_suspect or same_bits(seen.data.slots, harness.data.slots, {}):
+            return
+        harness.journal.engine_stage("running the oracle on other data")
+        reference = Reference(harness.plan, seen.data, harness.device)
+        headline = "on other data it gave the first call's result again"
+    if problem := problems(reference.judge(seen.copies)):
+        yield Finding("repeat", Kind.STALE, None, f"{headline}\n{problem}")

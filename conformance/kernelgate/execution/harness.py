@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from kernelgate import torch_private
 from kernelgate.execution.calling import settings as torch_settings
-from kernelgate.execution.calling.binding import Kernel
+from kernelgate.execution.calling.binding import AlsoReturned, Kernel
 from kernelgate.execution.calling.blame import blaming_kernel
 from kernelgate.execution.calling.oracle import check_forms, output_forms
 from kernelgate.execution.device.devices import Device
@@ -18,10 +18,13 @@ from kernelgate.execution.journal import Journal
 from kernelgate.execution.memory.allocations import Allocations
 from kernelgate.execution.memory.arena import Arena, Draw
 from kernelgate.execution.memory.guards import Snapshot
+from kernelgate.execution.memory.headers import Headers
 from kernelgate.execution.memory.poison import HIGH, LOW, NAN, THREAD_ORDER, Poison, Zone
 from kernelgate.execution.observations import Baseline, Difference, FirstCall, Observation
 from kernelgate.execution.outcomes import KernelRaised
 from kernelgate.findings import Finding
+from kernelgate.numerics.bits import dense_copy
+from kernelgate.toolchains import interpreters
 from kernelgate.toolchains.state import Emulation
 from kernelgate.verdict import Settings
 
@@ -109,8 +112,8 @@ class Harness:
         """How a call's outputs differ from those of the plain call on the same data, if they do."""
         if seen.data is self.data:
             return self.first.find_difference(seen, self.first.seen)
-        [earlier] = (other for other in self.baseline.on_other_data if other.data is seen.data)
-        return self.first.find_difference_on_other_data(seen, earlier)
+        [earlier] = (other for other in self.baseline.on_other_data if other.seen.data is seen.data)
+        return earlier.find_difference(seen)
 
     def record_damage(self, damage: list[Finding], label: str) -> None:
         """At once, whichever check made the call: a check cannot lose it, and nor can a crash in the next call."""
@@ -131,6 +134,8 @@ class Pending:
         self.harness, self.data, self.label, self.poison, self.arena = harness, data, label, poison, arena
         self.live_outputs: Outputs = {}
         self._copies: Outputs | None = None
+        self._also_returned: list[AlsoReturned] = []
+        self._headers: Headers | None = None
         self._snapshot: Snapshot | None = None
         self._allocations: Allocations | None = None
         self._emulation = Emulation(schedule=int(poison.of(THREAD_ORDER) in (HIGH, LOW)))
@@ -148,7 +153,9 @@ class Pending:
 
     def call_kernel(self, around: AbstractContextManager[object]) -> None:
         harness, kernel = self.harness, self.harness.kernel
-        function = kernel.bound(self.arena, self.data)
+        arguments = kernel.arguments(self.arena, self.data)
+        function = kernel.bound(arguments)
+        self._headers = Headers(arguments, harness.plan)
         try:
             with self._emulation.active(), torch_settings.applied(kernel.settings, harness.usual_settings) as changed:
                 result = self._run(function, around)
@@ -160,16 +167,23 @@ class Pending:
         self._settings_changed = changed
         self.live_outputs = kernel.outputs(self.arena, result)
         check_forms(self.live_outputs, harness.forms)
+        self._also_returned = kernel.also_returned(self.arena, result, self.live_outputs)
 
     def _run(self, function: Callable[[], Any], around: AbstractContextManager[object]) -> Any:
-        """Entering `around` is the engine's work. Leaving it is not: a capture ends badly if the kernel misused it."""
-        entered = ExitStack()
-        entered.enter_context(around)
-        hook = self._allocations.watching() if self._allocations else torch_private.allocation_hook(None)
-        with blaming_kernel(self.label), entered, self.harness.device.stream_kept(), hook:
-            result = function()
-            if self._emulation.fault:
-                raise RuntimeError(self._emulation.fault)
+        """Setting a call up is the engine's work. Ending it is not: a capture ends badly if the kernel misused it."""
+        allocations = self._allocations
+        with ExitStack() as entered:
+            entered.enter_context(around)
+            entered.enter_context(self.harness.device.stream_kept())
+            entered.enter_context(allocations.watching() if allocations else torch_private.allocation_hook(None))
+            try:
+                with blaming_kernel(self.label, case_bytes=self.arena.case_bytes), entered.pop_all():
+                    result = function()
+                    if self._emulation.fault:
+                        raise RuntimeError(self._emulation.fault)
+            finally:
+                if allocations:  # whatever the kernel made of that error
+                    allocations.raise_own_error()
         return result
 
     def read_now(self) -> None:
@@ -195,6 +209,7 @@ class Pending:
             poison=self.poison,
             copies=self._copies,
             live_outputs=self.live_outputs,
+            also_returned=tuple(extra._replace(tensor=dense_copy(extra.tensor)) for extra in self._also_returned),
             damage=tuple(damage),
             settings_changed=tuple(self._settings_changed),
             seconds=self._ended_at - self._began_at,
@@ -214,13 +229,15 @@ class Pending:
             damage += self._allocations.damage(self.live_outputs)
         if self._snapshot:
             damage += self._snapshot.damage()
-        self._snapshot = self._allocations = None  # makes room for the copies of the outputs
+        if self._headers:
+            damage += self._headers.damage()
+        self._snapshot = self._allocations = self._headers = None  # makes room for the copies of the outputs
         self.harness.record_damage(damage, self.label)
         return damage
 
     def _note_emulation(self) -> None:
         journal = self.harness.journal
-        if self._emulation.used and journal.verdict.evidence == "hardware":
+        if journal.verdict.evidence == "hardware" and (self._emulation.used or interpreters.have_run()):
             journal.update(evidence="emulated")
         if self._emulation.fault:
             self.harness.device.emulation_faulted = True

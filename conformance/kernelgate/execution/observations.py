@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kernelgate.execution.calling.binding import AlsoReturned
 from kernelgate.execution.calling.oracle import Reference
 from kernelgate.execution.differences import Outputs, describe_difference
 from kernelgate.execution.memory.arena import Draw
@@ -22,6 +23,7 @@ class Observation:
     poison: Poison
     copies: Outputs  # dense copies of the outputs, which no later call can change
     live_outputs: Outputs  # the tensors that the kernel wrote. Empty in the baseline, to free their memory
+    also_returned: tuple[AlsoReturned, ...]  # copies of what it returned beside writing an output of that form
     damage: tuple[Finding, ...]  # writes that the kernel had no right to make
     settings_changed: tuple[str, ...]  # torch's global settings that it left changed; they have been restored
     seconds: float  # from loading the inputs to the end of the kernel's work
@@ -48,11 +50,6 @@ class FirstCall:
     comparisons: Mapping[str, Comparison]
     bitwise: bool  # whether later calls must give the same bits, or only meet the tolerance
 
-    @property
-    def can_compare_other_data(self) -> bool:
-        """No oracle has seen other data, so only bits can be compared. A computed mask does not carry over to it."""
-        return self.bitwise and not any(isinstance(plan.ignore, Function) for plan in self.reference.outputs.values())
-
     def find_difference(self, now: Observation, earlier: Observation) -> Difference | None:
         """For two calls on the case's data. If bits may vary, they differ when just one meets the tolerance."""
         if now.copies is earlier.copies:
@@ -65,22 +62,43 @@ class FirstCall:
         later = earlier if now.copies is self.seen.copies else now
         return Difference(text, later.copies) if text else None
 
-    def find_difference_on_other_data(self, now: Observation, earlier: Observation) -> Difference | None:
-        """Of those outputs that can be compared."""
-        plans = self.reference.outputs if self.bitwise else {}
-        comparable = {name: now.copies[name] for name, plan in plans.items() if not isinstance(plan.ignore, Function)}
-        text = describe_difference(comparable, earlier.copies, self.reference.masks)
-        return Difference(text, {}) if text else None
-
     def _problems(self, seen: Observation) -> str | None:
         return problems(self.comparisons if seen.copies is self.seen.copies else self.reference.judge(seen.copies))
+
+
+@dataclass(frozen=True, eq=False)
+class OtherCall:
+    """A plain call on other data. The oracle sees that data only if the kernel's bits may vary."""
+
+    seen: Observation
+    first: FirstCall
+    reference: Reference | None
+
+    @property
+    def can_be_compared(self) -> bool:
+        return self.reference is not None or self._steady_outputs().keys() == self.seen.copies.keys()
+
+    def find_difference(self, now: Observation) -> Difference | None:
+        """For a later call on the same data."""
+        if self.reference:
+            text = problems(self.reference.judge(now.copies))
+            was_wrong_already = text and problems(self.reference.judge(self.seen.copies))
+            return Difference(text, {}) if text and not was_wrong_already else None
+        steady = self._steady_outputs()
+        text = describe_difference({name: now.copies[name] for name in steady}, steady, self.first.reference.masks)
+        return Difference(text, {}) if text else None
+
+    def _steady_outputs(self) -> Outputs:
+        """Those whose bits must not change. A computed mask does not carry over to other data."""
+        plans = self.first.reference.outputs if self.first.bitwise else {}
+        return {name: self.seen.copies[name] for name, plan in plans.items() if not isinstance(plan.ignore, Function)}
 
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
     """The calls that follow the first in every case, and what they showed. See baseline.py."""
 
-    on_other_data: tuple[Observation, ...]
+    on_other_data: tuple[OtherCall, ...]
     reruns: tuple[Observation, ...]  # on the case's data
     damage: tuple[Finding, ...]  # from all these calls and the first
     causes: tuple[Finding, ...]  # why the results vary; empty if they do not

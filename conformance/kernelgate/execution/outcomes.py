@@ -38,5 +38,6 @@ class KernelRaised(CallFailed):
 
     @property
     def may_be_refusal(self) -> bool:
-        """A kernel that cannot be imported or compiled, or that exits, has not refused its input."""
-        return isinstance(self.error, Exception) and self.kind not in (Kind.IMPORT_ERROR, Kind.COMPILE_ERROR)
+        """A kernel that cannot be imported or compiled, runs out of memory or exits has not refused its input."""
+        is_accident = self.kind in (Kind.IMPORT_ERROR, Kind.COMPILE_ERROR, Kind.OUT_OF_MEMORY)
+        return isinstance(self.error, Exception) and not is_accident

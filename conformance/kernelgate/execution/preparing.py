@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from kernelgate.execution.calling import binding, importing
 from kernelgate.execution.calling.oracle import Reference
-from kernelgate.execution.device import capacity, devices, locks
+from kernelgate.execution.device import capacity, devices, locks, probes
 from kernelgate.execution.device.devices import Device
 from kernelgate.execution.harness import Harness
 from kernelgate.execution.inputs.drawing import draw_case
 from kernelgate.execution.journal import Journal
 from kernelgate.execution.memory.arena import Arena
+from kernelgate.execution.memory.guards import damage_by_preparing
 from kernelgate.execution.memory.pages import Placement
 from kernelgate.spec.plans import Plan
 from kernelgate.verdict import Settings
@@ -35,6 +36,7 @@ def open_device(plan: Plan, settings: Settings, journal: Journal, held: ExitStac
     evidence = "hardware" if kind == plan.device else "emulated"
     journal.update(device=device.model, evidence=evidence, versions=device.versions)
     device.require_capability(plan.min_capability)
+    probes.require_placement(device)
     return device
 
 
@@ -51,8 +53,10 @@ def make_harness(plan: Plan, device: Device, settings: Settings, journal: Journa
     with device.stream_kept():
         data = draw_case(arena, settings.seed)
     kernel.add_buffers(arena)
-    kernel.bound(arena, data)  # so that a dry run finds a mistake in `args`
-    return Harness(kernel, device, arena, data, settings, journal)
+    kernel.bound(kernel.arguments(arena, data))  # so that a dry run finds a mistake in `args`
+    harness = Harness(kernel, device, arena, data, settings, journal)
+    harness.record_damage(list(damage_by_preparing(plan, data)), "")
+    return harness
 
 
 def run_oracle(harness: Harness) -> Reference:

@@ -20,6 +20,7 @@ from kernelgate.execution.calling import settings as torch_settings
 from kernelgate.execution.calling.oracle import Reference
 from kernelgate.execution.checks.bounds import probe_fences
 from kernelgate.execution.device import capacity, devices
+from kernelgate.execution.device.probes import UnusableDevice
 from kernelgate.execution.differences import find_differences
 from kernelgate.execution.harness import Harness, Watch
 from kernelgate.execution.journal import Journal, Report
@@ -29,7 +30,7 @@ from kernelgate.execution.memory.poison import NO_POISON
 from kernelgate.execution.outcomes import KernelRaised, NotRun, Skip, WrongForm
 from kernelgate.findings import Finding
 from kernelgate.spec.plans import Plan
-from kernelgate.verdict import KERNEL_MARK, SANITIZER_LAG, SKIPPED_BY_SPEC, Done, Mode, Settings
+from kernelgate.verdict import KERNEL_MARK, SANITIZER_LAG, SKIPPED_BY_SPEC, Done, Judged, Mode, Settings
 
 _LATER_CHECKS = [check for check in catalog.CHECKS if check.name not in ("accuracy", "run")]
 _AFTER_A_FAILED_CALL = "an earlier call failed"
@@ -117,6 +118,7 @@ class _Case:
             digest=digest(first.seen.copies, reference.masks),
             error_maps={name: result.error_map for name, result in results.items() if result.error_map},
             margin=max(result.margin for result in results.values()),
+            judged={name: result.judged for name, result in results.items() if result.judged is not None},
             figures={name: result.figures | reference.figures.get(name, {}) for name, result in results.items()},
         )
         self._run_check(catalog.BY_NAME["accuracy"], harness)  # now, since a later call may crash
@@ -135,6 +137,8 @@ class _Case:
             return f"{SKIPPED_BY_SPEC}: {self.plan.skip_checks[check.name]}"
         if check.needs and not self.device.has(check.needs):
             return f"{self.device.kind} has no {check.needs}"
+        if check.needs and self.journal.verdict.evidence == "emulated":
+            return f"an emulated kernel has no {check.needs}"
         return _AFTER_A_FAILED_CALL if self.device.broken else None
 
     def _run_check(self, check: catalog.Check, harness: Harness) -> None:
@@ -182,7 +186,7 @@ class _Case:
             journal.update(skip=str(skip))
         except SpecError as error:
             journal.update(error=str(error), bad_spec=True)
-        except OracleError as error:
+        except (OracleError, UnusableDevice) as error:
             journal.update(error=str(error))
         except Exception as error:
             if capacity.is_out_of_memory(error):
@@ -198,7 +202,10 @@ class _Case:
         has_answered = "run" in self.journal.verdict.checks
         has_faulted = self.device.has_faulted()
         if is_permitted and raised.may_be_refusal and not has_answered and not has_faulted:
-            self.journal.update(evidence="rejected")
+            outputs = [
+                name for name, plan in (self.plan.outputs | self.plan.derived).items() if plan and plan.tolerance
+            ]
+            self.journal.update(evidence="rejected", judged=dict.fromkeys(outputs, Judged(0, "the kernel refused")))
             self.journal.note_ran("run")
         elif self.plan.rejections:
             note = "\nThis is not the refusal that `may_reject` permits: " + " or ".join(self.plan.rejections)

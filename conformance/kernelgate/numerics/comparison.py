@@ -13,6 +13,7 @@ from kernelgate.numerics.mismatches import Mismatches
 from kernelgate.numerics.rules import ELEMENT_RULES, TOTAL_RULES, Piece, Totals
 from kernelgate.spec.plans import Tolerance
 from kernelgate.spec.vocabulary import PLAIN_RULES
+from kernelgate.verdict import Judged
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Comparison:
     figures: dict[str, float] = field(default_factory=dict)
     met: str | None = None  # the whole-output rules of an output that passed, in words
     error_map: str | None = None
+    judged: Judged | None = None  # None for an output with no rule
 
 
 def problems(comparisons: Mapping[str, Comparison]) -> str | None:
@@ -47,7 +49,10 @@ def compare(got: Tensor, expected: Expected, tolerance: Tolerance, ignored: Tens
     }
     totals, wrong, unequal = Totals(), Mismatches(expected.shape), Mismatches(expected.shape)
     margins = dict.fromkeys(rules, 0.0)
+    finite = bounded = 0
     for index, judged, piece in _pieces(got, expected, ignored):
+        finite += piece.finite_count
+        bounded += piece.bounded_count if tolerance.keys() == {"bound"} else piece.finite_count
         if piece.is_identical and piece.got.numel() == got.numel():  # with no error anywhere, no sum is needed
             totals = Totals(count=got.numel(), equal=got.numel())
             break
@@ -76,7 +81,19 @@ def compare(got: Tensor, expected: Expected, tolerance: Tolerance, ignored: Tens
     figures = {"max_error": totals.largest_error, "match_rate": totals.match_rate, "cosine": totals.cosine}
     problem = f"{expected.name}: " + "\n  ".join(lines) if lines else None
     met = f"{expected.name} passes: {'; '.join(verdicts)}" if verdicts and not lines else None
-    return Comparison(problem, max(margins.values()), figures, met, wrong.map() or unequal.map())
+    judged_count = _judged(got.numel(), totals.count, finite, bounded)
+    return Comparison(problem, max(margins.values()), figures, met, wrong.map() or unequal.map(), judged_count)
+
+
+def _judged(size: int, unignored: int, finite: int, bounded: int) -> Judged:
+    """Only an element with a finite expected value and a finite allowance can tell a right kernel from a wrong one."""
+    reasons = [
+        (size, "it is empty"),
+        (unignored, "`ignore` covers all of it"),
+        (finite, "the oracle gives only NaN or Inf"),
+        (bounded, "the oracle's error bound allows any value"),
+    ]
+    return Judged(bounded, next((reason for count, reason in reasons if not count), ""))
 
 
 def _pieces(got: Tensor, expected: Expected, ignored: Tensor | None) -> Iterator[tuple[Index, Tensor | None, Piece]]:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.numerics.bits import bits, bits_differ
-from kernelgate.numerics.rounding import is_integer, neighbour, round_once, steps_between, widen
+from kernelgate.numerics.rounding import integer_range, is_integer, neighbour, round_once, steps_between, widen
 from kernelgate.spec.plans import Tolerance
 
 
@@ -38,6 +38,20 @@ class Piece:
     @cached_property
     def finite(self) -> Tensor:
         return self.got_wide.isfinite() & self.expected_wide.isfinite()
+
+    @cached_property
+    def finite_count(self) -> int:
+        """Of the expected values."""
+        return self.got.numel() if is_integer(self.got.dtype) else int(self.expected_wide.isfinite().sum())
+
+    @property
+    def bounded_count(self) -> int:
+        """Of the finite expected values whose error bound rules out some other value."""
+        assert self.interval
+        value, error = self.interval
+        low, high = integer_range(self.got.dtype) if is_integer(self.got.dtype) else _float_range(self.got.dtype)
+        allows_anything = (value - error <= float(low)) & (value + error >= float(high))
+        return int((self.expected_wide.isfinite() & ~allows_anything).sum())
 
     @cached_property
     def equal(self) -> Tensor:
@@ -109,6 +123,10 @@ class Totals:
         if not self.expected_squares:
             return math.inf if self.error_squares else 0.0
         return float((self.error_squares / self.expected_squares).sqrt())
+
+
+def _float_range(dtype: torch.dtype) -> tuple[float, float]:
+    return torch.finfo(dtype).min, torch.finfo(dtype).max
 
 
 def _equal(a: Tensor, b: Tensor) -> Tensor:

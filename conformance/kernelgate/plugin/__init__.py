@@ -1,6 +1,8 @@
 """The pytest plugin. Load it with `pytest_plugins = ["kernelgate.plugin"]` in the root conftest.py."""
 
+import os
 from collections.abc import Generator
+from typing import Any
 
 import pytest
 
@@ -9,16 +11,22 @@ from kernelgate.plugin.interrupts import end_gently_on_sigterm
 from kernelgate.plugin.items import RUN, CaseItem, Run, SpecCollector
 from kernelgate.plugin.summary import Summary
 from kernelgate.suite import Suite
+from kernelgate.worker.processes import die_with_parent
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     flags.add(parser)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
+    flags.answer_to_short_names(config)
     config.stash[RUN] = run = Run(options.read(config))
     config.add_cleanup(run.close)
     end_gently_on_sigterm(config)
+    # An xdist worker would notice only after some seconds that its controller was killed.
+    if getattr(config, "workerinput", {}).get("kernelgate_controller") == os.getppid():
+        die_with_parent()
     config.pluginmanager.register(Summary(config, run), "kernelgate-summary")
 
 
@@ -40,6 +48,15 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if dropped:
         config.hook.pytest_deselected(items=dropped)
         items[:] = kept
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    session.config.stash[RUN].note_selected({item.case for item in session.items if isinstance(item, CaseItem)})
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    node.workerinput["kernelgate_controller"] = os.getpid()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from kernelgate.outdating import outdate_pytests_report
 from kernelgate.spec.vocabulary import SANITIZERS
 from kernelgate.verdict import Settings
 
@@ -29,7 +30,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
         {"type": float, "default": Settings.timeout, "metavar": "SECONDS"},
     ),
     "policy": ("report the failures that this policy waives as expected ones", {"metavar": "FILE"}),
-    "build-id": ("what is being gated; recorded in the report", {"default": "", "metavar": "TEXT"}),
+    "build-id": ("what is being gated; recorded in the report", {"metavar": "TEXT"}),
     "sanitize": ("also run under compute-sanitizer", _REPEATED | {"choices": SANITIZERS}),
     "save-failures": ("store each failing case's inputs, outputs and expected values", {"metavar": "DIR"}),
     "bench": ("time each case that passes; by default, a spec's grid `bench`", _SWITCH),
@@ -46,6 +47,7 @@ def add(parser: pytest.Parser) -> None:
     parse = parser.parse
 
     def parse_with_short_names(args: Any, namespace: argparse.Namespace | None = None) -> argparse.Namespace:
+        outdate_pytests_report(args)
         for name in _unclaimed_words(parser, args) & {f"--{name}" for name in _FLAGS}:
             attributes = _FLAGS[name.removeprefix("--")][1]
             group.addoption(name, dest=_destination(name.removeprefix("--")), help=argparse.SUPPRESS, **attributes)
@@ -68,6 +70,12 @@ def _destination(name: str) -> str:
 def values(config: pytest.Config) -> argparse.Namespace:
     """What was given, under names such as `dry_run`."""
     return argparse.Namespace(**{name.replace("-", "_"): config.getoption(_destination(name)) for name in _FLAGS})
+
+
+def answer_to_short_names(config: pytest.Config) -> None:
+    """Let the suite's own code ask `config.getoption("--build-id")`. An option that has that name comes first."""
+    for name in _FLAGS:
+        setattr(config.option, f"--{name}", config.getoption(_destination(name)))
 
 
 def spelling(config: pytest.Config, name: str) -> str:

@@ -1,6 +1,7 @@
 """A collector for each spec, and an item for each case."""
 
-from collections.abc import Iterable, Iterator
+import contextlib
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from kernelgate import proof
 from kernelgate.errors import SpecError, UsageError, printable
 from kernelgate.findings import Finding
 from kernelgate.plugin import messages
@@ -15,7 +17,6 @@ from kernelgate.plugin.options import Options
 from kernelgate.plugin.properties import properties
 from kernelgate.spec import loading
 from kernelgate.spec.cases import Case, expand
-from kernelgate.spec.fingerprint import fingerprint
 from kernelgate.spec.selection import claim_name
 from kernelgate.verdict import Verdict
 from kernelgate.worker.supervisor import Supervisor
@@ -31,6 +32,15 @@ class Run:
         self.spec_errors: list[str] = []
         self.complaints: list[str] = []  # about the command line
         self.nothing_matched = False
+        self.warnings: list[str] = []
+        # For each implementation of which every small case is selected: how many cases are, and its absent outputs.
+        self.whole: dict[str, tuple[int, dict[str, str]]] = {}
+
+    def note_selected(self, selected: Collection[Case]) -> None:
+        for name, cases in proof.by_implementation(self.cases).items():
+            if all(case in selected or case.large for case in cases):
+                with contextlib.suppress(SpecError):  # the case whose `when` is broken reports it
+                    self.whole[name] = sum(case in selected for case in cases), proof.absent_outputs(cases)
 
     @cached_property
     def supervisor(self) -> Supervisor:
@@ -74,6 +84,7 @@ class SpecCollector(pytest.Collector):
             run.spec_errors.append(str(error))
             raise self.CollectError(str(error)) from None
         run.cases += cases
+        run.warnings += spec.warnings
         return (CaseItem.from_parent(self, name=case.id.replace("::", ":"), case=case) for case in cases)
 
 
@@ -92,14 +103,15 @@ class CaseItem(pytest.Item):
 
     def runtest(self) -> None:
         run = self.config.stash[RUN]
+        plan = None
         try:
             plan = self.case.plan()
         except SpecError as error:
-            verdict, definition = Verdict(error=str(error), bad_spec=True), ""
+            verdict = Verdict(error=str(error), bad_spec=True)
         else:
-            verdict, definition = run.supervisor.run(plan), fingerprint(plan)
+            verdict = run.supervisor.run(plan)
         self.verdict = verdict = _settled(verdict, self.case.device, run.options.settings.require)
-        self.user_properties = [*properties(self.case, verdict, definition, run.options)]
+        self.user_properties = [*properties(self.case, verdict, plan, run.options)]
         if verdict.failures or verdict.error:
             self.user_properties.append(("reproduce", printable(command := self._command())))
             raise _Unsuccessful(messages.failure(verdict, command))
@@ -140,4 +152,4 @@ def _settled(verdict: Verdict, device: str, require: tuple[str, ...]) -> Verdict
         return replace(
             verdict, skip=None, evidence=evidence, findings=(Finding("run", "device_required", None, message),)
         )
-    return replace(verdict, evidence="none", checks=()) if verdict.skip or verdict.error else verdict
+    return replace(verdict, evidence="none", checks=(), judged={}) if verdict.skip or verdict.error else verdict

@@ -15,7 +15,7 @@ from kernelgate.spec.fields import is_device_type
 from kernelgate.spec.model import Implementation
 from kernelgate.spec.selection import Selection, parse_shard
 from kernelgate.spec.vocabulary import DEVICES
-from kernelgate.verdict import Settings, time_limit
+from kernelgate.verdict import Settings, checked_build_id, time_limit
 from kernelgate.worker.sanitizer import find_sanitizer
 
 
@@ -55,7 +55,7 @@ def read(config: pytest.Config) -> Options:
                 bench=given.bench,
             ),
             loading.optional_candidate(given.kernel, config.invocation_params.dir, given.kernel_option),
-            given.build_id,
+            checked_build_id(given.build_id) or "",
             None if given.policy is None else policies.load(config.invocation_params.dir / given.policy),
         )
     except SpecError as error:

@@ -6,11 +6,13 @@ from kernelgate.errors import printable
 from kernelgate.plugin.messages import capped
 from kernelgate.plugin.options import Options
 from kernelgate.spec.cases import Case
+from kernelgate.spec.fingerprint import fingerprint, helpers_fingerprint
+from kernelgate.spec.plans import Plan
 from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
 from kernelgate.verdict import REPORT_VERSION, Verdict
 
 
-def properties(case: Case, verdict: Verdict, definition: str, options: Options) -> Iterator[tuple[str, str]]:
+def properties(case: Case, verdict: Verdict, plan: Plan | None, options: Options) -> Iterator[tuple[str, str]]:
     yield from {
         "case": case.id,
         "device": verdict.device,
@@ -20,14 +22,20 @@ def properties(case: Case, verdict: Verdict, definition: str, options: Options) 
         "failed_checks": _listed(verdict.failures),
         "seed": str(options.settings.seed),
         "digest": verdict.digest,
-        "margin": "" if verdict.margin is None else _figure(verdict.margin),
         "report_version": str(REPORT_VERSION),
         "build_id": printable(options.build_id),
-        "definition": definition,
+        "definition": fingerprint(plan) if plan else "",
+        "helpers": helpers_fingerprint(plan) if plan else "",
     }.items()
+    if verdict.margin is not None:
+        yield "margin", _figure(verdict.margin)
     yield from ((f"not_run.{check}", capped(printable(reason))) for check, reason in verdict.not_run.items())
     for output, figures in verdict.figures.items():
         yield from ((f"output.{output}.{name}", _figure(value)) for name, value in figures.items())
+    for output, judged in verdict.judged.items():
+        yield f"output.{output}.judged", str(judged.elements)
+        if judged.why_none:
+            yield f"output.{output}.unjudged", judged.why_none
     if verdict.timing and not verdict.failures:
         yield from ((f"time.{name}", _figure(value)) for name, value in verdict.timing._asdict().items())
     yield from ((f"error_map.{name}", text) for name, text in verdict.error_maps.items())

@@ -6,10 +6,11 @@ from typing import Any
 
 import pytest
 
-from kernelgate.errors import BAD_SPEC, BAD_USAGE, NOTHING_JUDGED
+from kernelgate.errors import BAD_SPEC, BAD_USAGE, NOTHING_JUDGED, printable
 from kernelgate.plugin import timings
 from kernelgate.plugin.interrupts import drop_unfinished
 from kernelgate.plugin.items import Run
+from kernelgate.proof import Tally
 from kernelgate.verdict import Timing
 
 _COUNTS = ("passed", "failed", "error", "skipped", "waived")
@@ -29,6 +30,8 @@ class Summary:
         self.other_tests_passed = False  # of the suite that kernelgate is a guest in
         self.device_types: set[str] = set()
         self.timings: dict[tuple[str, str], Timing] = {}
+        self.tallies: defaultdict[str, Tally] = defaultdict(Tally)  # for each implementation
+        self.reported: Counter[str] = Counter()  # likewise, its cases that have ended
         self.skips: Counter[str] = Counter()
         self.not_run: defaultdict[str, dict[str, None]] = defaultdict(dict)  # reason -> checks
 
@@ -44,6 +47,15 @@ class Summary:
     def untimed(self) -> bool:
         return self.run.options.settings.bench and not self.timings
 
+    def unjudged_outputs(self) -> list[str]:
+        """Only for implementations that ran whole: a part of a spec may rightly judge nothing."""
+        return [
+            f"{name}: {problem}"
+            for name, (selected, absent) in self.run.whole.items()
+            if self.reported[name] >= selected
+            for problem in self.tallies[name].problems(absent)
+        ]
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         found = {name: str(value) for name, value in report.user_properties}
         if report.when != "call" and report.passed:
@@ -55,10 +67,12 @@ class Summary:
         row = self.rows[spec, implementation, found["device"], found["evidence"]]
         outcome = "error" if report.failed and report.when != "call" else report.outcome
         row.counts["waived" if hasattr(report, "wasxfail") else outcome] += 1
+        self.tallies[f"{spec}/{implementation}"].add(found)
+        self.reported[f"{spec}/{implementation}"] += 1
         if timing := Timing.of(found):
             self.timings[found["case"], found["device"]] = timing
         self.device_types.add(found["device_type"])
-        if found["margin"]:
+        if "margin" in found:
             row.margin = max(row.margin or 0, float(found["margin"]))
         for name, reason in found.items():
             if name.startswith("not_run."):
@@ -72,7 +86,7 @@ class Summary:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         if state := getattr(node, "workeroutput", {}).get("kernelgate"):
-            errors, self.run.complaints, self.run.nothing_matched = state
+            errors, self.run.complaints, self.run.nothing_matched, self.run.warnings, self.run.whole = state
             self.run.spec_errors += errors
 
     @pytest.hookimpl(tryfirst=True)
@@ -80,7 +94,8 @@ class Summary:
         run = self.run
         drop_unfinished(self.config)
         if hasattr(self.config, "workeroutput"):
-            self.config.workeroutput["kernelgate"] = (run.spec_errors, run.complaints, run.nothing_matched)
+            state = (run.spec_errors, run.complaints, run.nothing_matched, run.warnings, run.whole)
+            self.config.workeroutput["kernelgate"] = state
         elif session.exitstatus == pytest.ExitCode.INTERNAL_ERROR:
             pass
         elif run.spec_errors:
@@ -89,6 +104,8 @@ class Summary:
             session.exitstatus = 1  # xdist calls stopping for -x an interruption
         elif run.complaints and session.exitstatus in (0, 5):
             session.exitstatus = NOTHING_JUDGED if run.nothing_matched else BAD_USAGE
+        elif session.exitstatus == 0 and self.unjudged_outputs():
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
         elif session.exitstatus == 0 and self.rows and (self.proved_nothing or self.untimed):
             session.exitstatus = NOTHING_JUDGED
 
@@ -108,10 +125,14 @@ class Summary:
         # One mistake in a spec can show in every case.
         errors = {error.partition(" (in case ")[0]: error for error in reversed(self.run.spec_errors)}
         problems = [*reversed(errors.values()), *self.run.complaints]
-        if self.rows or problems:
+        problems += [f"FAILED {printable(line)}" for line in self.unjudged_outputs()]
+        warnings = [f"warning: {printable(line)}" for line in dict.fromkeys(self.run.warnings)]
+        if self.rows or problems or warnings:
             terminalreporter.section("kernelgate")
             for line in [*self._table(), *notes]:
                 terminalreporter.write_line(line)
+            for line in warnings:
+                terminalreporter.write_line(line, yellow=True)
             for line in problems:
                 terminalreporter.write_line(line, red=True)
         if self.timings:

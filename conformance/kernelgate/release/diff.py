@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from kernelgate.errors import counted
+from kernelgate.proof import judged_elements
 from kernelgate.release.gate import Remark
 from kernelgate.release.reports import Record, Reports
 from kernelgate.verdict import Timing, duration
@@ -77,22 +78,30 @@ def _changes(old: Record | None, new: Record, alone: bool) -> Iterator[tuple[str
         yield "added", new.outcome
     elif new.outcome == "skipped" and old.outcome != "skipped":
         yield "newly skipped", new.message.partition("\n")[0]
-    elif new.outcome == "rejected" and old.outcome == "passed":
-        yield "less evidence", "now rejected"
+    elif new.outcome == "rejected" and old.outcome not in ("rejected", "skipped"):
+        yield "less evidence", "now rejected" if old.outcome == "passed" else f"now rejected; before, {old.outcome}"
     elif new.judged and old.judged and new.emulated and not old.emulated:
         if alone:
             yield "less evidence", "no longer on hardware"
     elif new.outcome == "passed" and (dropped := [check for check in old.checks if check not in new.checks]):
         yield "less evidence", f"no longer runs {', '.join(dropped)}"
+    elif new.outcome == "passed" and (unjudged := _no_longer_judged(old, new)):
+        yield "less evidence", f"no longer judges any of {', '.join(unjudged)}"
     elif troubles(old) and not troubles(new):
-        yield "fixed", "now rejected" if new.outcome == "rejected" else ""
+        yield "fixed", ""
     elif old.outcome == new.outcome == "passed":
         yield from _drift(old, new)
 
 
+def _no_longer_judged(old: Record, new: Record) -> list[str]:
+    before = judged_elements(old.properties)
+    return [name for name, count in judged_elements(new.properties).items() if not count and before.get(name)]
+
+
 def _drift(old: Record, new: Record) -> Iterator[tuple[str, str]]:
     """Bits and margins mean something only for the same data and rules, on the same model."""
-    if old.properties["definition"] != new.properties["definition"]:
+    helpers = {record.properties.get("helpers", "") for record in (old, new)} - {""}
+    if old.properties["definition"] != new.properties["definition"] or len(helpers) > 1:
         yield "definition changed", ""
     elif all(old.properties.get(name) == new.properties.get(name) for name in ("seed", "device")):
         if old.properties.get("digest") != new.properties.get("digest"):

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kernelgate import catalog
+from kernelgate import catalog, proof
 from kernelgate.errors import counted
 from kernelgate.release.policy import Policy, Waiver
 from kernelgate.release.reports import Record, Reports
 from kernelgate.spec.cases import Case
-from kernelgate.spec.fingerprint import fingerprint
+from kernelgate.spec.fingerprint import fingerprint, helpers_fingerprint
 from kernelgate.spec.selection import matches
+from kernelgate.verdict import INCONCLUSIVE
 
 
 class Remark(NamedTuple):
@@ -84,18 +85,23 @@ def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Dec
     decision.blockers += _unproven(policy, records, bool(decision.blockers))
     decision.blockers += _impossible_requirements(policy)
 
-    passed = len(policy.cases) - len(troubled)
+    clear = [case.id for case in policy.cases if case.id not in troubled]
+    refused = sum(not any(record.judged for record in records[identifier]) for identifier in clear)
+    counts = [f"{len(clear) - refused:,} of {counted(len(policy.cases))} passed"]
+    if refused:
+        counts.append(f"{refused:,} refused")
+    counts += [f"{len(decision.waived):,} waived", f"{len(troubled) - len(decision.waived):,} blocking"]
     accepted = [case.id for case in policy.cases if case.id not in troubled or case.id in decision.waived]
     evidence = [[record.emulated for record in records[identifier] if record.judged] for identifier in accepted]
     emulated = sum(bool(found) and all(found) for found in evidence)
     decision.emulated = bool(emulated)
     build = f"Build {reports.builds[0]}: " if len(reports.builds) == 1 and reports.builds[0] else ""
-    decision.summary = (
-        f"{build}{passed:,} of {counted(len(policy.cases))} passed, {len(decision.waived):,} waived, "
-        f"{len(troubled) - len(decision.waived):,} blocking; {len(policy.left_out):,} left out by the policy."
-    )
+    decision.summary = f"{build}{', '.join(counts)}; {len(policy.left_out):,} left out by the policy."
     if emulated:
         decision.notes.append(Remark(f"{counted(emulated)} ran only emulated, which is no evidence for a device"))
+    specs = dict.fromkeys(case.spec for case in policy.cases)
+    warnings = dict.fromkeys(warning for spec in specs for warning in spec.warnings)
+    decision.notes += [Remark(f"warning: {warning}") for warning in warnings]
     decision.notes += _newer_checks(policy, records)
     decision.notes += [_waiver_note(w, used[i], policy, troubled) for i, w in enumerate(policy.file.waivers)]
     gated = {case.id for case in policy.cases}
@@ -107,10 +113,13 @@ def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Dec
 
 def _problems(case: Case, records: list[Record], policy: Policy) -> Iterator[_Problem]:
     """Any failure counts, wherever it happened. Then each required device needs a whole pass."""
-    definition = fingerprint(case.plan()) if records else ""
+    plan = case.plan() if records else None
+    definition, helpers = (fingerprint(plan), helpers_fingerprint(plan)) if plan else ("", "")
     for record in records:
         if record.properties["definition"] != definition and record.properties["definition"]:
             yield _Problem("came from an older or different spec or oracle", None, record.device)
+        elif record.properties.get("helpers", "") not in ("", helpers):  # release 0.1.0 did not record them
+            yield _Problem("came from before a change to a file that the oracle imports", None, record.device)
         elif record.outcome == "error" or not record.properties["definition"]:
             yield _Problem(f"could not be judged{record.where}: an error", None, record.device)
         else:
@@ -133,7 +142,10 @@ def _shortfall(case: Case, records: list[Record], model: str | None, policy: Pol
         required = [name for name in policy.file.require_checks if name not in missing]
         unmet = [name for name in required if _is_lacking(catalog.BY_NAME[name], ran)]
         return [
-            *(_Problem(f"did not run the check {check}{on}", check, best.device) for check in missing),
+            *(
+                _Problem(f"did not run the check {check}{on}{_because(best, check)}", check, best.device)
+                for check in missing
+            ),
             *(_Problem(f"did not run the required check {check}{on}", check, best.device) for check in unmet),
         ]
     device = here[0].device if here else model
@@ -144,6 +156,11 @@ def _shortfall(case: Case, records: list[Record], model: str | None, policy: Pol
         return [_Problem(f"skipped{on}: {reason}", None, device)]
     hint = "run with --large" if case.large else "is a shard missing?"
     return [_Problem(f"had no result{on}: {hint}", None, device)]
+
+
+def _because(record: Record, check: str) -> str:
+    reason = record.properties.get(f"not_run.{check}", "")
+    return f" ({reason[:200]})" if reason.startswith(INCONCLUSIVE) else ""
 
 
 def _is_lacking(check: catalog.Check, records: list[Record]) -> bool:
@@ -182,18 +199,25 @@ def _newer_checks(policy: Policy, records: dict[str, list[Record]]) -> list[Rema
 
 
 def _unproven(policy: Policy, records: dict[str, list[Record]], blocked: bool) -> list[Remark]:
-    """Refusals and waivers alone prove nothing."""
-    groups: defaultdict[str, list[Record]] = defaultdict(list)
-    for case in policy.cases:
-        fit = [r for r in records[case.id] if not (r.emulated and policy.file.evidence == "hardware")]
-        name = f"{case.spec.name}/{case.implementation}"
-        for model in [node.text for node in policy.file.devices.get(case.device, ())] or ["*"]:
-            groups[name if model == "*" else f"{name} on {model}"] += [r for r in fit if matches(model, r.device)]
-    idle = [name for name, found in groups.items() if not any(record.judged for record in found)]
-    refusing = [name for name in idle if any(record.outcome == "rejected" for record in groups[name])]
-    if not refusing and len(idle) == len(groups) and not blocked:
+    """Refusals, waivers and comparisons of nothing prove nothing. Each required model needs its own proof."""
+    remarks, is_anything_judged = [], False
+    left_out = proof.by_implementation(policy.left_out)
+    for name, cases in proof.by_implementation(policy.cases).items():
+        fit = [r for case in cases for r in records[case.id] if not (r.emulated and policy.file.evidence == "hardware")]
+        absent = proof.absent_outputs([*cases, *left_out.get(name, ())])
+        for model in [node.text for node in policy.file.devices.get(cases[0].device, ())] or ["*"]:
+            title = name if model == "*" else f"{name} on {model}"
+            found = [record for record in fit if matches(model, record.device)]
+            if any(record.judged for record in found):
+                is_anything_judged, tally = True, proof.Tally()
+                for record in found:
+                    tally.add(record.properties)
+                remarks += [Remark(f"{title}: {problem}") for problem in tally.problems(absent)]
+            elif any(record.outcome == "rejected" for record in found):
+                remarks.append(Remark(f"{title} rejected every case that it ran, so no answer was judged"))
+    if not (remarks or is_anything_judged or blocked):
         return [Remark("no kernel's answer was judged")]
-    return [Remark(f"{name} rejected every case that it ran, so no answer was judged") for name in refusing]
+    return remarks
 
 
 def _waiver_note(waiver: Waiver, used: int, policy: Policy, troubled: set[str]) -> Remark:

@@ -10,10 +10,11 @@ from typing import Literal
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase
 
 from kernelgate import catalog
+from kernelgate.folders import files_below
+from kernelgate.outdating import GATE
 from kernelgate.verdict import INCONCLUSIVE, REPORT_VERSION, SKIPPED_BY_SPEC
 
 Outcome = Literal["passed", "rejected", "skipped", "error", "failed"]
-GATE = "kernelgate.gate"  # the classname of the gate's own testcase, in a merged report
 _REQUIRED = ("case", "device", "device_type", "evidence", "checks", "failed_checks", "build_id", "definition")
 
 
@@ -126,7 +127,11 @@ def read(paths: Iterable[Path]) -> Reports:
     """A folder stands for every .xml file below it."""
     reports = Reports()
     for given in paths:
-        files = sorted(given.rglob("*.xml")) if given.is_dir() else [given]
+        try:
+            files = list(files_below(given, (".xml",))) if given.is_dir() else [given]
+        except OSError as error:
+            reports.problems.append(f"{error.filename}: cannot be read: {error.strerror}")
+            continue
         if not files:
             reports.problems.append(f"{given}: the folder holds no .xml report")
         for path in files:
@@ -150,11 +155,11 @@ def _add(path: Path, reports: Reports) -> None:
         raise
     except Exception as error:  # the parser's classes depend on whether lxml is installed
         raise ValueError(f"cut off, or not a JUnit report ({error})") from None
-    records, others = [], []
+    records, others, problems = [], [], []
     for testcase in testcases:
         properties = {item.get("name", ""): item.get("value", "") for item in testcase._elem.iter("property")}
         if testcase.classname == GATE:  # a merged report does not forget what could not be merged
-            reports.problems += [value for name, value in properties.items() if name.startswith("problem.")]
+            problems += [f"{path}: {value}" for name, value in properties.items() if name.startswith("problem.")]
         elif "report_version" not in properties:
             others.append(testcase)
         elif (version := properties["report_version"]) != str(REPORT_VERSION):
@@ -163,7 +168,8 @@ def _add(path: Path, reports: Reports) -> None:
             raise ValueError(f"the testcase {testcase.name!r} lacks the property {absent[0]!r}")
         else:
             records.append(_record(testcase, properties))
-    if not records:
+    reports.problems += problems
+    if not records and not problems:
         raise ValueError("it holds no kernelgate case; if it is an empty shard, use fewer shards")
     reports.records += records
     reports.others += others

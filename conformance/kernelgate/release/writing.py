@@ -8,8 +8,9 @@ from io import BytesIO
 from junitparser import Failure, JUnitXml, Properties, Property, TestCase, TestSuite
 
 from kernelgate.errors import printable
+from kernelgate.outdating import GATE
 from kernelgate.release.gate import Decision, Remark
-from kernelgate.release.reports import GATE, Reports
+from kernelgate.release.reports import Reports
 
 _REMARKS, _EXAMPLES = 12, 2
 

@@ -38,6 +38,8 @@ class Node:
     text: str = ""  # a scalar, as written
     size: int = 1
     height: int = 0
+    is_quoted: bool = False
+    follows_comma: bool = False  # with no space between, as the 096 does in [4,096]
 
 
 def read(path: Path) -> Node:
@@ -120,11 +122,13 @@ class _Builder:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise SpecError(place, f"no anchor &{event.anchor} is complete before this alias")
-            return replace(self.anchors[event.anchor], place=place)
+            return replace(self.anchors[event.anchor], place=place, follows_comma=False)
         if event.tag:
             raise SpecError(place, f"YAML tags are not allowed: {event.tag}")
         if isinstance(event, yaml.ScalarEvent):
-            node = Node(event.value if event.style else _scalar(event.value), place, event.value)
+            node = Node(
+                event.value if event.style else _scalar(event.value), place, event.value, is_quoted=bool(event.style)
+            )
         else:
             node = self.collection(event, place, depth)
         if event.anchor:
@@ -133,8 +137,14 @@ class _Builder:
 
     def collection(self, start: Any, place: Place, depth: int) -> Node:
         children = []
+        last_end = None
         while depth < MAX_DEPTH and not isinstance(event := next(self.events), yaml.CollectionEndEvent):
-            children.append(self.node(event, depth + 1))
+            child = self.node(event, depth + 1)
+            is_scalar = isinstance(event, yaml.ScalarEvent)
+            if start.flow_style and is_scalar and last_end == event.start_mark.index - 1:
+                child = replace(child, follows_comma=True)
+            last_end = event.end_mark.index if is_scalar else None
+            children.append(child)
         height = 1 + max((child.height for child in children), default=0)
         if depth + height > MAX_DEPTH:
             raise SpecError(place, f"nested more than {MAX_DEPTH} levels deep")
@@ -155,6 +165,8 @@ def _mapping(children: list[Node]) -> dict[str, Node]:
     for key, value in zip(children[::2], children[1::2], strict=True):
         if isinstance(key.value, list | dict):
             raise SpecError(key.place, "a key must be plain text; write several names as `a, b`")
+        if key.follows_comma and re.fullmatch(r"\d{3}", key.text) and value.value is None:
+            raise SpecError(key.place, f"YAML split a number at the comma before `{key.text}`; write it with no comma")
         if key.text in written:
             raise SpecError(key.place, f"duplicate key '{key.text}', first on line {written[key.text].line}")
         written[key.text] = key.place

@@ -17,6 +17,11 @@ MAX_DEPTH = 100
 MAX_BITS = 2048  # of an integer
 MAX_ITEMS = 100_000  # of a list or a string, nested ones included
 
+LIST_AS_CONDITION = (
+    "a list or a tuple is always true; remove the brackets, join conditions with `and` or `or`, "
+    "and write numbers with no comma"
+)
+
 _Step = Callable[[Mapping[str, Any]], Any]
 
 CONSTANTS: dict[str, Any] = {
@@ -37,7 +42,8 @@ def _limited(value: Any) -> Any:
         return value
     if isinstance(value, complex):
         raise ValueError("the result is not a real number")
-    if (isinstance(value, int) and value.bit_length() > MAX_BITS) or _weight(value) > MAX_ITEMS:
+    items = _weight(value) - 1 if isinstance(value, list) else _weight(value)  # a list is not one of its own items
+    if (isinstance(value, int) and value.bit_length() > MAX_BITS) or items > MAX_ITEMS:
         raise OverflowError("the result is too large")
     return value
 
@@ -104,6 +110,12 @@ class Expression:
         if not isinstance(node.value, str):
             return cls(node.place, node.text, ast.Constant(node.value))
         return cls._checked(node, _parse(node.value, node))
+
+    @classmethod
+    def of_condition(cls, node: Node) -> "Expression":
+        if _has_written_list((expression := cls.of(node)).tree):
+            raise SpecError(node.place, f"in `{expression.text}`, {LIST_AS_CONDITION}")
+        return expression
 
     @classmethod
     def of_slice(cls, node: Node) -> "Expression":
@@ -186,12 +198,37 @@ def _names(node: ast.AST, depth: int) -> Iterable[str]:
             for op, operand in zip(ops, operands, strict=True)
         ):
             raise ValueError("`is` only compares with null; use ==")
+        case ast.BinOp(left, ast.BitXor(), right) if _is_number(_end(left, "right")) or _is_number(_end(right, "left")):
+            raise ValueError("`^` is exclusive or, so 2^20 is 22; write ** for a power, or name the number in a param")
+        case ast.IfExp(test) | ast.UnaryOp(ast.Not(), test) if _has_written_list(test):
+            raise ValueError(LIST_AS_CONDITION)
         case _ if isinstance(node, _SYNTAX + _SYNTAX_PARTS):
             children = ast.iter_child_nodes(node)
         case _:
             raise ValueError(f"`{ast.unparse(node) or type(node).__name__}` is not allowed")
     for child in children:
         yield from _names(child, depth + 1)
+
+
+def _end(node: ast.expr, side: str) -> ast.expr:
+    """The first or last operand of some arithmetic: the 2 of `3 * 2`, which a `^` after it seems to raise."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub | ast.Mult | ast.Div | ast.FloorDiv):
+        return _end(getattr(node, side), side)
+    return _end(node.operand, side) if isinstance(node, ast.UnaryOp) else node
+
+
+def _is_number(node: ast.expr) -> bool:
+    """Other than 1, since `i ^ 1` is a common exclusive or and no use as a power."""
+    return isinstance(node, ast.Constant) and type(node.value) in (int, float) and node.value != 1
+
+
+def _has_written_list(node: "ast.expr | tuple[Expression, ...]") -> bool:
+    """Whether a condition is, or is decided by, a list or a tuple that is written out."""
+    if isinstance(node, ast.BoolOp):
+        return any(map(_has_written_list, node.values))
+    if isinstance(node, ast.IfExp):
+        return _has_written_list(node.body) or _has_written_list(node.orelse)
+    return isinstance(node, tuple | ast.List | ast.Tuple)
 
 
 def _compile(node: "ast.expr | tuple[Expression, ...] | None") -> _Step:

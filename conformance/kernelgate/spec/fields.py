@@ -175,7 +175,12 @@ def tolerance(node: Node) -> dict[str, Expression]:
             raise SpecError(limit.place, unknown("rule", name, known) + hint)
         if name in vocabulary.RULES_WITH_LIMIT and (limit is on or limit.value is None):
             raise SpecError(limit.place, f"the rule '{name}' needs a limit, as in {{{name}: 1}}")
-    return {name: Expression.of(on if limit.value is None else limit) for name, limit in rules.items()}
+    return {
+        name: Expression.of(limit)
+        if name in vocabulary.RULES_WITH_LIMIT
+        else Expression.of_condition(on if limit.value is None else limit)
+        for name, limit in rules.items()
+    }
 
 
 def axes(node: Node) -> tuple[Axis, ...]:

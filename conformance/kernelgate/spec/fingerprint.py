@@ -1,6 +1,5 @@
 """A hash of what defines a case, by which a report made from an older spec can be told."""
 
-import ast
 import dataclasses
 import functools
 import hashlib
@@ -11,6 +10,7 @@ from typing import Any
 
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.plans import Call, Function, Plan, TensorPlan
+from kernelgate.spec.sources import helpers_source, own_source
 
 _ORIGINAL_FIELDS = (
     *("shape", "dtype", "fill", "source", "offset", "align", "strides"),
@@ -25,6 +25,24 @@ def fingerprint(plan: Plan) -> str:
     rest = _call(plan.oracle, plan.call, plan.device, plan.deterministic, plan.rejections, *sorted(plan.skip_checks))
     text = f"[{_encode([plan.data_key, plan.values])[:-1]}, {tensors}, {rest[2:]}"
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def helpers_fingerprint(plan: Plan) -> str:
+    """Covers the source that the oracle and the `from` functions import, and that `fingerprint` leaves out."""
+    return _helpers(*((function, function.place.file) for function in _defining(plan)))
+
+
+def _defining(plan: Plan) -> list[Function]:
+    """An implementation's own functions are code under test, which the build's id stands for."""
+    own = [tensor.source for name in plan.prepared if (tensor := plan.inputs[name])]
+    return [plan.oracle, *(function for function in plan.functions if function not in own)]
+
+
+@functools.lru_cache(256)
+def _helpers(*functions: tuple[Function, Path]) -> str:
+    """Each function comes with the spec file that names it."""
+    hashes = sorted({helpers_source(function, spec.parent) for function, spec in functions} - {""})
+    return hashlib.sha256("".join(hashes).encode()).hexdigest()[:16] if hashes else "none"
 
 
 @functools.lru_cache(256)
@@ -61,35 +79,8 @@ def _describe(value: Any) -> Any:
     if isinstance(value, TensorPlan):
         return _fields(value)
     if isinstance(value, Function):
-        return [_sources(value.module) if isinstance(value.module, Path) else value.module, value.name]
+        return [own_source(value.module) if isinstance(value.module, Path) else value.module, value.name]
     return value.text if isinstance(value, Expression) else repr(value)
 
 
 _encode = json.JSONEncoder(default=_describe, sort_keys=True, check_circular=False).encode
-
-
-@functools.cache
-def _sources(path: Path) -> str:
-    """A hash of a file and of the files that it imports relatively."""
-    digest = hashlib.sha256()
-    files = [path]
-    for file in files:
-        source = file.read_bytes().replace(b"\r\n", b"\n")
-        digest.update(source)
-        files += [other for other in dict.fromkeys(_relative_imports(file, source)) if other not in files]
-    return digest.hexdigest()
-
-
-def _relative_imports(file: Path, source: bytes) -> list[Path]:
-    try:
-        nodes = ast.walk(ast.parse(source))
-    except (SyntaxError, ValueError):
-        return []  # running the case reports it
-    stems = []
-    for node in nodes:
-        if isinstance(node, ast.ImportFrom) and 0 < node.level <= len(file.parents):
-            base = file.parents[node.level - 1].joinpath(*(node.module or "").split("."))
-            if node.module:
-                stems.append(base)
-            stems += [base / alias.name for alias in node.names]
-    return [path for stem in stems for path in (Path(f"{stem}.py"), stem / "__init__.py") if path.is_file()]

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kernelgate.errors import Place, SpecError, UsageError, shown, suggestion
-from kernelgate.spec import document, fields
+from kernelgate.folders import files_below
+from kernelgate.spec import document, fields, slips
 from kernelgate.spec.document import Node
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.model import Grid, Implementation, Output, Section, SpecFile, Tensor
@@ -35,6 +36,7 @@ class Spec:
     positions: tuple[str, ...] = ()  # outputs that a function may return, removed ones included
     inherited: frozenset[str] = frozenset()
     replaced: tuple[Implementation, ...] = ()  # the spec's own, when --kernel stands in for them
+    warnings: tuple[str, ...] = ()  # of likely slips in its files
 
     @property
     def name(self) -> str:
@@ -107,11 +109,11 @@ def find(name: str, folder: Path) -> list[Path]:
     path = folder / name
     if path.is_file():
         return [path.resolve()]
-    found = [
-        file.resolve()
-        for file in (sorted(path.rglob("*")) if path.is_dir() else ())
-        if file.suffix.lower() in SUFFIXES and not any(part[0] in "._" for part in file.relative_to(path).parts)
-    ]
+    try:
+        below = files_below(path, SUFFIXES, is_hidden=lambda name: name[0] in "._") if path.is_dir() else ()
+        found = list(dict.fromkeys(file.resolve() for file in below))
+    except OSError as error:
+        raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
     bundled = {file.stem: file for file in BUNDLED.glob("*.yaml")}
     if found or name in bundled:
         return found or [bundled[name]]
@@ -124,6 +126,7 @@ def load(path: Path, children: tuple[Path, ...] = ()) -> Spec:
     """Read a spec and its ancestors. `cases.expand` checks that the result makes sense."""
     root = document.read(path)
     fields.check_version(root)
+    warnings = slips.inspect(root)
     file = SpecFile.model_validate(root)
     base = load(_parent(file, (*children, path)), (*children, path)) if file.extends else Spec(path)
     grids = _merged(base.grids, file.grids)
@@ -143,6 +146,7 @@ def load(path: Path, children: tuple[Path, ...] = ()) -> Spec:
         outputs=outputs,
         positions=tuple(dict.fromkeys([*base.positions, *returned])),
         inherited=frozenset([*base.params, *base.axes, *base.inputs]),
+        warnings=(*base.warnings, *warnings),
     )
     _check_order(file.params, {*base.params, *spec.axes})
     for implementation in implementations.values():

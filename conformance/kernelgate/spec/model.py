@@ -55,6 +55,9 @@ def _keys(names: Iterable[str], value: Mapping[str, Any]) -> dict[str, Any]:
 
 
 Expr = Annotated[Expression, ReadBy(Expression.of), _schema(_EXPRESSION)]
+Condition = Annotated[
+    Expression, ReadBy(Expression.of_condition), _schema({"type": ["string", "number", "boolean", "null"]})
+]
 Code = Annotated[Function, ReadBy(fields.function), _schema(STRING)]
 Flag = Annotated[bool, ReadBy(fields.flag), _schema({"type": "boolean"})]
 Text = Annotated[str, ReadBy(fields.text), _schema(STRING)]
@@ -125,7 +128,7 @@ class Section(BaseModel):
 class MayReject(Section):
     match: Annotated[str, ReadBy(fields.pattern), _schema(STRING)]
     """The kernel may refuse with an exception in whose text this regular expression is found."""
-    when: Expr | None = None
+    when: Condition | None = None
     """The cases that it may refuse; by default, all."""
 
 
@@ -136,7 +139,7 @@ class Grid(Section):
         _schema({"type": "object", "additionalProperties": {"type": "array"}}),
     ]
     """The cases are their product. A key `a, b` over a list of rows varies several names together."""
-    where: Expr | None = None
+    where: Condition | None = None
     """Keeps a case."""
     large: Flag = False
     """Runs only with --large."""
@@ -162,7 +165,7 @@ class Tensor(Section):
     """A slice, or {from: FUNCTION} for a mask, that must not affect the result or is not judged."""
     scratch: Flag | None = None
     """A workspace, whose contents are not judged."""
-    when: Expr | None = None
+    when: Condition | None = None
     """If false, the tensor is absent from the case."""
     fill: Fill | None = None
     """How the values are drawn."""
@@ -188,7 +191,7 @@ class Implementation(Section):
     """The kernel."""
     device: Annotated[str, ReadBy(fields.device), _schema({"enum": DEVICES}, STRING)] = "cuda"
     """A torch device type."""
-    emulate: Expr | None = None
+    emulate: Condition | None = None
     """True if the case also runs on CPU tensors; used where the device is absent."""
     args: Annotated[tuple[Expression, ...], ReadBy(fields.expressions), _schema({"type": "array"})] | None = None
     """Positional arguments, for a signature whose names differ or cannot be read."""
@@ -198,7 +201,7 @@ class Implementation(Section):
     """Modules to import first, or paths of .py and .so files. If one is absent, the cases skip."""
     min_capability: Annotated[float, ReadBy(fields.number), _schema({"type": "number"})] | None = None
     """On an older GPU the cases skip."""
-    where: Expr | None = None
+    where: Condition | None = None
     """Keeps a case."""
     may_reject: MayReject | None = None
     params: Params = {}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kernelgate.errors import SpecError, unknown
-from kernelgate.spec.expressions import Expression
+from kernelgate.spec.expressions import LIST_AS_CONDITION, Expression
 from kernelgate.spec.model import Output, Tensor
 from kernelgate.spec.plans import Function, TensorPlan, Tolerance, unsuited_rule
 from kernelgate.spec.vocabulary import DTYPES, FILLS, FLOATS, PLAIN_RULES
@@ -19,6 +19,8 @@ def is_true(condition: Expression | None, scope: Scope, default: bool = True) ->
         return default
     if isinstance(value := condition(scope), str):
         raise SpecError(condition.place, f"`{condition.text}` is the text {value!r}, not true or false")
+    if isinstance(value, list) and value and all(isinstance(item, bool) for item in value):
+        raise SpecError(condition.place, f"`{condition.text}` gives {value}, and {LIST_AS_CONDITION}")
     return bool(value)
 
 

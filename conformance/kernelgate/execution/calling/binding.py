@@ -1,18 +1,23 @@
 """Join a kernel to a case: its arguments, the way that it delivers each output, and names that nothing uses."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from kernelgate.errors import SpecError, counted, suggestion
 from kernelgate.execution.calling import functions, importing
-from kernelgate.execution.memory.arena import Arena, Draw
+from kernelgate.execution.memory.arena import Arena, Draw, is_plain_tensor, leaves
 from kernelgate.execution.memory.poison import Zone
 from kernelgate.execution.memory.slots import Layout
 from kernelgate.execution.outcomes import WrongForm
 from kernelgate.spec.plans import Call, Function, Plan
+
+
+class AlsoReturned(NamedTuple):
+    may_be: list[str]  # the written outputs that have its shape and dtype
+    tensor: Tensor
 
 
 class Kernel:
@@ -35,8 +40,12 @@ class Kernel:
                     raise SpecError(output.place, f"the strides of the output {name} make elements overlap")
                 arena.template[name] = arena.add(name, layout, Zone("unwritten", f"what {name} held before the call"))
 
-    def bound(self, arena: Arena, data: Draw) -> Callable[[], Any]:
-        scope = self.plan.values | {name: arena.argument(name, data) for name in arena.template if name in self.names}
+    def arguments(self, arena: Arena, data: Draw) -> dict[str, Any]:
+        """The inputs and buffers that the kernel takes, by the spec's names."""
+        return {name: arena.argument(name, data) for name in arena.template if name in self.names}
+
+    def bound(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
+        scope = self.plan.values | dict(arguments)
         args = [expression(scope) for expression in self.plan.call.args or ()]
         kwargs = {name: expression(scope) for name, expression in self.plan.call.kwargs.items()}
         return self.callee.bound(scope, args, kwargs)
@@ -52,24 +61,67 @@ class Kernel:
             outputs[name] = value.detach().resolve_conj().resolve_neg()
         return outputs | {name: arena.argument(name) for name in self.written}
 
+    def also_returned(self, arena: Arena, result: Any, outputs: Mapping[str, Tensor]) -> list[AlsoReturned]:
+        """The returned tensors that look like an output which the kernel writes, but are not that tensor."""
+        if not self.written or result is None:
+            return []
+        others = [name for name in self.plan.positions if name not in self.written]  # some may not be judged here
+        if not isinstance(result, Mapping) and len(_in_order(result)) == len(others):
+            return []
+        named = _named(result, self.returned, self.plan)
+        values = leaves("", result).items() if named is None else named.items()
+        own = [
+            *outputs.values(),
+            *(arena.slots[slot].view(view) for slot in arena.writable for view in arena.writable[slot]),
+        ]
+        found = []
+        for key, value in values:
+            is_another_output = key in others
+            if is_another_output or not is_plain_tensor(value) or any(_is_same_memory(value, other) for other in own):
+                continue
+            alike = [name for name in self.written if _form(outputs[name]) == _form(value)]
+            if alike and value.numel():
+                found.append(AlsoReturned(alike, value.detach()))
+        return found
+
+
+def _form(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.shape, tensor.dtype, tensor.device
+
+
+def _is_same_memory(a: Tensor, b: Tensor) -> bool:
+    return (a.data_ptr(), a.stride(), _form(a)) == (b.data_ptr(), b.stride(), _form(b))
+
+
+def _in_order(result: Any) -> list[Any]:
+    if result is None:
+        return []
+    return list(result) if isinstance(result, tuple | list) else [result]
+
+
+def _named(result: Any, wanted: list[str], plan: Plan) -> Mapping[Any, Any] | None:
+    """What a function returned, by name: it is a dict, or the outputs in order, with or without those not wanted."""
+    if isinstance(result, Mapping):
+        return result
+    values = _in_order(result)
+    present = [name for name, output in plan.outputs.items() if output]
+    unwritten = [name for name in plan.positions if name in wanted or name not in present]
+    for order in (wanted, present, list(plan.outputs), unwritten, plan.positions):
+        if len(order) == len(values):
+            return dict(zip(order, values, strict=True))
+    return None
+
 
 def by_name(result: Any, wanted: list[str], plan: Plan, who: str) -> dict[str, Any]:
-    """Name what a function returned: a dict, or the outputs in order, with or without those not wanted."""
-    if not isinstance(result, Mapping):
-        values = list(result) if isinstance(result, tuple | list) else [] if result is None else [result]
-        present = [name for name, output in plan.outputs.items() if output]
-        unwritten = [name for name in plan.positions if name in wanted or name not in present]
-        for order in (wanted, present, list(plan.outputs), unwritten, plan.positions):
-            if len(order) == len(values):
-                result = dict(zip(order, values, strict=True))
-                break
-        else:
-            found = "None" if result is None else counted(len(values), "value")
-            raise WrongForm(f"{who} returned {found}; expected {', '.join(wanted)}")
+    """The wanted outputs, from what a function returned. Raises WrongForm if one is missing."""
+    named = _named(result, wanted, plan)
+    if named is None:
+        found = "None" if result is None else counted(len(_in_order(result)), "value")
+        raise WrongForm(f"{who} returned {found}; expected {', '.join(wanted)}")
     for name in wanted:
-        if name not in result:
-            raise WrongForm(f"{who} returned no '{name}', only {', '.join(map(repr, result)) or 'an empty dict'}")
-    return {name: result[name] for name in wanted}
+        if name not in named:
+            raise WrongForm(f"{who} returned no '{name}', only {', '.join(map(repr, named)) or 'an empty dict'}")
+    return {name: named[name] for name in wanted}
 
 
 def _names_used(call: Call, callee: functions.Callee, available: Collection[str]) -> set[str]:

@@ -25,13 +25,18 @@ _USE_EMULATE = (
 
 
 @contextmanager
-def blaming_kernel(label: object, kind: Kind | None = None) -> Iterator[None]:
-    """For the code under test. `kind` overrides the one that the exception would suggest."""
+def blaming_kernel(label: object, kind: Kind | None = None, case_bytes: int | None = None) -> Iterator[None]:
+    """For the code under test. `kind` overrides the one that the exception would suggest.
+
+    Given the size of the case's tensors, running out of memory is a failure if the code wanted far more than that.
+    """
     try:
         yield
     except _TYPED:
         raise
     except BaseException as error:  # SystemExit too
+        if case_bytes is not None and (excess := capacity.describe_excess(error, case_bytes)):
+            raise KernelRaised(f"{label} {excess}: {describe(error)}", Kind.OUT_OF_MEMORY, error) from None
         _skip_if_the_machine_is_at_fault(error)
         text = describe(error)
         if any(words in text for words in _TRITON_ON_THE_CPU):

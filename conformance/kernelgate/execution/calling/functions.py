@@ -46,6 +46,10 @@ class Callee:
                 raise SpecError(self.reference.place, cause)
             if is_known or parameter.kind == Parameter.POSITIONAL_ONLY:
                 chosen.append(parameter)
+        # A default is passed only to reach a later position, since a decorator may supply that argument itself.
+        positional = [parameter for parameter in chosen if parameter.kind == Parameter.POSITIONAL_ONLY]
+        while positional and positional[-1].name not in available and positional[-1].name not in given:
+            chosen.remove(positional.pop())
         return chosen
 
     def bound(

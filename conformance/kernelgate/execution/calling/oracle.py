@@ -1,6 +1,5 @@
 """The oracle's answer to one draw, ready to judge any call's outputs."""
 
-import copy
 import functools
 import math
 from collections.abc import Mapping, Sequence
@@ -17,7 +16,7 @@ from kernelgate.execution.calling.binding import by_name
 from kernelgate.execution.calling.blame import blaming_kernel, blaming_spec
 from kernelgate.execution.device.devices import Device
 from kernelgate.execution.inputs.masks import mask
-from kernelgate.execution.memory.arena import Draw, is_plain_tensor, map_leaves
+from kernelgate.execution.memory.arena import Draw, is_plain_tensor, map_leaves, private_copy
 from kernelgate.execution.outcomes import KernelRaised, WrongForm
 from kernelgate.numerics.bits import bits_differ, dense_copy, name_of
 from kernelgate.numerics.comparison import Comparison, compare, wrong_form
@@ -125,10 +124,7 @@ class Reference:
     def _private(self, _: str, value: Any) -> Any:
         if is_plain_tensor(value):
             return dense_copy(value, self.device.oracle_device)
-        try:
-            value = copy.deepcopy(value)
-        except Exception:  # a handle of some kind; it can only be shared
-            return value
+        value = private_copy(value)
         moved = isinstance(value, torch.nn.Module) and self.device.oracle_device != self.device.torch
         return value.to(self.device.oracle_device) if moved else value
 

@@ -32,6 +32,12 @@ def _autocast(kind: str) -> Setting:
     return functools.partial(torch.is_autocast_enabled, kind), functools.partial(torch.set_autocast_enabled, kind)
 
 
+def _autocast_dtype(kind: str) -> Setting:
+    return functools.partial(torch.get_autocast_dtype, kind), functools.partial(torch.set_autocast_dtype, kind)
+
+
+# An npu, or any other device that a vendor's package adds, is torch's `privateuseone`.
+_AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps", "hpu", "xla", "mtia", "privateuseone")
 # torch has an old and a new switch for TF32, and each moves the other. Written in this order, both end up right.
 _PRECISION: dict[str, Setting] = {
     "matmul": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
@@ -50,7 +56,8 @@ _OTHERS: dict[str, Setting] = {
     **{
         path: _attribute(path) for path in ("cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic", "mkldnn.enabled")
     },
-    **{f"autocast {kind}": _autocast(kind) for kind in ("cpu", "cuda")},
+    **{f"autocast {kind}": _autocast(kind) for kind in _AUTOCAST_DEVICES},
+    **{f"autocast dtype {kind}": _autocast_dtype(kind) for kind in _AUTOCAST_DEVICES},
     "dtype": (torch.get_default_dtype, torch.set_default_dtype),
     "device": (torch_private.default_device, torch.set_default_device),
     "grad": (torch.is_grad_enabled, torch.set_grad_enabled),

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import types
 from collections.abc import Iterator
 from inspect import Parameter
 from typing import Any
@@ -46,11 +47,12 @@ def _as_decorators_take_them(parameters: list[Parameter], target: Any) -> tuple[
     by_position = 0
     for wrapper in _wrappers(target):
         own = inspect.signature(wrapper, follow_wrapped=False).parameters
-        if any(parameter.kind == Parameter.VAR_KEYWORD for parameter in own.values()):
-            continue
         names = {name for name, parameter in own.items() if parameter.kind != Parameter.POSITIONAL_ONLY}
+        takes_any_keyword = any(parameter.kind == Parameter.VAR_KEYWORD for parameter in own.values())
+        required = [p for p in own.values() if p.kind <= Parameter.POSITIONAL_OR_KEYWORD and p.default is p.empty]
         for count, parameter in enumerate(parameters, 1):
-            if parameter.kind == Parameter.POSITIONAL_OR_KEYWORD and parameter.name not in names:
+            can_be_named = parameter.name in names or (takes_any_keyword and count > len(required))
+            if parameter.kind == Parameter.POSITIONAL_OR_KEYWORD and not can_be_named:
                 by_position = max(by_position, count)
     first = [parameter.replace(kind=Parameter.POSITIONAL_ONLY) for parameter in parameters[:by_position]]
     return (*first, *parameters[by_position:])
@@ -65,5 +67,5 @@ def _wrappers(target: Any) -> Iterator[Any]:
     if (inner := getattr(target, "__wrapped__", getattr(entered, "__wrapped__", None))) is None:
         return
     if inspect.isfunction(entered) or inspect.ismethod(entered):
-        yield entered
+        yield types.MethodType(entered, target) if entered is not target else entered
     yield from _wrappers(inner)

@@ -14,7 +14,7 @@ def check(harness: Harness) -> Iterator[Finding]:
 
 def probe_fences(harness: Harness) -> None:
     """After a memory fault, put one tensor at a time against an unmapped page. The call that faults names it."""
-    other = harness.baseline.on_other_data[0].data
+    other = harness.baseline.on_other_data[0].seen.data
     for name, slot in harness.arena.slots.items():
         last = f"its last element is {[size - 1 for size in slot.layout.shape]}"
         label = f"a call that reads past the end of {name} into an unmapped page ({last})"

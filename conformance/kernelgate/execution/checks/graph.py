@@ -7,14 +7,19 @@ leaves the right answer behind.
 from collections.abc import Iterator
 from dataclasses import replace
 
+from kernelgate.execution.device import probes
 from kernelgate.execution.device.graphs import Graph
 from kernelgate.execution.harness import Harness, Replay, Watch
 from kernelgate.execution.memory.poison import NAN, spoil
+from kernelgate.execution.outcomes import NotRun
 from kernelgate.findings import Finding
+from kernelgate.verdict import INCONCLUSIVE
 
 
 def check(harness: Harness) -> Iterator[Finding]:
-    others = harness.baseline.on_other_data
+    if problem := probes.graph_problem(harness.device):
+        raise NotRun(f"{INCONCLUSIVE}: on this device even one of torch's operators fails in a graph: {problem}")
+    others = [other.seen for other in harness.baseline.on_other_data]
     # A graph holds the scalars and objects of its capture, so it can replay only data that shares the case's.
     replayable = [seen for seen in others if not seen.data.own_arguments]
     graph = Graph(harness.device)
@@ -22,8 +27,8 @@ def check(harness: Harness) -> Iterator[Finding]:
         # A kernel may set up a stream that is new to it in ways that cannot be captured.
         if not harness.has_called_on_side_stream:
             harness.launch(harness.data, "a call before capture").wait()
-        # It may also carry data over from its last call. A replay on other data shows that, if its bits can be judged.
-        if not (harness.first.can_compare_other_data and others[0] in replayable):
+        # It may also carry data over from its last call. A replay on other data shows that, if it can be judged.
+        if not (harness.baseline.on_other_data[0].can_be_compared and others[0] in replayable):
             harness.launch(others[-1].data, "a call before capture").wait()
         # Nothing runs during a right capture, so the tensors need not suit the scalars.
         stand_in = replace(others[0].data, own_arguments={})

@@ -60,7 +60,7 @@ def check(harness: Harness) -> Iterator[Finding]:
 def _delay_the_inputs(harness: Harness, seconds: float) -> Any:
     """Until the delay ends, the inputs hold other data."""
     device = harness.device
-    harness.arena.load(harness.baseline.on_other_data[0].data, harness.poison())
+    harness.arena.load(harness.baseline.on_other_data[0].seen.data, harness.poison())
     device.synchronize()
     return device.start_delay(device.side_stream, seconds)
 

@@ -1,4 +1,4 @@
-"""Tell when there is too little memory, which is a reason to skip and never a kernel's fault."""
+"""Tell when there is too little memory, which is a reason to skip, and when a kernel asked for far too much."""
 
 import contextlib
 import math
@@ -12,6 +12,10 @@ from kernelgate.spec.plans import Plan
 _LARGE = 1 << 28  # bytes
 _COPIES = 4  # of each tensor that a case holds at once, at the least
 _WORDS = re.compile(r"CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|can't allocate memory|_ALLOC_FAILED|bad_alloc")
+_REQUEST = re.compile(r"to allocate (?:more than )?([\d.]+) ?(bytes|[KMGTPE]i?B)")  # as torch and numpy word it
+# Code may want any amount up to the first, for a fixed workspace, and up to the second times its tensors. No device
+# holds the third.
+_ANY_WORKSPACE, _ANY_FACTOR, _NEVER = 4 << 30, 1000, 1 << 40
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -22,6 +26,29 @@ def is_out_of_memory(error: BaseException) -> bool:
 def reason(error: BaseException) -> str:
     sentences = str(error).partition("\n")[0].split(". ")
     return f"too little memory: {'. '.join(sentences[:2]) or type(error).__name__}"
+
+
+def describe_excess(error: BaseException, case_bytes: int) -> str | None:
+    """If the error shows that code wanted far more memory than a case of this size could need, say so."""
+    if not is_out_of_memory(error):
+        return None
+    if request := _REQUEST.search(str(error)):
+        wanted, verb = float(request[1]) * 1024 ** "bKMGTPE".index(request[2][0]), "asked for"
+    else:  # it wanted more than is free
+        wanted, verb = _free_where_it_failed(error), "wanted over"
+    if wanted <= max(_ANY_WORKSPACE, min(_ANY_FACTOR * case_bytes, _NEVER)):
+        return None
+    return f"{verb} {wanted / 2**30:,.1f} GiB, though the case's tensors take {case_bytes:,} bytes"
+
+
+def _free_where_it_failed(error: BaseException) -> float:
+    """0 if that is not known."""
+    if isinstance(error, MemoryError) or "bad_alloc" in str(error):
+        return free if (free := _available()) < math.inf else 0
+    with contextlib.suppress(RuntimeError):
+        if torch.cuda.is_initialized():
+            return torch.cuda.mem_get_info()[0]
+    return 0
 
 
 def is_large(plan: Plan) -> bool:

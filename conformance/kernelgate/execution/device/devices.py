@@ -27,9 +27,11 @@ class Device:
         self.kind, self.module, self.torch = kind, module, device
         self._index = [device.index] if kind == "cuda" else []  # spares torch a slow search for the device
         self.has_streams = kind != "cpu" and hasattr(module, "Stream")
+        self._first_stream = self.current_stream() if self.has_streams else None
         self.graph_class: Any = getattr(module, f"{kind.upper()}Graph", None)
         self.last_graph: Any = None  # keeps alive the memory pool that captures share
         self.kept_buffers: list[Any] = []  # guarded buffers that a kernel's wrapper has not freed
+        self.probed: dict[str, str | None] = {}  # what went wrong in each probe that was made
         self.faulted = False
         self.emulation_faulted = False
         self.capture_failed = False  # which leaves torch's allocator and generators in capture mode
@@ -67,6 +69,8 @@ class Device:
 
     def require_capability(self, least: float | None) -> None:
         if least is not None and self.kind == "cuda":
+            if torch.version.hip:  # ROCm reports its gfx number in the same place
+                raise Skip(f"needs NVIDIA compute capability {least}, which {self.model} does not have")
             major, minor = self.module.get_device_capability()
             if float(f"{major}.{minor}") < least:
                 raise Skip(f"needs compute capability {least}; {self.model} has {major}.{minor}")
@@ -103,7 +107,8 @@ class Device:
     def oracle_device(self) -> torch.device:
         """Where oracles and comparisons run: here, unless this device lacks fp64."""
         try:
-            exact = (torch.ones(1, dtype=torch.float64, device=self.torch) + 2.0**-40).item() > 1
+            wide = torch.ones(1, device=self.torch).double()  # as an oracle does it. On an NPU that stays fp32
+            exact = wide.dtype == torch.float64 and (wide + 2.0**-40).item() > 1
         except (RuntimeError, TypeError):
             exact = False
         return self.torch if exact else torch.device("cpu")
@@ -122,7 +127,8 @@ class Device:
 
     @functools.cached_property
     def default_stream(self) -> Any:
-        return self.module.default_stream()
+        """Where the module cannot name it, as on xpu, it is the stream that was current at first."""
+        return self.module.default_stream() if hasattr(self.module, "default_stream") else self._first_stream
 
     @functools.cached_property
     def side_stream(self) -> Any:

@@ -19,13 +19,17 @@ from kernelgate.spec.plans import TensorPlan
 POOL = 1_048_573
 
 
+def is_random(plan: TensorPlan) -> bool:
+    return not plan.fill or plan.fill[0] not in ("zeros", "values")
+
+
 def fill(plan: TensorPlan, seed: int, device: torch.device) -> Tensor:
     """The result must not be written to."""
     assert plan.shape is not None and plan.dtype
     dtype: torch.dtype = getattr(torch, plan.dtype)
     name, arguments = plan.fill or ("bits" if is_integer(dtype) else "normal", ())
     count = math.prod(plan.shape)
-    if name in ("zeros", "values"):
+    if not is_random(plan):
         pattern = _pattern(repr(arguments), arguments or (0,), dtype, device)
         words = pattern if count == len(pattern) else pattern.repeat(-(-count // len(pattern)), 1)[:count]
         return words.view(dtype).view(plan.shape)

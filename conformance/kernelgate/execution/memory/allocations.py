@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from kernelgate import torch_private
+from kernelgate.execution.device import capacity
 from kernelgate.execution.device.devices import Device
 from kernelgate.execution.memory.guards import damaged_guards
 from kernelgate.execution.memory.poison import Poison, Zone
@@ -50,13 +51,14 @@ class Allocations:
         self.buffers: list[_Buffer] = [buffer for buffer in device.kept_buffers if buffer.is_alive]
         self.found: list[Finding] = []
         self.room = _HELD
+        self.own_error: Exception | None = None
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         if self.device.torch.type == "cpu":  # glibc can fill what bypasses torch's dispatcher
             _mallopt(_M_PERTURB, 0x100 | self.poison.of(CONTENTS) ^ 0xFF)
         try:
-            with torch_private.allocation_hook(self._adopt):
+            with torch_private.allocation_hook(self._hook):
                 yield
         finally:
             _mallopt(_M_PERTURB, 0)
@@ -67,6 +69,19 @@ class Allocations:
         kept = [buffer for buffer in self.buffers if buffer.is_alive and len(buffer.raw) < _KEPT_BYTES]
         self.device.kept_buffers = kept[-_KEPT_COUNT:]
         return self.found
+
+    def raise_own_error(self) -> None:
+        """The hook runs inside the kernel's call, but what goes wrong in it is no fault of the kernel's."""
+        if self.own_error:
+            raise RuntimeError("kernelgate could not guard a buffer that the wrapper allocated") from self.own_error
+
+    def _hook(self, tensor: Tensor) -> None:
+        try:
+            self._adopt(tensor)
+        except Exception as error:
+            if not capacity.is_out_of_memory(error) and not self.device.has_faulted():
+                self.own_error = error
+            raise
 
     def _adopt(self, tensor: Tensor) -> None:
         plain = type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_quantized

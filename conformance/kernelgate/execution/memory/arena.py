@@ -1,5 +1,6 @@
 """All the tensors of a call, placed in memory. Any draw of the case's data can be loaded into them."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -29,17 +30,30 @@ class Placed:
 class Draw:
     """One set of a case's data. Every tensor here is dense, and no kernel ever sees it."""
 
-    slots: dict[str, Tensor] = field(default_factory=dict)  # what is loaded into each slot
+    slots: dict[str, Tensor] = field(default_factory=dict)  # the values of each slot
     inputs: dict[str, Any] = field(default_factory=dict)  # what the oracle is given
     input_masks: dict[str, Tensor] = field(default_factory=dict)  # the ignored elements
     # Of a tensor that is written in place, the ignored elements that the oracle leaves alone.
     untouched: dict[str, Tensor] = field(default_factory=dict)
     # For other data: inputs whose scalars or objects are not the case's, in the form of `Arena.template`.
     own_arguments: dict[str, Any] = field(default_factory=dict)
+    # For each input that the implementation prepares, the slots that its function edited. Only the kernel sees these.
+    edits: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    # For the case's data: a hash of each object that was made from other inputs, before any kernel had it.
+    object_contents: dict[str, bytes | None] = field(default_factory=dict)
+    # For other data: drawing it ran a step that may have pointed one of the case's objects at its arena.
+    has_rebound_objects: bool = False
     _bytes: dict[Tensor, Tensor] = field(default_factory=dict)
 
+    def values_of(self, slot: str) -> Tensor:
+        """What the kernel finds in a slot."""
+        for edits in reversed(self.edits.values()):
+            if slot in edits:
+                return edits[slot]
+        return self.slots[slot]
+
     def bytes_of(self, slot: str) -> Tensor:
-        if (tensor := self.slots[slot]) not in self._bytes:
+        if (tensor := self.values_of(slot)) not in self._bytes:
             self._bytes[tensor] = tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)
         return self._bytes[tensor]
 
@@ -47,6 +61,14 @@ class Draw:
 def is_plain_tensor(value: Any) -> bool:
     plain = type(value) in (Tensor, torch.nn.Parameter)
     return plain and value.layout == torch.strided and not (value.is_quantized or value.is_nested)
+
+
+def private_copy(value: Any) -> Any:
+    """Of an object, so that code which edits the original changes nothing here."""
+    try:
+        return copy.deepcopy(value)
+    except Exception:  # a handle of some kind; it can only be shared
+        return value
 
 
 def map_leaves(function: Callable[[str, Any], Any], name: str, value: Any) -> Any:
@@ -87,13 +109,22 @@ class Arena:
             twin.add(name, slot.layout, slot.contents, (placements or {}).get(name))
         return twin
 
+    @cached_property
+    def case_bytes(self) -> int:
+        """The size of the case's tensors, computed and returned ones included."""
+        return max(self.plan.declared_bytes, sum(slot.end - slot.start for slot in self.slots.values()))
+
     def zones(self) -> list[Zone]:
         own = [zone for slot in self.slots.values() for zone in (slot.around, slot.contents) if zone]
         return own + [ignored_zone(name) for name, plan in self.plan.inputs.items() if plan and plan.ignore is not None]
 
-    def holds_objects(self) -> bool:
+    def is_object(self, name: str) -> bool:
+        """Whether an argument is or holds something other than tensors and scalars, such as a module."""
         plain = Placed | int | float | str | torch.dtype | None
-        return not all(isinstance(leaf, plain) for leaf in leaves("", self.template).values())
+        return not all(isinstance(leaf, plain) for leaf in leaves(name, self.template[name]).values())
+
+    def holds_objects(self) -> bool:
+        return any(map(self.is_object, self.template))
 
     def template_of(self, name: str, draw: Draw | None) -> Any:
         return draw.own_arguments[name] if draw and name in draw.own_arguments else self.template[name]
@@ -117,7 +148,7 @@ class Arena:
             if name not in draw.slots or not slot.layout.span:
                 continue
             if slot.own_bytes is None:
-                slot.write(draw.slots[name])
+                slot.write(draw.values_of(name))
             else:
                 targets.append(slot.own_bytes)
                 sources.append(draw.bytes_of(name))

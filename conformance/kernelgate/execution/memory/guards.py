@@ -7,11 +7,12 @@ from torch import Tensor
 
 from kernelgate.errors import counted
 from kernelgate.execution.differences import describe_difference
-from kernelgate.execution.memory.arena import Arena
+from kernelgate.execution.memory.arena import Arena, Draw
 from kernelgate.execution.memory.poison import Poison
 from kernelgate.execution.memory.slots import Slot
 from kernelgate.findings import Finding, Kind
 from kernelgate.numerics.bits import pieces
+from kernelgate.spec.plans import Plan
 
 
 class Snapshot:
@@ -41,6 +42,19 @@ class Snapshot:
         if not torch.equal(now, before):
             for index, slot in enumerate(group):
                 yield from _describe(slot, copy_of(index))
+
+
+def damage_by_preparing(plan: Plan, data: Draw) -> Iterator[Finding]:
+    """The edits that an implementation's own `from` functions made to the case's inputs."""
+    for name, edits in data.edits.items():
+        tensor = plan.inputs[name]
+        for slot, edited in edits.items():
+            difference = describe_difference({slot: edited}, {slot: data.slots[slot]}, {})
+            message = (
+                f"{tensor and tensor.source}, which prepares {name}, edited {slot}. The oracle sees {slot} as it was. "
+                f"If the edit is meant, skip the check `inputs`.\n{difference}"
+            )
+            yield Finding("inputs", Kind.CHANGED_INPUT, slot, message)
 
 
 def _describe(slot: Slot, before: Tensor) -> Iterator[Finding]:

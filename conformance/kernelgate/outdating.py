@@ -1,0 +1,49 @@
+"""Make sure that an earlier run's green report cannot stand for a run that never finishes."""
+
+import argparse
+import contextlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+GATE = "kernelgate.gate"  # the classname of a testcase that speaks of the reports themselves, and is no case
+
+_PROBLEM = "a run began to replace this report and did not finish: it was killed, or it stopped on an error"
+_UNFINISHED = f"""<?xml version="1.0" encoding="utf-8"?>
+<testsuites><testsuite name="kernelgate" tests="1" errors="1"><testcase classname="{GATE}" name="unfinished">
+<properties><property name="problem.0" value="{_PROBLEM}"/></properties>
+<error message="{_PROBLEM}"/></testcase></testsuite></testsuites>
+"""
+
+
+def outdate_pytests_report(arguments: Sequence[str]) -> None:
+    """This reads pytest's arguments by itself, since it must work even if pytest refuses them."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--junitxml", "--junit-xml", nargs="?")
+    given, others = parser.parse_known_args(list(map(str, arguments)))
+    if given.junitxml and {"-h", "--help", "-V", "--version", "--markers"}.isdisjoint(others):
+        outdate_junit(Path(os.path.expandvars(given.junitxml)).expanduser())
+
+
+def outdate_junit(path: Path) -> None:
+    """Replace a JUnit file by one that fails. Any other file is left, since its name may have been given by mistake."""
+    if _has_mark(path, b"<testsuite"):
+        with contextlib.suppress(OSError):  # writing the real report will fail too, and say why
+            path.write_text(_UNFINISHED)
+
+
+def empty_verdict(path: Path) -> None:
+    """Empty a Markdown summary or a page, if kernelgate wrote it."""
+    if _has_mark(path, b"## kernelgate: ", b"<title>kernelgate: "):
+        with contextlib.suppress(OSError):
+            path.write_bytes(b"")
+
+
+def _has_mark(path: Path, *marks: bytes) -> bool:
+    """Whether one of the marks is near the start of the file."""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(512)
+            return any(mark in start for mark in marks)
+    return False
