@@ -1,8 +1,12 @@
 import importlib.util
 import shutil
+from pathlib import Path
 
 import pytest
+import torch
 
+from kernelgate.ascend import launch
+from kernelgate.by_path import import_file
 from kernelgate.spec import loading
 from kernelgate.spec.cases import expand
 from kernelgate.verdict import Settings
@@ -52,6 +56,58 @@ def test_a_users_own_kernel_runs_on_the_model(judge, passed):
     assert right.evidence == "emulated"
     assert "only columns from 32" in verdict(37).failures["unwritten"]
     assert "another pipe may still be writing" in verdict(40, wait=False).failures["run"]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "rows", "n", "params", "is_right"),
+    [
+        ("scalars", 3, 16, {}, True),
+        ("scalars", 3, 16, {"flush": True}, True),
+        ("scalars", 3, 16, {"copier": 1}, True),
+        ("scalars", 1, 5, {}, True),
+        ("scalars_in_two_launches", 2, 16, {}, True),
+        ("scalars", 3, 8, {}, False),
+        ("scalars", 3, 17, {}, False),
+        ("scalars", 3, 8, {"flush": True}, False),
+        ("scalars", 2, 8, {"copier": 0}, False),
+        ("scalars", 2, 8, {"copier": 1}, False),
+    ],
+)
+def test_a_core_that_uses_set_value_needs_its_cache_line_to_itself(judge, passed, kernel, rows, n, params, is_right):
+    grids = {"main": {"axes": {"rows, n": [[rows, n]]}}}
+    verdict = judge(f"ascend.py:{kernel}", "npu", implementation=NPU, grids=grids, params=params)
+    assert passed(verdict) if is_right else "one 64-byte cache line" in verdict.failures.get("run", ""), verdict
+
+
+def test_cache_lines_follow_the_address_of_the_tensor(judge, passed):
+    def verdict(offset):
+        y = {"shape": ["rows", "n"], "dtype": "float32", "tolerance": "exact", "align": 64, "offset": offset}
+        grids = {"main": {"axes": {"rows, n": [[3, 16]]}}}
+        return judge("ascend.py:scalars_into", "npu", implementation=NPU, grids=grids, outputs={"y": y})
+
+    assert passed(verdict(0))
+    assert "one 64-byte cache line" in verdict(4).failures["run"]
+
+
+@pytest.fixture
+def fill():
+    return import_file(Path(__file__).with_name("kernels") / "ascend.py").fill
+
+
+def test_launch_applies_no_default_argument(fill):
+    launch(fill, 1, y := torch.zeros(1), value=5.0)
+    assert y.item() == 5
+    with pytest.raises(Exception, match="value is not defined"):
+        launch(fill, 1, y)
+
+
+def test_launch_takes_the_options_that_pyasc_takes(fill):
+    launch(fill, 1, y := torch.zeros(1), 5.0, opt_level=2, always_compile=True, ir_multithreading=False)
+    assert y.item() == 5
+    with pytest.raises(RuntimeError, match="opt_level=7"):
+        launch(fill, 1, y, 5.0, opt_level=7)
+    with pytest.raises(TypeError, match="core_num"):
+        launch(fill, 1, y, 5.0, core_num=1)
 
 
 def test_a_call_outside_the_model_is_named(judge):

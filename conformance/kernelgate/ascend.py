@@ -13,7 +13,7 @@ _MAX_CORES = 65535
 
 
 def launch(kernel: Any, cores: int, *args: Any, **kwargs: Any) -> None:
-    """Run an `@asc.jit` function on this many cores, and wait for it. The rest are the function's arguments."""
+    """Run an `@asc.jit` function on this many cores, and wait for it. The rest are its arguments and options."""
     devices = {value.device for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)}
     if len(devices) != 1 or (device := devices.pop()).type not in ("npu", "cpu"):
         raise ValueError("a pyasc kernel needs its tensors on one NPU, or all on the CPU")

@@ -22,18 +22,26 @@ def emulated(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tup
     from asc.codegen.function_visitor import CodegenOptions
     from asc.codegen.specialization import Specialization
     from asc.runtime.compiler import CompileOptions, Compiler
+    from asc.runtime.config import Platform
 
-    bound = inspect.signature(kernel.fn).bind(*args, **kwargs)
-    bound.apply_defaults()
-    values, constants = kernel.split_args(bound.arguments, inspect.get_annotations(kernel.fn))
+    # As pyasc does: take its options out of the keywords, and bind the rest without the function's defaults.
+    keywords = {**kernel.default_options, **kwargs}
+    codegen = kernel.extract_kwargs(CodegenOptions, keywords)
+    options = kernel.extract_kwargs(CompileOptions, keywords)
+    arguments = inspect.signature(kernel.fn).bind(*args, **keywords).arguments
+    values, constants = kernel.split_args(arguments, inspect.get_annotations(kernel.fn))
     types = {name: kernel.get_arg_type(value) for name, value in values.items()}
-    key = (kernel, repr([[(type(t), kernel.get_arg_dtype(t)) for t in types.values()], constants]))
+    described = {name: (type(kind), kernel.get_arg_dtype(kind)) for name, kind in types.items()}
+    key = (kernel, repr([described, constants, codegen, options]))
     if key not in _built:
-        options = dict(kernel.default_options)
-        module = kernel._run_codegen(Specialization(types, constants), kernel.extract_kwargs(CodegenOptions, options))
+        module = kernel._run_codegen(Specialization(types, constants), codegen)
         compiler = Compiler.__new__(Compiler)  # its constructor looks for Huawei's compiler
-        compiler.options = kernel.extract_kwargs(CompileOptions, options | {"verify_sync": False})  # that can crash
-        compiler.run_passes(module)
+        compiler.options, compiler.soc_version = options, Platform.Ascend910B1
+        if not compiler._check_compile_options():
+            raise RuntimeError(f"pyasc refuses these compile options: {options}")
+        options.verify_sync = False  # that pass can crash
+        if options.run_passes:
+            compiler.run_passes(module)
         _built[key] = _build(compiler.run_translation(module), kernel.fn.__name__)
     return _built[key], [*values.values(), _FFTS]
 

@@ -4,10 +4,11 @@
 
 #include <type_traits>
 
+#include "ascend_cache.h"
 #include "ascend_core.h"
 #include "fp16.h"
 
-#define KERNELGATE_PROLOGUE kernelgate::ascend::core.begin();
+#define KERNELGATE_PROLOGUE kernelgate::ascend::core.begin(), kernelgate::ascend::lines.begin_core();
 #define __global__
 #define __aicore__
 #define __gm__
@@ -41,8 +42,18 @@ struct GlobalTensor {
   void SetGlobalBuffer(T* address, uint64_t = 0) { data = address; }
   GlobalTensor operator[](uint64_t offset) const { return {data + offset}; }
   T GetValue(uint64_t index) const { return data[index]; }
-  void SetValue(uint64_t index, T value) { data[index] = value; }
+  void SetValue(uint64_t index, T value) {
+    model::lines.set(data + index);
+    data[index] = value;
+  }
 };
+
+// Writes reach memory at once here, so there is nothing to flush. Nor does a flush let running cores share a line.
+enum class CacheLine { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };
+enum class DcciDst { CACHELINE_ALL, CACHELINE_OUT };
+
+template <class T, CacheLine, DcciDst = DcciDst::CACHELINE_OUT>
+void DataCacheCleanAndInvalid(GlobalTensor<T>) {}
 
 template <class T>
 struct LocalTensor : model::Handle {
@@ -118,6 +129,7 @@ void DataCopy(LocalTensor<T> to, GlobalTensor<T> from, uint32_t count) {
 
 template <class T>
 void DataCopy(GlobalTensor<T> to, LocalTensor<T> from, uint32_t count) {
+  model::lines.copy(to.data, whole_blocks<T>(count));
   memcpy(to.data, from.read("DataCopy", model::kCopyOut, whole_blocks<T>(count)), whole_blocks<T>(count));
 }
 
@@ -154,6 +166,7 @@ template <class T>
 void DataCopyPad(GlobalTensor<T> to, LocalTensor<T> from, DataCopyExtParams copy) {
   char* target = reinterpret_cast<char*>(to.data);
   for (int i = 0; i < copy.count; ++i) {
+    model::lines.copy(target, copy.length);
     memcpy(target, from.read("DataCopyPad", model::kCopyOut, copy.length), copy.length);
     target += copy.length + copy.target_gap, from.offset += padded(copy.length) + copy.source_gap * model::kBlock;
   }
