@@ -1,9 +1,11 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
 import yaml
 
+from kernelgate import starter
 from kernelgate.schemas import schema
 
 ROOT = Path(__file__).parents[1]
@@ -19,6 +21,13 @@ def test_the_starter_passes_at_once_and_ships(command, tmp_path):
         "shards",
         "gate",
     ]
+
+
+def test_the_workflow_needs_nothing_that_a_fork_lacks(tmp_path):
+    starter.write(tmp_path)
+    text = (tmp_path / ".github/workflows/kernelgate.yml").read_text()
+    assert not re.search(r"\b(vars|secrets)\.\w", text)
+    assert yaml.safe_load(text)["env"] == {"KERNELGATE_SOURCE": ""}
 
 
 def test_init_overwrites_nothing(command, write, tmp_path):
