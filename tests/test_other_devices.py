@@ -100,3 +100,16 @@ def test_autocast_is_restored_for_every_device_type(kind):
         torch.set_autocast_enabled(kind, True)
         torch.set_autocast_dtype(kind, torch.float64)
     assert (torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)) == (False, dtype)
+
+
+def test_a_backend_is_found_though_pytests_process_switched_autoloading_off(spec, run, write):
+    backend = """
+        import types, torch
+        torch.utils.rename_privateuse1_backend("npu")
+        module = types.ModuleType("npu")
+        module.is_available = lambda: print("the backend was asked") or False
+        torch._register_device_module("npu", module)
+    """
+    write("torch_npu.py", backend)
+    outcome = run(spec("values.py:returns", "npu"), "-rA", "-o", "junit_logging=all", TORCH_DEVICE_BACKEND_AUTOLOAD="0")
+    assert "the backend was asked" in outcome.report.read_text()

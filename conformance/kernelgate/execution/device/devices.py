@@ -1,6 +1,7 @@
 """A device, through torch's module for its type, so that every accelerator shares one set of checks."""
 
 import functools
+import importlib
 import os
 import platform
 from collections.abc import Callable, Iterator
@@ -178,15 +179,27 @@ def device_of(kind: str) -> Device:
 
 
 @functools.cache
-def _present(kind: str) -> bool:
-    return bool(torch.get_device_module(kind).is_available())
+def _is_available(kind: str) -> bool:
+    try:
+        return bool(torch.get_device_module(kind).is_available())
+    except RuntimeError:  # torch has something of that name, but it is no device type
+        return False
 
 
 def is_present(kind: str) -> bool:
-    try:
-        return _present(kind)
-    except RuntimeError:  # no package has registered the type
-        return False
+    if not hasattr(torch, kind):
+        _import_backend(kind)
+    return hasattr(torch, kind) and _is_available(kind)
+
+
+@functools.cache
+def _import_backend(kind: str) -> None:
+    """torch imports a package such as torch_npu by itself, unless TORCH_DEVICE_BACKEND_AUTOLOAD is 0.
+
+    That package sets the variable while it is imported, so a worker can inherit it from pytest's process.
+    """
+    with suppress(Exception):  # it is not installed, or its driver is not
+        importlib.import_module(f"torch_{kind}")
 
 
 def choose(plan: Plan, required: bool) -> str:
