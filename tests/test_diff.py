@@ -20,6 +20,8 @@ B200 = {"device": "NVIDIA B200"}
         ([FAILS], [{}], [], ["fixed"]),
         ([FAILS], [{"evidence": "rejected"}], ["less evidence"], []),
         ([{"output.y.judged": "9"}], [{"output.y.judged": "0"}], ["less evidence"], []),
+        ([FAILS | {"failed_checks": "accuracy"}], [{"output.y.judged": "0"}], ["less evidence"], []),
+        ([FAILS], [{"output.y.judged": "0"}], [], ["fixed"]),
         ([{"helpers": "a"}], [{"helpers": "b", "digest": "11"}], [], ["definition changed"]),
         ([{}], [{"helpers": "b"}], [], []),
         ([{}], [], ["gone"], []),

@@ -32,7 +32,7 @@ def test_linked_folders_of_reports_and_capital_suffixes_are_read(report, tmp_pat
     (tmp_path / "reports/more").symlink_to("../elsewhere")
     found = reports.read([tmp_path / "reports"])
     assert (len(found.builds), found.problems) == (3, [])
-    (tmp_path / "reports/shard2").symlink_to("../unmounted")
+    (tmp_path / "reports/cuda12.4").symlink_to("../unmounted")
     assert "broken symbolic link" in reports.read([tmp_path / "reports"]).problems[0]
 
 
@@ -84,12 +84,14 @@ def test_a_file_that_is_named_as_the_report_by_mistake_is_kept(spec, command):
     assert path.read_text() == text
 
 
-@pytest.mark.parametrize("build", ["", " "])
-def test_an_empty_build_id_is_refused_and_the_gates_own_outputs_do_not_stay_green(green, tmp_path, build):
+@pytest.mark.parametrize(
+    ("slip", "words"), [("--build-id=", "is empty"), ("--build-id= ", "is empty"), ("--typo", "--typo")]
+)
+def test_an_empty_build_id_is_refused_and_the_gates_own_outputs_do_not_stay_green(green, tmp_path, slip, words):
     outputs = ("--junitxml=merged.xml", "--markdown=summary.md")
     assert green(*outputs).status == 0
-    outcome = green(*outputs, "--build-id", build)
-    assert (outcome.status, "--build-id is empty" in outcome.output) == (4, True)
+    outcome = green(*outputs, slip)
+    assert (outcome.status, words in outcome.output) == (4, True)
     assert "SHIP" not in (tmp_path / "summary.md").read_text()
     assert reports.read([tmp_path / "merged.xml"]).problems
 
@@ -122,6 +124,17 @@ def test_a_change_to_a_helper_outdates_a_report_but_no_definition(spec, write, r
     assert not gate.decide(found, before).blockers and not gate.decide(found, moved).blockers
     assert "a file that the oracle imports" in writing.text(gate.decide(found, after))
     assert not gate.decide(reports.read([report("old.xml", [case])]), after).blockers
+
+
+def test_a_helper_at_the_top_of_the_project_counts_but_its_version_file_does_not(spec, write):
+    def helpers(folder, maths, version):
+        write(f"{folder}/pyproject.toml", ""), write(f"{folder}/specs/ref.py", "from lib.maths import scale")
+        write(f"{folder}/lib/__init__.py", "from ._version import number")
+        write(f"{folder}/lib/maths.py", maths), write(f"{folder}/lib/_version.py", version)
+        [case] = expand(loading.load(spec("values.py:returns", name=f"{folder}/specs/double", oracle="ref.py:f")))
+        return helpers_fingerprint(case.plan())
+
+    assert helpers("a", "x = 1", "v = 1") == helpers("b", "x = 1", "v = 2") != helpers("c", "x = 2", "v = 1")
 
 
 def test_a_real_run_records_its_helpers(spec, write, run, command):

@@ -37,7 +37,10 @@ def test_a_change_of_shape_that_is_undone_or_is_to_scratch_is_no_fault(judge, pa
     [
         *((wrong, ["accuracy"]) for wrong in ("x * 3", "x", "(x * 3, 0)", "{'y': x * 3}")),
         ("kept.setdefault(0, y.clone())", ["repeat"]),
-        *((right, []) for right in ("y", "y.clone()", "y.view(-1)", "x.sum()", "x.int()", "0", "(y, None)")),
+        *(
+            (right, [])
+            for right in ("y", "y.clone()", "y.view(-1)", "x.sum()", "x.int()", "0", "(y, None)", "(y, x.clone())")
+        ),
     ],
 )
 def test_what_a_kernel_returns_beside_its_buffer_must_be_right_too(judge, device, result, failed):
@@ -56,6 +59,26 @@ def test_a_returned_tensor_may_be_another_output_or_one_that_is_not_judged(judge
     assert passed(judge("ops.py:swapped", **keys))
     keys["outputs"]["unjudged"] = Y | {"when": "n < 0"}
     assert passed(judge("ops.py:extra", **keys))
+
+
+def test_an_absent_output_does_not_excuse_a_wrong_return_but_an_exchange_may_return_the_old_value(judge, passed):
+    code = """
+        def kernel(x, y): return y.copy_(x * 2) * 3
+        def exchange(x): return x.clone(), x.mul_(2).sum()
+    """
+    assert "accuracy" in judge(code=code, outputs={"y": Y, "lse": Y | {"when": "n < 0"}}).failures
+    assert passed(judge("ops.py:exchange", code=code, outputs={"x": {"tolerance": "exact"}}))
+
+
+def test_a_tensor_that_is_replaced_in_the_callers_list(judge, passed):
+    code = """
+        def xs(x): return [x.clone()]
+        def kernel(xs): return xs[0] * 2
+        def replaces(xs): return xs.__setitem__(0, xs[0] * 2) or xs[0]
+    """
+    keys = {"code": code, "inputs": {"x": X, "xs": {"from": "ops.py:xs"}}}
+    assert passed(judge(**keys))
+    assert "xs[0]: the kernel replaced it" in judge("ops.py:replaces", **keys).failures["inputs"]
 
 
 def test_noise_hides_no_stale_result(judge, passed, device):
@@ -94,12 +117,14 @@ def test_a_prepare_step_may_repack_in_place_if_the_spec_says_so(judge, passed, s
     assert passed(judge(code=code, device=streaming, implementation=implementation))
 
 
-def test_code_under_test_cannot_edit_an_object_that_the_oracle_reads(judge):
-    code = """
-        class Config: factor = 2
+@pytest.mark.parametrize("part", ["None", "__import__('threading').Lock()", "torch.ones(1, requires_grad=True) * 2"])
+def test_code_under_test_cannot_edit_an_object_that_the_oracle_reads(judge, part):
+    code = f"""
+        class Config:
+            def __init__(self): self.factor, self.parts = torch.tensor(2), [{part}]
         def config(): return Config()
         def oracle(x, config): return x * config.factor
-        def prepare(config): config.factor = 0
+        def prepare(config): config.factor.zero_()
         def kernel(x, config): return x * config.factor
     """
     keys = {"code": code, "inputs": {"x": X, "config": {"from": "ops.py:config"}}} | OWN

@@ -62,7 +62,16 @@ def test_one_empty_case_passes_alone_but_cannot_ship_alone(spec, run, gate):
 def test_an_output_that_only_other_cases_have_is_no_hole(spec, run, gate):
     grids = SIZES | {"big": {"large": True, "axes": {"rows, n": [[9, 9]]}}}
     assert run(spec(code=TWO, grids=grids, outputs={"y": Y, "z": Y | {"when": "n == 9"}}, **OWN)).status == 0
-    assert gate().status == 0
+    outcome = gate()
+    assert (outcome.status, "z is not gated" in outcome.output) == (0, True)
+
+
+def test_a_waiver_cannot_stand_for_every_case_that_has_an_output(spec, run, gate):
+    code = "def oracle(x): return x * 2, x * 4\ndef kernel(x, n): return x * 2, 1 / (9 - n)"
+    grids = {"main": {"axes": {"rows": [2], "n": [5, 9]}}}
+    run(spec(code=code, grids=grids, outputs={"y": Y, "z": Y | {"when": "n == 9"}}, **OWN))
+    outcome = gate("waivers: [{cases: '*n=9', reason: known, expires: 9999-12-31}]")
+    assert (outcome.status, "no element of z was judged" in outcome.output) == (1, True)
 
 
 def test_only_finite_unignored_elements_are_counted(judge):

@@ -50,6 +50,12 @@ def test_a_function_that_the_device_lacks_is_an_error_and_no_failure(on, functio
     assert "not supported on this chip" in verdict.error
 
 
+@pytest.mark.parametrize("function", ["Event", "NPUGraph"])
+def test_a_crash_in_the_engines_own_use_of_the_device_is_an_error_too(on, function):
+    verdict = on("npu", f"import os\nmodule.{function} = os.abort")
+    assert not verdict.failures and "SIGABRT" in verdict.error
+
+
 @pytest.mark.parametrize("method", ["capture_begin = refuse", "capture_end = refuse", "replay = lambda self: None"])
 def test_graphs_that_do_not_work_are_not_run_and_not_the_kernels_failure(on, passed, method):
     verdict = on("npu", f"class Broken(fake.FAKEGraph): {method}\nmodule.NPUGraph = Broken")

@@ -50,6 +50,7 @@ def written(write):
         ("param", "'1 if [n > 100] else 2'", "remove the brackets"),
         ("n", "[128, 4,096]", "write 4096"),
         ("n", "[1,024]", "write 1024"),
+        ("n", "[1024,4,096]", "write 4096"),
         ("n", "[8, 65,537]", "write 65537"),
         ("n", "[8, 1,048,576]", "write 1048576"),
         ("word", "[[8, 16,384]]", "write 16384"),
@@ -75,11 +76,11 @@ def test_a_list_of_conditions_is_refused_through_a_param_too(written):
 @pytest.mark.parametrize(
     "keys",
     [
-        *({"n": sizes} for sizes in ("[64,128,256]", "[4, 96]", "[1,128]")),
+        *({"n": sizes} for sizes in ("[64,128,256]", "[4, 96]", "[1,128]", "[32,64,128,256, 1024]", "[128,256]")),
         *({"param": text} for text in ("n ^ 1", "(n > 1) ^ (n > 2)", "n % 2 ^ n % 3", "'len([0] * 100000)'")),
         {"word": "['yes', '4,096', '2^20', none, y]"},
         {"param": "[1]", "where": "_p"},
-        {"where": "n in [8, 9]"},
+        {"where": "(n, 128) in [(8,128), (128,256), (64,512)]"},
     ],
     ids=str,
 )
@@ -95,6 +96,8 @@ def test_what_may_well_be_meant_loads_without_a_warning(written, keys):
         *(({"word": f"[[{word}]]"}, "write false") for word in ("NO", "off")),
         ({"word": "[None]"}, "write null"),
         ({"n": "[65,536]"}, "write 65536"),
+        ({"n": "[12,288]"}, "write 12288"),
+        ({"n": "[8, 128,256]"}, "write 128256"),
         ({"n": "[8, 50,257]"}, "write 50257"),
     ],
 )

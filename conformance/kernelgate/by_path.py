@@ -1,7 +1,7 @@
 """Import the Python files that specs name by path.
 
 Such a file becomes a module below this one, and its folders become packages whose names end in `%`.
-`/work/ops.py` is `kernelgate.by_path.%.work%.ops`. That gives four properties:
+`/src/ops.py` is `kernelgate.by_path.%.src%.ops`. That gives four properties:
 
 - Relative imports work, and two files called `ops.py` never clash.
 - The name is enough to find the file, so a spawned process can unpickle the file's functions.
@@ -68,8 +68,7 @@ def _name_in_installed_package(path: Path) -> str | None:
 def _already_imported(file: str) -> ModuleType | None:
     wanted = Path(file).resolve()
     for module in list(sys.modules.values()):
-        # Not by getattr, which would make a lazy module load.
-        found = object.__getattribute__(module, "__dict__").get("__file__") if type(module) is ModuleType else None
+        found = vars(module).get("__file__") if type(module) is ModuleType else None  # a lazy module would load
         if isinstance(found, str) and found.endswith(wanted.name) and Path(found).resolve() == wanted:
             return module
     return None

@@ -132,10 +132,6 @@ def gate(
 
     if junitxml and any(junitxml.resolve().is_relative_to(path.resolve()) for path in reports):
         raise UsageError(f"{junitxml} would be among the reports that it merges; write it elsewhere")
-    if junitxml:
-        outdating.outdate_junit(junitxml)
-    if markdown:
-        outdating.empty_verdict(markdown)
     checked_build_id(build_id)
     rules, found = policies.load(policy), read(reports)
     decision = gate.decide(found, rules, build_id)
@@ -178,7 +174,6 @@ def report(
     from kernelgate.release import policy as policies
     from kernelgate.release.reports import read
 
-    outdating.empty_verdict(output)
     found = read(reports)
     html = page.render(found, gate.decide(found, policies.load(policy)) if policy else None)
     _write(output, html.encode(errors="backslashreplace"), [*found.paths, *filter(None, [policy])])
@@ -260,6 +255,8 @@ def _write(path: Path, data: bytes, inputs: list[Path]) -> None:
 def main() -> None:
     sys.path.append(str(Path.cwd()))  # `package.module:name` resolves as under `python -m kernelgate`
     gc.set_threshold(100_000)  # cases and reports are many small objects that last, and few of them are garbage
+    if sys.argv[1:2] in (["gate"], ["report"]):
+        outdating.outdate_verdicts(sys.argv[2:])
     try:
         sys.exit(app(prog_name="kernelgate", standalone_mode=False))
     except (SpecError, OracleError) as error:

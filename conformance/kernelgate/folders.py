@@ -25,5 +25,5 @@ def _walk(folder: Path, suffixes: tuple[str, ...], is_hidden: Callable[[str], bo
             yield from _walk(path, suffixes, is_hidden, seen)
         elif path.suffix.lower() in suffixes:
             yield path
-        elif not path.suffix and not path.exists():
+        elif not path.suffix[1:].isalpha() and not path.exists():  # `cuda12.4` may be a folder, but not `notes.txt`
             raise FileNotFoundError(2, "it is a broken symbolic link", str(path))

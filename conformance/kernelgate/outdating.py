@@ -18,25 +18,37 @@ _UNFINISHED = f"""<?xml version="1.0" encoding="utf-8"?>
 
 def outdate_pytests_report(arguments: Sequence[str]) -> None:
     """This reads pytest's arguments by itself, since it must work even if pytest refuses them."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("--junitxml", "--junit-xml", nargs="?")
+    paths, _ = _paths_after(arguments, "--junitxml", "--junit-xml")
+    for path in paths[-1:]:  # the last overrides the others
+        _outdate_junit(Path(os.path.expandvars(path)).expanduser())
+
+
+def outdate_verdicts(arguments: Sequence[str]) -> None:
+    """Likewise for what `gate` and `report` write. A file that is also one of their inputs is left alone."""
+    paths, others = _paths_after(arguments, "--junitxml", "--markdown", "--output")
+    for path in paths:
+        is_input = any(path.resolve().is_relative_to(Path(word).resolve()) for word in others if word)
+        if not is_input and _has_mark(path, b'<testsuites name="kernelgate"'):
+            _outdate_junit(path)
+        if _has_mark(path, b"## kernelgate: ", b"<title>kernelgate: "):
+            with contextlib.suppress(OSError):
+                path.write_bytes(b"")
+
+
+def _paths_after(arguments: Sequence[str], *options: str) -> tuple[list[Path], list[str]]:
+    """The values of these options, unless only help is asked for; and the other arguments."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument(*options, dest="paths", action="append", nargs="?", default=[])
     given, others = parser.parse_known_args(list(map(str, arguments)))
-    if given.junitxml and {"-h", "--help", "-V", "--version", "--markers"}.isdisjoint(others):
-        outdate_junit(Path(os.path.expandvars(given.junitxml)).expanduser())
+    is_a_run = {"-h", "--help", "-V", "--version", "--markers"}.isdisjoint(others)
+    return [Path(path) for path in given.paths if path and is_a_run], others
 
 
-def outdate_junit(path: Path) -> None:
+def _outdate_junit(path: Path) -> None:
     """Replace a JUnit file by one that fails. Any other file is left, since its name may have been given by mistake."""
     if _has_mark(path, b"<testsuite"):
         with contextlib.suppress(OSError):  # writing the real report will fail too, and say why
             path.write_text(_UNFINISHED)
-
-
-def empty_verdict(path: Path) -> None:
-    """Empty a Markdown summary or a page, if kernelgate wrote it."""
-    if _has_mark(path, b"## kernelgate: ", b"<title>kernelgate: "):
-        with contextlib.suppress(OSError):
-            path.write_bytes(b"")
 
 
 def _has_mark(path: Path, *marks: bytes) -> bool:

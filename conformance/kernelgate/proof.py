@@ -4,7 +4,7 @@ A single case may rightly judge nothing, as an empty one does. A whole spec may 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from kernelgate.errors import counted
 from kernelgate.spec.cases import Case
@@ -30,8 +30,11 @@ class Tally:
             self.has_answer = True
             self.has_uncounted_answer |= not counts
 
-    def problems(self, never_present: Mapping[str, str]) -> Iterator[str]:
-        """A line for each output of which nothing was judged. `never_present` is from `absent_outputs`."""
+    def problems(self, never_present: Mapping[str, str], due: Iterable[str] = ()) -> Iterator[str]:
+        """A line for each output of which nothing was judged.
+
+        `never_present` is from `absent_outputs`. The outputs that are `due` must have been met in some case.
+        """
         if not self.has_answer or self.has_uncounted_answer:
             return
         for output, reasons in self.reasons.items():
@@ -40,6 +43,9 @@ class Tally:
                 yield f"no element of {output} was judged: {causes}"
         for output, cause in never_present.items():
             yield f"no element of {output} was judged: {cause}"
+        for output in due:
+            if output not in self.judged:
+                yield f"no element of {output} was judged: no case that has it gave an answer"
 
 
 def judged_elements(properties: Mapping[str, str]) -> dict[str, int]:
@@ -62,6 +68,11 @@ def absent_outputs(cases: Sequence[Case]) -> dict[str, str]:
                 f"mend it, or remove the output with `{name}: null` in a spec that extends this one"
             )
     return absent
+
+
+def outputs_with_a_rule(case: Case) -> list[str]:
+    """Of its spec."""
+    return [name for name, output in case.spec.outputs.items() if output.tolerance]
 
 
 def by_implementation(cases: Sequence[Case]) -> dict[str, list[Case]]:

@@ -8,12 +8,18 @@ from kernelgate.execution.calling.oracle import Reference
 from kernelgate.execution.differences import describe_difference, same_bits
 from kernelgate.execution.observations import Observation
 
+_MEND = "If that is another result, list it under `outputs`."
+
 
 def disagreements(seen: Observation, reference: Reference) -> Iterator[tuple[str, Tensor, str]]:
     """For each returned tensor that is not what the kernel wrote: the output that it stands for, itself, and how."""
     for extra in seen.also_returned:
         pairs = [({name: extra.tensor}, {name: seen.copies[name]}) for name in extra.may_be]
+        # An exchange returns what an input held before it was overwritten.
+        pairs += [
+            ({name: extra.tensor}, {name: seen.data.inputs[name]}) for name in extra.may_be if name in seen.data.inputs
+        ]
         if not any(same_bits(returned, written, reference.masks) for returned, written in pairs):
             name = extra.may_be[0]
             headline = f"the kernel writes {name}, but returns another tensor of its shape and dtype, with other values"
-            yield name, extra.tensor, f"{headline}\n{describe_difference(*pairs[0], reference.masks)}"
+            yield name, extra.tensor, f"{headline}\n{describe_difference(*pairs[0], reference.masks)}\n{_MEND}"

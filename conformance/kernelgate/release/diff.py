@@ -95,7 +95,10 @@ def _changes(old: Record | None, new: Record, alone: bool) -> Iterator[tuple[str
 
 def _no_longer_judged(old: Record, new: Record) -> list[str]:
     before = judged_elements(old.properties)
-    return [name for name, count in judged_elements(new.properties).items() if not count and before.get(name)]
+    was_judged = not before and "accuracy" in old.failed_checks  # release 0.1.0 did not count
+    return [
+        name for name, count in judged_elements(new.properties).items() if not count and before.get(name, was_judged)
+    ]
 
 
 def _drift(old: Record, new: Record) -> Iterator[tuple[str, str]]:

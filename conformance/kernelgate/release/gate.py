@@ -102,6 +102,7 @@ def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Dec
     specs = dict.fromkeys(case.spec for case in policy.cases)
     warnings = dict.fromkeys(warning for spec in specs for warning in spec.warnings)
     decision.notes += [Remark(f"warning: {warning}") for warning in warnings]
+    decision.notes += _ungated_outputs(policy)
     decision.notes += _newer_checks(policy, records)
     decision.notes += [_waiver_note(w, used[i], policy, troubled) for i, w in enumerate(policy.file.waivers)]
     gated = {case.id for case in policy.cases}
@@ -204,7 +205,9 @@ def _unproven(policy: Policy, records: dict[str, list[Record]], blocked: bool) -
     left_out = proof.by_implementation(policy.left_out)
     for name, cases in proof.by_implementation(policy.cases).items():
         fit = [r for case in cases for r in records[case.id] if not (r.emulated and policy.file.evidence == "hardware")]
+        ungated = proof.absent_outputs(cases)
         absent = proof.absent_outputs([*cases, *left_out.get(name, ())])
+        due = [output for output in proof.outputs_with_a_rule(cases[0]) if output not in ungated]
         for model in [node.text for node in policy.file.devices.get(cases[0].device, ())] or ["*"]:
             title = name if model == "*" else f"{name} on {model}"
             found = [record for record in fit if matches(model, record.device)]
@@ -212,12 +215,22 @@ def _unproven(policy: Policy, records: dict[str, list[Record]], blocked: bool) -
                 is_anything_judged, tally = True, proof.Tally()
                 for record in found:
                     tally.add(record.properties)
-                remarks += [Remark(f"{title}: {problem}") for problem in tally.problems(absent)]
+                remarks += [Remark(f"{title}: {problem}") for problem in tally.problems(absent, due)]
             elif any(record.outcome == "rejected" for record in found):
                 remarks.append(Remark(f"{title} rejected every case that it ran, so no answer was judged"))
     if not (remarks or is_anything_judged or blocked):
         return [Remark("no kernel's answer was judged")]
     return remarks
+
+
+def _ungated_outputs(policy: Policy) -> list[Remark]:
+    left_out = proof.by_implementation(policy.left_out)
+    return [
+        Remark(f"{name}: {output} is not gated, since the policy leaves out every case that has it")
+        for name, cases in proof.by_implementation(policy.cases).items()
+        for output in proof.absent_outputs(cases)
+        if name in left_out and output not in proof.absent_outputs(left_out[name])
+    ]
 
 
 def _waiver_note(waiver: Waiver, used: int, policy: Policy, troubled: set[str]) -> Remark:

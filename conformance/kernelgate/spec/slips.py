@@ -65,15 +65,18 @@ def _thousands(text: str, nodes: list[Node]) -> Iterator[str]:
     """`[64,128]` is two numbers, and `[64, 4,096]` is a slip. What lies between gets a warning."""
     for match in _GROUPED_DIGITS.finditer(text):
         groups, number = match[0].split(","), int(match[0][:400].replace(",", ""))
+        before, after = text[: match.start()], text[match.end() :]
         has_leading_zero = any(group.startswith("0") for group in groups)
-        has_spaces_elsewhere = ", " in text
-        is_usual_size = number % 256 in (255, 0, 1)
+        is_in_a_longer_run = re.search(r"\w,$", before) or re.match(r",\w", after)  # as in [32,64,128]
+        has_spaces_beside = before.endswith(", ") or after.startswith(", ")
+        # 16,384 is a size, but 128,256 is as likely two.
+        is_usual_size = number % 256 in (255, 0, 1) and not all(int(group).bit_count() == 1 for group in groups)
         place = _place_of(match, nodes)
         cause = f"`{match[0]}` is read as {' and '.join(str(int(group)) for group in groups)}"
         mend = f"write {number} for one number, or put a space after each comma"
-        if has_leading_zero or (has_spaces_elsewhere and is_usual_size):
+        if has_leading_zero or (has_spaces_beside and is_usual_size and not is_in_a_longer_run):
             raise SpecError(place, f"{cause}; {mend}")
-        if has_spaces_elsewhere or number.bit_count() == 1:
+        if (has_spaces_beside or is_usual_size) and not is_in_a_longer_run:
             yield f"{place}: {cause}; {mend}"
 
 

@@ -19,20 +19,31 @@ def own_source(path: Path) -> str:
 def helpers_source(function: Function, spec_folder: Path) -> str:
     """A hash of the other files that the function may run, or nothing if there are none.
 
-    These are the files that absolute imports find beside the function's file or beside the spec.
+    These are the files that absolute imports find beside the function's file, beside the spec, or at the top of the
+    spec's project. A version file is left out, since a build often writes it.
     """
+    folders = [spec_folder, *_project_folders(spec_folder)]
     if isinstance(function.module, Path):
         start, covered = [function.module], _reached([function.module], _relative_imports)
-        folders = [function.module.parent, spec_folder]
+        folders.insert(0, function.module.parent)
     else:
-        start, covered = list(_files_of(spec_folder, function.module)), []
-        folders = [spec_folder]
+        start, covered = [file for folder in folders for file in _files_of(folder, function.module)], []
 
     def imports(file: Path) -> list[Path]:
         return [*_relative_imports(file), *_absolute_imports(file, [file.parent, *folders])]
 
-    helpers = [file for file in _reached(start, imports) if file not in covered]
+    helpers = [file for file in _reached(start, imports) if file not in covered and file.stem.strip("_") != "version"]
     return _hash(helpers) if helpers else ""
+
+
+def _project_folders(folder: Path) -> list[Path]:
+    """Where the packages of the project around this folder are. An installed package is in no project."""
+    for above in (folder, *folder.parents):
+        if above.name in ("site-packages", "dist-packages"):
+            break
+        if any((above / mark).exists() for mark in ("pyproject.toml", "setup.py", ".git")):
+            return [above, above / "src"]
+    return []
 
 
 def _hash(files: Iterable[Path]) -> str:

@@ -65,24 +65,28 @@ class Kernel:
         """The returned tensors that look like an output which the kernel writes, but are not that tensor."""
         if not self.written or result is None:
             return []
-        others = [name for name in self.plan.positions if name not in self.written]  # some may not be judged here
-        if not isinstance(result, Mapping) and len(_in_order(result)) == len(others):
-            return []
-        named = _named(result, self.returned, self.plan)
-        values = leaves("", result).items() if named is None else named.items()
-        own = [
-            *outputs.values(),
-            *(arena.slots[slot].view(view) for slot in arena.writable for view in arena.writable[slot]),
-        ]
+        values = [value for value in leaves("", result).values() if is_plain_tensor(value) and value.numel()]
+        # If it returns an output itself, nothing else stands for that one.
+        unreturned = [name for name in self.written if not any(_is_same_memory(v, outputs[name]) for v in values)]
+        writable = [arena.slots[slot].view(view) for slot, views in arena.writable.items() for view in views]
+        explained = [*outputs.values(), *writable, *filter(is_plain_tensor, self._unjudged_results(result))]
         found = []
-        for key, value in values:
-            is_another_output = key in others
-            if is_another_output or not is_plain_tensor(value) or any(_is_same_memory(value, other) for other in own):
-                continue
-            alike = [name for name in self.written if _form(outputs[name]) == _form(value)]
-            if alike and value.numel():
+        for value in values:
+            alike = [name for name in unreturned if _form(outputs[name]) == _form(value)]
+            if alike and not any(_is_same_memory(value, other) for other in explained):
                 found.append(AlsoReturned(alike, value.detach()))
         return found
+
+    def _unjudged_results(self, result: Any) -> list[Any]:
+        """What the kernel returned for outputs that this case lacks, or that an extending spec removed."""
+        named = _named(result, self.returned, self.plan) or {}
+        others = [name for name in self.plan.positions if name not in self.written]
+        if not isinstance(result, Mapping) and len(values := _in_order(result)) == len(others):
+            # By position this could also be a buffer. A kernel that takes one usually returns it, so that comes first.
+            takes_a_buffer = any(name not in self.plan.inputs for name in self.written)
+            if not takes_a_buffer or any(name not in self.plan.outputs for name in others):
+                return values
+        return [named[name] for name in others if name in named]
 
 
 def _form(tensor: Tensor) -> tuple[object, ...]:

@@ -66,8 +66,8 @@ class Callee:
 
 
 def _with_dtypes(value: Any) -> Any:
-    """The value, with each dtype's name turned into the dtype. Lists are copied."""
-    if type(value) is list:
+    """The value, with each dtype's name turned into the dtype. A param's list is copied."""
+    if type(value) is list and not any(isinstance(item, torch.Tensor) for item in value):
         return [_with_dtypes(item) for item in value]
     return getattr(torch, value) if isinstance(value, str) and value in DTYPES else value
 

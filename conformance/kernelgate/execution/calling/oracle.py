@@ -16,7 +16,8 @@ from kernelgate.execution.calling.binding import by_name
 from kernelgate.execution.calling.blame import blaming_kernel, blaming_spec
 from kernelgate.execution.device.devices import Device
 from kernelgate.execution.inputs.masks import mask
-from kernelgate.execution.memory.arena import Draw, is_plain_tensor, map_leaves, private_copy
+from kernelgate.execution.inputs.objects import private_copy
+from kernelgate.execution.memory.arena import Draw, is_plain_tensor, map_leaves
 from kernelgate.execution.outcomes import KernelRaised, WrongForm
 from kernelgate.numerics.bits import bits_differ, dense_copy, name_of
 from kernelgate.numerics.comparison import Comparison, compare, wrong_form

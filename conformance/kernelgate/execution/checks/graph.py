@@ -17,6 +17,7 @@ from kernelgate.verdict import INCONCLUSIVE
 
 
 def check(harness: Harness) -> Iterator[Finding]:
+    harness.journal.engine_stage("setting up a graph")
     if problem := probes.graph_problem(harness.device):
         raise NotRun(f"{INCONCLUSIVE}: on this device even one of torch's operators fails in a graph: {problem}")
     others = [other.seen for other in harness.baseline.on_other_data]

@@ -19,6 +19,15 @@ from kernelgate.verdict import INCONCLUSIVE, duration
 _SLACK, _LEAST_MARGIN, _MOST_DELAY = 1.5e-4, 5e-5, 2.0  # seconds
 _LEAST_ATTEMPTS, _LONG_ENOUGH = 3, 0.05  # a busy host is given this many attempts, and a delay of this many seconds
 
+_TOO_EARLY = (
+    "with its inputs produced late on a side stream, the result is wrong: "
+    "is all its work on the current stream, or joined to it?"
+)
+_TOO_LATE = (
+    "with other streams held back, the result is wrong when read at once: "
+    "does the current stream wait for all its work?"
+)
+
 # Starts a delay of some seconds, and gives the event that marks its end.
 Arrangement = Callable[[Harness, float], Any]
 
@@ -29,32 +38,22 @@ class _Attempt(NamedTuple):
 
 
 def check(harness: Harness) -> Iterator[Finding]:
-    early = _try_until_conclusive(harness, _delay_the_inputs)
-    if early.difference:
-        harness.baseline.require_steady()
-        yield early.difference.finding(
-            "stream",
-            "runs_too_early",
-            "with its inputs produced late on a side stream, the result is wrong: "
-            "is all its work on the current stream, or joined to it?",
+    is_conclusive = True
+    for arrange, kind, headline in (
+        (_delay_the_inputs, "runs_too_early", _TOO_EARLY),
+        (_delay_other_streams, "runs_too_late", _TOO_LATE),
+    ):
+        attempt = _try_until_conclusive(harness, arrange)
+        if attempt.difference:
+            harness.baseline.require_steady()
+            yield attempt.difference.finding("stream", kind, headline)
+            return
+        is_conclusive &= attempt.outlasted_host
+    if not is_conclusive:
+        raise NotRun(
+            f"{INCONCLUSIVE}: no delay outlasted the call; does the kernel wait for the device, "
+            f"or take over {duration(_MOST_DELAY)} on the host?"
         )
-        return
-    late = _try_until_conclusive(harness, _delay_other_streams)
-    if late.difference:
-        harness.baseline.require_steady()
-        yield late.difference.finding(
-            "stream",
-            "runs_too_late",
-            "with other streams held back, the result is wrong when read at once: "
-            "does the current stream wait for all its work?",
-        )
-        return
-    for attempt in (early, late):
-        if not attempt.outlasted_host:
-            raise NotRun(
-                f"{INCONCLUSIVE}: no delay outlasted the call; does the kernel wait for the device, "
-                f"or take over {duration(_MOST_DELAY)} on the host?"
-            )
 
 
 def _delay_the_inputs(harness: Harness, seconds: float) -> Any:
@@ -91,6 +90,7 @@ def _try_until_conclusive(harness: Harness, arrange: Arrangement) -> _Attempt:
 def _attempt(harness: Harness, arrange: Arrangement, seconds: float, margin: float) -> _Attempt:
     """`margin` is the time that the device needs after the host has queued the call."""
     device = harness.device
+    harness.journal.engine_stage("starting a delay on the device")
     with harness.on_side_stream():
         end = arrange(harness, seconds)
         pending = harness.launch(harness.data, "a call on a side stream", extra_seconds=seconds)

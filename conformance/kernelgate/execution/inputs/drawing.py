@@ -17,8 +17,8 @@ from kernelgate.execution.calling.blame import blaming_kernel, blaming_spec
 from kernelgate.execution.differences import same_bits
 from kernelgate.execution.inputs.fills import fill
 from kernelgate.execution.inputs.masks import mask
-from kernelgate.execution.inputs.objects import contents, fill_new_buffer
-from kernelgate.execution.memory.arena import Arena, Draw, Placed, is_plain_tensor, leaves, map_leaves, private_copy
+from kernelgate.execution.inputs.objects import contents, fill_new_buffer, private_copy
+from kernelgate.execution.memory.arena import Arena, Draw, Placed, is_plain_tensor, leaves, map_leaves
 from kernelgate.execution.memory.poison import HARMLESS, Poison, Zone
 from kernelgate.execution.memory.slots import Layout
 from kernelgate.numerics.bits import dense_copy, name_of

@@ -1,8 +1,10 @@
-"""Tell whether two objects that `from` functions made hold the same things."""
+"""Copy and compare the objects that `from` functions make, such as modules."""
 
+import copy
 import hashlib
 import io
 import pickle
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -11,6 +13,25 @@ from torch import Tensor
 from kernelgate.execution.artifacts.digests import digest
 from kernelgate.execution.memory.arena import is_plain_tensor
 from kernelgate.execution.memory.poison import NAN
+
+
+def private_copy(value: Any, depth: int = 6) -> Any:
+    """So that code which edits the original changes nothing here. A part that cannot be copied is shared."""
+    with suppress(Exception):
+        return copy.deepcopy(value)
+    # One lock, handle or computed weight is enough to stop deepcopy, so copy the parts one by one.
+    if isinstance(value, Tensor):
+        return value.detach().clone()
+    if not depth or hasattr(value, "__del__"):  # two owners would free one handle twice
+        return value
+    with suppress(Exception):
+        if type(value) in (list, tuple):
+            return type(value)(private_copy(item, depth - 1) for item in value)
+        twin = copy.copy(value)
+        parts = twin if isinstance(twin, dict) else vars(twin)
+        parts.update({key: private_copy(part, depth - 1) for key, part in parts.items()})
+        return twin
+    return value
 
 
 class _Pickler(pickle.Pickler):

@@ -1,6 +1,5 @@
 """All the tensors of a call, placed in memory. Any draw of the case's data can be loaded into them."""
 
-import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -61,14 +60,6 @@ class Draw:
 def is_plain_tensor(value: Any) -> bool:
     plain = type(value) in (Tensor, torch.nn.Parameter)
     return plain and value.layout == torch.strided and not (value.is_quantized or value.is_nested)
-
-
-def private_copy(value: Any) -> Any:
-    """Of an object, so that code which edits the original changes nothing here."""
-    try:
-        return copy.deepcopy(value)
-    except Exception:  # a handle of some kind; it can only be shared
-        return value
 
 
 def map_leaves(function: Callable[[str, Any], Any], name: str, value: Any) -> Any:

@@ -27,6 +27,7 @@ class Headers:
     """Those of a call's arguments, just before the call. A kernel may reshape its scratch."""
 
     def __init__(self, arguments: Mapping[str, Any], plan: Plan) -> None:
+        self.containers = {name: value for name, value in arguments.items() if isinstance(value, list | dict)}
         self.before: dict[str, tuple[Tensor, _Header]] = {}
         for name, value in arguments.items():
             if not ((declared := plan.inputs.get(name)) and declared.scratch):
@@ -38,6 +39,12 @@ class Headers:
             if (now := _Header.of(tensor)) != before and (changes := list(_changes(before, now))):
                 message = f"{name}: the kernel changed its caller's tensor: {', and '.join(changes)}"
                 yield Finding("inputs", "rebound_argument", name, message)
+        for name, container in self.containers.items():
+            for key, leaf in leaves(name, container).items():
+                if key in self.before and leaf is not self.before[key][0]:
+                    yield Finding(
+                        "inputs", "rebound_argument", key, f"{key}: the kernel replaced it in its caller's {name}"
+                    )
 
 
 def _changes(before: _Header, now: _Header) -> Iterator[str]:
