@@ -2,13 +2,15 @@
 
 import ast
 import re
+import sys
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 import pytest
+import torch
 
 import kernelgate
-from kernelgate import catalog
+from kernelgate import catalog, torch_private
 from kernelgate.execution import preparing
 from kernelgate.execution.device import devices
 from kernelgate.execution.journal import Journal
@@ -38,6 +40,22 @@ def test_torchs_private_api_is_in_one_file():
         if isinstance(node, ast.Attribute) and private.search(ast.unparse(node))
     }
     assert users == {"torch_private.py"}
+
+
+def test_the_allocation_hook_sees_a_backward_pass_and_keeps_no_reference(device):
+    class Allocating(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x.clone())
+        backward = staticmethod(lambda _, gradient: gradient.new_empty(7, 3).fill_(1)[0])
+
+    shapes = []
+
+    def hook(tensor):
+        shapes.append(tuple(tensor.shape))
+
+    references = sys.getrefcount(hook)
+    with torch_private.allocation_hook(hook):
+        Allocating.apply(torch.ones(3, device=device, requires_grad=True)).sum().backward()
+    assert (7, 3) in shapes and sys.getrefcount(hook) == references
 
 
 def test_the_rest_uses_one_entry_point():

@@ -168,6 +168,17 @@ def test_the_only_input_still_varies_beside_what_was_made_from_it(judge, device,
     assert "repeat" in judge(code=code, device=device, inputs={"x": X, "about": {"from": "ops.py:about"}}).failures
 
 
+def test_a_function_that_draws_into_an_earlier_input_draws_afresh_for_other_data(judge):
+    code = """
+        kept = {}
+        def redraw(table, generator): table.normal_(generator=generator)
+        def oracle(x, table): return x + table
+        def kernel(x, table): return x + kept.setdefault(table.data_ptr(), table.clone())
+    """
+    inputs = {"x": X, "table": X | {"fill": "zeros"}, "_redraw": {"from": "ops.py:redraw"}}
+    assert "repeat" in judge(code=code, inputs=inputs, **OWN).failures
+
+
 @pytest.mark.parametrize("plan", ["returns_it", "returns_nothing", "returns_a_global"])
 def test_a_step_that_plans_the_cases_object_leaves_it_planned_for_every_call(judge, passed, device, plan):
     code = """

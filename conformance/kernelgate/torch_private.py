@@ -13,34 +13,37 @@ _HOOK_KEY_NAME = "TESTING_ONLY_GenericMode"  # a dispatch key that torch itself 
 _HOOK_KEY = torch._C._dispatch_key_parse(_HOOK_KEY_NAME)
 _HOOK_KEYS = torch._C.DispatchKeySet(_HOOK_KEY)
 _EAGER_KEYS = _HOOK_KEYS.add(torch._C.DispatchKey.BackendSelect).add(torch._C.DispatchKey.ADInplaceOrView)
-_HOOK_SLOT = "kernelgate.allocation_hook"
+
+# The dispatcher's registrations are global, so they need a global way to reach the hook. A ContextVar would not reach
+# autograd's threads, and torch 2.11's `_stash_obj_in_tls` frees what it is given while that is still in use.
+_hooks: list[Callable[[Tensor], None] | None] = []
 
 
 @contextmanager
 def allocation_hook(hook: Callable[[Tensor], None] | None) -> Iterator[None]:
     """Pass each tensor that `empty` or `empty_strided` makes to the hook, which may change it in place.
 
-    Unlike a TorchDispatchMode, this also sees inside custom operators and C++. The dispatch key and the hook are in
-    torch's thread-local state, which autograd's threads inherit. Once torch.compile is in use, the key is on even with
-    no hook: compiled code is guarded by the keys, and would be compiled again if they differed between calls.
+    Unlike a TorchDispatchMode, this also sees inside custom operators and C++. It works by a dispatch key, which is on
+    only in this thread and in autograd's. Once torch.compile is in use, the key is on even with no hook: compiled code
+    is guarded by the keys, and would be compiled again if they differed between calls.
     """
     if hook is None and "torch._dynamo" not in sys.modules:
         yield
         return
     _register_hook_key()
-    torch._C._stash_obj_in_tls(_HOOK_SLOT, hook)
+    _hooks.append(hook)
     torch._C._dispatch_tls_set_dispatch_key_included(_HOOK_KEY, True)
     try:
         yield
     finally:
         torch._C._dispatch_tls_set_dispatch_key_included(_HOOK_KEY, False)
-        torch._C._stash_obj_in_tls(_HOOK_SLOT, None)
+        _hooks.pop()
 
 
 def _allocate(operator: Any, *args: Any, **kwargs: Any) -> Tensor:
     with torch._C._ExcludeDispatchKeyGuard(_HOOK_KEYS):
         tensor: Tensor = operator(*args, **kwargs)
-        hook = torch._C._get_obj_in_tls(_HOOK_SLOT)
+        hook = _hooks[-1] if _hooks else None
         # Any other key means that torch is tracing or transforming the code, and would record the hook's work too.
         if hook and not (torch._C._dispatch_tls_local_include_set() - _EAGER_KEYS).raw_repr():
             hook(tensor)

@@ -91,7 +91,9 @@ class _OtherDrawer(Drawer):
         objects = [self.arena.template[key] for key in taken if self._is_the_cases_object(key)]
         before = contents(objects)
         # With the case's seed, an object that needs only the shapes of its inputs comes out the same.
-        new = leaves(name, self._call(source, name, "other" if own_slots else "case"))
+        new = leaves(
+            name, self._call(source, name, "case" if self.arena.is_object(name) and not own_slots else "other")
+        )
         gave_the_cases_object = any(leaf is new.get(key) and _can_be_edited(leaf) for key, leaf in old.items())
         if gave_the_cases_object or before is None or contents(objects) != before:
             self.terms.stateful.add(name)
