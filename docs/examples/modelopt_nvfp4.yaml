@@ -15,3 +15,4 @@ implementations:
     call: modelopt_adapter.py:quantize
     requires: [modelopt]
     params: {recipe: "'modelopt_cuda'"}
+    skip_checks: {graph: "it indexes with a Python list, which copies from the host"}
