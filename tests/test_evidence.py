@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -147,20 +148,11 @@ def test_a_real_run_records_its_helpers(spec, write, run, command):
     assert command("kernelgate", "gate", "report.xml", "--policy=release.yaml").status == 1
 
 
-def test_an_inherited_triton_interpreter_is_no_evidence_for_a_device(spec, run, write, device):
+def test_an_inherited_triton_interpreter_is_no_evidence_for_a_device(spec, run, device):
     pytest.importorskip("triton")
-    code = """
-        import triton, triton.language as tl
-        @triton.jit
-        def twice(x, y, n):
-            at = tl.arange(0, 256)
-            tl.store(y + at, 2 * tl.load(x + at, at < n), at < n)
-        def kernel(x, y):
-            twice[(1,)](x, y, x.numel())
-        def without_triton(x): return x + x
-    """
-    both = {name: {"call": f"ops.py:{name}", "device": device} for name in ("kernel", "without_triton")}
-    outcome = run(spec(code=code, implementations=both), TRITON_INTERPRET="1")
+    file = Path(__file__).with_name("kernels") / "in_triton.py"
+    both = {name: {"call": f"{file}:{name}", "device": device} for name in ("kernel", "without_triton")}
+    outcome = run(spec(implementations=both), TRITON_INTERPRET="1")
     assert [(case["result"], case["evidence"]) for case in outcome.cases] == [
         ("passed", "emulated"),
         ("passed", "hardware"),

@@ -1,5 +1,7 @@
 """Ways of writing a right kernel that the engine's own machinery could get in the way of."""
 
+from pathlib import Path
+
 import pytest
 
 X = {"shape": ["rows", "n"], "dtype": "float32"}
@@ -237,21 +239,10 @@ def test_a_kernel_that_works_in_place_and_returns_its_input(judge, passed, devic
     assert passed(judge(device=device, implementation={"skip_checks": {"inputs": "in place"}}, **keys))
 
 
-def test_a_triton_kernel_on_the_cpu_is_pointed_to_emulation(spec, run, write):
+def test_a_triton_kernel_on_the_cpu_is_pointed_to_emulation(spec, run):
     pytest.importorskip("triton")
-    write(
-        "mine.py",
-        """
-        import torch, triton, triton.language as tl
-        @triton.jit
-        def twice(x, y, n):
-            at = tl.arange(0, 256)
-            tl.store(y + at, 2 * tl.load(x + at, at < n), at < n)
-        def kernel(x, y):
-            twice[(1,)](x, y, x.numel())
-        """,
-    )
-    words = (spec("values.py:returns"), "--kernel=mine.py:kernel@cpu")
+    file = Path(__file__).with_name("kernels") / "in_triton.py"
+    words = (spec("values.py:returns"), f"--kernel={file}:kernel@cpu")
     outcome = run(*words)
     assert outcome.status == 1 and "--kernel-option emulate=true" in outcome.output
     assert run(*words, "--kernel-option", "emulate=true").status == 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from kernelgate.proof import absent_outputs
 from kernelgate.spec.cases import Case
 from kernelgate.spec.plans import Plan
 from kernelgate.spec.sizes import integers
@@ -31,9 +32,8 @@ def blind_spots(cases: Sequence[Case], plans: Sequence[Plan]) -> Iterator[str]:
         yield "no empty case: launching a grid of no blocks is an error that a size of 0 would show"
     if max(sizes, default=0) <= _GRID_LIMIT:
         yield f"no long axis: outside large grids none passes {_GRID_LIMIT}, the limit of a launch's y and z"
-    for name, output in cases[0].spec.outputs.items():
-        if not output.scratch and not any(plan.outputs.get(name) or name in plan.derived for plan in plans):
-            yield f"{name} is never judged: its `when` is false in every case"
+    for name in absent_outputs(cases):
+        yield f"{name} is never judged: its `when` is false in every case"
     for name in plans[0].inputs:
         fills = {tensor.fill[0] if tensor.fill else None for plan in plans if (tensor := plan.inputs[name])}
         # A `from` function may edit it.

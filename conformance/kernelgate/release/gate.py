@@ -82,7 +82,8 @@ def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Dec
         if covering and not uncovered:
             decision.waived[case.id] = "; ".join(covering.values())
     decision.blockers += [Remark(f"{counted(len(ids))} {words}", tuple(ids)) for words, ids in blocked.items()]
-    decision.blockers += _unproven(policy, records, bool(decision.blockers))
+    unproven, ungated_outputs = _proof(policy, records, bool(decision.blockers))
+    decision.blockers += unproven
     decision.blockers += _impossible_requirements(policy)
 
     clear = [case.id for case in policy.cases if case.id not in troubled]
@@ -102,7 +103,7 @@ def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Dec
     specs = dict.fromkeys(case.spec for case in policy.cases)
     warnings = dict.fromkeys(warning for spec in specs for warning in spec.warnings)
     decision.notes += [Remark(f"warning: {warning}") for warning in warnings]
-    decision.notes += _ungated_outputs(policy)
+    decision.notes += ungated_outputs
     decision.notes += _newer_checks(policy, records)
     decision.notes += [_waiver_note(w, used[i], policy, troubled) for i, w in enumerate(policy.file.waivers)]
     gated = {case.id for case in policy.cases}
@@ -160,7 +161,7 @@ def _shortfall(case: Case, records: list[Record], model: str | None, policy: Pol
 
 
 def _because(record: Record, check: str) -> str:
-    reason = record.properties.get(f"not_run.{check}", "")
+    reason = record.why_not_run(check)
     return f" ({reason[:200]})" if reason.startswith(INCONCLUSIVE) else ""
 
 
@@ -199,14 +200,22 @@ def _newer_checks(policy: Policy, records: dict[str, list[Record]]) -> list[Rema
     ]
 
 
-def _unproven(policy: Policy, records: dict[str, list[Record]], blocked: bool) -> list[Remark]:
-    """Refusals, waivers and comparisons of nothing prove nothing. Each required model needs its own proof."""
-    remarks, is_anything_judged = [], False
+def _proof(policy: Policy, records: dict[str, list[Record]], blocked: bool) -> tuple[list[Remark], list[Remark]]:
+    """Blockers for what was not proved, and notes of outputs that the policy does not ask about.
+
+    Refusals, waivers and comparisons of nothing prove nothing. Each required model needs its own proof.
+    """
+    remarks, notes, is_anything_judged = [], [], False
     left_out = proof.by_implementation(policy.left_out)
     for name, cases in proof.by_implementation(policy.cases).items():
         fit = [r for case in cases for r in records[case.id] if not (r.emulated and policy.file.evidence == "hardware")]
         ungated = proof.absent_outputs(cases)
         absent = proof.absent_outputs([*cases, *left_out.get(name, ())])
+        notes += [
+            Remark(f"{name}: {output} is not gated, since the policy leaves out every case that has it")
+            for output in ungated
+            if output not in absent
+        ]
         due = [output for output in proof.outputs_with_a_rule(cases[0]) if output not in ungated]
         for model in [node.text for node in policy.file.devices.get(cases[0].device, ())] or ["*"]:
             title = name if model == "*" else f"{name} on {model}"
@@ -219,18 +228,8 @@ def _unproven(policy: Policy, records: dict[str, list[Record]], blocked: bool) -
             elif any(record.outcome == "rejected" for record in found):
                 remarks.append(Remark(f"{title} rejected every case that it ran, so no answer was judged"))
     if not (remarks or is_anything_judged or blocked):
-        return [Remark("no kernel's answer was judged")]
-    return remarks
-
-
-def _ungated_outputs(policy: Policy) -> list[Remark]:
-    left_out = proof.by_implementation(policy.left_out)
-    return [
-        Remark(f"{name}: {output} is not gated, since the policy leaves out every case that has it")
-        for name, cases in proof.by_implementation(policy.cases).items()
-        for output in proof.absent_outputs(cases)
-        if name in left_out and output not in proof.absent_outputs(left_out[name])
-    ]
+        remarks.append(Remark("no kernel's answer was judged"))
+    return remarks, notes
 
 
 def _waiver_note(waiver: Waiver, used: int, policy: Policy, troubled: set[str]) -> Remark:

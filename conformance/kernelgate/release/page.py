@@ -80,7 +80,7 @@ def render(reports: Reports, decision: Decision | None) -> str:
 
 def _details(record: Record, waiver: str) -> dict[str, Any]:
     properties = record.properties
-    skipped = [f"{check} did not run: {properties.get(f'not_run.{check}', '')}" for check in record.missing_checks]
+    skipped = [f"{check} did not run: {record.why_not_run(check)}" for check in record.missing_checks]
     return {
         "checks": record.failed_checks,
         "message": "\n".join([record.message.partition("\nreproduce: ")[0].strip(), *skipped]).strip(),

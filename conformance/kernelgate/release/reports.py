@@ -89,7 +89,7 @@ class Record:
         """False if the kernel gave no answer, or if a failure of this case kept the check from running."""
         if self.outcome != "failed":
             return self.outcome == "passed"
-        reason = self._why_not_run(check)
+        reason = self.why_not_run(check.name)
         if reason.startswith((SKIPPED_BY_SPEC, INCONCLUSIVE)):
             return True
         return not reason and "run" not in self.failed_checks
@@ -101,10 +101,10 @@ class Record:
             return False
         # These two are known to have streams and graphs. Of any other type, the worker's word is taken.
         is_known = self.device_type in ("cuda", "npu")
-        return is_known or not self._why_not_run(check).startswith(f"{self.device_type} has no ")
+        return is_known or not self.why_not_run(check.name).startswith(f"{self.device_type} has no ")
 
-    def _why_not_run(self, check: catalog.Check) -> str:
-        return self.properties.get(f"not_run.{check.name}", "")
+    def why_not_run(self, check: str) -> str:
+        return self.properties.get(f"not_run.{check}", "")
 
 
 @dataclass
