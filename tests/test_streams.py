@@ -111,6 +111,17 @@ def test_the_delay_lasts_as_long_as_it_is_asked_to():
     assert 49 < began.elapsed_time(ended) < 2000  # other tests may share the GPU
 
 
+@pytest.mark.gpu
+def test_the_host_can_end_the_delay_sooner():
+    device = device_of("cuda")
+    device.delay(0), device.synchronize()
+    began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    began.record(), device.delay(20), ended.record()
+    assert device.finish_delay(ended, 0.05)
+    ended.synchronize()
+    assert 49 < began.elapsed_time(ended) < 5000
+
+
 def test_the_delay_for_other_devices_lasts_about_as_long():
     delay = MatmulDelay(torch.device("cpu"), lambda: None, size=256)
     with FlopCounterMode(display=False) as counter:

@@ -140,6 +140,7 @@ class Pending:
         self._allocations: Allocations | None = None
         self._emulation = Emulation(schedule=int(poison.of(THREAD_ORDER) in (HIGH, LOW)))
         self._settings_changed: torch_settings.Values = {}
+        self._waited_for_load = 0.0
         self._began_at = self.queued_at = self._ended_at = time.perf_counter()
 
     def load(self, watch: Watch) -> None:
@@ -149,7 +150,9 @@ class Pending:
             self._snapshot = Snapshot(self.arena, self.poison)
         if watch is Watch.EVERYTHING:
             self._allocations = Allocations(harness.device, self.poison, harness.settings.guard_allocations)
+            queued_at = time.perf_counter()
             harness.device.synchronize()
+            self._waited_for_load = time.perf_counter() - queued_at
 
     def call_kernel(self, around: AbstractContextManager[object]) -> None:
         harness, kernel = self.harness, self.harness.kernel
@@ -213,7 +216,7 @@ class Pending:
             damage=tuple(damage),
             settings_changed=tuple(self._settings_changed),
             seconds=self._ended_at - self._began_at,
-            seconds_waited=self._ended_at - self.queued_at,
+            seconds_waited=self._waited_for_load + self._ended_at - self.queued_at,
             emulated=self._emulation.used,
         )
 

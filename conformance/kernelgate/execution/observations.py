@@ -27,7 +27,7 @@ class Observation:
     damage: tuple[Finding, ...]  # writes that the kernel had no right to make
     settings_changed: tuple[str, ...]  # torch's global settings that it left changed; they have been restored
     seconds: float  # from loading the inputs to the end of the kernel's work
-    seconds_waited: float  # the part of that which the device needed after the host had queued everything
+    seconds_waited: float  # the part of that which the host spent waiting for the device
     emulated: bool
 
 

@@ -68,6 +68,8 @@ class Kernel:
         values = [value for value in leaves("", result).values() if is_plain_tensor(value) and value.numel()]
         # If it returns an output itself, nothing else stands for that one.
         unreturned = [name for name in self.written if not any(_is_same_memory(v, outputs[name]) for v in values)]
+        if not unreturned:
+            return []
         writable = [arena.slots[slot].view(view) for slot, views in arena.writable.items() for view in views]
         explained = [*outputs.values(), *writable, *filter(is_plain_tensor, self._unjudged_results(result))]
         found = []

@@ -5,7 +5,6 @@ prove something only if the delay is still running when the host has queued all 
 to do what the delay does not hold back.
 """
 
-import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -76,7 +75,8 @@ def _delay_other_streams(harness: Harness, seconds: float) -> Any:
 def _try_until_conclusive(harness: Harness, arrange: Arrangement) -> _Attempt:
     quickest = min(harness.baseline.reruns, key=lambda seen: seen.seconds)
     margin = min(_LEAST_MARGIN + 1.5 * quickest.seconds_waited, _MOST_DELAY / 2)
-    seconds = min(_SLACK + quickest.seconds + margin, _MOST_DELAY)
+    room = 4 if harness.device.can_end_delays else 1  # time that is not needed then costs nothing
+    seconds = min(room * (_SLACK + quickest.seconds + margin), _MOST_DELAY)
     attempts = 0
     while True:
         attempt = _attempt(harness, arrange, seconds, margin)
@@ -95,18 +95,10 @@ def _attempt(harness: Harness, arrange: Arrangement, seconds: float, margin: flo
         end = arrange(harness, seconds)
         pending = harness.launch(harness.data, "a call on a side stream", extra_seconds=seconds)
         pending.read_now()
-        _spin(margin)
-        outlasted_host = device.is_pending(end)
+        outlasted_host = device.finish_delay(end, margin)
         seen = pending.observe()
         if not (difference := harness.compare(seen)):
             # Once freed, these would lend the right answer to a later call that does not write its own in time.
             for tensor in (*seen.copies.values(), *seen.live_outputs.values()):
                 spoil(tensor, NAN)
     return _Attempt(difference, outlasted_host)
-
-
-def _spin(seconds: float) -> None:
-    """time.sleep can overshoot by more than a whole delay."""
-    end = time.perf_counter() + seconds
-    while time.perf_counter() < end:
-        pass

@@ -17,23 +17,31 @@ PTX = b"""
 .version 6.0
 .target sm_70
 .address_size 64
-.visible .entry delay(.param .u64 nanoseconds) {
-    .reg .u64 %length, %start, %passed;
-    .reg .pred %early;
+.visible .entry delay(.param .u64 nanoseconds, .param .u64 notice) {
+    .reg .u64 %length, %address, %left, %now, %end;
+    .reg .pred %wait;
     ld.param.u64 %length, [nanoseconds];
-    mov.u64 %start, %globaltimer;
-again:
-    mov.u64 %passed, %globaltimer;
-    sub.u64 %passed, %passed, %start;
-    setp.lt.u64 %early, %passed, %length;
-    @%early bra again;
+    ld.param.u64 %address, [notice];
+    mov.u64 %now, %globaltimer;
+    add.u64 %end, %now, %length;
+until_notice:
+    ld.volatile.u64 %left, [%address];
+    mov.u64 %now, %globaltimer;
+    setp.eq.u64 %wait, %left, 0;
+    setp.lt.and.u64 %wait, %now, %end, %wait;
+    @%wait bra until_notice;
+    add.u64 %end, %now, %left;
+until_end:
+    mov.u64 %now, %globaltimer;
+    setp.lt.u64 %wait, %now, %end;
+    @%wait bra until_end;
     ret;
 }
 """
 
 
 class TimerDelay:
-    """For NVIDIA GPUs: one thread that watches the clock."""
+    """For NVIDIA GPUs: one thread that watches the clock, and a word of host memory that can end it sooner."""
 
     def __init__(self, device: torch.device) -> None:
         from cuda.bindings import driver
@@ -41,11 +49,18 @@ class TimerDelay:
         self.driver, self.index = driver, device.index
         torch.cuda.synchronize(device)  # makes torch's context current in this thread
         self.function = checked(driver.cuModuleGetFunction(checked(driver.cuModuleLoadData(PTX + b"\0")), b"delay"))
+        self.notice = torch.zeros(1, dtype=torch.int64, device="cpu", pin_memory=True).numpy()
+        self.address = self.notice.ctypes.data
 
     def __call__(self, seconds: float) -> None:
-        arguments = ((int(seconds * 1e9),), (ctypes.c_uint64,))
+        self.notice[0] = 0
+        arguments = ((int(seconds * 1e9), self.address), (ctypes.c_uint64, ctypes.c_uint64))
         stream = torch_private.current_cuda_stream(self.index)
         checked(self.driver.cuLaunchKernel(self.function, 1, 1, 1, 1, 1, 1, 0, stream, arguments, 0))
+
+    def end_in(self, seconds: float) -> None:
+        """The time counts from when the device sees this, which on a shared GPU may be much later."""
+        self.notice[0] = max(int(seconds * 1e9), 1)
 
 
 class MatmulDelay:

@@ -4,6 +4,7 @@ import functools
 import importlib
 import os
 import platform
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -154,7 +155,22 @@ class Device:
             end.record(stream)
         return end
 
-    def is_pending(self, event: Any) -> bool:
+    @property
+    def can_end_delays(self) -> bool:
+        return isinstance(self.delay, TimerDelay)
+
+    def finish_delay(self, end: Any, margin: float) -> bool:
+        """Whether the delay lasts `margin` seconds more. Where it can be ended, it then lasts no longer."""
+        if isinstance(self.delay, TimerDelay):
+            is_running = self._is_pending(end)
+            self.delay.end_in(margin)
+            return is_running
+        until = time.perf_counter() + margin
+        while time.perf_counter() < until:  # time.sleep can overshoot by more than a whole delay
+            pass
+        return self._is_pending(end)
+
+    def _is_pending(self, event: Any) -> bool:
         with self.faults_left_for_later():
             return not event.query()
         return False
