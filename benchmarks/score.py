@@ -16,8 +16,8 @@ import torch
 
 from benchmarks import baseline, corpus
 from benchmarks.corpus import Entry
+from kernelgate.failures import failure
 from kernelgate.findings import Finding, Kind
-from kernelgate.plugin.messages import failure
 from kernelgate.spec.plans import Plan
 from kernelgate.verdict import Settings
 from kernelgate.worker.supervisor import Supervisor

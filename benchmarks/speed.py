@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -46,12 +47,15 @@ class Watch:
             query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--id=0"]
             self.memory.append((_resident(os.getpid()), _resident(worker), float(subprocess.check_output(query))))
 
-    @property
-    def milliseconds(self) -> float:
-        """The median from the end of one case to the end of the next."""
+    def durations(self) -> list[float]:
+        """From the end of one case to the end of the next."""
         if self.status not in (pytest.ExitCode.OK, pytest.ExitCode.INTERRUPTED):
             sys.exit("a case failed")
-        return 1000 * statistics.median(b - a for a, b in itertools.pairwise(self.ends))
+        return [b - a for a, b in itertools.pairwise(self.ends)]
+
+    @property
+    def milliseconds(self) -> float:
+        return 1000 * statistics.median(self.durations())
 
 
 def _resident(pid: int) -> float:
@@ -83,6 +87,19 @@ def small() -> str:
     return f"a small case: {one:.1f} ms with one input; {seven:.1f} ms for W4A4, with up to seven"
 
 
+def auto() -> str:
+    """The two rules take turns, case by case. With no GPU it runs on the CPU."""
+    device, lines = "cuda" if shutil.which("nvidia-smi") else "cpu", []
+    for operation in ("matmul", "rms_norm", "attention"):
+        watch = Watch(HERE / "specs/auto.yaml", "--case", f"*/{device}/*={operation},*")
+        times = watch.durations()
+        with_auto, with_ulp = (1000 * statistics.median(times[start::2]) for start in (0, 1))
+        lines.append(
+            f"{operation}: {with_auto:.1f} ms with auto, {with_ulp:.1f} ms with ulp, {with_auto / with_ulp:.2f} times"
+        )
+    return "\n".join([f"a small case on {device}:", *lines])
+
+
 def fault() -> str:
     with tempfile.NamedTemporaryFile("r") as file:
         os.environ["CALLS"] = file.name
@@ -103,7 +120,7 @@ def creep() -> str:
     return "\n".join([f"{len(watch.ends):,} cases at {watch.milliseconds:.1f} ms; after every 2,000:", *lines])
 
 
-PARTS: dict[str, Callable[[], str]] = {part.__name__: part for part in (suite, ratio, small, fault, creep)}
+PARTS: dict[str, Callable[[], str]] = {part.__name__: part for part in (suite, ratio, small, auto, fault, creep)}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - PARTS.keys():

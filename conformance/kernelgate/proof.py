@@ -72,7 +72,7 @@ def absent_outputs(cases: Sequence[Case]) -> dict[str, str]:
 
 def outputs_with_a_rule(case: Case) -> list[str]:
     """Of its spec."""
-    return [name for name, output in case.spec.outputs.items() if output.tolerance]
+    return [name for name, output in case.spec.outputs.items() if output.tolerance != {} and not output.scratch]
 
 
 def by_implementation(cases: Sequence[Case]) -> dict[str, list[Case]]:

@@ -2,12 +2,14 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 _HOOK_KEY_NAME = "TESTING_ONLY_GenericMode"  # a dispatch key that torch itself leaves unused
 _HOOK_KEY = torch._C._dispatch_key_parse(_HOOK_KEY_NAME)
@@ -114,3 +116,72 @@ def has_active_mode() -> bool:
 def current_cuda_stream(index: int) -> int:
     """The driver's handle. Making a `torch.cuda.Stream` to get it takes several times as long."""
     return int(torch._C._cuda_getCurrentRawStream(index))
+
+
+def end_cuda_capture_pool(index: int, pool: Any) -> None:
+    """Stop sending allocations to a capture's pool, if torch has not."""
+    with suppress(RuntimeError):
+        torch._C._cuda_endAllocateToPool(index, pool)
+
+
+class DispatchMode(TorchDispatchMode):
+    """Sees every operator below autograd. Unlike torch's own base class, it does not import Dynamo, which is slow."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+def without_compiling() -> AbstractContextManager[object]:
+    """Inside, compiled functions run as written."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+
+
+class OperatorFacts(NamedTuple):
+    name: str  # without its namespace and overload, or the underscore of an in-place form
+    is_aten: bool
+    is_torchs: bool  # an ATen operator, or one of the primitives that torch's decompositions use
+    is_made_of_others: bool  # on every device
+    is_view: bool  # or it changes only a tensor's shape, strides or storage
+    is_pointwise: bool
+    is_in_place: bool
+    outs: tuple[str, ...]  # its `out=` arguments
+    plain_form: Callable[..., Any] | None  # the operator that returns what this one writes
+
+
+@functools.cache
+def operator_facts(operator: Any) -> OperatorFacts:
+    full_name, is_aten = operator.overloadpacket.__name__, operator.namespace == "aten"
+    arguments = operator._schema.arguments
+    writes_first = bool(arguments and arguments[0].is_write and not arguments[0].is_out)
+    name = full_name.removesuffix("_") if writes_first else full_name
+    namesake = getattr(torch.ops.aten, name, None)
+    tags = [*operator.tags, *getattr(getattr(namesake, "default", None), "tags", ())]
+    is_composite = operator.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
+    return OperatorFacts(
+        name=name,
+        is_aten=is_aten,
+        is_torchs=is_aten or operator.namespace in ("prims", "prim", "profiler"),
+        is_made_of_others=is_composite and operator.namespace != "prim",
+        is_view=operator.is_view or torch.Tag.inplace_view in operator.tags or name in ("_unsafe_view", "set"),
+        is_pointwise=torch.Tag.pointwise in tags or (operator.namespace == "prims" and name != "svd"),
+        is_in_place=writes_first,
+        outs=tuple(argument.name for argument in arguments if argument.is_out),
+        plain_form=namesake if is_aten and (name != full_name or not writes_first) else None,
+    )
+
+
+def decomposition(operator: Any) -> Callable[..., Any] | None:
+    """torch's own formula for an operator, in simpler ones."""
+    return torch._decomp.decomposition_table.get(operator)
+
+
+def leaves(nested: Any) -> list[Any]:
+    """The items of nested lists, tuples, dicts and the other containers that torch knows."""
+    return pytree.tree_leaves(nested)
+
+
+def flattened(nested: Any) -> tuple[dict[str, Any], Callable[[Iterable[Any]], Any]]:
+    """Those items by their paths, such as `[0]['bias']`, and a function that nests others in the same way."""
+    items, structure = pytree.tree_flatten_with_path(nested)
+    return {pytree.keystr(path): item for path, item in items}, lambda others: pytree.tree_unflatten(others, structure)

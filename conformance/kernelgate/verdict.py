@@ -14,6 +14,7 @@ REPORT_VERSION = 1
 # How the reason in a `not_run` property may begin. These are part of the report format.
 SKIPPED_BY_SPEC = "skipped by the spec"
 INCONCLUSIVE = "inconclusive"
+EMPTY = "it is empty"  # why no element of an output was judged
 
 KERNEL_MARK = "kernelgate: calling the kernel"
 SANITIZER_LAG = 0.1  # seconds allowed for compute-sanitizer, another process, to print what it found
@@ -78,6 +79,10 @@ class Judged(NamedTuple):
 
     elements: int
     why_none: str = ""
+
+    @property
+    def is_empty(self) -> bool:
+        return self.why_none == EMPTY
 
 
 def duration(seconds: float) -> str:

@@ -4,6 +4,7 @@ The first is on the case's data, under the poison NAN. `_LATER_CALLS` lists the 
 """
 
 import enum
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,7 +15,6 @@ from kernelgate.execution.calling.oracle import Reference
 from kernelgate.execution.device import capacity
 from kernelgate.execution.differences import same_bits
 from kernelgate.execution.harness import Harness
-from kernelgate.execution.inputs.other_data import draw_others
 from kernelgate.execution.memory.arena import Arena, Draw
 from kernelgate.execution.memory.poison import HARMLESS, HIGH, LOW, Poison
 from kernelgate.execution.observations import Baseline, FirstCall, Observation, OtherCall
@@ -43,10 +43,11 @@ _LATER_CALLS = (
 )
 
 
-def make_first_call(harness: Harness, reference: Reference) -> FirstCall:
+def make_first_call(harness: Harness, reference_after: Callable[[Observation], Reference]) -> FirstCall:
     plan, settings = harness.plan, harness.settings
     seen = replace(harness.call(harness.data, "the first call"), live_outputs={})
-    comparisons = reference.judge(seen.copies)
+    reference = reference_after(seen)
+    comparisons = reference.judge(seen.copies, explain=True)
     bitwise = plan.deterministic and "repeat" not in plan.skip_checks
     if bitwise and not (settings.save_failures or settings.bench or seen.also_returned):
         reference.forget_values()
@@ -64,7 +65,7 @@ def make_later_calls(harness: Harness) -> Baseline:
 
     harness.journal.engine_stage("making other data")
     with harness.device.stream_kept():
-        others = draw_others(harness.arena, harness.data, harness.settings.seed)
+        others = harness.draw_other_data()
     if any(other.has_rebound_objects for other in others):
         spared.append(harness.arena)
 
@@ -98,7 +99,7 @@ def _call_on_other_data(harness: Harness, other: Draw, poison: Poison) -> OtherC
     if not harness.plan.deterministic and "repeat" not in harness.plan.skip_checks:
         harness.journal.engine_stage("running the oracle on other data")
         with suppress(OracleError):  # such as a round trip that misses its rule by chance; `repeat` is then not run
-            reference = Reference(harness.plan, other, harness.device)
+            reference = harness.reference_for(other)
             other = replace(other, untouched=reference.untouched)
     seen = harness.call(other, "a call on other data", poison)
     return OtherCall(replace(seen, live_outputs={}), harness.first, reference)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 from torch import Tensor
 
-from kernelgate.execution.calling.oracle import Reference
 from kernelgate.execution.differences import describe_marked, same_bits
 from kernelgate.execution.harness import Harness
 from kernelgate.execution.memory import allocations
@@ -116,7 +115,7 @@ def _find_cached_result(harness: Harness, other: OtherCall) -> Iterator[Finding]
         if not is_suspect or same_bits(seen.data.slots, harness.data.slots, {}):
             return
         harness.journal.engine_stage("running the oracle on other data")
-        reference = Reference(harness.plan, seen.data, harness.device)
+        reference = harness.reference_for(seen.data)
         headline = "on other data it gave the first call's result again"
     if problem := problems(reference.judge(seen.copies)):
         yield Finding("repeat", Kind.STALE, None, f"{headline}\n{problem}")

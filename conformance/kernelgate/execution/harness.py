@@ -7,13 +7,17 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import torch
+
 from kernelgate import torch_private
 from kernelgate.execution.calling import settings as torch_settings
 from kernelgate.execution.calling.binding import AlsoReturned, Kernel
 from kernelgate.execution.calling.blame import blaming_kernel
-from kernelgate.execution.calling.oracle import check_forms, output_forms
+from kernelgate.execution.calling.oracle import Reference, check_forms, output_forms
+from kernelgate.execution.calling.spec_code import SpecCode
 from kernelgate.execution.device.devices import Device
 from kernelgate.execution.differences import Outputs
+from kernelgate.execution.inputs.other_data import draw_others
 from kernelgate.execution.journal import Journal
 from kernelgate.execution.memory.allocations import Allocations
 from kernelgate.execution.memory.arena import Arena, Draw
@@ -57,13 +61,20 @@ class Harness:
         self.arena = arena  # where a call's tensors are, unless it names another
         self.data = data  # the case's own
         self.settings, self.journal = settings, journal
-        self.forms = output_forms(self.plan, data)
+        self.forms: Mapping[str, tuple[tuple[int, ...], torch.dtype | None]] = output_forms(self.plan, data)
         self.usual_settings = torch_settings.snapshot()
         self.has_called_on_side_stream = False
         self.damage: list[Finding] = []  # the first that any call did to each tensor
 
     def poison(self, byte: int = NAN, exceptions: Mapping[Zone, int] | None = None) -> Poison:
         return Poison(byte, exceptions or {}, frozenset(self.plan.skip_checks))
+
+    def reference_for(self, data: Draw) -> Reference:
+        """Runs the oracle."""
+        return Reference(SpecCode(self.plan, data, self.device, self.journal.restart_clock))
+
+    def draw_other_data(self) -> list[Draw]:
+        return draw_others(self.arena, self.data, self.settings.seed)
 
     def call(self, data: Draw, label: str, poison: Poison | None = None, arena: Arena | None = None) -> Observation:
         """A plain call: the device is idle before it and waited for after it, and all memory is inspected."""

@@ -19,6 +19,7 @@ class Journal:
         self.later_outputs: Mapping[str, Tensor] | None = None  # from the latest finding that came with any
         self._report = report or (lambda _: None)
         self._sent = self.verdict
+        self._stage: Stage | None = None
         self._checks_at_stake: tuple[str, ...] = ("run",)
 
     def update(self, **changes: Any) -> None:
@@ -48,12 +49,20 @@ class Journal:
 
     def engine_stage(self, label: str, limit: float | None = None) -> None:
         """Begin a step in which a crash or a hang is an error, and no failure of the kernel."""
-        self._send_verdict()
-        self._report(Stage(label, (), limit))
+        self._begin(Stage(label, (), limit))
 
     def kernel_stage(self, label: str, limit: float | None = None) -> None:
+        self._begin(Stage(label, self._checks_at_stake, limit))
+
+    def restart_clock(self) -> None:
+        """For a stage that runs the oracle many times: each run gets the whole time limit."""
+        if self._stage:
+            self._begin(self._stage)
+
+    def _begin(self, stage: Stage) -> None:
         self._send_verdict()
-        self._report(Stage(label, self._checks_at_stake, limit))
+        self._stage = stage
+        self._report(stage)
 
     def _send_verdict(self) -> None:
         if self._sent is not self.verdict:

@@ -62,6 +62,6 @@ def make_harness(plan: Plan, device: Device, settings: Settings, journal: Journa
 def run_oracle(harness: Harness) -> Reference:
     """Also tells the harness's data which regions the oracle leaves untouched."""
     harness.journal.engine_stage("running the oracle")
-    reference = Reference(harness.plan, harness.data, harness.device)
+    reference = harness.reference_for(harness.data)
     harness.data = replace(harness.data, untouched=reference.untouched)
     return reference

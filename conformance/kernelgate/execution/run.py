@@ -27,6 +27,7 @@ from kernelgate.execution.journal import Journal, Report
 from kernelgate.execution.memory import pages
 from kernelgate.execution.memory.pages import Placement
 from kernelgate.execution.memory.poison import NO_POISON
+from kernelgate.execution.observations import Observation
 from kernelgate.execution.outcomes import KernelRaised, NotRun, Skip, WrongForm
 from kernelgate.findings import Finding
 from kernelgate.spec.plans import Plan
@@ -38,7 +39,7 @@ _AFTER_A_FAILED_CALL = "an earlier call failed"
 
 def run_case(plan: Plan, settings: Settings, mode: Mode, report: Report) -> Done:
     """`report` gets each stage, and the verdict so far, in case the process does not live to return."""
-    case = _Case(plan, settings, mode, Journal(report))
+    case = CaseRun(plan, settings, mode, Journal(report))
     with case.early_endings():
         case.run()
     case.clear_up()
@@ -51,7 +52,7 @@ def _code_of(check: str) -> Callable[[Harness], Iterator[Finding]]:
     return function
 
 
-class _Case:
+class CaseRun:
     def __init__(self, plan: Plan, settings: Settings, mode: Mode, journal: Journal) -> None:
         self.plan, self.settings, self.mode, self.journal = plan, settings, mode, journal
         self.device = devices.device_of("cpu")
@@ -71,11 +72,13 @@ class _Case:
         if self.mode is Mode.SAVE:
             return
         if self.settings.dry_run:
-            for name, expected in reference.expected.items():
-                expected.check(reference.masks.get(name))
+            reference.check()
             raise Skip("dry run: the inputs, the oracle and the binding are fine; no kernel ran")
+        self.run_checks(harness, lambda _: reference)
 
-        if reason := self._make_shared_calls(harness, reference):
+    def run_checks(self, harness: Harness, reference_after: Callable[[Observation], Reference]) -> None:
+        """`reference_after` gives the oracle's answer, once the first call has been made."""
+        if reason := self._make_shared_calls(harness, reference_after):
             for check in _LATER_CHECKS:
                 self.journal.note_not_run(check.name, self._reason_to_omit(check) or reason)
             return
@@ -102,18 +105,18 @@ class _Case:
         os.write(1, f"\n{KERNEL_MARK}\n".encode())
         yield
 
-    def _make_shared_calls(self, harness: Harness, reference: Reference) -> str | None:
+    def _make_shared_calls(self, harness: Harness, reference_after: Callable[[Observation], Reference]) -> str | None:
         """Gives the reason, if the checks that need these calls cannot run."""
         journal = self.journal
         try:
-            harness.first = first = baseline.make_first_call(harness, reference)
+            harness.first = first = baseline.make_first_call(harness, reference_after)
         except WrongForm as error:
             journal.note_ran("run")
             journal.add(error.finding("accuracy"))
             journal.update(margin=math.inf)
             return "its outputs have the wrong form"
         journal.note_ran("run")
-        results = first.comparisons
+        results, reference = first.comparisons, first.reference
         journal.update(
             digest=digest(first.seen.copies, reference.masks),
             error_maps={name: result.error_map for name, result in results.items() if result.error_map},

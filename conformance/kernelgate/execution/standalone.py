@@ -7,6 +7,7 @@ from dataclasses import replace
 from kernelgate.execution import preparing
 from kernelgate.execution.calling import functions
 from kernelgate.execution.calling.oracle import Reference
+from kernelgate.execution.calling.spec_code import SpecCode
 from kernelgate.execution.device import capacity, devices
 from kernelgate.execution.differences import Outputs
 from kernelgate.execution.harness import Watch
@@ -23,7 +24,7 @@ def oracle_answer(plan: Plan, seed: int) -> Reference:
     """The case's data and the oracle's answer, on the CPU. None of the kernel's code is imported."""
     capacity.require_host_memory(plan)
     plan, device = _without_kernel(plan), devices.device_of("cpu")
-    return Reference(plan, draw_case(Arena(plan, device.torch, Placement.BARE), seed), device)
+    return Reference(SpecCode(plan, draw_case(Arena(plan, device.torch, Placement.BARE), seed), device))
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """Judge one output against the oracle's answer, a piece at a time."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from kernelgate.numerics.mismatches import Mismatches
 from kernelgate.numerics.rules import ELEMENT_RULES, TOTAL_RULES, Piece, Totals
 from kernelgate.spec.plans import Tolerance
 from kernelgate.spec.vocabulary import PLAIN_RULES
-from kernelgate.verdict import Judged
+from kernelgate.verdict import EMPTY, Judged
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,15 @@ class Comparison:
     met: str | None = None  # the whole-output rules of an output that passed, in words
     error_map: str | None = None
     judged: Judged | None = None  # None for an output with no rule
+
+
+class Ruling(NamedTuple):
+    """What `auto`, which needs the oracle itself, made of an output."""
+
+    margin: float
+    bounded: int  # elements whose allowance rules out some other value
+    lines: list[str]  # empty for a pass
+    wrong: Mismatches
 
 
 def problems(comparisons: Mapping[str, Comparison]) -> str | None:
@@ -39,14 +49,20 @@ def wrong_form(name: str, got: Tensor, shape: tuple[int, ...], dtype: torch.dtyp
     return None
 
 
-def compare(got: Tensor, expected: Expected, tolerance: Tolerance, ignored: Tensor | None = None) -> Comparison:
+def compare(
+    got: Tensor,
+    expected: Expected,
+    tolerance: Tolerance,
+    ignored: Tensor | None = None,
+    auto: Callable[[Tensor], Ruling] | None = None,
+) -> Comparison:
     if problem := wrong_form(expected.name, got, expected.shape, expected.dtype):
         return Comparison(problem, math.inf)
     if not tolerance:
         return Comparison(None, 0.0)
-    rules = {
-        _title(keys, tolerance): rule for keys, rule in ELEMENT_RULES.items() if not keys or tolerance.keys() & keys
-    }
+    # `auto` judges NaN and Inf itself, since a value may be on either side of an overflow.
+    chosen = [keys for keys in ELEMENT_RULES if (tolerance.keys() & keys if keys else not auto)]
+    rules = {_title(keys, tolerance): ELEMENT_RULES[keys] for keys in chosen}
     totals, wrong, unequal = Totals(), Mismatches(expected.shape), Mismatches(expected.shape)
     margins = dict.fromkeys(rules, 0.0)
     finite = bounded = 0
@@ -57,13 +73,13 @@ def compare(got: Tensor, expected: Expected, tolerance: Tolerance, ignored: Tens
             totals = Totals(count=got.numel(), equal=got.numel())
             break
         totals.add(piece)
-        if piece.is_identical:
+        if piece.is_identical or not rules:
             continue
         shares = torch.stack([rule(piece, tolerance) for rule in rules.values()])
         largest = shares.amax(1).tolist()
         margins = {title: max(margins[title], share) for title, share in zip(rules, largest, strict=True)}
         if max(largest) > 1:
-            wrong.add(index, judged, shares.amax(0), piece.got, piece.candidates)
+            wrong.add(index, judged, shares.amax(0), piece.got, piece.candidates, allowed=piece.allowed(tolerance))
 
     lines = []
     if broken := [title for title, share in margins.items() if share > 1]:
@@ -73,22 +89,33 @@ def compare(got: Tensor, expected: Expected, tolerance: Tolerance, ignored: Tens
         share, holds, figure = TOTAL_RULES[rule](totals, tolerance[rule])
         margins[rule] = min(share, 1.0) if holds else max(share, 1.001)
         verdicts.append(f"{figure}, which {'meets' if holds else 'misses'} {_title((rule,), tolerance)}")
-    lines += verdicts if max(margins.values()) > 1 else []
+    lines += verdicts if max(margins.values(), default=0) > 1 else []
     if lines and not wrong.count:  # no element is wrong by itself, so show those that differ most
         for index, judged, piece in _pieces(got, expected, ignored):
             unequal.add(index, judged, torch.where(piece.equal, 0, 2 + piece.difference), piece.got, [piece.expected])
         lines += [f"{unequal.count:,} of {totals.count:,} elements differ", *unequal.lines()]
-    figures = {"max_error": totals.largest_error, "match_rate": totals.match_rate, "cosine": totals.cosine}
+    error_map = wrong.map() or unequal.map()
+    if auto:
+        ruling = auto(got)
+        margins["auto"], bounded = ruling.margin, min(bounded, ruling.bounded)
+        lines, error_map = ruling.lines + lines, ruling.wrong.map() or error_map
+    figures = {
+        "max_error": totals.largest_error,
+        "match_rate": totals.match_rate,
+        "cosine": totals.cosine,
+        "relative_l2": totals.relative_l2,
+        "mean_signed_error": totals.mean_signed_error,
+    }
     problem = f"{expected.name}: " + "\n  ".join(lines) if lines else None
     met = f"{expected.name} passes: {'; '.join(verdicts)}" if verdicts and not lines else None
     judged_count = _judged(got.numel(), totals.count, finite, bounded)
-    return Comparison(problem, max(margins.values()), figures, met, wrong.map() or unequal.map(), judged_count)
+    return Comparison(problem, max(margins.values()), figures, met, error_map, judged_count)
 
 
 def _judged(size: int, unignored: int, finite: int, bounded: int) -> Judged:
     """Only an element with a finite expected value and a finite allowance can tell a right kernel from a wrong one."""
     reasons = [
-        (size, "it is empty"),
+        (size, EMPTY),
         (unignored, "`ignore` covers all of it"),
         (finite, "the oracle gives only NaN or Inf"),
         (bounded, "the oracle's error bound allows any value"),

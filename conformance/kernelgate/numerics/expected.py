@@ -13,7 +13,7 @@ from kernelgate.numerics.bits import Index, dense_copy, name_of, pieces
 from kernelgate.numerics.rounding import PACKED, fma, integer_range, is_integer, round_once, widen
 from kernelgate.spec.plans import Tolerance
 
-_NEEDS: dict[str, tuple[type, ...]] = {"fma": (MulAdd,), "one_of": (OneOf, MulAdd), "bound": (Bounded,)}
+NEEDED_ANSWERS: dict[str, tuple[type, ...]] = {"fma": (MulAdd,), "one_of": (OneOf, MulAdd), "bound": (Bounded,)}
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Expected:
     def of(
         cls, name: str, answer: Any, shape: tuple[int, ...], dtype: torch.dtype, rules: Tolerance, device: torch.device
     ) -> "Expected":
-        for rule, kinds in _NEEDS.items():
+        for rule, kinds in NEEDED_ANSWERS.items():
             if rule in rules and not isinstance(answer, kinds):
                 found, wanted = type(answer).__name__, kinds[0].__name__
                 raise OracleError(f"{name}: the rule '{rule}' needs kernelgate.{wanted}; the oracle gave {found}")

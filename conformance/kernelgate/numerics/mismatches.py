@@ -61,6 +61,7 @@ class Mismatches:
         got: Tensor,
         candidates: Sequence[Tensor] = (),
         word: str = "expected",
+        allowed: Tensor | None = None,
     ) -> None:
         """Record the elements of a piece whose severity is above 1. The tensors hold its judged elements."""
         wrong = (severity > 1).nonzero()[:, 0]
@@ -88,6 +89,8 @@ class Mismatches:
             line = f"{[int(at[i]) for at in coordinates]} got {number(got[j])}"
             if candidates:
                 line += f", {word} " + " or ".join(dict.fromkeys(number(candidate[j]) for candidate in candidates))
+            if allowed is not None and math.isfinite(distance[i]) and math.isfinite(allowed[j]):
+                line += f": off by {float(distance[i]):.3g}, allowed {float(allowed[j]):.3g}"
             self._worst.append(((float(rank[i]), float(distance[i])), line))
         self._worst = sorted(self._worst, key=lambda item: item[0], reverse=True)[:SHOWN]
 

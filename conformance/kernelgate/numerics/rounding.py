@@ -13,6 +13,10 @@ def is_integer(dtype: torch.dtype) -> bool:
     return dtype == PACKED or not (dtype.is_floating_point or dtype.is_complex)
 
 
+def has_infinity(dtype: torch.dtype) -> bool:
+    return not is_integer(dtype) and dtype not in _WITHOUT_INF
+
+
 def integer_range(dtype: torch.dtype) -> tuple[int, int]:
     if dtype == torch.bool:
         return 0, 1

@@ -55,7 +55,7 @@ class Piece:
 
     @cached_property
     def equal(self) -> Tensor:
-        return _equal(self.got, self.expected)
+        return equal_values(self.got, self.expected)
 
     @cached_property
     def difference(self) -> Tensor:
@@ -64,12 +64,32 @@ class Piece:
             return steps_between(self.got, self.expected)
         return torch.where(self.finite, (self.got_wide - self.expected_wide).abs(), 0)
 
+    @property
+    def signed_error(self) -> Tensor:
+        """The sum of the errors, each counted as positive if it leads away from zero."""
+        away = ((self.got_wide - self.expected_wide) * self.expected_wide.sgn().conj()).real
+        return away.nan_to_num(0, 0, 0).sum().nan_to_num_(0)
+
+    def allowed(self, limits: Tolerance) -> Tensor:
+        """The largest error that every rule allows each element."""
+        size = self.expected_wide.abs()
+        each = [torch.full_like(size, 0 if limits.keys() & {"exact", "fma", "one_of"} else limits.get("lsb", math.inf))]
+        if limits.keys() & {"ulp", "atol", "rtol"}:
+            close = limits.get("atol", 0) + limits.get("rtol", 0) * size
+            if limits.get("ulp") and not self.got.is_complex():
+                step = (neighbour(self.expected, self.got_wide) - self.expected_wide).abs()
+                close = torch.maximum(close, limits["ulp"] * step)
+            each.append(close)
+        if "bound" in limits and self.interval:
+            each.append(self.interval[1])
+        return torch.stack(each).amin(0)
+
     @cached_property
     def acceptable(self) -> Tensor:
         """Which elements are among the oracle's values."""
         found = self.equal
         for candidate in self.candidates[1:]:
-            found = found | _equal(self.got, candidate)
+            found = found | equal_values(self.got, candidate)
         if self.interval:
             value, error = self.interval
             low, high = (widen(round_once(end, self.got.dtype)) for end in (value - error, value + error))
@@ -89,6 +109,7 @@ class Totals:
     expected_squares: Decimal = Decimal(0)
     error_squares: Decimal = Decimal(0)
     products: Decimal = Decimal(0)
+    signed_errors: Decimal = Decimal(0)  # positive away from zero
 
     def add(self, piece: Piece) -> None:
         difference = piece.difference.clamp(max=sys.float_info.max)
@@ -96,14 +117,15 @@ class Totals:
         sides = torch.view_as_real(sides).flatten(1) if sides.is_complex() else sides
         largest = sides.abs().amax(1)
         sides = sides.div_(largest[:, None]).nan_to_num_(0)
-        others = torch.stack([(sides[0] * sides[1]).sum(), piece.equal.sum()])
-        a, b, c, aa, bb, cc, ab, equal = map(
+        others = torch.stack([(sides[0] * sides[1]).sum(), piece.equal.sum(), piece.signed_error])
+        a, b, c, aa, bb, cc, ab, equal, signed = map(
             Decimal.from_float, torch.cat([largest, sides.square().sum(1), others]).tolist()
         )
         self.got_squares += a * a * aa
         self.expected_squares += b * b * bb
         self.error_squares += c * c * cc
         self.products += a * b * ab
+        self.signed_errors += signed
         self.largest_error = max(self.largest_error, float(c))
         self.count += piece.got.numel()
         self.equal += int(equal)
@@ -111,6 +133,10 @@ class Totals:
     @property
     def match_rate(self) -> float:
         return self.equal / self.count if self.count else 1.0
+
+    @property
+    def mean_signed_error(self) -> float:
+        return float(self.signed_errors / self.count) if self.count else 0.0
 
     @property
     def cosine(self) -> float:
@@ -129,10 +155,10 @@ def _float_range(dtype: torch.dtype) -> tuple[float, float]:
     return torch.finfo(dtype).min, torch.finfo(dtype).max
 
 
-def _equal(a: Tensor, b: Tensor) -> Tensor:
+def equal_values(a: Tensor, b: Tensor) -> Tensor:
     """Equal in value, where any NaN equals any NaN."""
     if a.is_complex():
-        return _equal(torch.view_as_real(a), torch.view_as_real(b)).all(-1)
+        return equal_values(torch.view_as_real(a), torch.view_as_real(b)).all(-1)
     if is_integer(a.dtype):
         return ~bits_differ(a, b)
     a, b = (a.float(), b.float()) if a.dtype.itemsize == 1 else (a, b)

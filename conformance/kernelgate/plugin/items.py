@@ -9,10 +9,10 @@ from typing import Any
 
 import pytest
 
-from kernelgate import proof
+from kernelgate import failures, proof
 from kernelgate.errors import SpecError, UsageError, printable
 from kernelgate.findings import Finding
-from kernelgate.plugin import messages
+from kernelgate.plugin import reproducing
 from kernelgate.plugin.options import Options
 from kernelgate.plugin.properties import properties
 from kernelgate.spec import loading
@@ -114,15 +114,15 @@ class CaseItem(pytest.Item):
         self.user_properties = [*properties(self.case, verdict, plan, run.options)]
         if verdict.failures or verdict.error:
             self.user_properties.append(("reproduce", printable(command := self._command())))
-            raise _Unsuccessful(messages.failure(verdict, command))
+            raise _Unsuccessful(failures.failure(verdict, command))
         if verdict.printed:
             self.add_report_section("call", "stdout", printable(verdict.printed))
         if verdict.skip:
-            pytest.skip(messages.capped(printable(verdict.skip)))
+            pytest.skip(failures.capped(printable(verdict.skip)))
 
     def _command(self) -> str:
         module = self.getparent(pytest.Module)
-        return messages.reproduction(self.case, self.config, module.path if module else None)
+        return reproducing.reproduction(self.case, self.config, module.path if module else None)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         return str(excinfo.value) if isinstance(excinfo.value, _Unsuccessful) else super().repr_failure(excinfo)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from kernelgate.errors import printable
-from kernelgate.plugin.messages import capped
+from kernelgate.failures import capped
 from kernelgate.plugin.options import Options
 from kernelgate.spec.cases import Case
 from kernelgate.spec.fingerprint import fingerprint, helpers_fingerprint

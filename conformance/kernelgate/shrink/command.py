@@ -7,8 +7,8 @@ from contextlib import closing
 from dataclasses import replace
 
 from kernelgate.errors import BAD_SPEC, NOTHING_JUDGED, printable
+from kernelgate.failures import failure
 from kernelgate.findings import Kind, Origin
-from kernelgate.plugin.messages import failure
 from kernelgate.shrink.search import Point, Search
 from kernelgate.shrink.space import Space, rows
 from kernelgate.spec.cases import Case

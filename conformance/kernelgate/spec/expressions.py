@@ -25,7 +25,7 @@ LIST_AS_CONDITION = (
 _Step = Callable[[Mapping[str, Any]], Any]
 
 CONSTANTS: dict[str, Any] = {
-    **{name: name for name in (*DTYPES, *FILLS)},
+    **{name: name for name in (*DTYPES, *FILLS, "tf32")},
     **DTYPE_ALIASES,
     **{"true": True, "false": False, "null": None, "inf": float("inf"), "nan": float("nan")},
 }

@@ -162,7 +162,7 @@ def ignore(node: Node) -> Expression | Function:
 
 
 def tolerance(node: Node) -> dict[str, Expression]:
-    """Rules and their limits. `none` gives no rules."""
+    """Rules and their limits. `none` gives no rules. A key under `auto` gets a name such as `auto.steps`."""
     if node.value == "none":
         return {}
     on = Node(True, node.place, "true")
@@ -172,15 +172,29 @@ def tolerance(node: Node) -> dict[str, Expression]:
     for name, limit in rules.items():
         if name not in (known := vocabulary.PLAIN_RULES + vocabulary.RULES_WITH_LIMIT):
             hint = "; if it is part of an expression, quote it" if ")" in name else ""
+            if name in vocabulary.AUTO_KEYS:
+                raise SpecError(limit.place, f"'{name}' belongs under `auto`, as in {{auto: {{{name}: bfloat16}}}}")
             raise SpecError(limit.place, unknown("rule", name, known) + hint)
         if name in vocabulary.RULES_WITH_LIMIT and (limit is on or limit.value is None):
             raise SpecError(limit.place, f"the rule '{name}' needs a limit, as in {{{name}: 1}}")
-    return {
+    precision = {}
+    if "auto" in rules and isinstance(rules["auto"].value, dict):
+        precision, rules = _precision(rules["auto"].value), rules | {"auto": on}
+    return precision | {
         name: Expression.of(limit)
         if name in vocabulary.RULES_WITH_LIMIT
         else Expression.of_condition(on if limit.value is None else limit)
         for name, limit in rules.items()
     }
+
+
+def _precision(keys: dict[str, Node]) -> dict[str, Expression]:
+    for key, value in keys.items():
+        if key not in vocabulary.AUTO_KEYS:
+            raise SpecError(value.place, unknown("key of `auto`", key, vocabulary.AUTO_KEYS))
+        if value.value is None:
+            raise SpecError(value.place, f"'{key}' needs a dtype, tf32, or a number of significand bits")
+    return {f"auto.{key}": Expression.of(value) for key, value in keys.items()}
 
 
 def axes(node: Node) -> tuple[Axis, ...]:

@@ -23,6 +23,7 @@ from kernelgate.spec.document import Node
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.plans import Function
 from kernelgate.spec.vocabulary import (
+    AUTO_KEYS,
     DEVICES,
     DTYPES,
     FILLS,
@@ -69,10 +70,12 @@ Fill = Annotated[
     _schema({"enum": FILLS}, STRING, _keys(FILLS_WITH_ARGUMENTS, _EXPRESSION)),
 ]
 Region = Annotated[Expression | Function, ReadBy(fields.ignore), _schema(STRING, _keys(["from"], STRING))]
+_RULES = _keys(PLAIN_RULES + RULES_WITH_LIMIT, _EXPRESSION)
+_RULES["properties"]["auto"] = {"anyOf": [_EXPRESSION, _keys(AUTO_KEYS, {"type": ["string", "integer"]})]}
 Rules = Annotated[
     dict[str, Expression],
     ReadBy(fields.tolerance),
-    _schema({"enum": [*PLAIN_RULES, "none"]}, _keys(PLAIN_RULES + RULES_WITH_LIMIT, _EXPRESSION)),
+    _schema({"enum": [*PLAIN_RULES, "none"]}, _RULES),
 ]
 Requirements = Annotated[
     tuple[Path | str, ...], ReadBy(fields.requirements), _schema({"type": "array", "items": STRING})
@@ -181,7 +184,7 @@ class Tensor(Section):
 
 class Output(Tensor):
     tolerance: Rules | None = None
-    """A rule's name, or a mapping of rules that must all hold."""
+    """A rule's name, or a mapping of rules that must all hold. By default `auto`, or `exact` for integers."""
     against: Text | None = None
     """The input that a derived output is compared with."""
 

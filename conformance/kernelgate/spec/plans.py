@@ -12,7 +12,7 @@ from kernelgate.spec.vocabulary import DTYPES, FLOATS
 
 _DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
 
-Tolerance = dict[str, float]  # rule -> limit; 1 for a rule that takes none
+Tolerance = dict[str, Any]  # rule -> limit; 1 for a rule that takes none; for `auto`, the keys that are given
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,7 @@ class Plan:
     functions: tuple[Function, ...]  # every `from` of the spec, also of tensors that this case lacks
     other_calls: tuple[Call, ...]  # the spec's other implementations
     other_functions: tuple[Function, ...]  # and their `from` functions
+    has_spec: bool = True  # false for a case that `kernelgate.check` made
 
     @property
     def declared_bytes(self) -> int:

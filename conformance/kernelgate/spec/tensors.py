@@ -4,11 +4,20 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from kernelgate.errors import SpecError, unknown
+from kernelgate.errors import Place, SpecError, unknown
 from kernelgate.spec.expressions import LIST_AS_CONDITION, Expression
 from kernelgate.spec.model import Output, Tensor
 from kernelgate.spec.plans import Function, TensorPlan, Tolerance, unsuited_rule
-from kernelgate.spec.vocabulary import DTYPES, FILLS, FLOATS, PLAIN_RULES
+from kernelgate.spec.vocabulary import (
+    AUTO_KEYS,
+    DTYPES,
+    FILLS,
+    FLOATS,
+    INTEGERS,
+    PLAIN_RULES,
+    PRECISIONS,
+    RULES_WITH_LIMIT,
+)
 
 Scope = Mapping[str, Any]
 MAX_ALIGN = 2**21
@@ -138,19 +147,39 @@ def _ignore(
 
 
 def _tolerance(output: Output, dtype: str | None, scope: Scope) -> Tolerance:
+    if output.tolerance is not None:
+        return plan_tolerance(output.tolerance, output.place("tolerance"), dtype, scope)
+    if output.scratch:
+        return {}
+    return {"exact": 1} if dtype in INTEGERS else {"auto": {}}
+
+
+def plan_tolerance(rules: Mapping[str, Expression], place: Place, dtype: str | None, scope: Scope) -> Tolerance:
     limits: Tolerance = {}
-    for rule, expression in (output.tolerance or {}).items():
+    for rule, expression in rules.items():
         if rule in PLAIN_RULES:
             limits |= {rule: 1} if is_true(expression, scope) else {}
-        elif (value := expression(scope)) is not None:
+        elif rule in RULES_WITH_LIMIT and (value := expression(scope)) is not None:
             limit = _number(value, expression)
             if rule in ("exact_fraction", "cosine") and not 0 < limit <= 1:
                 raise _wrong(expression, limit, f"a {rule} above 0, up to 1")
             if isinstance(limit, bool) or not 0 <= limit < math.inf:
                 raise _wrong(expression, limit, f"a finite {rule}, 0 or more")
             limits[rule] = limit
-    if output.tolerance and not limits:
-        raise SpecError(output.place("tolerance"), "every rule is switched off")
+    if "auto" in limits:
+        given = {key: rules[f"auto.{key}"] for key in AUTO_KEYS if f"auto.{key}" in rules}
+        limits["auto"] = {key: value for key in given if (value := _precision(given[key], scope)) is not None}
+    if rules and not limits:
+        raise SpecError(place, "every rule is switched off")
     if dtype and (cause := unsuited_rule(limits, dtype)):
-        raise SpecError(output.place("tolerance"), cause)
+        raise SpecError(place, cause)
     return limits
+
+
+def _precision(expression: Expression, scope: Scope) -> str | int | None:
+    """None leaves the key at its default."""
+    value = expression(scope)
+    if value is None or (isinstance(value, str) and value in PRECISIONS) or (type(value) is int and 2 <= value <= 53):
+        return value
+    wanted = "a float dtype, tf32, or a number of significand bits from 2 to 53"
+    raise SpecError(expression.place, f"`{expression.text}` gives {value!r}; expected {wanted}")

@@ -64,7 +64,12 @@ def _check_output(name: str, output: Output, spec: Spec) -> None:
     if output.scratch:
         _check_input(name, output)
         return
-    _require(name, output, "tolerance")
+    if output.against:
+        _require(name, output, "tolerance")
+        if "auto" in (output.tolerance or ()):
+            raise SpecError(
+                output.place("tolerance"), "`auto` judges by the oracle, so it does not apply with 'against'"
+            )
     _forbid(output, "fill poison", "to an output; one that starts with values is also listed as an input")
     if output.source:
         _forbid(output, "offset align strides", "to a derived output")
@@ -76,5 +81,5 @@ def _check_output(name: str, output: Output, spec: Spec) -> None:
             _forbid(output, "offset align strides", "to an output in place: say it of the input")
         else:
             _require(name, output, "shape", "dtype")
-    if not output.tolerance and (output.source or not any(other.source for other in spec.outputs.values())):
+    if output.tolerance == {} and (output.source or not any(other.source for other in spec.outputs.values())):
         raise SpecError(output.place("tolerance"), "`none` is only for an output that a derived one uses")

@@ -9,7 +9,8 @@ SANITIZERS = tuple(check.name for check in catalog.SANITIZERS)
 FILLS = ("normal", "uniform", "bits", "zeros", "edges", "nonfinite")
 FILLS_WITH_ARGUMENTS = ("normal", "uniform", "constant", "values")
 
-PLAIN_RULES = ("exact", "fma", "one_of", "bound")
+AUTO_KEYS = ("steps", "operands", "sums", "functions")
+PLAIN_RULES = ("auto", "exact", "fma", "one_of", "bound")
 RULES_WITH_LIMIT = ("lsb", "ulp", "atol", "rtol", "exact_fraction", "cosine", "relative_l2")
 
 DEVICES = ("cpu", "cuda", "npu", "xpu", "mps", "hpu", "xla", "mtia", "musa", "mlu")
@@ -29,6 +30,7 @@ INTEGERS = {
     "float4_e2m1fn_x2": 1,  # two packed codes, which torch cannot compute with
 }
 DTYPES = FLOATS | INTEGERS
+PRECISIONS = ("tf32", *(name for name in FLOATS if "complex" not in name and "e8m0" not in name))
 
 # A bare `long` or `half` is not here: as an axis value it is as likely to be a plain word.
 _TORCH_NAMES = {"half": "float16", "float": "float32", "double": "float64", "cfloat": "complex64"}

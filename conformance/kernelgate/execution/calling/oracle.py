@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,19 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernelgate.auto.following import CannotFollow, Follower
+from kernelgate.auto.rule import AutoRule
+from kernelgate.auto.runs import Oracle, Run
 from kernelgate.errors import OracleError, SpecError
-from kernelgate.execution.calling import functions, settings
-from kernelgate.execution.calling.binding import by_name
-from kernelgate.execution.calling.blame import blaming_kernel, blaming_spec
-from kernelgate.execution.device.devices import Device
+from kernelgate.execution.calling import functions
+from kernelgate.execution.calling.spec_code import SpecCode
 from kernelgate.execution.inputs.masks import mask
-from kernelgate.execution.inputs.objects import private_copy
-from kernelgate.execution.memory.arena import Draw, is_plain_tensor, map_leaves
+from kernelgate.execution.memory.arena import Draw
 from kernelgate.execution.outcomes import KernelRaised, WrongForm
-from kernelgate.numerics.bits import bits_differ, dense_copy, name_of
-from kernelgate.numerics.comparison import Comparison, compare, wrong_form
-from kernelgate.numerics.expected import Expected
-from kernelgate.numerics.rounding import is_integer
+from kernelgate.numerics.bits import bits_differ, name_of
+from kernelgate.numerics.comparison import Comparison, Ruling, compare, wrong_form
+from kernelgate.numerics.expected import NEEDED_ANSWERS, Expected
+from kernelgate.numerics.rounding import is_integer, round_once
 from kernelgate.spec.plans import Function, Plan, TensorPlan, unsuited_rule
 
 _FEW = 2048  # elements
@@ -44,33 +44,42 @@ def output_forms(plan: Plan, draw: Draw) -> dict[str, Form]:
     return forms
 
 
-def check_forms(outputs: Mapping[str, Tensor], forms: Mapping[str, Form]) -> None:
-    problems = [wrong_form(name, outputs[name], *form) for name, form in forms.items()]
+def check_forms(outputs: Mapping[str, Tensor], forms: Mapping[str, tuple[tuple[int, ...], torch.dtype | None]]) -> None:
+    problems = [
+        wrong_form(name, outputs[name], shape, dtype or outputs[name].dtype) for name, (shape, dtype) in forms.items()
+    ]
     if any(problems):
         raise WrongForm("\n".join(filter(None, problems)))
 
 
 class Reference:
-    def __init__(self, plan: Plan, draw: Draw, device: Device) -> None:
-        self.plan, self.draw, self.device = plan, draw, device
+    def __init__(self, code: SpecCode) -> None:
+        self.code, self.plan, self.draw, self.device = code, code.plan, code.draw, code.device
+        plan, draw = self.plan, self.draw
         self.outputs = {name: output for name, output in plan.outputs.items() if output}
         self.forms = output_forms(plan, draw)
         self.expected: dict[str, Expected] = {}
         self.masks: dict[str, Tensor] = {}
         self.targets: dict[str, Tensor] = {}  # what each derived output is compared with
         self.figures: dict[str, dict[str, float]] = {}
+        self.auto_rules: dict[str, AutoRule] = {}
 
-        try:
-            answers = by_name(self._call(plan.oracle), list(self.outputs), plan, "the oracle")
-        except WrongForm as error:
-            raise OracleError(str(error)) from None
+        with_auto = {name: self.forms[name][1] for name, output in self.outputs.items() if "auto" in output.tolerance}
+        # Beside `auto`, other rules go by the float64 answer too, unless they need the one that the oracle wrote.
+        in_float64 = {name for name in with_auto if not self.outputs[name].tolerance.keys() & NEEDED_ANSWERS}
+        answers = code.answers() if self.outputs.keys() - in_float64 else {}
+        oracle = Oracle(code.followed_answers, with_auto)
+        exact = self._follow(oracle) if with_auto else None
         for name, output in self.outputs.items():
             shape, dtype = self.forms[name]
+            answer = exact.values[name] if exact and name in in_float64 else answers[name]
             self.expected[name] = Expected.of(
-                name, answers[name], shape, dtype, output.tolerance, self._comparison_device(shape)
+                name, answer, shape, dtype, output.tolerance, self._comparison_device(shape)
             )
         for name, output in self.outputs.items():
             self._add_mask(name, output, self.expected[name].shape)
+        if exact:
+            self._add_auto_rule(oracle, exact, self.outputs)
         # Ignored parts of in-place tensors that the oracle left alone, as a kernel may leave the poison there.
         self.untouched = {
             name: region & ~bits_differ(self._answers[name].to(region.device), draw.inputs[name])
@@ -81,57 +90,61 @@ class Reference:
         if plan.derived:
             self._prepare_derived()
 
-    def judge(self, outputs: Mapping[str, Tensor]) -> dict[str, Comparison]:
+    def judge(self, outputs: Mapping[str, Tensor], explain: bool = False) -> dict[str, Comparison]:
+        """With `explain`, `auto` looks for a precision with which a failure would pass."""
         results = {
-            name: compare(outputs[name], self.expected[name], output.tolerance, self.masks.get(name))
+            name: compare(
+                outputs[name], self.expected[name], output.tolerance, self.masks.get(name), self._auto(name, explain)
+            )
             for name, output in self.outputs.items()
         }
         for name, output in self.plan.derived.items():
             assert output.source
             try:
-                results[name] = self._compare_derived(name, self._call(output.source, outputs, on_kernel_outputs=True))
+                value = self.code.call(output.source, outputs, on_kernel_outputs=True)
             except KernelRaised as error:
                 results[name] = Comparison(f"{name}: on the kernel's outputs, {error}", math.inf)
+            else:
+                results[name] = self._compare_derived(name, value, explain)
         return results
+
+    def check(self) -> None:
+        """Raise what a comparison would, for a run that makes none."""
+        for name, expected in self.expected.items():
+            expected.check(self.masks.get(name))
+        if self.auto_rules:
+            self.judge(self._answers)
 
     def forget_values(self) -> None:
         """Free the answer's memory. Nothing can be judged after this."""
         self.expected = {name: replace(expected, terms=(), error=None) for name, expected in self.expected.items()}
+        self.auto_rules = {}
 
-    def _call(
-        self, reference: Function, outputs: Mapping[str, Tensor] | None = None, on_kernel_outputs: bool = False
-    ) -> Any:
-        """Call a function on private copies of what it names."""
-        callee = functions.imported(reference)
-        scope: dict[str, Any] = {"device": self.device.oracle_device} | self.plan.values | self.draw.inputs
-        if outputs is not None:
-            scope |= dict.fromkeys(self.plan.outputs) | dict(outputs)
-        for name in scope.keys() & callee.names:
-            scope[name] = map_leaves(self._private, name, scope[name])
-        for name in (self.plan.outputs.keys() - scope.keys()) & set(callee.names) if outputs is None else ():
-            form = self.forms.get(name)
-            scope[name] = torch.zeros(form[0], dtype=form[1], device=self.device.oracle_device) if form else None
-        call = callee.bound(scope)
-        blaming = blaming_kernel if on_kernel_outputs else blaming_spec
-        with blaming(reference), settings.full_precision(), self.device.stream_kept():
-            result = call()
-            self.device.synchronize()
-        return result
+    def _auto(self, name: str, explain: bool) -> Callable[[Tensor], Ruling] | None:
+        rule = self.auto_rules.get(name)
+        return functools.partial(rule.judge, name, explain=explain) if rule else None
+
+    def _follow(self, oracle: Oracle) -> Run:
+        try:
+            return oracle.run()
+        except CannotFollow:
+            raise
+        except OracleError as error:
+            self.code.answers()  # raises, if the oracle is broken in any case
+            raise CannotFollow(f"in float64, {error}") from None
+
+    def _add_auto_rule(self, oracle: Oracle, exact: Run, outputs: Mapping[str, TensorPlan]) -> None:
+        keys = {name: outputs[name].tolerance["auto"] for name in oracle.dtypes}
+        places = {name: (self._comparison_device(np.shape(exact.values[name])), self.masks.get(name)) for name in keys}
+        self.auto_rules |= dict.fromkeys(keys, AutoRule(oracle, exact, keys, places))
 
     def _comparison_device(self, shape: Sequence[int]) -> torch.device:
         """Small outputs are compared on the CPU, which is quicker than launching each step on a device."""
         return self.device.oracle_device if math.prod(shape) > _FEW else torch.device("cpu")
 
-    def _private(self, _: str, value: Any) -> Any:
-        if is_plain_tensor(value):
-            return dense_copy(value, self.device.oracle_device)
-        value = private_copy(value)
-        moved = isinstance(value, torch.nn.Module) and self.device.oracle_device != self.device.torch
-        return value.to(self.device.oracle_device) if moved else value
-
     def _add_mask(self, name: str, output: TensorPlan, shape: tuple[int, ...]) -> None:
         if output.ignore is not None:
-            self.masks[name] = mask(name, output, shape, lambda f: self._call(f, self._answers), self.device.torch)
+            self.masks[name] = mask(name, output, shape, lambda f: self.code.call(f, self._answers), self.device.torch)
         elif output.against in self.draw.input_masks:
             self.masks[name] = self.draw.input_masks[output.against]
 
@@ -149,13 +162,15 @@ class Reference:
     def _prepare_derived(self) -> None:
         for name, output in self.plan.derived.items():
             assert output.source
-            own = _as_tensor(self._call(output.source, self._answers))
+            own = _as_tensor(self.code.call(output.source, self._answers))
             target = _as_tensor(self.draw.inputs[output.against]) if output.against else own
             if not isinstance(own, Tensor) or not isinstance(target, Tensor):
                 raise OracleError(f"{name}: {output.source} and what it is compared with must be tensors")
             _check_declared(name, output, own, name_of(_common(own.dtype, target.dtype)))
             self.targets[name] = target
             self._add_mask(name, output, tuple(target.shape))
+            if "auto" in output.tolerance:
+                self._follow_derived(name, output.source)
             if output.against:
                 result = self._compare_derived(name, own)
                 if result.problem:
@@ -164,7 +179,20 @@ class Reference:
                     )
                 self.figures[name] = {f"oracle_{key}": value for key, value in result.figures.items()}
 
-    def _compare_derived(self, name: str, value: Any) -> Comparison:
+    def _follow_derived(self, name: str, source: Function) -> None:
+        """The oracle, a cast to each output's dtype and the function are followed as one formula."""
+        code, forms = self.code, self.forms
+
+        def evaluate(follower: Follower) -> dict[str, Any]:
+            answers = code.followed_answers(follower)
+            with follower.following():
+                answers = {key: _cast(_as_tensor(answers[key]), dtype) for key, (_, dtype) in forms.items()}
+            return {name: code.call(source, answers, follower=follower)}
+
+        oracle = Oracle(evaluate, {name: self.targets[name].dtype})
+        self._add_auto_rule(oracle, self._follow(oracle), self.plan.derived)
+
+    def _compare_derived(self, name: str, value: Any, explain: bool = False) -> Comparison:
         target, tolerance = self.targets[name], self.plan.derived[name].tolerance
         if not isinstance(value := _as_tensor(value), Tensor):
             return Comparison(f"{name}: the kernel's outputs give {type(value).__name__}, not a tensor", math.inf)
@@ -173,11 +201,15 @@ class Reference:
         expected = Expected.of(
             name, target, tuple(target.shape), dtype, tolerance, self._comparison_device(target.shape)
         )
-        return compare(value, expected, tolerance, self.masks.get(name))
+        return compare(value, expected, tolerance, self.masks.get(name), self._auto(name, explain))
 
 
 def _as_tensor(value: Any) -> Any:
     return torch.from_numpy(np.array(value)) if isinstance(value, int | float | np.generic | np.ndarray) else value
+
+
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return round_once(tensor, dtype) if is_integer(dtype) else tensor.to(dtype)
 
 
 def _by_value(tensor: Tensor, dtype: torch.dtype) -> Tensor:

@@ -31,7 +31,8 @@ class Device:
         self.has_streams = kind != "cpu" and hasattr(module, "Stream")
         self._first_stream = self.current_stream() if self.has_streams else None
         self.graph_class: Any = getattr(module, f"{kind.upper()}Graph", None)
-        self.last_graph: Any = None  # keeps alive the memory pool that captures share
+        self.graph_pool: Any = None  # the memory that captures share
+        self.last_graph: Any = None  # keeps that pool alive
         self.kept_buffers: list[Any] = []  # guarded buffers that a kernel's wrapper has not freed
         self.probed: dict[str, str | None] = {}  # what went wrong in each probe that was made
         self.faulted = False

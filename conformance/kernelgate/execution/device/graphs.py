@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Iterator
 
+from kernelgate import torch_private
 from kernelgate.execution.device.devices import Device
 from kernelgate.execution.memory import pages
 
@@ -20,7 +21,9 @@ class Graph:
         device.synchronize()
         pages.release()  # torch cannot free its cache during a capture
         device.capture_failed = True  # until the capture has ended well
-        self.captured.capture_begin(pool=device.last_graph.pool() if device.last_graph else None)
+        if not device.last_graph and hasattr(device.module, "graph_pool_handle"):
+            device.graph_pool = device.module.graph_pool_handle()
+        self.captured.capture_begin(pool=device.graph_pool)
         try:
             yield
         except BaseException:
@@ -34,3 +37,12 @@ class Graph:
 
     def replay(self) -> None:
         self.captured.replay()
+
+
+def recover(device: Device) -> None:
+    """After a failed capture torch's allocator and generators still take one to be under way. This ends that."""
+    if device.kind == "cuda":
+        torch_private.end_cuda_capture_pool(device.torch.index, device.graph_pool)
+    device.last_graph = None
+    with contextlib.suppress(RuntimeError), device.on(device.side_stream), Graph(device).capturing():
+        pass

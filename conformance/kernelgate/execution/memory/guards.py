@@ -41,7 +41,7 @@ class Snapshot:
         now = torch.cat([slot.words for slot in group]) if len(group) > 1 else group[0].words
         if not torch.equal(now, before):
             for index, slot in enumerate(group):
-                yield from _describe(slot, copy_of(index))
+                yield from _describe(slot, copy_of(index), self.arena.plan)
 
 
 def damage_by_preparing(plan: Plan, data: Draw) -> Iterator[Finding]:
@@ -57,9 +57,10 @@ def damage_by_preparing(plan: Plan, data: Draw) -> Iterator[Finding]:
             yield Finding("inputs", Kind.CHANGED_INPUT, slot, message)
 
 
-def _describe(slot: Slot, before: Tensor) -> Iterator[Finding]:
+def _describe(slot: Slot, before: Tensor, plan: Plan) -> Iterator[Finding]:
     if text := describe_difference({slot.name: slot.tensor}, {slot.name: slot.in_copy(before, slot.layout)}, {}):
-        hint = f"If the kernel is meant to work in place, list {slot.name} under `outputs` too."
+        mend = f"list {slot.name} under `outputs` too" if plan.has_spec else f"let the oracle write {slot.name} too"
+        hint = f"If the kernel is meant to work in place, {mend}."
         yield Finding("inputs", Kind.CHANGED_INPUT, slot.name, f"{text}\n{hint}")
         slot.update_copy(before, slot.layout)
     yield from _stray_writes(slot.name, slot.raw, before, slot.start, slot.end, slot.layout.dtype.itemsize)

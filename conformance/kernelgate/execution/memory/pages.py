@@ -20,6 +20,7 @@ _KEPT = 1 << 30  # bytes of idle CUDA mappings. Making one takes about 1 ms
 class Placement(enum.Enum):
     FENCED = enum.auto()
     ROOMY = enum.auto()  # with guard bytes behind too, so that an overrun can be seen instead of faulting
+    GUARDED = enum.auto()  # guard bytes on both sides, in ordinary memory: for a process that must not crash
     BARE = enum.auto()  # an allocation of the exact size, for compute-sanitizer to watch
 
 
@@ -37,12 +38,12 @@ def allocate(size: int, align: int, device: torch.device, placement: Placement) 
         given = 256 if device.type == "cuda" else 64  # the alignment of torch's allocator
         raw = torch.empty(size + (align if align > given else 0), dtype=torch.uint8, device=device)
         return raw, -raw.data_ptr() % align
-    make = _MAPPERS.get(device.type) if not torch.version.hip else None
+    make = None if placement is Placement.GUARDED or torch.version.hip else _MAPPERS.get(device.type)
     behind = _round_up(size, align)
     if placement is Placement.ROOMY:
         behind += _round_up(min(size + 1, 1 << 28), _GRANULE)
     elif not make:
-        behind += _round_up(GUARD, align)
+        behind += _round_up(max(GUARD, min(size, _GRANULE)), align)
     raw = (make or _plain)(_round_up(GUARD + behind, mmap.PAGESIZE), device)
     return raw, len(raw) - behind
 

@@ -1,0 +1,98 @@
+"""Run one operator on float64 tensors, with the errors that a kernel could make in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.auto import operators
+from kernelgate.auto.noise import Noise
+from kernelgate.auto.operators import Kind
+from kernelgate.auto.precision import Format, coarser, format_of
+from kernelgate.numerics.rounding import round_once
+
+
+@dataclass
+class Trace:
+    """What an oracle was seen to do."""
+
+    kinds: set[Kind] = field(default_factory=set)
+    formats: set[Format] = field(default_factory=set)  # of its float inputs
+    operands: set[Format] = field(default_factory=set)  # that its products have by default
+    has_quantized: bool = False  # it cast to an 8-bit float
+
+
+class Arithmetic:
+    def __init__(self, noise: Noise | None, quantizes: bool) -> None:
+        """With no noise, every operator is exact. `quantizes` makes casts to 8-bit floats round as written."""
+        self.noise, self.quantizes, self.trace = noise, quantizes, Trace()
+
+    def run(
+        self,
+        kind: Kind,
+        name: str,
+        operator: Callable[..., Any],
+        source: Format,
+        args: list[Any],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        """`source` is the coarsest dtype of the inputs that the operands come from."""
+        self.trace.kinds.add(kind)
+        if kind is Kind.PRODUCT:
+            self.trace.operands.add(source)
+        if not (noise := self.noise):
+            return operator(*args, **kwargs)
+        args = [noise.constant(value) if type(value) is float else value for value in args]
+        match kind:
+            case Kind.STEP:
+                return noise.step(operator(*args, **kwargs))
+            case Kind.POWER if not isinstance(args[1], Tensor) and args[1] in (0, 1, 2):
+                return noise.step(operator(*args, **kwargs))
+            case Kind.DIVISION:
+                return noise.step(args[0] * _reciprocal(noise, args[1]))
+            case Kind.FUNCTION:
+                return noise.function(operator(*args, **kwargs))
+            case Kind.EXPONENTIAL | Kind.POWER:
+                return noise.function(operator(*_with_scaled_argument(noise, kind, args), **kwargs))
+            case Kind.SUM:
+                return operators.SUMS[name](noise, operator, *args, **kwargs)
+            case Kind.PRODUCT:
+                precision = noise.precision
+                operands = precision.operands or coarser(source, precision.working)
+                return operators.PRODUCTS[name](noise, operands, operator, *args, **kwargs)
+            case Kind.ORDER if name == "topk" or (name == "sort" and not kwargs.get("stable")):
+                indices = operator(noise.tie_breaker(args[0]), *args[1:], **kwargs)[1]
+                return operator(*args, **kwargs)[0], indices
+        return operator(*args, **kwargs)
+
+    def cast(self, values: Tensor, old: torch.dtype, new: torch.dtype) -> Tensor:
+        """The values themselves, if the cast changes nothing in this run."""
+        target = format_of(new.to_real())
+        if old.is_floating_point and target.holds(format_of(old)):
+            return values
+        if new.itemsize == 1:  # too coarse to pass for noise
+            self.trace.has_quantized = True
+            return round_once(values, new).double() if self.quantizes else values
+        return self.noise.cast(values, target) if self.noise and new != torch.float64 else values
+
+
+def _reciprocal(noise: Noise, divisor: Any) -> Any:
+    if isinstance(divisor, Tensor):
+        return noise.reciprocal(divisor if divisor.is_complex() else divisor.double())
+    if isinstance(divisor, complex):
+        return 1 / divisor
+    return noise.constant(1 / divisor) if divisor else torch.inf
+
+
+def _with_scaled_argument(noise: Noise, kind: Kind, args: list[Any]) -> list[Any]:
+    """The last tensor is the argument: the exponent of a power, or the angle of `polar`."""
+    position = 1 if kind is Kind.POWER else len(args) - 1
+    argument = args[position]
+    if not isinstance(argument, Tensor) or not argument.is_floating_point():
+        return args
+    scaled = noise.argument(argument)
+    if kind is Kind.POWER:  # a negative base needs a whole exponent
+        scaled = torch.where(argument == argument.round(), argument, scaled)
+    return [*args[:position], scaled, *args[position + 1 :]]

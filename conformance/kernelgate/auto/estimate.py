@@ -1,0 +1,110 @@
+"""What a kernel of one precision may give, estimated from only as many noisy runs as a verdict needs."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from kernelgate.auto import edges
+from kernelgate.auto.following import CannotFollow
+from kernelgate.auto.measuring import Shares, measure
+from kernelgate.auto.noise import Noise
+from kernelgate.auto.operators import Kind
+from kernelgate.auto.precision import Precision
+from kernelgate.auto.runs import Oracle, Run
+from kernelgate.auto.spread import Exact, Spread, as_real, is_whole
+from kernelgate.errors import OracleError
+from kernelgate.numerics.rounding import is_integer
+
+# So many runs, and the margin under which they settle a pass. A failure always rests on the last row.
+_ROUNDS = ((1, 0.65), (4, 0.8), (12, 0.8), (32, math.inf))
+_MOST_EDGE_RUNS = 256
+
+
+class Outcome(NamedTuple):
+    shares: Shares
+    spread: Spread
+    excused: Tensor | None = None
+
+
+class Estimate:
+    def __init__(
+        self, oracle: Oracle, exact: Run, precision: Precision, places: Mapping[str, tuple[torch.device, Tensor | None]]
+    ) -> None:
+        """`places` names the outputs, each with the device to compare it on, and its ignored elements."""
+        self.oracle, self.precision, self.runs = oracle, precision, 0
+        has_functions = exact.trace.kinds & {Kind.FUNCTION, Kind.EXPONENTIAL, Kind.POWER}
+        least = precision.working.tiny if has_functions else 0.0
+        self.spreads = {
+            name: Spread(_exact(exact, name, oracle.dtypes[name], *place), least) for name, place in places.items()
+        }
+
+    def judge(self, name: str, got: Tensor, give_up_above: float = math.inf) -> Outcome:
+        """`got` is real, and on the device of the comparison."""
+        spread = self.spreads[name]
+        for runs, enough in _ROUNDS:
+            if runs < self.runs:
+                continue
+            self._extend(runs)
+            shares = measure(got, spread)
+            if spread.exact.is_discrete:  # more of these runs could only show that too many elements are at an edge
+                if shares.conditioning < enough:
+                    break
+            elif max(shares.margin, shares.conditioning) < enough:
+                break
+            if runs > 1 and shares.typical > give_up_above:
+                return Outcome(shares, spread)
+        if shares.largest <= 1:
+            return Outcome(shares, spread)
+        excused = edges.excused_elements(got, spread, self._edge_runs(name))
+        return Outcome(measure(got, spread, excused), spread, excused)
+
+    def _extend(self, runs: int) -> None:
+        while self.runs < runs:
+            try:
+                run = self.oracle.run(Noise(self.precision, f"run {self.runs}"))
+            except CannotFollow:
+                raise
+            except OracleError as error:
+                raise CannotFollow(f"it fails when its steps are rounded as a kernel's may be: {error}") from None
+            for name, spread in self.spreads.items():
+                if (values := _like(run.values[name], spread.exact)) is None:
+                    raise CannotFollow(f"the shape of {name} changes when its steps are rounded")
+                spread.add(values)
+            self.runs += 1
+
+    def _edge_runs(self, name: str) -> Iterator[Tensor | None]:
+        """None for a run that the oracle's own assertions stop, or whose shape is another."""
+        for number in range(_MOST_EDGE_RUNS):
+            noise = Noise(self.precision, f"edge {number}", edges.GAIN, limits_range=number % 2 == 1)
+            try:
+                yield _like(self.oracle.run(noise).values[name], self.spreads[name].exact)
+            except OracleError:
+                yield None
+
+
+def _exact(run: Run, name: str, dtype: torch.dtype, device: torch.device, ignored: Tensor | None) -> Exact:
+    values = _as_output(run.values[name], dtype).to(device)
+    if ignored is not None:
+        ignored = ignored.to(device)
+        ignored = ignored[..., None].expand(values.shape) if dtype.is_complex else ignored
+    kinds = run.trace.kinds
+    is_discrete = (is_integer(dtype) or Kind.JUMP in kinds) and is_whole(values)
+    is_indices = is_discrete and Kind.ORDER in kinds and dtype in (torch.int32, torch.int64)
+    return Exact(values, dtype.to_real() if dtype.is_complex else dtype, ignored, is_discrete, is_indices)
+
+
+def _as_output(values: object, dtype: torch.dtype) -> Tensor:
+    tensor = values if isinstance(values, Tensor) else torch.tensor(values, dtype=_dtype_of_number(values))
+    return as_real(tensor.to(torch.complex128)) if dtype.is_complex else tensor
+
+
+def _dtype_of_number(value: object) -> torch.dtype | None:
+    return {float: torch.float64, complex: torch.complex128}.get(type(value))
+
+
+def _like(values: object, exact: Exact) -> Tensor | None:
+    tensor = as_real(_as_output(values, exact.dtype))
+    return tensor.to(exact.values.device) if tensor.shape == exact.values.shape else None

@@ -1,0 +1,181 @@
+"""Composite operators, spelt out in plain steps so that cancellation inside them shows.
+
+torch has such a formula for most operators. These are the common ones, for which torch's are slow or hide a step.
+Each has the signature of the operator that it is named after.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Dimensions = int | Sequence[int] | None
+
+
+def _largest(x: Tensor, dim: Any) -> Tensor:
+    """What to subtract before exp."""
+    return x.amax(dim, keepdim=True) if x.numel() else x.sum(dim, keepdim=True)
+
+
+def softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
+    weights = (x - _largest(x, dim)).exp()
+    return (weights / weights.sum(dim, keepdim=True)).contiguous()
+
+
+def safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    """Zeros for a row that is wholly masked."""
+    return x.softmax(dim).masked_fill((x == -math.inf).all(dim, keepdim=True), 0)
+
+
+def log_softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
+    largest = _largest(x, dim)
+    return (x - (largest + (x - largest).exp().sum(dim, keepdim=True).log())).contiguous()
+
+
+def logsumexp(x: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
+    largest = _largest(x, dim).nan_to_num(math.nan, 0, 0)
+    total = (x - largest).exp().sum(dim, keepdim)
+    return total.log() + largest.view(total.shape)
+
+
+def silu(x: Tensor) -> Tensor:
+    return x * x.sigmoid()
+
+
+def gelu(x: Tensor, approximate: str = "none") -> Tensor:
+    if approximate == "tanh":
+        return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)).tanh())
+    return 0.5 * x * (1 + (x * math.sqrt(0.5)).erf())
+
+
+def mean(x: Tensor, dim: Dimensions = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Tensor:
+    total = x.sum(dim, keepdim)  # type: ignore[arg-type]
+    return total / (x.numel() // max(total.numel(), 1))
+
+
+def var_mean(
+    x: Tensor, dim: Dimensions = None, correction: float | None = None, keepdim: bool = False
+) -> tuple[Tensor, Tensor]:
+    centre = x.mean(dim, keepdim=True)  # type: ignore[arg-type]
+    squares = (x - centre).abs().square().sum(dim, keepdim)  # type: ignore[arg-type]
+    count = x.numel() // max(squares.numel(), 1) - (1 if correction is None else correction)
+    return squares / max(count, 0), centre.view(squares.shape)
+
+
+def layer_norm(
+    x: Tensor, shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    dims = list(range(-len(shape), 0))
+    centre = x.mean(dims, keepdim=True)
+    centred = x - centre
+    scale = (centred.square().mean(dims, keepdim=True) + eps).rsqrt()
+    y = centred * scale if weight is None else centred * scale * weight
+    return (y if bias is None else y + bias).contiguous(), centre, scale
+
+
+def addmm(bias: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    product = a @ b if alpha == 1 else alpha * (a @ b)
+    return product if beta == 0 else (product + (bias if beta == 1 else beta * bias)).contiguous()
+
+
+def addbmm(bias: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    return addmm(bias, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta, alpha)
+
+
+def cdist(a: Tensor, b: Tensor, p: float, compute_mode: int | None) -> Tensor:
+    return torch.linalg.vector_norm(a[..., :, None, :] - b[..., None, :, :], p, -1)  # type: ignore[no-any-return]
+
+
+def embedding_bag(
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int = -1,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The last three results are for a backward pass, which is not followed."""
+    bags = torch.bucketize(torch.arange(len(indices), device=indices.device), offsets, right=True) - 1
+    count = len(offsets) - include_last_offset
+    kept = (indices != padding_idx) & (bags < count)
+    rows = table[indices] if per_sample_weights is None else table[indices] * per_sample_weights[:, None]
+    places = bags[kept, None].expand(-1, table.shape[1])
+    how = ("sum", "mean", "amax")[mode]
+    result = table.new_zeros(count, table.shape[1]).scatter_reduce(0, places, rows[kept], how, include_self=False)
+    return result, bags, bags, bags
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    return torch.mm(a[None], b[:, None])[0, 0]
+
+
+def mv(a: Tensor, b: Tensor) -> Tensor:
+    return torch.mm(a, b[:, None])[:, 0]
+
+
+def rms_norm(
+    input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    if eps is None:
+        eps = torch.finfo(torch.promote_types(input.dtype, torch.float32)).eps
+    y = input * (input.square().mean(list(range(-len(normalized_shape), 0)), keepdim=True) + eps).rsqrt()
+    return y if weight is None else (y * weight).to(input.dtype)
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    scores = query @ key.mT * (max(query.shape[-1], 1) ** -0.5 if scale is None else scale)
+    if is_causal:
+        later = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).triu(1)
+        scores = scores.masked_fill(later, -math.inf)
+    if attn_mask is not None:
+        scores = scores.masked_fill(~attn_mask, -math.inf) if attn_mask.dtype == torch.bool else scores + attn_mask
+    weights = safe_softmax(scores, -1) if attn_mask is not None else scores.softmax(-1)
+    return torch.dropout(weights, dropout_p, True).to(value.dtype) @ value
+
+
+# By the name of the operator that reaches torch's dispatcher.
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "_softmax": softmax,
+    "_safe_softmax": safe_softmax,
+    "_log_softmax": log_softmax,
+    "logsumexp": logsumexp,
+    "silu": silu,
+    "gelu": gelu,
+    "mean": mean,
+    "var_mean": var_mean,
+    "var": lambda *args, **kwargs: var_mean(*args, **kwargs)[0],
+    "std": lambda *args, **kwargs: var_mean(*args, **kwargs)[0].sqrt(),
+    "native_layer_norm": layer_norm,
+    "addmm": addmm,
+    "addmv": addmm,
+    "baddbmm": addmm,
+    "addbmm": addbmm,
+    "_cdist_forward": cdist,
+    "_embedding_bag": embedding_bag,
+    "_embedding_bag_forward_only": embedding_bag,
+    "dot": dot,
+    "mv": mv,
+}
+
+# These never reach it whole: torch first chooses among fused kernels, or adds casts that the oracle did not write.
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    torch.rms_norm: rms_norm,
+    torch.nn.functional.rms_norm: rms_norm,
+    torch.nn.functional.scaled_dot_product_attention: attention,
+}

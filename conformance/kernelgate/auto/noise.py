@@ -1,0 +1,180 @@
+"""The rounding errors of one imagined kernel. Every tensor here is float64 or complex128.
+
+An error is a function of the value, as a real one is. So equal values get equal errors, which do not cancel in a sum,
+and a value that the format holds exactly gets none.
+"""
+
+import math
+import random
+import struct
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from kernelgate.auto.precision import SINGLE, Format, Precision, coarser
+
+_WORD = 2.0**63  # an int64 divided by this lies between -1 and 1
+
+# The largest error of one rounding, in units of the format's roundoff. A real one's is between 0.5 and 1.
+_ONE_ROUNDING = 0.85
+_ONE_STEP = 1.2  # more, since a kernel's formula may have more steps than the oracle's
+
+# Errors of a sum of k terms, in units of the accumulator's roundoff.
+_SCATTER = 0.7  # times sqrt(k) and a partial sum: about twice what adding the terms one by one gives
+_DRIFT = 1 / 32  # times k and the sum: small terms of one sign are lost again and again
+_EQUAL_DRIFT = 1 / 6  # the same, if the terms are equal: each addition then rounds the same way
+_TRUNCATION_SCATTER = 1 / 24  # times k and a partial sum: tensor cores cut each partial sum toward zero
+_TRUNCATION_DRIFT = 1 / 8  # times k and the sum: they cut each term too
+
+
+class Terms(NamedTuple):
+    """What was added up to give each element of a sum."""
+
+    additions: Tensor | float  # that may round
+    norm: Tensor  # the root of the sum of their squares
+    magnitude: Tensor  # the sum of their sizes, or a bound on it
+    midway: Tensor | None = None  # the sum of the first half
+    operands: Format | None = None  # if they are products
+    last: Callable[[], Tensor] | None = None  # gives the last of them
+
+
+class Noise:
+    def __init__(self, precision: Precision, seed: str, gain: float = 1, limits_range: bool = False) -> None:
+        """`gain` multiplies every error. With `limits_range`, values also overflow and underflow."""
+        self.precision, self.gain, self.limits_range = precision, gain, limits_range
+        self.random = random.Random(seed)
+        self._constant_key = self.random.getrandbits(64) | 1
+
+    def step(self, values: Tensor) -> Tensor:
+        """The result of an addition or a multiplication."""
+        return self._rounded(values, self.precision.steps, _ONE_STEP)
+
+    def cast(self, values: Tensor, target: Format) -> Tensor:
+        return self._rounded(values, target, _ONE_ROUNDING)
+
+    def operand(self, values: Tensor, target: Format) -> Tensor:
+        """A factor of a matrix product. A kernel scales values into the range of an 8-bit format."""
+        return self._rounded(values, target, _ONE_ROUNDING, is_scaled=target.bits < 8)
+
+    def reciprocal(self, divisor: Tensor) -> Tensor:
+        """A kernel may multiply by this in place of dividing."""
+        return self._flushed(self.step(divisor.reciprocal()))
+
+    def argument(self, values: Tensor) -> Tensor:
+        """Of a function such as exp, which hardware computes as exp2(x * log2(e))."""
+        return values * (1 + 1.5 * self.precision.working.roundoff * self._signed_gain())
+
+    def function(self, values: Tensor) -> Tensor:
+        """The result of a function such as exp."""
+        target = coarser(self.precision.steps, self.precision.functions)
+        # A careful kernel keeps exp in range, as softmax does by subtracting the maximum.
+        if self.limits_range and (values.isfinite() & (values.abs() > self.precision.steps.largest)).any():
+            self.limits_range = False
+        return self._flushed(self._rounded(values, target, _ONE_STEP))
+
+    def constant(self, value: float) -> float:
+        """A Python scalar. It gets the same error wherever it is used."""
+        working = self.precision.working
+        [word] = struct.unpack("Q", struct.pack("d", value))
+        if not word % 2 ** (53 - working.bits) or not math.isfinite(value):
+            return value
+        sign = 1 if word * self._constant_key & 2**63 else -1
+        return value * (1 + sign * self.gain * working.roundoff)
+
+    def sum(self, total: Tensor, terms: Terms) -> Tensor:
+        sums, steps = self.precision.sums, self.precision.steps
+        on_tensor_cores = bool(terms.operands and terms.operands.bits < SINGLE.bits and sums.bits > 11)
+        size = total.abs()
+        if sums.bits > SINGLE.bits:  # the squares of such terms may have overflowed
+            terms = terms._replace(norm=_finite(terms.norm))
+        partial = terms.norm + size
+        if terms.midway is not None:
+            partial += terms.midway.abs()
+        scatter = _SCATTER * terms.additions**0.5
+        if on_tensor_cores:
+            scatter = scatter + _TRUNCATION_SCATTER * terms.additions
+            drift = (_DRIFT + _TRUNCATION_DRIFT * size / terms.magnitude) * (terms.additions * sums.roundoff)
+        else:
+            drift = self._drift(size, terms)
+        if terms.operands and terms.operands.truncates:
+            drift = drift + 1.5 * terms.operands.roundoff
+        width = partial * (scatter * sums.roundoff)
+        if steps.bits < sums.bits:  # the parts of a split sum are intermediates too
+            width += terms.norm * (terms.additions > 0) * (0.6 * steps.roundoff)
+        error = torch.addcmul(self._within(width, total), total, drift, value=self._signed_gain())
+        total = self._limited(total + _finite(error), sums)
+        return self.step(total) if steps.bits < sums.bits else total
+
+    def running_sum(self, totals: Tensor, terms: Terms, accumulate: Callable[[Tensor], Tensor]) -> Tensor:
+        """Each addition's error stays in all later elements."""
+        sums, size = self.precision.sums, totals.abs()
+        each = self._within((terms.norm + size) * (_ONE_STEP * sums.roundoff), totals)
+        drift = self._drift(size, terms) * self._signed_gain()
+        totals = self._limited(totals + accumulate(_finite(each)) + _finite(totals * drift), sums)
+        return self.step(totals) if self.precision.steps.bits < sums.bits else totals
+
+    def chain(self, values: Tensor, size: Tensor, count: float) -> Tensor:
+        """The result of `count` steps in a row, each of which rounds a value of about this size."""
+        roundoff = coarser(self.precision.steps, self.precision.sums).roundoff
+        return values + _finite(self._within(size * (2 * _ONE_STEP * roundoff * count**0.5), values))
+
+    def tie_breaker(self, values: Tensor) -> Tensor:
+        """For an operator that may take equal values in any order."""
+        if self.gain == 1:
+            return values
+        generator = torch.Generator(values.device).manual_seed(self.random.getrandbits(63))
+        nudge = torch.rand(values.shape, generator=generator, dtype=values.dtype, device=values.device)
+        return values.nan_to_num(math.nan, 1e300, -1e300) * (1 + nudge * 2.0**-45) + nudge * 1e-200
+
+    def _drift(self, size: Tensor, terms: Terms) -> Tensor:
+        """The relative error of a sum whose roundings do not average out."""
+        one_sided = size / terms.magnitude  # 1 if the terms have one sign, and near 0 if they cancel
+        equal = (size / (terms.norm * terms.additions**0.5)).clamp_(max=1).pow_(64)  # near 0 unless they are equal
+        share = equal.mul_(_EQUAL_DRIFT).add_(one_sided, alpha=_DRIFT)
+        return share.mul_(terms.additions * self.precision.sums.roundoff)
+
+    def _signed_gain(self) -> float:
+        return self.random.choice((-self.gain, self.gain))
+
+    def _within(self, width: Tensor, like: Tensor) -> Tensor:
+        """Errors that are spread evenly up to this width, and real or complex as `like` is."""
+
+        def draw() -> Tensor:
+            hashed = width.view(torch.int64) * (self.random.getrandbits(63) | 1)
+            return (width * hashed).mul_(self.gain / _WORD)
+
+        return torch.complex(draw(), draw()) if like.is_complex() else draw()
+
+    def _rounded(self, values: Tensor, target: Format, width: float, is_scaled: bool = False) -> Tensor:
+        """Adds the error of rounding to the format's grid, stretched by a random factor.
+
+        The true grid would give every run the same error, and a kernel whose values differ by a factor has others.
+        """
+        if values.is_complex():  # the two parts of a product each cancel, so each errs as the whole does
+            return values + _finite(self._within(values.abs() * (2 * width * target.roundoff), values))
+        shift = 2 ** (11 + target.bits)  # multiplying a word by this keeps only the bits that rounding would drop
+        dropped = (values * self.random.uniform(1, 2)).view(torch.int64).mul_(shift)
+        size = values
+        if target.tiny > SINGLE.tiny and not is_scaled:  # subnormal values round in steps of a fixed size
+            size = values.abs()
+            size = torch.minimum(size.clamp(min=target.tiny), size / (self.gain * width * target.roundoff))
+        moved = torch.addcmul(values, size, dropped, value=-self.gain * width * target.roundoff / _WORD)
+        moved = torch.where((values.view(torch.int64) * shift).bool(), moved, values)
+        return moved if is_scaled else self._limited(moved, target)
+
+    def _limited(self, values: Tensor, target: Format) -> Tensor:
+        if not self.limits_range or values.is_complex():
+            return values
+        least = 2 * target.roundoff * target.tiny
+        values = torch.where(values.abs() < target.tiny, (values / least).round() * least, values) if least else values
+        return torch.where(values.abs() > target.largest * (1 + target.roundoff / 2), values * math.inf, values)
+
+    def _flushed(self, values: Tensor) -> Tensor:
+        """Hardware's functions give zero in place of a subnormal result."""
+        return values * (values.abs() >= self.precision.working.tiny) if self.limits_range else values
+
+
+def _finite(errors: Tensor) -> Tensor:
+    return errors.nan_to_num(0, 0, 0)

@@ -1,0 +1,113 @@
+"""The rule `auto`, for all of a case's outputs that have it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from kernelgate.auto import diagnosis
+from kernelgate.auto.diagnosis import Keys
+from kernelgate.auto.estimate import Estimate, Outcome
+from kernelgate.auto.measuring import LARGEST, Errors
+from kernelgate.auto.precision import Precision
+from kernelgate.auto.runs import Oracle, Run
+from kernelgate.auto.spread import as_real
+from kernelgate.errors import OracleError
+from kernelgate.numerics.comparison import Ruling
+from kernelgate.numerics.mismatches import Mismatches
+
+Place = tuple[torch.device, Tensor | None]  # where an output is compared, and its ignored elements
+_HOPELESS = 10  # times the limit, beyond which a few runs rule a precision out
+
+
+class IllConditioned(OracleError):
+    """The allowance is as large as the values, so meeting it proves nothing."""
+
+
+class AutoRule:
+    def __init__(self, oracle: Oracle, exact: Run, keys: Mapping[str, Keys], places: Mapping[str, Place]) -> None:
+        """For each output, `keys` are those under its `auto`."""
+        self.oracle, self.exact, self.keys, self.places = oracle, exact, keys, places
+        precisions = {name: Precision.declared(keys[name], oracle.dtypes[name]) for name in keys}
+        shared = {
+            precision: Estimate(oracle, exact, precision, {n: places[n] for n in keys if precisions[n] == precision})
+            for precision in set(precisions.values())
+        }
+        self._estimates = {name: shared[precision] for name, precision in precisions.items()}
+
+    def judge(self, name: str, got: Tensor, explain: bool = False) -> Ruling:
+        """With `explain`, a failure costs more runs, to find a precision that would pass. Raises IllConditioned."""
+        estimate = self._estimates[name]
+        got = as_real(got.to(self.places[name][0]))
+        outcome = estimate.judge(name, got)
+        if outcome.shares.margin > 1 and self.exact.trace.has_quantized:
+            # A cast permits a rounding and does not demand it, so a kernel may also keep more than 8 bits.
+            oracle = self.oracle._replace(quantizes=False)
+            unquantized = self._judge_otherwise(name, got, self.keys[name], oracle, oracle.run())
+            outcome = unquantized if unquantized.shares.margin <= 1 else outcome
+        shares, wrong = outcome.shares, Mismatches(got.shape)
+        if shares.margin <= 1:
+            if shares.conditioning >= 1:
+                raise IllConditioned(self._describe_conditioning(name, outcome))
+            return Ruling(shares.margin, shares.measures.bounded, [], wrong)
+        lines = list(self._describe_failure(name, got, outcome, wrong))
+        if lean := diagnosis.lean(got, outcome):
+            lines.append(lean)
+        if explain and (advice := self._advise(name, got)):
+            lines.append(advice)
+        return Ruling(shares.margin, shares.measures.bounded, lines, wrong)
+
+    def _judge_otherwise(self, name: str, got: Tensor, keys: Keys, oracle: Oracle, exact: Run) -> Outcome:
+        estimate = Estimate(oracle, exact, Precision.declared(keys, oracle.dtypes[name]), {name: self.places[name]})
+        return estimate.judge(name, got, give_up_above=_HOPELESS)
+
+    def _title(self, name: str) -> str:
+        keys = ", ".join(f"{key}: {value}" for key, value in self.keys[name].items())
+        return f"auto: {{{keys}}}" if keys else "auto"
+
+    def _describe_failure(self, name: str, got: Tensor, outcome: Outcome, wrong: Mismatches) -> Iterator[str]:
+        shares, exact = outcome.shares, outcome.spread.exact
+        # If no element is wrong by itself, show those that come nearest.
+        threshold = LARGEST if shares.largest > 1 else shares.measures.largest / 2
+        for index in exact.pieces():
+            errors = Errors(got, outcome.spread, index, outcome.excused)
+            flat = [tensor.reshape(-1) for tensor in (errors.in_spreads, errors.got, errors.rounded, errors.allowed)]
+            wrong.add(index, None, flat[0] / threshold, flat[1], [flat[2]], allowed=flat[3])
+        count = got.numel() - (0 if exact.ignored is None else int(exact.ignored.sum()))
+        if shares.largest > 1:
+            yield f"{wrong.count:,} of {count:,} elements are wrong (the rule {self._title(name)})"
+        elif shares.typical > 1:
+            yield (
+                f"the errors together are {shares.typical:.3g} times as large as the rule {self._title(name)} allows, "
+                "though no element is wrong by itself"
+            )
+        else:
+            yield (
+                f"the mean signed error is {shares.lean:.3g} times as large as the rule {self._title(name)} allows, "
+                "though no element is wrong by itself"
+            )
+        yield from wrong.lines()
+
+    def _advise(self, name: str, got: Tensor) -> str:
+        dtype = self.oracle.dtypes[name]
+
+        def passes(keys: Keys) -> bool:
+            with suppress(OracleError):
+                shares = self._judge_otherwise(name, got, keys, self.oracle, self.exact).shares
+                return shares.margin <= 1 and shares.conditioning < 1
+            return False
+
+        found = diagnosis.passing_precisions(self.keys[name], dtype, self.exact.trace, passes)
+        options = ", or with ".join(f"`{key}: {value}`" for key, value in found)
+        return options and f"this passes with {options}. If the kernel is meant to round so, say that under `auto`"
+
+    def _describe_conditioning(self, name: str, outcome: Outcome) -> str:
+        measures = outcome.shares.measures
+        size = measures.size / measures.count
+        allowance = (2 if outcome.spread.exact.is_discrete else LARGEST) * measures.spread / measures.count
+        return (
+            f"{name} is too ill-conditioned for the rule {self._title(name)}: rounding alone may move an element by "
+            f"{allowance:.3g} on average, and their mean size is {size:.3g}, so a wrong kernel could pass. "
+            "Choose data or a formula that cancels less, declare a finer precision, or give another tolerance"
+        )

@@ -1,0 +1,30 @@
+"""Run an oracle exactly, or as an imagined kernel would."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from kernelgate.auto.arithmetic import Trace
+from kernelgate.auto.following import Follower
+from kernelgate.auto.noise import Noise
+
+# Calls the oracle with its operators followed, and gives its answer for each output that is wanted.
+Evaluate = Callable[[Follower], Mapping[str, Any]]
+
+
+class Run(NamedTuple):
+    values: dict[str, Any]  # of each output, before its final rounding
+    trace: Trace
+
+
+class Oracle(NamedTuple):
+    evaluate: Evaluate
+    dtypes: Mapping[str, torch.dtype]  # of the outputs
+    quantizes: bool = True  # whether its casts to 8-bit floats round
+
+    def run(self, noise: Noise | None = None) -> Run:
+        follower = Follower(noise, self.quantizes)
+        answers = self.evaluate(follower)
+        values = {name: follower.unrounded(answers[name], dtype) for name, dtype in self.dtypes.items()}
+        return Run(values, follower.arithmetic.trace)

@@ -1,0 +1,89 @@
+"""`kernelgate.check`: every check on one call's arguments, for a test that someone already has."""
+
+import json
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kernelgate.errors import SpecError, unknown
+from kernelgate.failures import failure
+from kernelgate.findings import Kind
+from kernelgate.spec.vocabulary import CHECKS, SKIPPABLE_CHECKS
+from kernelgate.verdict import INCONCLUSIVE, Verdict
+
+if TYPE_CHECKING:
+    from kernelgate.spec.expressions import Expression
+
+
+def check(
+    kernel: Callable[..., Any],
+    oracle: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    tolerance: str | Mapping[str, Any] = "auto",
+    skip_checks: Iterable[str] | None = None,
+) -> None:
+    """Raise AssertionError unless `kernel(*args, **kwargs)` is right, where `oracle(*args, **kwargs)` says what is.
+
+    Both get copies of the tensors, and the kernel's have the strides and offsets of the originals. A tensor that the
+    oracle writes in place is an output too. `tolerance` is written as in a spec, such as
+    `{"auto": {"steps": torch.bfloat16}}`. `skip_checks` names checks that the kernel need not pass.
+    """
+    __tracebackhide__ = True  # pytest then shows the caller's line
+    from kernelgate.execution import run_inline  # imports torch
+
+    for role, function in (("kernel", kernel), ("oracle", oracle)):
+        if not callable(function):
+            raise TypeError(f"the {role} must be a function, not {type(function).__name__}; pass it without calling it")
+    if not isinstance(args, tuple | list):
+        raise TypeError(f"args must be a tuple, not {type(args).__name__}; for one argument, write (x,)")
+    if not isinstance(kwargs, Mapping | None):
+        raise TypeError(f"kwargs must be a dict, not {type(kwargs).__name__}")
+    try:
+        verdict = run_inline(kernel, oracle, tuple(args), dict(kwargs or {}), _rules(tolerance), _skipped(skip_checks))
+    except SpecError as error:
+        raise ValueError(f"tolerance: {error.cause}") from None
+    if problem := _problem(verdict):
+        raise AssertionError(problem)
+    for name, reason in verdict.not_run.items():
+        if reason.startswith(INCONCLUSIVE):
+            warnings.warn(f"kernelgate's check `{name}` was {reason}", stacklevel=2)
+
+
+def _rules(tolerance: str | Mapping[str, Any]) -> "dict[str, Expression]":
+    from kernelgate.spec import document, fields
+
+    text = json.dumps(tolerance, default=lambda value: dict(value) if isinstance(value, Mapping) else str(value))
+    if not (rules := fields.tolerance(document.parse(text, Path("--tolerance")))):
+        raise ValueError("tolerance: `none` would compare nothing")
+    return rules
+
+
+def _skipped(given: Iterable[str] | None) -> dict[str, str]:
+    """A mapping gives each a reason, as in a spec."""
+    names = [given] if isinstance(given, str) else list(given or ())
+    for name in names:
+        if name not in SKIPPABLE_CHECKS:
+            cause = f"the check '{name}' cannot be skipped" if name in CHECKS else unknown("check", name, CHECKS)
+            raise ValueError(f"skip_checks: {cause}")
+    return {name: str(given[name]) if isinstance(given, Mapping) else "by the caller" for name in names}
+
+
+def _problem(verdict: Verdict) -> str | None:
+    if verdict.failures or verdict.error:
+        return failure(verdict) + "".join(f"\n\n{hint}" for hint in _hints(verdict))
+    if verdict.skip:
+        return f"the kernel was not judged: {verdict.skip}"
+    for name, judged in verdict.judged.items():
+        if not judged.elements and not judged.is_empty:
+            return f"no element of {name} was judged: {judged.why_none}"
+    return None
+
+
+def _hints(verdict: Verdict) -> Iterable[str]:
+    if verdict.has_finding(Kind.VARYING):
+        yield 'If its bits may vary, as with atomics, pass skip_checks=["repeat"].'
+    if "graph" in verdict.failures and len(verdict.failures) == 1:
+        yield 'If it need not work in a CUDA graph, pass skip_checks=["graph"].'

@@ -1,0 +1,91 @@
+"""Call the code that defines a case's right answer: its oracle, and the functions of derived outputs and masks."""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.answers import Bounded, MulAdd, OneOf
+from kernelgate.auto.following import CannotFollow, Follower
+from kernelgate.errors import OracleError
+from kernelgate.execution.calling import functions, settings
+from kernelgate.execution.calling.binding import by_name
+from kernelgate.execution.calling.blame import blaming_kernel, blaming_spec
+from kernelgate.execution.device.devices import Device
+from kernelgate.execution.inputs.objects import private_copy
+from kernelgate.execution.memory.arena import Draw, is_plain_tensor, map_leaves
+from kernelgate.execution.outcomes import WrongForm
+from kernelgate.numerics.bits import dense_copy
+from kernelgate.spec.plans import Function, Plan
+
+
+class SpecCode:
+    """For one draw. Each call gets private copies of what it names."""
+
+    def __init__(self, plan: Plan, draw: Draw, device: Device, before_call: Callable[[], None] | None = None) -> None:
+        self.plan, self.draw, self.device, self.before_call = plan, draw, device, before_call
+
+    def call(
+        self,
+        reference: Function,
+        outputs: Mapping[str, Tensor] | None = None,
+        on_kernel_outputs: bool = False,
+        follower: Follower | None = None,
+    ) -> Any:
+        if self.before_call:
+            self.before_call()
+        call = self.bound(reference, outputs, follower)
+        blaming = blaming_kernel if on_kernel_outputs else blaming_spec
+        with blaming(reference), settings.full_precision(), self.device.stream_kept():
+            with follower.following() if follower else nullcontext():
+                result = call()
+            self.device.synchronize()
+        return result
+
+    def answers(self, follower: Follower | None = None) -> dict[str, Any]:
+        """The oracle's, by name."""
+        present = [name for name, output in self.plan.outputs.items() if output]
+        try:
+            return by_name(self.call(self.plan.oracle, follower=follower), present, self.plan, "the oracle")
+        except WrongForm as error:
+            raise OracleError(str(error)) from None
+
+    def followed_answers(self, follower: Follower) -> dict[str, Any]:
+        """One value for each output, as `auto` needs."""
+        answers = self.answers(follower)
+        for name, answer in answers.items():
+            output = self.plan.outputs[name]
+            if isinstance(answer, OneOf) and output and "auto" in output.tolerance:
+                raise CannotFollow(f"it gives OneOf for {name}, where `auto` needs one formula; the rule `one_of` fits")
+            answer = answer.candidates[0] if isinstance(answer, OneOf) else answer
+            if isinstance(answer, MulAdd):
+                with follower.following():
+                    answer = answer.a * answer.b + answer.c
+            answers[name] = answer.value if isinstance(answer, Bounded) else answer
+        return answers
+
+    def bound(
+        self, reference: Function, outputs: Mapping[str, Tensor] | None, follower: Follower | None
+    ) -> Callable[[], Any]:
+        callee, device = functions.imported(reference), self.device.oracle_device
+        scope: dict[str, Any] = {"device": device} | self.plan.values | self.draw.inputs
+        if outputs is not None:
+            scope |= dict.fromkeys(self.plan.outputs) | dict(outputs)
+        followed = outputs.keys() if follower and outputs else set()  # a copy would lose their float64 values
+        for name in (scope.keys() & callee.names) - followed:
+            scope[name] = map_leaves(self.private, name, scope[name])
+        for name in (self.plan.outputs.keys() - scope.keys()) & set(callee.names):
+            buffer = self.plan.outputs[name]
+            scope[name] = buffer and torch.zeros(
+                buffer.shape or (), dtype=getattr(torch, str(buffer.dtype)), device=device
+            )
+        return callee.bound(scope)
+
+    def private(self, _: str, value: Any) -> Any:
+        if is_plain_tensor(value):
+            return dense_copy(value, self.device.oracle_device)
+        value = private_copy(value)
+        moved = isinstance(value, torch.nn.Module) and self.device.oracle_device != self.device.torch
+        return value.to(self.device.oracle_device) if moved else value

@@ -1,0 +1,81 @@
+"""The plan of a case that has no spec."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from kernelgate.errors import Place
+from kernelgate.execution.inline.arguments import Arguments
+from kernelgate.execution.inline.results import Results
+from kernelgate.execution.memory.slots import Layout
+from kernelgate.numerics.bits import name_of
+from kernelgate.spec.expressions import Expression
+from kernelgate.spec.plans import Call, Function, Plan, TensorPlan
+from kernelgate.spec.tensors import plan_tolerance
+
+_PLACE = Place(Path("kernelgate.check"), 0)
+_ALIGN = 512  # bytes, as torch's CUDA allocator gives
+
+
+class Given(NamedTuple):
+    """What the caller passed."""
+
+    kernel: Callable[..., Any]
+    oracle: Callable[..., Any]
+    arguments: Arguments
+    results: Results
+    rules: Mapping[str, Expression]
+    skip_checks: dict[str, str]
+
+
+def layout_of(tensor: Tensor) -> Layout:
+    return Layout(tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()), _ALIGN)
+
+
+def plan_of(given: Given, dtypes: Mapping[str, torch.dtype] | None = None) -> Plan:
+    """`dtypes` are those of the outputs that the kernel returns. Until they are known, the oracle's stand in."""
+    tensors, results = given.arguments.tensors, given.results
+    # As in a spec, `steps: dtype` names the inputs' dtype.
+    halves = [tensor.dtype for tensor in tensors.values() if tensor.is_floating_point() and tensor.itemsize == 2]
+    scope = {"dtype": name_of(next(iter(halves), results.narrowest_input or torch.float32))}
+
+    def output(like: Tensor, dtype: torch.dtype) -> TensorPlan:
+        tolerance = plan_tolerance(given.rules, _PLACE, name_of(dtype), scope)
+        return TensorPlan(_PLACE, tuple(like.shape), name_of(dtype), tolerance=tolerance)
+
+    outputs: dict[str, TensorPlan | None] = {
+        name: output(like, (dtypes or {}).get(name, like.dtype)) for name, like in results.returned.items()
+    }
+    outputs |= {name: output(tensors[name], tensors[name].dtype) for name in results.written}
+    return Plan(
+        id="kernelgate.check",
+        data_key="",
+        large=False,
+        values={},
+        inputs={name: TensorPlan(_PLACE, tuple(t.shape), name_of(t.dtype)) for name, t in tensors.items()},
+        outputs=outputs,
+        derived={},
+        prepared=frozenset(),
+        positions=tuple(outputs),
+        oracle=_function(given.oracle),
+        call=Call(_function(given.kernel), (), None, {}),
+        device=results.device.type,
+        emulate=False,
+        min_capability=None,
+        deterministic=True,
+        skip_checks=given.skip_checks,
+        rejections=(),
+        unclaimed={},
+        functions=(),
+        other_calls=(),
+        other_functions=(),
+        has_spec=False,
+    )
+
+
+def _function(target: Callable[..., Any]) -> Function:
+    """For messages alone."""
+    return Function(str(getattr(target, "__module__", "")), getattr(target, "__name__", type(target).__name__), _PLACE)
