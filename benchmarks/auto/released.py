@@ -47,7 +47,9 @@ def cublas(dice: Dice) -> Trial:
 
 def scaled_mm(dice: Dice) -> Trial:
     data, is_fast, by_row = dice.pick(*_DATA), dice.pick(False, True), dice.pick(False, True)
-    m, n, k = dice.size(1, 256), dice.size(16, 256, 16), dice.size(16, 8192, 16)
+    m, n, k = dice.size(1, 256), dice.size(16, 256, 16), dice.size(16, 16384, 16)
+    if data in ("one sign", "shifted"):  # 14-bit sums then lose 13% by 8,192 terms, which is too ill-conditioned
+        k = min(k, 4096)
     dtype = BF16 if by_row else dice.pick(BF16, FP16, FP32)
     a, b = dice.tensor(FP8, m, k, data=data), dice.tensor(FP8, n, k, data=data).T
     shapes = ((m, 1), (1, n)) if by_row else ((), ())
@@ -71,7 +73,8 @@ def convolution(dice: Dice) -> Trial:
     function = getattr(functional, f"conv{'_transpose' if is_transposed else ''}{rank}d")
     formula = functools.partial(function, stride=dice.pick(1, 2), padding=width // 2, groups=groups)
     detail = f"{function.__name__} {name_of(dtype)} {list(x.shape)} by {list(weight.shape)}, {data}"
-    declared = {"operands": "tf32"} if is_tf32 else {}
+    # About one time in a hundred, cuDNN chooses an algorithm that stores partial results in the tensors' 16 bits.
+    declared: dict[str, Any] = {"operands": "tf32"} if is_tf32 else {"steps": dtype}
     return Trial("cuDNN convolutions", detail, switches(is_tf32)(formula), formula, (x, weight), declared)
 
 

@@ -25,8 +25,10 @@ _ONE_STEP = 1.2  # more, since a kernel's formula may have more steps than the o
 _SCATTER = 0.7  # times sqrt(k) and a partial sum: about twice what adding the terms one by one gives
 _DRIFT = 1 / 32  # times k and the sum: small terms of one sign are lost again and again
 _EQUAL_DRIFT = 1 / 6  # the same, if the terms are equal: each addition then rounds the same way
-_TRUNCATION_SCATTER = 1 / 24  # times k and a partial sum: tensor cores cut each partial sum toward zero
-_TRUNCATION_DRIFT = 1 / 8  # times k and the sum: they cut each term too
+# Tensor cores cut each term toward zero, at the accumulator's last bit. With fp32 sums they keep a bit or two more
+# while they add a few terms, and then cut the partial sum too.
+_CUT_TERMS = 0.28  # times k and the sum
+_CUT_PARTIAL_SUMS = 1 / 24  # times k and a partial sum
 
 
 class Terms(NamedTuple):
@@ -38,6 +40,7 @@ class Terms(NamedTuple):
     midway: Tensor | None = None  # the sum of the first half
     operands: Format | None = None  # if they are products
     last: Callable[[], Tensor] | None = None  # gives the last of them
+    stages: int = 0  # after each of which a kernel may store the sum so far
 
 
 class Noise:
@@ -85,24 +88,18 @@ class Noise:
 
     def sum(self, total: Tensor, terms: Terms) -> Tensor:
         sums, steps = self.precision.sums, self.precision.steps
-        on_tensor_cores = bool(terms.operands and terms.operands.bits < SINGLE.bits and sums.bits > 11)
         size = total.abs()
         if sums.bits > SINGLE.bits:  # the squares of such terms may have overflowed
             terms = terms._replace(norm=_finite(terms.norm))
         partial = terms.norm + size
         if terms.midway is not None:
             partial += terms.midway.abs()
-        scatter = _SCATTER * terms.additions**0.5
-        if on_tensor_cores:
-            scatter = scatter + _TRUNCATION_SCATTER * terms.additions
-            drift = (_DRIFT + _TRUNCATION_DRIFT * size / terms.magnitude) * (terms.additions * sums.roundoff)
-        else:
-            drift = self._drift(size, terms)
-        if terms.operands and terms.operands.truncates:
-            drift = drift + 1.5 * terms.operands.roundoff
-        width = partial * (scatter * sums.roundoff)
+        scatter, drift = self._scatter_and_drift(size, terms)
+        width = partial * scatter
         if steps.bits < sums.bits:  # the parts of a split sum are intermediates too
             width += terms.norm * (terms.additions > 0) * (0.6 * steps.roundoff)
+            if terms.stages:
+                width += partial * (0.45 * terms.stages**0.5 * steps.roundoff)
         error = torch.addcmul(self._within(width, total), total, drift, value=self._signed_gain())
         total = self._limited(total + _finite(error), sums)
         return self.step(total) if steps.bits < sums.bits else total
@@ -127,6 +124,22 @@ class Noise:
         generator = torch.Generator(values.device).manual_seed(self.random.getrandbits(63))
         nudge = torch.rand(values.shape, generator=generator, dtype=values.dtype, device=values.device)
         return values.nan_to_num(math.nan, 1e300, -1e300) * (1 + nudge * 2.0**-45) + nudge * 1e-200
+
+    def _scatter_and_drift(self, size: Tensor, terms: Terms) -> tuple[Tensor | float, Tensor]:
+        """A sum's random error, as a share of a partial sum, and its systematic error, as a share of itself."""
+        sums, count, operands = self.precision.sums, terms.additions, terms.operands
+        scatter = _SCATTER * count**0.5 * sums.roundoff
+        on_tensor_cores = operands and sums.bits > 11 and min(operands.bits, sums.bits) < SINGLE.bits
+        if not (operands and on_tensor_cores):
+            return scatter, self._drift(size, terms)
+        # Of products, the magnitude is a bound, which normal terms of one sign reach 64% of.
+        one_sided = (size / terms.magnitude).mul_(1 / 0.64).clamp_(max=1)
+        if sums.bits < SINGLE.bits:
+            drift = one_sided * (_CUT_TERMS * count * sums.roundoff)
+        else:
+            scatter = scatter + _CUT_PARTIAL_SUMS * count * sums.roundoff
+            drift = (_DRIFT + _CUT_TERMS / 2 * one_sided) * (count * sums.roundoff)
+        return scatter, drift + 1.5 * operands.roundoff if operands.truncates else drift
 
     def _drift(self, size: Tensor, terms: Terms) -> Tensor:
         """The relative error of a sum whose roundings do not average out."""

@@ -55,8 +55,13 @@ def convolution(noise: Noise, operands: Format, operator: Operator, x: Tensor, w
         alone[index] = weight[index]
         return operator(x, alone, None, *options)  # type: ignore[no-any-return]
 
-    norm = _on(_squares, operator, (x, weight, *rest), {}).sqrt_()
-    return noise.sum(operator(x, weight, *rest), Terms(count, norm, norm * count**0.5, None, operands, last))
+    # Kernels may add the filter's taps one at a time, or use Winograd's or Fourier's transform, in which an element's
+    # error comes from its neighbours' terms too.
+    norm, taps = _on(_squares, operator, (x, weight, *rest), {}).sqrt_(), math.prod(weight.shape[2:])
+    magnitude = norm * count**0.5
+    if taps > 1:
+        norm = norm.clamp_(min=norm.nan_to_num(0, 0).mean())
+    return noise.sum(operator(x, weight, *rest), Terms(count, norm, magnitude, None, operands, last, stages=taps - 1))
 
 
 def convolution_gradients(noise: Noise, operands: Format, operator: Operator, *args: Any) -> tuple[Tensor | None, ...]:
