@@ -113,6 +113,56 @@ def test_a_derived_output_that_sees_little_is_a_hole(audited):
     assert "a dropped tail" in audited(None, code=code, outputs=outputs)[0]
 
 
+GEMM = {
+    "code": "def oracle(x, w):\n    return x.double() @ w.double()\n",
+    "grids": {"main": {"axes": {"rows, n": [[8, 64]]}}},
+}
+
+
+def gemm_inputs(dtype):
+    return {"x": {"shape": ["rows", 512], "dtype": dtype}, "w": {"shape": [512, "n"], "dtype": dtype}}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance", "expected"),
+    [
+        ("float32", {"atol": 0.04}, {"TF32 for fp32"}),
+        ("float16", {"atol": 0.3}, {"sums in 16 bits"}),
+        ("float32", {"atol": 20}, {"TF32 for fp32", "sums in 16 bits", "a dropped last term"}),
+        ("float32", {"atol": 1e-4}, set()),
+    ],
+)
+def test_faults_inside_the_computation_get_auto_as_their_remedy(audited, dtype, tolerance, expected):
+    survivors, _ = audited(tolerance, dtype, inputs=gemm_inputs(dtype), **GEMM)
+    assert {fault for fault, remedy in survivors.items() if remedy == "`auto`"} == expected
+
+
+@pytest.mark.parametrize("tolerance", ["auto", {"auto": {"operands": "tf32"}}])
+def test_nothing_survives_auto_but_what_it_declares(audited, tolerance):
+    assert set(audited(tolerance, "float32", inputs=gemm_inputs("float32"), **GEMM)[0]) <= {"lower precision"}
+    assert not audited("auto", "bfloat16", inputs=gemm_inputs("bfloat16"), **GEMM)[0]
+
+
+def test_auto_is_advised_where_it_would_stop_a_survivor(audited):
+    assert "`tolerance: auto` would stop 1 of the 1 survivor in y" in audited({"ulp": 1})[1]
+
+
+def test_auto_is_not_advised_if_it_cannot_follow_the_oracle(audited):
+    survivors, advice = audited({"ulp": 1}, code="def oracle(x):\n    return x.numpy() * 1.37\n")
+    assert survivors and "auto" not in "".join(advice)
+
+
+def test_what_implementations_share_is_said_once(spec, capsys):
+    implementations = {name: {"call": "none:kernel"} for name in "abc"}
+    implementations["c"]["skip_checks"] = {"graph": "it waits"}
+    outputs = {"y": {"shape": ["rows", "n"], "dtype": "float32", "tolerance": {"rtol": 1e-3}}}
+    audit([loading.load(spec(implementations=implementations, outputs=outputs))], 0)
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0].startswith("double/a, double/b, double/c: its 1 case would stop")
+    assert len(set(lines)) == len(lines) and lines[1].startswith("  SURVIVES: lower precision")
+    assert lines[-1] == "  advice: the check `graph` is skipped: it waits (in c)"
+
+
 def test_advice_on_the_grids(audited):
     def topics(*args, **keys):
         return [line.partition(":")[0] for line in audited("exact", *args, **keys)[1]]

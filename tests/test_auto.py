@@ -324,7 +324,7 @@ def test_no_run_outlives_the_next():
 
     oracle = Oracle(evaluate, {"y": FP32})
     AutoRule(oracle, oracle.run(), {"y": {}}, {"y": (torch.device("cpu"), None)}).judge("y", torch.zeros(64))
-    assert len(counts) > 32 and max(counts) <= 2
+    assert len(counts) > 12 and max(counts) <= 2
 
 
 @settings(max_examples=60)

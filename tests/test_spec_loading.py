@@ -100,7 +100,6 @@ MISTAKES = [
     ("x: {shape: [n],", "x: {shape: [n], poison: 1,", 16, "without 'ignore'"),
     ("[n], dtype: dtype}", "[n], dtype: int8, fill: {values: [128]}}", 16, "fits int8"),
     ("[half]", "[half - 9]", 17, "0 or more"),
-    (", tolerance: {atol: eps}", "", 19, "no 'tolerance'"),
     ("{atol: eps}", "{}", 19, "no rule"),
     ("{atol: eps}", "none", 19, "derived"),
     ("{atol: eps}", "{exact: false}", 19, "switched off"),

@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 def test_the_starter_passes_at_once_and_ships(command, tmp_path):
     assert command("kernelgate", "init", ".").status == 0
+    assert "1 passed" in command("pytest", "tests/").output
     for part in "12":  # as its workflow does
         outcome = command("pytest", "conformance/", "--large", f"--shard={part}/2", f"--junitxml=reports/{part}.xml")
         assert outcome.status == 0, outcome.output

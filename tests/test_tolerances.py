@@ -202,3 +202,24 @@ def test_a_failure_says_where_the_errors_lie(monkeypatch, piece, region, words):
     assert f"{answer[region].numel()} of 1,200 elements are wrong" in problem
     assert words in problem
     assert f"got 0.0, expected {answer[region].max().item()}" in problem
+
+
+@pytest.mark.parametrize(
+    ("rules", "answer", "allowed"),
+    [
+        ({"exact": 1}, single(2), "0"),
+        ({"ulp": 2}, single(2), "4.77e-07"),
+        ({"atol": 0.125, "rtol": 0.0625}, single(2), "0.25"),
+        ({"bound": 1}, Bounded(double(2), 0.375), "0.375"),
+        ({"bound": 1, "atol": 0.25}, Bounded(double(2), 0.375), "0.25"),
+        ({"one_of": 1}, OneOf(single(2), single(2)), "0"),
+    ],
+)
+def test_a_failure_shows_the_allowed_error(rules, answer, allowed):
+    assert judge(single(2.5), answer, **rules).problem.endswith(f"expected 2.0: off by 0.5, allowed {allowed}")
+
+
+def test_the_mean_signed_error_is_negative_toward_zero():
+    figures = judge(single(0.5, -0.75, 3, nan), single(1, -1, 3, nan), atol=1).figures
+    assert figures["mean_signed_error"] == -0.75 / 4
+    assert figures["relative_l2"] == pytest.approx(math.hypot(0.5, 0.25) / math.sqrt(11))

@@ -183,11 +183,11 @@ def report(
 
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
-    """Write a small working suite, with a CI workflow."""
+    """Write a one-line test, a small spec and a CI workflow."""
     from kernelgate import starter
 
     print(*starter.write(folder), sep="\n")
-    print(f"\nRun it: cd {shlex.quote(str(folder))} && pytest conformance/")
+    print(f"\nRun it: cd {shlex.quote(str(folder))} && pytest tests/ conformance/")
 
 
 @app.command()

@@ -1,16 +1,23 @@
 """Try faults on one case: would its rules stop each?"""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from kernelgate.audit.faults import NEIGHBOURS, ZEROS, Answer, Fault
+from kernelgate.audit.inner_faults import InnerFault
+from kernelgate.auto.rule import AutoRule
+from kernelgate.auto.runs import Oracle
+from kernelgate.errors import OracleError
 from kernelgate.execution import oracle_answer
 from kernelgate.numerics.comparison import compare, problems
-from kernelgate.numerics.rounding import is_integer
+from kernelgate.numerics.rounding import is_integer, round_once
 from kernelgate.spec.plans import Plan, Tolerance
 
 _CLOSE = ("atol", "rtol")  # an element may meet these or `ulp`, so `ulp` beside them only loosens a tolerance
@@ -22,6 +29,7 @@ class Attempt(NamedTuple):
 
     stopped: bool
     remedy: str = ""
+    auto_stops_it: bool = False
 
 
 class Subject:
@@ -31,11 +39,13 @@ class Subject:
         self.plan, self.reference = plan, oracle_answer(plan, seed)
         self.right = {name: expected.first() for name, expected in self.reference.expected.items()}
 
-    def attempt(self, name: str, fault: Fault) -> Attempt | None:
+    def attempt(self, name: str, fault: Fault | InnerFault) -> Attempt | None:
         """None if the fault changes nothing that the spec has a view on."""
         right, mask = self.right[name], self.reference.masks.get(name)
         if not right.numel():
             return None
+        if isinstance(fault, InnerFault):
+            return self._attempt_inside(name, fault)
         wrong = _from_real(fault.apply(self._answer(name)), right)
         if mask is not None and mask.all():  # right in some cases, and a hole if it is so in all
             return Attempt(False, "a smaller `ignore`") if fault is ZEROS else None
@@ -53,7 +63,48 @@ class Subject:
         remedy = "`exact`" if key == "exact" else f"`{key}: {limit}`"
         if others := [f"`{other}`" for other in _CLOSE if other in tolerance and key == "ulp"]:
             remedy += f" in place of {' and '.join(others)}"
-        return Attempt(False, remedy)
+        return Attempt(False, remedy, self._auto_stops(name, wrong))
+
+    def can_have(self, name: str, fault: InnerFault) -> bool:
+        """Whether the oracle has a step of the kind that the fault spoils, and no key of `auto` speaks for it."""
+        tolerance = self.reference.outputs[name].tolerance
+        if not tolerance or ("auto" in tolerance and fault.may_be_declared):
+            return False
+        return bool(self._auto and fault.applies(self._auto.exact.trace))
+
+    def _attempt_inside(self, name: str, fault: InnerFault) -> Attempt | None:
+        """It survives only where it does more harm than a careful kernel's own rounding."""
+        tolerance, dtype = self.reference.outputs[name].tolerance, self.right[name].dtype
+        if not self.can_have(name, fault):
+            return None
+        assert self._auto
+        try:
+            values = self._auto.oracle.run(fault.noise(dtype)).values[name]
+        except OracleError:  # its own assertions may notice
+            return None
+        if np.shape(values) != self.right[name].shape:
+            return None
+        wrong = round_once(torch.as_tensor(values), dtype)
+        if problems(self.reference.judge(self.right | {name: wrong})):
+            return Attempt(True)
+        if not self._auto_stops(name, wrong):
+            return None
+        return Attempt(False, "`auto` with its default precision" if "auto" in tolerance else "`auto`")
+
+    @cached_property
+    def _auto(self) -> AutoRule | None:
+        """The rule with its defaults, for every output. None if it cannot follow the oracle."""
+        oracle = Oracle(self.reference.code.followed_answers, {name: right.dtype for name, right in self.right.items()})
+        places = {name: (right.device, self.reference.masks.get(name)) for name, right in self.right.items()}
+        try:
+            return AutoRule(oracle, oracle.run(), {name: {} for name in self.right}, places)
+        except OracleError:
+            return None
+
+    def _auto_stops(self, name: str, wrong: Tensor) -> bool:
+        with suppress(OracleError):
+            return bool(self._auto and self._auto.judge(name, wrong).lines)
+        return False
 
     def _breaks(self, name: str, wrong: Tensor, rule: Tolerance) -> bool:
         if (expected := self.reference.expected[name]).error is not None:  # a bound can be too wide, too

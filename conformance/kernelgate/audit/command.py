@@ -1,17 +1,27 @@
 """`kernelgate audit`."""
 
 import itertools
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from kernelgate.audit import survivors
 from kernelgate.audit.coverage import blind_spots
 from kernelgate.errors import counted, printable
 from kernelgate.spec import loading
-from kernelgate.spec.cases import expand
+from kernelgate.spec.cases import Case, expand
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.model import Implementation
 from kernelgate.spec.plans import Function
+
+
+class _Report(NamedTuple):
+    """On one implementation."""
+
+    headline: str
+    survivors: list[str]
+    advice: list[str]
 
 
 def audit(specs: Iterable[Spec], seed: int) -> bool:
@@ -23,19 +33,36 @@ def audit(specs: Iterable[Spec], seed: int) -> bool:
         every = [case for case in expand(_with_stand_ins(spec)) if not case.large]
         if not every:
             print(f"{spec.name}: nothing to audit, since all its grids are large")
-        for name, group in itertools.groupby(every, lambda case: case.implementation):
-            cases = list(group)
-            plans = [case.plan() for case in cases]
-            findings = survivors.find(plans, seed)
-            found = findings.survivors()
-            survived |= bool(found)
-            title = f"{spec.name}/{name}" if spec.implementations else spec.name
-            stopped = f"{findings.count - len(found)} of {counted(findings.count, 'fault')}"
-            lines = [f"{title}: its {counted(len(cases))} would stop {stopped}"]
-            lines += [f"  SURVIVES: {line}" for line in found]
-            lines += [f"  advice: {line}" for line in (*findings.advice(), *blind_spots(cases, plans))]
-            print(printable("\n".join(lines)), flush=True)
+        reports = {
+            name: _report(list(group), seed) for name, group in itertools.groupby(every, lambda c: c.implementation)
+        }
+        survived |= any(report.survivors for report in reports.values())
+        for line in _lines(spec, reports):
+            print(printable(line), flush=True)
     return survived
+
+
+def _report(cases: list[Case], seed: int) -> _Report:
+    plans = [case.plan() for case in cases]
+    findings = survivors.find(plans, seed)
+    found = findings.survivors()
+    stopped = f"{findings.count - len(found)} of {counted(findings.count, 'fault')}"
+    advice = [*findings.advice(), *blind_spots(cases, plans)]
+    return _Report(f"its {counted(len(cases))} would stop {stopped}", found, advice)
+
+
+def _lines(spec: Spec, reports: dict[str, _Report]) -> Iterator[str]:
+    """Each remark once, with the implementations that it is about unless that is all of them."""
+    headlines: defaultdict[str, list[str]] = defaultdict(list)
+    remarks: defaultdict[str, list[str]] = defaultdict(list)
+    for name, report in reports.items():
+        headlines[report.headline].append(f"{spec.name}/{name}" if spec.implementations else spec.name)
+        for line in [f"SURVIVES: {line}" for line in report.survivors] + [f"advice: {line}" for line in report.advice]:
+            remarks[line].append(name)
+    for headline, titles in headlines.items():
+        yield f"{', '.join(titles)}: {headline}"
+    for line, names in sorted(remarks.items(), key=lambda item: item[0].startswith("advice")):
+        yield f"  {line}" if len(names) == len(reports) else f"  {line} (in {', '.join(names)})"
 
 
 def _with_stand_ins(spec: Spec) -> Spec:

@@ -1,5 +1,6 @@
 """Find the faults that every case of an implementation lets through."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,16 +9,19 @@ import torch
 
 from kernelgate.audit.attempts import Attempt, Subject
 from kernelgate.audit.faults import FAULTS, ZEROS, Fault
-from kernelgate.errors import OracleError
+from kernelgate.audit.inner_faults import INNER_FAULTS, InnerFault
+from kernelgate.errors import OracleError, counted
 from kernelgate.execution import Skip
 from kernelgate.numerics.bits import name_of
 from kernelgate.spec.plans import Plan
+
+_TRIES = 12  # cases in which a fault inside the computation changed nothing, after which it is taken not to apply
 
 
 class Target(NamedTuple):
     output: str
     dtype: torch.dtype
-    fault: Fault
+    fault: Fault | InnerFault
 
 
 @dataclass
@@ -26,12 +30,15 @@ class Findings:
     passed: dict[Target, Attempt] = field(default_factory=dict)  # those that changed something, and no case stopped
     outputs: dict[str, None] = field(default_factory=dict)
 
-    def _stopped_in_some_dtype(self, output: str, fault: Fault) -> bool:
+    def _stopped_in_some_dtype(self, output: str, fault: Fault | InnerFault) -> bool:
         return any((target.output, target.fault) == (output, fault) for target in self.stopped)
 
+    def _surviving(self) -> dict[tuple[str, Fault | InnerFault], Attempt]:
+        return {(o, f): attempt for (o, _, f), attempt in self.passed.items() if not self._stopped_in_some_dtype(o, f)}
+
     def survivors(self) -> list[str]:
-        found = {(o, f): attempt for (o, _, f), attempt in self.passed.items() if not self._stopped_in_some_dtype(o, f)}
-        return [f"{fault.name}, in {output}; {a.remedy} would stop it" for (output, fault), a in found.items()]
+        found = self._surviving().items()
+        return [f"{fault.name}, in {output}; {attempt.remedy} would stop it" for (output, fault), attempt in found]
 
     def advice(self) -> list[str]:
         lines = [
@@ -39,6 +46,13 @@ class Findings:
             for (output, dtype, fault), attempt in self.passed.items()
             if self._stopped_in_some_dtype(output, fault)
         ]
+        for name in self.outputs:
+            attempts = [attempt for (output, _), attempt in self._surviving().items() if output == name]
+            if any(attempt.auto_stops_it for attempt in attempts):
+                count = sum(attempt.auto_stops_it or attempt.remedy == "`auto`" for attempt in attempts)
+                lines.append(
+                    f"`tolerance: auto` would stop {count} of the {counted(len(attempts), 'survivor')} in {name}"
+                )
         changed = {target.output for target in (*self.stopped, *self.passed) if target.fault is ZEROS}
         return lines + [f"{name} is zero or empty in every case" for name in self.outputs if name not in changed]
 
@@ -49,11 +63,12 @@ class Findings:
 
 def find(plans: Sequence[Plan], seed: int) -> Findings:
     """Small cases go first, and a case runs only while some fault that suits its outputs has not been stopped."""
-    findings = Findings()
+    findings, idle = Findings(), Counter[Target]()
 
     def not_yet_stopped(dtypes: dict[str, torch.dtype]) -> list[Target]:
-        targets = (Target(name, dtype, fault) for name, dtype in dtypes.items() for fault in FAULTS)
-        return [t for t in targets if t not in findings.stopped and t.fault.suits(_real(t.dtype))]
+        targets = (Target(name, dtype, fault) for name, dtype in dtypes.items() for fault in (*FAULTS, *INNER_FAULTS))
+        open_ones = [t for t in targets if t in findings.passed or (t not in findings.stopped and idle[t] < _TRIES)]
+        return [target for target in open_ones if target.fault.suits(_real(target.dtype))]
 
     for plan in sorted(plans, key=lambda plan: plan.declared_bytes):
         declared = {name: (plan.inputs.get(name) or output).dtype for name, output in plan.outputs.items() if output}
@@ -70,6 +85,8 @@ def find(plans: Sequence[Plan], seed: int) -> Findings:
                     findings.passed.pop(target, None)
                 elif attempt:
                     findings.passed.setdefault(target, attempt)
+                elif isinstance(fault := target.fault, InnerFault) and subject.right[target.output].numel():
+                    idle[target] += 1 if subject.can_have(target.output, fault) else _TRIES
         except (OracleError, Skip, MemoryError) as error:
             raise OracleError(f"{plan.id} could not be audited: {error}") from None
     return findings

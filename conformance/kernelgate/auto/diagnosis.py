@@ -17,14 +17,14 @@ Keys = Mapping[str, str | int]
 
 def lean(got: Tensor, outcome: Outcome) -> str | None:
     """If the errors clearly have a direction, in words."""
-    sums = torch.zeros(4, dtype=torch.float64, device=got.device)
+    sums = torch.zeros(5, dtype=torch.float64, device=got.device)
     for index in outcome.spread.exact.pieces():
         errors = Errors(got, outcome.spread, index, outcome.excused)
         away = ((widen(errors.got) - widen(errors.rounded)) * errors.values.sign()).masked_fill(errors.is_right, 0)
-        parts = torch.stack([away, away.square(), errors.values.abs(), errors.step])
-        sums += parts.nan_to_num(0, 0, 0).reshape(4, -1).sum(1)
-    total, squares, size, steps = sums.tolist()
-    if total * total <= 16 * squares:  # within 4 standard deviations of none
+        parts = torch.stack([away, away.abs(), away.square(), errors.values.abs(), errors.step])
+        sums += parts.nan_to_num(0, 0, 0).reshape(5, -1).sum(1)
+    total, unsigned, squares, size, steps = sums.tolist()
+    if total * total <= 16 * squares or abs(total) < unsigned / 2:  # it may be chance, or it explains little
         return None
     if abs(total) > 1.25 * steps:
         return f"the values are {abs(total) / size:.3%} too {'small' if total < 0 else 'large'}, on average"

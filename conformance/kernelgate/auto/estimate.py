@@ -18,8 +18,9 @@ from kernelgate.auto.spread import Exact, Spread, as_real, is_whole
 from kernelgate.errors import OracleError
 from kernelgate.numerics.rounding import is_integer
 
-# So many runs, and the margin under which they settle a pass. A failure always rests on the last row.
+# So many runs, and the margin under which they settle a pass.
 _ROUNDS = ((1, 0.65), (4, 0.8), (12, 0.8), (32, math.inf))
+_GROSS = 20  # times the limit on all errors together, which no number of further runs would make up
 _MOST_EDGE_RUNS = 256
 
 
@@ -41,7 +42,7 @@ class Estimate:
             name: Spread(_exact(exact, name, oracle.dtypes[name], *place), least) for name, place in places.items()
         }
 
-    def judge(self, name: str, got: Tensor, give_up_above: float = math.inf) -> Outcome:
+    def judge(self, name: str, got: Tensor) -> Outcome:
         """`got` is real, and on the device of the comparison."""
         spread = self.spreads[name]
         for runs, enough in _ROUNDS:
@@ -49,13 +50,17 @@ class Estimate:
                 continue
             self._extend(runs)
             shares = measure(got, spread)
-            if spread.exact.is_discrete:  # more of these runs could only show that too many elements are at an edge
-                if shares.conditioning < enough:
-                    break
-            elif max(shares.margin, shares.conditioning) < enough:
+            # Of whole numbers, more of these runs could only show that too many are at an edge.
+            if shares.conditioning < enough and (shares.margin < enough or spread.exact.is_discrete):
                 break
-            if runs > 1 and shares.typical > give_up_above:
-                return Outcome(shares, spread)
+            if runs > 1 and shares.typical > _GROSS:
+                outcome = self._with_edges(name, got, shares)
+                if outcome.shares.typical > _GROSS:
+                    return outcome
+        return self._with_edges(name, got, shares)
+
+    def _with_edges(self, name: str, got: Tensor, shares: Shares) -> Outcome:
+        spread = self.spreads[name]
         if shares.largest <= 1:
             return Outcome(shares, spread)
         excused = edges.excused_elements(got, spread, self._edge_runs(name))

@@ -119,7 +119,7 @@ class Noise:
 
     def tie_breaker(self, values: Tensor) -> Tensor:
         """For an operator that may take equal values in any order."""
-        if self.gain == 1:
+        if self.gain <= 1:
             return values
         generator = torch.Generator(values.device).manual_seed(self.random.getrandbits(63))
         nudge = torch.rand(values.shape, generator=generator, dtype=values.dtype, device=values.device)
@@ -151,24 +151,30 @@ class Noise:
     def _signed_gain(self) -> float:
         return self.random.choice((-self.gain, self.gain))
 
+    def _hashed(self, values: Tensor) -> Tensor:
+        return values.view(torch.int64) * (self.random.getrandbits(63) | 1)
+
     def _within(self, width: Tensor, like: Tensor) -> Tensor:
         """Errors that are spread evenly up to this width, and real or complex as `like` is."""
 
         def draw() -> Tensor:
-            hashed = width.view(torch.int64) * (self.random.getrandbits(63) | 1)
-            return (width * hashed).mul_(self.gain / _WORD)
+            return (width * self._hashed(width)).mul_(self.gain / _WORD)
 
         return torch.complex(draw(), draw()) if like.is_complex() else draw()
 
     def _rounded(self, values: Tensor, target: Format, width: float, is_scaled: bool = False) -> Tensor:
-        """Adds the error of rounding to the format's grid, stretched by a random factor.
+        """Adds an error like that of rounding to the format. Its true grid would give every run the same one.
 
-        The true grid would give every run the same error, and a kernel whose values differ by a factor has others.
+        Half the time the grid is stretched by a random factor, so that close values err alike, as they mostly do.
+        Otherwise the error is a hash of the value, since close values can also lie on two sides of a tie.
         """
         if values.is_complex():  # the two parts of a product each cancel, so each errs as the whole does
             return values + _finite(self._within(values.abs() * (2 * width * target.roundoff), values))
         shift = 2 ** (11 + target.bits)  # multiplying a word by this keeps only the bits that rounding would drop
-        dropped = (values * self.random.uniform(1, 2)).view(torch.int64).mul_(shift)
+        if self.random.random() < 0.5:
+            dropped = (values * self.random.uniform(1, 2)).view(torch.int64).mul_(shift)
+        else:
+            dropped = self._hashed(values)
         size = values
         if target.tiny > SINGLE.tiny and not is_scaled:  # subnormal values round in steps of a fixed size
             size = values.abs()

@@ -18,7 +18,6 @@ from kernelgate.numerics.comparison import Ruling
 from kernelgate.numerics.mismatches import Mismatches
 
 Place = tuple[torch.device, Tensor | None]  # where an output is compared, and its ignored elements
-_HOPELESS = 10  # times the limit, beyond which a few runs rule a precision out
 
 
 class IllConditioned(OracleError):
@@ -60,7 +59,7 @@ class AutoRule:
 
     def _judge_otherwise(self, name: str, got: Tensor, keys: Keys, oracle: Oracle, exact: Run) -> Outcome:
         estimate = Estimate(oracle, exact, Precision.declared(keys, oracle.dtypes[name]), {name: self.places[name]})
-        return estimate.judge(name, got, give_up_above=_HOPELESS)
+        return estimate.judge(name, got)
 
     def _title(self, name: str) -> str:
         keys = ", ".join(f"{key}: {value}" for key, value in self.keys[name].items())

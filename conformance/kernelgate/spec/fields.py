@@ -180,12 +180,21 @@ def tolerance(node: Node) -> dict[str, Expression]:
     precision = {}
     if "auto" in rules and isinstance(rules["auto"].value, dict):
         precision, rules = _precision(rules["auto"].value), rules | {"auto": on}
+    elif "auto" in rules and _looks_like_a_limit(rules["auto"].value):
+        raise SpecError(
+            rules["auto"].place, "`auto` takes no limit; declare a precision, as in {auto: {steps: bfloat16}}"
+        )
     return precision | {
         name: Expression.of(limit)
         if name in vocabulary.RULES_WITH_LIMIT
         else Expression.of_condition(on if limit.value is None else limit)
         for name, limit in rules.items()
     }
+
+
+def _looks_like_a_limit(value: Any) -> bool:
+    names = ("dtype", *vocabulary.PRECISIONS, *vocabulary.DTYPE_ALIASES)
+    return type(value) in (int, float) or value in names
 
 
 def _precision(keys: dict[str, Node]) -> dict[str, Expression]:

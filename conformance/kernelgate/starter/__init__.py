@@ -6,6 +6,7 @@ from kernelgate.errors import UsageError
 from kernelgate.schemas import MODELS, schema
 
 _FILES = {
+    "tests/test_one_line.py": "test_one_line.py.in",
     "conftest.py": "conftest.py.in",
     "conformance/test_specs.py": "test_specs.py.in",
     "conformance/release.yaml": "release.yaml.in",
