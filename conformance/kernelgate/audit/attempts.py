@@ -1,9 +1,9 @@
 """Try faults on one case: would its rules stop each?"""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +29,9 @@ class Attempt(NamedTuple):
 
     stopped: bool
     remedy: str = ""
-    auto_stops_it: bool = False
+    auto_stops_it: Callable[[], bool] = lambda: (
+        False
+    )  # costs many runs of the oracle, so it is asked only of a survivor
 
 
 class Subject:
@@ -63,7 +65,7 @@ class Subject:
         remedy = "`exact`" if key == "exact" else f"`{key}: {limit}`"
         if others := [f"`{other}`" for other in _CLOSE if other in tolerance and key == "ulp"]:
             remedy += f" in place of {' and '.join(others)}"
-        return Attempt(False, remedy, self._auto_stops(name, wrong))
+        return Attempt(False, remedy, partial(self._auto_stops, name, wrong))
 
     def can_have(self, name: str, fault: InnerFault) -> bool:
         """Whether the oracle has a step of the kind that the fault spoils, and no key of `auto` speaks for it."""

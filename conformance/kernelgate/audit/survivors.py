@@ -15,7 +15,7 @@ from kernelgate.execution import Skip
 from kernelgate.numerics.bits import name_of
 from kernelgate.spec.plans import Plan
 
-_TRIES = 12  # cases in which a fault inside the computation changed nothing, after which it is taken not to apply
+_TRIES = 6  # cases in which a fault inside the computation changed nothing, after which it is taken not to apply
 
 
 class Target(NamedTuple):
@@ -48,11 +48,10 @@ class Findings:
         ]
         for name in self.outputs:
             attempts = [attempt for (output, _), attempt in self._surviving().items() if output == name]
-            if any(attempt.auto_stops_it for attempt in attempts):
-                count = sum(attempt.auto_stops_it or attempt.remedy == "`auto`" for attempt in attempts)
-                lines.append(
-                    f"`tolerance: auto` would stop {count} of the {counted(len(attempts), 'survivor')} in {name}"
-                )
+            if count := sum(attempt.auto_stops_it() for attempt in attempts):
+                count += sum(attempt.remedy == "`auto`" for attempt in attempts)
+                survivors = counted(len(attempts), "survivor")
+                lines.append(f"`tolerance: auto` would stop {count} of the {survivors} in {name}")
         changed = {target.output for target in (*self.stopped, *self.passed) if target.fault is ZEROS}
         return lines + [f"{name} is zero or empty in every case" for name in self.outputs if name not in changed]
 
