@@ -232,6 +232,83 @@ def test_topk_may_take_any_of_equal_values(device):
         assert passes(torch.tensor([[4, index]], device=device), lambda x: x.topk(2).indices, x) == (index != 1)
 
 
+@pytest.mark.parametrize("prepare", [lambda x: x.softmax(-1), lambda x: (x * 30).sigmoid(), lambda x: x.int()])
+def test_wide_ties_may_come_in_any_order_but_not_twice(draw, prepare):
+    def oracle(x):
+        return prepare(x).topk(4).indices
+
+    x = draw(FP32, 16, 256)
+    x[-4:] = 0
+    got = 255 - prepare(x).flip(-1).sort(descending=True, stable=True).indices[:, :4]
+    assert passes(got, oracle, x)
+    got[-4:] = got[-4:, :1]
+    assert not passes(got, oracle, x)
+
+
+def test_an_edge_of_one_packed_code_does_not_excuse_its_neighbour(device):
+    def oracle(x):
+        codes = (x / 0.3).round().to(torch.uint8)
+        return codes[:, 0] | codes[:, 1] << 4
+
+    x = torch.tensor([[15 * 0.3, 12.5 * 0.3]], device=device)
+    for byte, is_right in ((0xCF, True), (0xDF, True), (0xC8, False), (0xD8, False)):
+        assert passes(torch.tensor([byte], dtype=torch.uint8, device=device), oracle, x) == is_right
+
+
+def test_small_values_are_not_judged_by_the_errors_of_large_ones(draw):
+    def oracle(x, weight):
+        return norm(x.float(), 1).to(x.dtype) * weight
+
+    x, weight = draw(BF16, 64, 256), draw(BF16, 256)
+    x[-1], weight[-8:] = 0, 3e-4
+    right = oracle(x, weight)
+    assert passes(right, oracle, x, weight)
+    for spoil in (lambda y: y[-1].fill_(2e-3), lambda y: y[:, -8:].neg_(), lambda y: y.mul_(y.abs() > 3e-3)):
+        spoil(wrong := right.clone())
+        assert not passes(wrong, oracle, x, weight)
+    q, k, v = (draw(BF16, 3, 64, 64) for _ in range(3))
+    v[0] *= 0.01
+    got = torch.stack([flash(*head) for head in zip(q, k, v, strict=True)])
+    assert passes(got, attention, q, k, v)
+    got[0] *= 1.05
+    assert not passes(got, attention, q, k, v)
+
+
+def test_whole_numbers_add_up_exactly(device):
+    x = torch.ones(16384, device=device)
+    assert passes(x.sum(), torch.sum, x) and not passes(x[1:].sum(), torch.sum, x)
+
+
+def test_a_scalar_means_what_it_does_in_torch(draw):
+    x = draw(BF16, 256)
+    x[:8], x[8:10] = 0.1, torch.tensor([math.inf, -math.inf])
+    for formula in (
+        lambda x: (x > 0.1).to(x.dtype),
+        lambda x: x == 0.1,
+        lambda x: x.masked_fill(x < 0, -1e30) == -1e30,
+        torch.nan_to_num,
+    ):
+        assert passes(formula(x), formula, x) and not passes(formula(x).roll(1), formula, x)
+    assert passes((x.float() > 0.1).to(BF16), lambda x: (x > 0.1).to(x.dtype), x)
+    assert not passes(x, torch.nan_to_num, x)
+
+
+def test_a_few_ill_conditioned_rows_go_unjudged(draw):
+    x, mask = draw(FP32, 32, 64), draw(FP32, 32, 1) * 0
+    mask[:4] = -1e9
+    result = ruling((x + mask).softmax(-1), lambda x, mask: (x + mask).softmax(-1), x, mask)
+    assert not result.lines and 28 * 64 <= result.bounded < 30 * 64
+
+
+def test_torchs_scaled_matmul_serves_as_an_oracle(draw):
+    def oracle(a, b, a_scale, b_scale):
+        return torch._scaled_mm(a, b.T, a_scale, b_scale, out_dtype=BF16)
+
+    args = a, b, a_scale, b_scale = draw(FP8, 16, 32), draw(FP8, 16, 32), draw(FP32, 16, 1), draw(FP32, 1, 16)
+    right = a.float() @ b.float().T * a_scale * b_scale
+    assert passes(right.to(BF16), oracle, *args) and not passes((right * 1.01).to(BF16), oracle, *args)
+
+
 def test_a_comparison_and_a_clamp_may_fall_either_way_at_their_edge(draw):
     x = draw(FP32, 64)
     x[:2] = 1 / 1.1

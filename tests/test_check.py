@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import random
 import re
+import types
 from pathlib import Path
 
 import numpy as np
@@ -152,6 +153,7 @@ def test_nested_arguments_and_results(draw):
     assert "options['extra'][0]: 4 of 4 elements changed" in failure(spoiler, oracle, args, {"dtype": torch.int8})
     check(lambda x: list(x.max(0)), lambda x: x.max(0), (draw(5, 3),))
     assert "returned 1 value, and the oracle 2" in failure(lambda x: x.amax(0), lambda x: x.max(0), (draw(5, 3),))
+    assert "[5]" in failure(lambda x: {5: x * 2}, lambda x: {1: x * 2}, (draw(3),))
     assert "['b']" in failure(lambda x: {"b": x * 2}, lambda x: {"a": x * 2}, (draw(3),))
 
 
@@ -166,7 +168,8 @@ def test_modules_and_closures(draw, device):
     check(layer, lambda x: x @ layer.weight.T + layer.bias, (x,))
     check(lambda x: functional.linear(x, layer.weight, layer.bias), layer, (x,))
     check(lambda x, module: module(x), lambda x, module: x @ module.weight.T + module.bias, (x, layer))
-    check(lambda: x * 2, lambda: x + x, ())
+    with pytest.warns(UserWarning, match="no other data could be made"):
+        check(lambda: x * 2, lambda: x + x, ())
     assert "accuracy" in failure(lambda x: x @ layer.weight.T, layer, (x,))
     assert layer.weight.grad is None and layer.weight.dtype == torch.float32
 
@@ -194,10 +197,102 @@ def test_what_the_oracle_writes_is_an_output(draw):
     assert "let the oracle write x too" in failure(lambda x: x.mul_(2), double, (x,))
 
 
+def test_an_out_argument_starts_poisoned(draw):
+    def oracle(x, out):
+        return torch.mul(x, 2, out=out)
+
+    x = draw(4, 8)
+    check(oracle, oracle, (x, torch.empty_like(x)))
+    assert "unwritten" in failure(lambda x, out: None, oracle, (x, x * 2))
+    assert "unwritten" in failure(lambda x, out: out.add_(x * 2), oracle, (x, torch.zeros_like(x)))
+    check(lambda x, out: out.add_(x), lambda x, out: out.add_(x), (x, torch.zeros_like(x)))
+    assert "resizes out" in failure(oracle, oracle, (x, x.new_empty(0)))
+
+
+def test_what_stands_for_a_written_tensor_must_be_that_tensor(draw):
+    def oracle(a, b):
+        return a.mul_(2), b.mul_(3)
+
+    args = draw(4), draw(4)
+    check(lambda a, b: [t.clone() for t in oracle(a, b)], oracle, args)
+    for spoil in (lambda a, b: (b, a), lambda a, b: (a[:2], b), lambda a, b: (a + 1, b)):
+        assert "accuracy" in failure(lambda a, b: spoil(*oracle(a, b)), oracle, args)  # noqa: B023
+    assert "because the oracle writes it in place" in failure(lambda a, b: None, oracle, args)
+
+
+def test_dataclasses_and_subclasses_are_guarded_like_any_tensor(draw):
+    Box = dataclasses.make_dataclass("Box", ["tensor", "size"], frozen=True)
+
+    class Weight(torch.nn.Parameter):
+        pass
+
+    def oracle(box, weight):
+        assert box.size.numel() == 6 and type(weight) is Weight and weight.packed
+        return Box(box.tensor * weight, None)
+
+    args = Box(draw(4), torch.Size([2, 3])), Weight(draw(4), requires_grad=False)
+    args[1].packed = True
+    check(oracle, oracle, args)
+    assert "box.tensor: " in failure(lambda box, w: (oracle(box, w), box.tensor.zero_())[0], oracle, args)
+    assert "w: " in failure(lambda box, w: (oracle(box, w), w.zero_())[0], oracle, args)
+
+
+def test_each_call_starts_from_an_objects_first_state_and_what_the_oracle_writes_there_is_judged(draw):
+    class Cache:
+        def __init__(self):
+            self.layers, self.length = [types.SimpleNamespace(keys=draw(2, 8))], 1
+
+    def append(x, cache):
+        cache.layers[0].keys[cache.length] = x
+        cache.length += 1
+
+    cache = Cache()
+    before = cache.layers[0].keys.clone()
+    check(append, append, (draw(8), cache))
+    assert "cache.layers[0].keys: " in failure(lambda x, cache: None, append, (draw(8), cache))
+    assert cache.length == 1 and cache.layers[0].keys.equal(before)
+
+
+def test_a_generator_is_not_advanced():
+    def noisy(x, generator):
+        return x + torch.rand(x.shape, generator=generator)
+
+    generator = torch.Generator().manual_seed(1)
+    state = generator.get_state()
+    check(noisy, noisy, (torch.ones(8), generator))
+    assert generator.get_state().equal(state)
+
+
+def test_gradients_are_needed_where_the_callers_are(draw):
+    leaf = draw(8).requires_grad_()
+    for x in (leaf, leaf * 1):
+        assert "accuracy" in failure(lambda x: x * (3 if x.requires_grad else 2), double, (x,))
+    check(lambda x: x.mul_(2), lambda x: x.mul_(2), (leaf * 1,))
+
+
+def test_both_functions_see_the_callers_layout_and_mode(draw):
+    def flatten(x):
+        return x.permute(0, 2, 3, 1).view(-1, 3) * 2
+
+    check(flatten, flatten, (draw(2, 3, 4, 4).contiguous(memory_format=torch.channels_last),))
+    z = torch.complex(draw(4, 4).float(), draw(4, 4).float())
+    check(torch.mm, torch.mm, (z, z.mH))
+    with torch.inference_mode():
+        buffer = draw(8)
+        check(lambda x: torch.mul(x, 2, out=buffer), double, (draw(8),))
+        check(lambda x: x * 2, double, (draw(8),))
+
+
+def test_a_cache_shows_on_integers_too(draw):
+    results, args = {}, (draw(4, 8).mul(99).int(), draw(4, 8).mul(99).int())
+    assert failure(lambda a, b: results.setdefault(0, a + b).clone(), torch.add, args).startswith("repeat")
+
+
 def test_an_oracle_may_answer_in_a_wider_dtype_but_a_kernel_may_not_narrow(draw):
     check(double, lambda x: x.double() * 2, (draw(4),))
     for oracle in (double, lambda x: x.double() * 2):
         assert "dtype bfloat16, expected" in failure(lambda x: (x * 2).bfloat16(), oracle, (draw(4).float(),))
+    assert "dtype float16" in failure(lambda x: (x * 2).half(), lambda x: x.float() * 2, (draw(4),))
     assert "dtype float32, expected bfloat16" in failure(lambda x: x.float() * 2, double, (draw(4),))
     assert "shape [4, 1], expected [4]" in failure(lambda x: x[:, None] * 2, double, (draw(4),))
 

@@ -85,5 +85,10 @@ def _problem(verdict: Verdict) -> str | None:
 def _hints(verdict: Verdict) -> Iterable[str]:
     if verdict.has_finding(Kind.VARYING):
         yield 'If its bits may vary, as with atomics, pass skip_checks=["repeat"].'
+    if verdict.has_finding(Kind.CHANGED_INPUT):
+        yield 'If that argument is a workspace, pass skip_checks=["inputs"].'
+    for finding in verdict.findings:
+        if finding.kind == Kind.WRONG_VALUES and not str(finding.tensor).startswith(("output", "result")):
+            yield f"{finding.tensor} is judged because the oracle writes it in place."
     if "graph" in verdict.failures and len(verdict.failures) == 1:
         yield 'If it need not work in a CUDA graph, pass skip_checks=["graph"].'

@@ -182,6 +182,9 @@ def leaves(nested: Any) -> list[Any]:
 
 
 def flattened(nested: Any) -> tuple[dict[str, Any], Callable[[Iterable[Any]], Any]]:
-    """Those items by their paths, such as `[0]['bias']`, and a function that nests others in the same way."""
-    items, structure = pytree.tree_flatten_with_path(nested)
+    """The outermost container's items by steps such as `[0]` or `['bias']`, and how to make one like it of others.
+
+    What is no container is its own item, with an empty step.
+    """
+    items, structure = pytree.tree_flatten_with_path(nested, is_leaf=lambda item: item is not nested)
     return {pytree.keystr(path): item for path, item in items}, lambda others: pytree.tree_unflatten(others, structure)

@@ -41,9 +41,7 @@ class _Tf32(Faulty):
 
 class _DroppedTerm(Faulty):
     def sum(self, total: Tensor, terms: Terms) -> Tensor:
-        if not terms.last or not torch.as_tensor(terms.additions).any():
-            return total
-        return total - terms.last()
+        return total - terms.last() if terms.last else total
 
     def running_sum(self, totals: Tensor, terms: Terms, accumulate: Callable[[Tensor], Tensor]) -> Tensor:
         return self.sum(totals, terms)

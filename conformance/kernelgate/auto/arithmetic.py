@@ -1,5 +1,6 @@
 """Run one operator on float64 tensors, with the errors that a kernel could make in it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.auto import operators
+from kernelgate.auto import operators, ordering
 from kernelgate.auto.noise import Noise
 from kernelgate.auto.operators import Kind
 from kernelgate.auto.precision import Format, coarser, format_of
@@ -22,6 +23,7 @@ class Trace:
     formats: set[Format] = field(default_factory=set)  # of its float inputs
     operands: set[Format] = field(default_factory=set)  # that its products have by default
     has_quantized: bool = False  # it cast to an 8-bit float
+    has_packed: bool = False  # it shifted the bits of integers
 
 
 class Arithmetic:
@@ -62,10 +64,15 @@ class Arithmetic:
                 precision = noise.precision
                 operands = precision.operands or coarser(source, precision.working)
                 return operators.PRODUCTS[name](noise, operands, operator, *args, **kwargs)
-            case Kind.ORDER if name == "topk" or (name == "sort" and not kwargs.get("stable")):
-                indices = operator(noise.tie_breaker(args[0]), *args[1:], **kwargs)[1]
-                return operator(*args, **kwargs)[0], indices
+            case Kind.SORT if noise.kernels_answer is not None and not kwargs.get("stable"):
+                return ordering.reordered(noise, name, operator, *args, **kwargs)
         return operator(*args, **kwargs)
+
+    def with_stored_scalars(self, args: list[Any], dtype: torch.dtype) -> list[Any]:
+        """torch rounds a scalar to a tensor's dtype to store it there or compare with it. A kernel may not."""
+        if self.noise and self.noise.keeps_scalars:
+            return args
+        return [_stored(value, dtype) if type(value) is float else value for value in args]
 
     def cast(self, values: Tensor, old: torch.dtype, new: torch.dtype) -> Tensor:
         """The values themselves, if the cast changes nothing in this run."""
@@ -76,6 +83,12 @@ class Arithmetic:
             self.trace.has_quantized = True
             return round_once(values, new).double() if self.quantizes else values
         return self.noise.cast(values, target) if self.noise and new != torch.float64 else values
+
+
+def _stored(value: float, dtype: torch.dtype) -> float:
+    """Unless it would overflow or vanish."""
+    rounded = round_once(torch.tensor(value, dtype=torch.float64, device="cpu"), dtype).item()
+    return rounded if 0 < abs(rounded) < math.inf else value
 
 
 def _reciprocal(noise: Noise, divisor: Any) -> Any:

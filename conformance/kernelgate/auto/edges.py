@@ -11,6 +11,7 @@ from torch import Tensor
 
 from kernelgate.auto.measuring import LARGEST, Errors
 from kernelgate.auto.spread import Spread
+from kernelgate.numerics.bits import bits
 from kernelgate.numerics.rounding import round_once, widen
 from kernelgate.numerics.rules import equal_values
 
@@ -49,6 +50,9 @@ def _reaches(errors: Errors, run: Tensor) -> Tensor:
     jump, way = widen(run) - errors.values, widen(got) - errors.values
     if errors.exact.is_discrete:
         is_on_the_way = (way * jump > 0) & (way.abs() <= jump.abs()) & (widen(got).frac() == 0)
+        if errors.exact.is_packed:  # a code that this run leaves alone may not change
+            right, moved, theirs = (bits(t).squeeze(-1) for t in (errors.rounded, round_once(run, got.dtype), got))
+            is_on_the_way &= ((theirs ^ right) & ~(moved ^ right)) == 0
     else:
         is_on_the_way = (way * jump > 0) & (way.abs() <= jump.abs() + errors.allowed) & (jump.abs() > errors.allowed)
     return is_same | (is_on_the_way & jump.isfinite())

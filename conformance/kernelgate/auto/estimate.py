@@ -36,10 +36,11 @@ class Estimate:
     ) -> None:
         """`places` names the outputs, each with the device to compare it on, and its ignored elements."""
         self.oracle, self.precision, self.runs = oracle, precision, 0
-        has_functions = exact.trace.kinds & {Kind.FUNCTION, Kind.EXPONENTIAL, Kind.POWER}
-        least = precision.working.tiny if has_functions else 0.0
+        may_flush = exact.trace.kinds & {Kind.FUNCTION, Kind.EXPONENTIAL, Kind.POWER, Kind.PRODUCT}
+        least = precision.working.tiny if may_flush else 0.0
         self.spreads = {
-            name: Spread(_exact(exact, name, oracle.dtypes[name], *place), least) for name, place in places.items()
+            name: Spread(_exact(exact, name, oracle.dtypes[name], *place), least, precision.steps.roundoff)
+            for name, place in places.items()
         }
 
     def judge(self, name: str, got: Tensor) -> Outcome:
@@ -63,7 +64,7 @@ class Estimate:
         spread = self.spreads[name]
         if shares.largest <= 1:
             return Outcome(shares, spread)
-        excused = edges.excused_elements(got, spread, self._edge_runs(name))
+        excused = edges.excused_elements(got, spread, self._edge_runs(name, got))
         return Outcome(measure(got, spread, excused), spread, excused)
 
     def _extend(self, runs: int) -> None:
@@ -80,10 +81,11 @@ class Estimate:
                 spread.add(values)
             self.runs += 1
 
-    def _edge_runs(self, name: str) -> Iterator[Tensor | None]:
+    def _edge_runs(self, name: str, got: Tensor) -> Iterator[Tensor | None]:
         """None for a run that the oracle's own assertions stop, or whose shape is another."""
         for number in range(_MOST_EDGE_RUNS):
-            noise = Noise(self.precision, f"edge {number}", edges.GAIN, limits_range=number % 2 == 1)
+            noise = Noise(self.precision, f"edge {number}", edges.GAIN if number > 1 else 0)
+            noise.limits_range, noise.keeps_scalars, noise.kernels_answer = number % 2 == 1, number % 4 in (1, 2), got
             try:
                 yield _like(self.oracle.run(noise).values[name], self.spreads[name].exact)
             except OracleError:
@@ -97,8 +99,9 @@ def _exact(run: Run, name: str, dtype: torch.dtype, device: torch.device, ignore
         ignored = ignored[..., None].expand(values.shape) if dtype.is_complex else ignored
     kinds = run.trace.kinds
     is_discrete = (is_integer(dtype) or Kind.JUMP in kinds) and is_whole(values)
-    is_indices = is_discrete and Kind.ORDER in kinds and dtype in (torch.int32, torch.int64)
-    return Exact(values, dtype.to_real() if dtype.is_complex else dtype, ignored, is_discrete, is_indices)
+    is_indices = is_discrete and bool(kinds & {Kind.ORDER, Kind.SORT}) and dtype in (torch.int32, torch.int64)
+    is_packed = is_discrete and is_integer(dtype) and (dtype.itemsize == 1 or run.trace.has_packed)
+    return Exact(values, dtype.to_real(), ignored, is_discrete, is_indices, is_packed)
 
 
 def _as_output(values: object, dtype: torch.dtype) -> Tensor:

@@ -104,13 +104,18 @@ class Follower(torch_private.DispatchMode):
             return operator(*args, **kwargs)
         found = _Operands(source=self._formula_source)
         wide_args, wide_kwargs = self._widened(args, kwargs, found)
-        if not found.tensors:
+        if not found.tensors and kind is not Kind.SORT:
+            self.arithmetic.trace.has_packed |= "shift" in facts.name
             result = operator(*args, **kwargs)
             if not (isinstance(result, Tensor) and is_float(result.dtype)):
                 return result  # integers alone
             found.asked_for = result.dtype
         if kind is Kind.CAST:
             return self._cast(operator, args[0], wide_args, wide_kwargs, found)
+        if facts.name in operators.WITH_STORED_SCALARS:
+            wide_args = self.arithmetic.with_stored_scalars(wide_args, found.result_dtype())
+        if facts.name == "nan_to_num":
+            wide_args = _with_limits(*wide_args, dtype=found.result_dtype())
         with _NOTHING if found.tensors else _floats_are_wide():
             if kind is Kind.COMPOSITE:
                 values = self._spell_out(operator, facts, wide_args, wide_kwargs, found)
@@ -245,6 +250,14 @@ class _Watcher(TorchFunctionMode):
         if function in _READS and is_float(args[0].dtype):
             self.follower.floats_read += args[0].numel()
         return formulas.FUNCTIONS.get(function, function)(*args, **(kwargs or {}))
+
+
+def _with_limits(
+    x: Tensor, nan: float | None = None, high: float | None = None, low: float | None = None, *, dtype: torch.dtype
+) -> list[Any]:
+    """The arguments of nan_to_num, whose defaults depend on the dtype."""
+    largest = torch.finfo(dtype).max
+    return [x, nan, largest if high is None else high, -largest if low is None else low]
 
 
 def _coarsest(a: Format | None, b: Format | None) -> Format | None:

@@ -84,6 +84,14 @@ def addbmm(bias: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1
     return addmm(bias, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta, alpha)
 
 
+def scaled_mm(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, bias: Tensor | None = None, *_: Any) -> Any:
+    """With scales by tensor or by row."""
+    if a_scale.shape[1:] not in ((), (1,)) or b_scale.shape[:-1] not in ((), (1,)) or a_scale.numel() > max(len(a), 1):
+        return NotImplemented
+    product = a @ b * a_scale * b_scale
+    return product if bias is None else product + bias
+
+
 def cdist(a: Tensor, b: Tensor, p: float, compute_mode: int | None) -> Tensor:
     return torch.linalg.vector_norm(a[..., :, None, :] - b[..., None, :, :], p, -1)  # type: ignore[no-any-return]
 
@@ -166,6 +174,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "addmv": addmm,
     "baddbmm": addmm,
     "addbmm": addbmm,
+    "_scaled_mm": scaled_mm,
     "_cdist_forward": cdist,
     "_embedding_bag": embedding_bag,
     "_embedding_bag_forward_only": embedding_bag,

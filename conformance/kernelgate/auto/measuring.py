@@ -27,7 +27,7 @@ class Errors:
         self.got, self.rounded = got[index], round_once(self.exact.values[index], got.dtype)
         self.values = widen(self.exact.values[index])
         self.own_spread = spread.own(index)
-        self.spread = self.own_spread * 0 if self.exact.is_discrete else self.own_spread.clamp(min=spread.floor)
+        self.spread = self.own_spread * 0 if self.exact.is_discrete else spread.floored(self.own_spread, self.values)
         self.is_right = equal_values(self.got, self.rounded)
         for mask in (self.exact.ignored, excused):
             if mask is not None:
@@ -71,6 +71,7 @@ class Measures:
     bounded: int = 0  # of these, the ones whose allowance is not as large as the values
     size: float = 0.0  # of the exact values
     spread: float = 0.0
+    looseness: float = 0.0  # of each allowance over its value, up to 2, so that a few loose rows do not count for all
     largest: float = 0.0  # error, in spreads
     squares: float = 0.0  # of the errors, in spreads
     usual_squares: float = 0.0  # what that would be for the noisy runs
@@ -82,14 +83,17 @@ class Measures:
         exact = errors.exact
         finite = exact.unignored(errors.values.isfinite(), errors.index)
         size = errors.values.abs().nan_to_num_(0, 0, 0).mul_(finite)
-        if exact.is_discrete:
-            size = torch.maximum(size, finite)
         count, total, spread = torch.stack([finite.sum(), size.sum(), errors.own_spread.sum()]).tolist()
         self.count, self.size, self.spread = self.count + int(count), self.size + total, self.spread + spread
-        if exact.is_discrete or not count:
+        if exact.is_indices or not spread:
             self.bounded += int(count)
-        else:
-            self.bounded += int((finite & (LARGEST * errors.own_spread <= size.clamp_(min=total / count))).sum())
+            return
+        # A value that happens to be near zero is held against the mean size. A whole number may move by a jump.
+        least = 1 if exact.is_discrete else max(total / max(count, 1), _least_value(exact.dtype))
+        looseness = errors.own_spread.mul(2 if exact.is_discrete else LARGEST).div_(size.clamp_(min=least))
+        is_bounded = finite if exact.is_discrete else finite & (looseness < 1)
+        bounded, loose = torch.stack([is_bounded.sum(), looseness.clamp_(max=2).sum()]).tolist()
+        self.bounded, self.looseness = self.bounded + int(bounded), self.looseness + loose
 
     def add_errors(self, errors: Errors) -> None:
         in_spreads = errors.in_spreads
@@ -117,7 +121,7 @@ class Shares:
     largest: float
     typical: float
     lean: float
-    conditioning: float  # the allowance over the values. Above 1, nothing can be concluded
+    conditioning: float  # the mean looseness. Above 1, nothing can be concluded
     measures: Measures
 
     @property
@@ -136,16 +140,11 @@ def measure(got: Tensor, spread: Spread, excused: Tensor | None = None) -> Share
     # One element at its own limit never breaks the other two, however few elements there are.
     typical_limit = (TYPICAL + 4 * spread.coherence) ** 2 * measures.usual_squares + LARGEST**2
     lean_limit = LEAN * math.hypot(spread.lean, math.sqrt(measures.lean_squares)) + measures.lean_spread / 4
-    if exact.is_indices or not measures.spread:
-        conditioning = 0.0
-    else:
-        allowance = (2 if exact.is_discrete else LARGEST) * measures.spread
-        conditioning = allowance / (measures.size + measures.count * _least_value(exact.dtype))
     return Shares(
         largest=measures.largest / LARGEST,
         typical=math.sqrt(measures.squares / typical_limit),
         lean=abs(measures.lean) / lean_limit if measures.lean else 0.0,
-        conditioning=conditioning,
+        conditioning=measures.looseness / max(measures.count, 1),
         measures=measures,
     )
 

@@ -44,9 +44,13 @@ class Terms(NamedTuple):
 
 
 class Noise:
-    def __init__(self, precision: Precision, seed: str, gain: float = 1, limits_range: bool = False) -> None:
-        """`gain` multiplies every error. With `limits_range`, values also overflow and underflow."""
-        self.precision, self.gain, self.limits_range = precision, gain, limits_range
+    def __init__(self, precision: Precision, seed: str, gain: float = 1) -> None:
+        """`gain` multiplies every error."""
+        self.precision, self.gain = precision, gain
+        # These are for the runs that look for edges.
+        self.limits_range = False  # values overflow and underflow
+        self.keeps_scalars = False  # a threshold is not rounded to its tensor's dtype
+        self.kernels_answer: Tensor | None = None  # equal values are taken in other orders, if possible in this one's
         self.random = random.Random(seed)
         self._constant_key = self.random.getrandbits(64) | 1
 
@@ -116,14 +120,6 @@ class Noise:
         """The result of `count` steps in a row, each of which rounds a value of about this size."""
         roundoff = coarser(self.precision.steps, self.precision.sums).roundoff
         return values + _finite(self._within(size * (2 * _ONE_STEP * roundoff * count**0.5), values))
-
-    def tie_breaker(self, values: Tensor) -> Tensor:
-        """For an operator that may take equal values in any order."""
-        if self.gain <= 1:
-            return values
-        generator = torch.Generator(values.device).manual_seed(self.random.getrandbits(63))
-        nudge = torch.rand(values.shape, generator=generator, dtype=values.dtype, device=values.device)
-        return values.nan_to_num(math.nan, 1e300, -1e300) * (1 + nudge * 2.0**-45) + nudge * 1e-200
 
     def _scatter_and_drift(self, size: Tensor, terms: Terms) -> tuple[Tensor | float, Tensor]:
         """A sum's random error, as a share of a partial sum, and its systematic error, as a share of itself."""

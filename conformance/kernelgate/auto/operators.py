@@ -13,6 +13,7 @@ class Kind(enum.Enum):
     EXACT = enum.auto()
     JUMP = enum.auto()  # exact, and gives whole numbers
     ORDER = enum.auto()  # exact, and gives indices too
+    SORT = enum.auto()  # the same, and equal values may come in any order
     CAST = enum.auto()
     STEP = enum.auto()
     DIVISION = enum.auto()
@@ -44,8 +45,9 @@ _NAMES = {
         logical_and logical_or logical_xor logical_not any all nonzero count_nonzero bucketize searchsorted""",
     Kind.JUMP: "round floor ceil trunc sign heaviside floor_divide",
     Kind.ORDER: """
-        max min argmax argmin cummax cummin sort topk kthvalue median nanmedian mode max_pool2d_with_indices
+        max min argmax argmin cummax cummin kthvalue median nanmedian mode max_pool2d_with_indices
         max_pool3d_with_indices adaptive_max_pool2d adaptive_max_pool3d""",
+    Kind.SORT: "sort topk",
     Kind.CAST: "_to_copy convert_element_type",
     Kind.STEP: "add sub rsub mul ldexp arange linspace",
     Kind.DIVISION: "div true_divide",
@@ -56,6 +58,10 @@ _NAMES = {
     Kind.EXPONENTIAL: "exp exp2 expm1 sigmoid sinh cosh erfc sin cos tan polar logspace",
 }
 
+# These store a Python scalar in a tensor, or compare one with it.
+WITH_STORED_SCALARS = frozenset(
+    "eq ne lt le gt ge fill masked_fill index_fill full full_like new_full scalar_tensor".split()  # noqa: SIM905
+)
 PRODUCTS: dict[str, Callable[..., Any]] = {
     "mm": sums.matrix_product,
     "bmm": sums.matrix_product,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -11,9 +12,9 @@ from kernelgate.numerics.bits import Index, pieces
 from kernelgate.numerics.rounding import is_integer, widen
 
 _SAMPLE = 4096  # elements whose median stands for the whole tensor's
-# Each element gets at least this share of the median spread, since a kernel's own formula may round where the oracle's
-# happens to be exact. It gets more while the runs are few, as one of them may have moved it little by chance.
+# The share of the median spread that an element gets, if one of few runs may have moved it little by chance.
 _FLOOR, _FLOOR_OF_ONE_RUN = 0.5, 1.4
+_ROW = 16  # elements, from which a row's spread says how large its own values are
 
 
 class Exact(NamedTuple):
@@ -24,6 +25,7 @@ class Exact(NamedTuple):
     ignored: Tensor | None
     is_discrete: bool  # it is made of whole numbers, which move only by jumps
     is_indices: bool  # so a value between two right ones is not right
+    is_packed: bool  # an element may hold several codes, each of which moves alone
 
     def pieces(self) -> Iterator[Index]:
         return pieces(self.values.shape, in_cache=self.values.is_cpu)
@@ -44,14 +46,14 @@ def is_whole(values: Tensor) -> bool:
 class Spread:
     """Only sums are kept, so its memory does not grow with the number of runs."""
 
-    def __init__(self, exact: Exact, least: float) -> None:
-        """`least` is a spread that every element has, for results that hardware flushes to zero."""
-        self.exact, self.least = exact, least
+    def __init__(self, exact: Exact, least: float, roundoff: float) -> None:
+        """`least` is a spread that every element has, since hardware flushes tiny results. `roundoff` is a step's."""
+        self.exact, self.least, self.roundoff = exact, least, roundoff
         self.runs = 0
         self._squares = torch.zeros_like(exact.values, dtype=torch.float64, memory_format=torch.contiguous_format)
         self._leans = 0.0  # the sum of each run's squared lean
         self._sizes = self._squared_sizes = 0.0  # of each run's total deviation
-        self._floor: float | None = None
+        self._typical: float | None = None
         # Squares of float64 values can overflow or vanish, so deviations are stored in this unit.
         self._unit = _unit_of(exact)
 
@@ -65,7 +67,7 @@ class Spread:
             self._squares[index].addcmul_(deviation, deviation)
             own_lean, own_size = torch.stack([(deviation * exact.sign()).nansum(), deviation.abs().sum()]).tolist()
             lean, size = lean + own_lean, size + own_size
-        self.runs, self._floor = self.runs + 1, None
+        self.runs, self._typical = self.runs + 1, None
         self._leans += lean * lean
         self._sizes, self._squared_sizes = self._sizes + size, self._squared_sizes + size * size
 
@@ -73,17 +75,27 @@ class Spread:
         """Each element's root-mean-square deviation."""
         return self._squares[index].sqrt().mul_(self._unit / self.runs**0.5)
 
-    @property
-    def floor(self) -> float:
-        if self._floor is None:
-            squares = self._squares.view(-1)
-            sample = squares[:: len(squares) // _SAMPLE | 1]
-            if self.exact.ignored is not None:
-                sample = self._squares[~self.exact.ignored][:: len(squares) // _SAMPLE | 1]
-            median = float(sample.median()) if len(sample) else 0.0
-            share = max(_FLOOR, _FLOOR_OF_ONE_RUN / self.runs**0.4)
-            self._floor = max(share * self._unit * math.sqrt(median / self.runs), self.least)
-        return self._floor
+    def floored(self, own: Tensor, values: Tensor) -> Tensor:
+        """The spreads of a piece, raised toward the median, but not where that would let a small value be anything."""
+        if self._typical is None:
+            self._typical = self._unit * math.sqrt(self._median(self._squares) / self.runs)
+        floor = max(_FLOOR, _FLOOR_OF_ONE_RUN / self.runs**0.4) * self._typical
+        plausible = torch.maximum(own * (1 + 30 / self.runs), values.abs().nan_to_num_(0) / 32).clamp_(max=floor)
+        if own.dim() and own.shape[-1] >= _ROW:
+            plausible = torch.minimum(plausible, own.mean(-1, keepdim=True) * 2)
+        # A kernel's own formula may round a value of the usual size where the oracle's happens to be exact.
+        for_all = max(min(floor, 2 * self.roundoff * self._usual_size), self.least)
+        return torch.maximum(own, plausible).clamp_(min=for_all)
+
+    @cached_property
+    def _usual_size(self) -> float:
+        return self._median(self.exact.values)
+
+    def _median(self, values: Tensor) -> float:
+        """Of the sizes of a sample."""
+        values = values.reshape(-1) if self.exact.ignored is None else values[~self.exact.ignored]
+        sample = values[:: len(values) // _SAMPLE | 1].double().abs().nan_to_num_(0)
+        return float(sample.median()) if len(sample) else 0.0
 
     @property
     def lean(self) -> float:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.auto.noise import Noise, Terms
-from kernelgate.auto.precision import Format
+from kernelgate.auto.precision import Format, coarser
 
 Operator = Callable[..., Any]
 _SOME = 49  # terms that are supposed where they cannot be counted: a window of 7 by 7
@@ -90,7 +90,11 @@ def reduction(noise: Noise, operator: Operator, *args: Any, **kwargs: Any) -> Te
 
     size = x.abs()
     norm, magnitude = operator(size * size, *args[1:]).sqrt_(), operator(size, *args[1:])
-    return noise.sum(total, Terms(max(_ratio(x, total) - 1, 0), norm, magnitude, last=last))
+    # Whole numbers add up exactly in any order, while the format holds every partial sum.
+    bits = coarser(noise.precision.steps, noise.precision.sums).bits
+    may_round = (magnitude > 2.0**bits) | size.frac().any() | x.is_complex()
+    additions = may_round.double() * max(_ratio(x, total) - 1, 0)
+    return noise.sum(total, Terms(additions, norm, magnitude, last=last))
 
 
 def scatter(noise: Noise, operator: Operator, *args: Any, **kwargs: Any) -> Tensor:

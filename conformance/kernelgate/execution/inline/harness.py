@@ -1,11 +1,13 @@
 """Join a caller's functions to the engine, in place of those that a spec would name."""
 
 import functools
+import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from kernelgate.auto.following import Follower
@@ -14,52 +16,55 @@ from kernelgate.execution.calling.binding import Kernel
 from kernelgate.execution.calling.oracle import Reference, output_forms
 from kernelgate.execution.calling.spec_code import SpecCode
 from kernelgate.execution.device.devices import Device
+from kernelgate.execution.differences import same_bits
 from kernelgate.execution.harness import Harness, Watch
 from kernelgate.execution.inline import other_data
-from kernelgate.execution.inline.planning import Given, layout_of, plan_of
-from kernelgate.execution.inline.results import as_output
+from kernelgate.execution.inline.arguments import plain
+from kernelgate.execution.inline.planning import Given, plan_of
 from kernelgate.execution.journal import Journal
-from kernelgate.execution.memory.arena import Arena, Draw
+from kernelgate.execution.memory.arena import Arena, Draw, is_plain_tensor
 from kernelgate.execution.memory.pages import Placement
+from kernelgate.execution.memory.poison import Zone
 from kernelgate.execution.observations import Observation
 from kernelgate.execution.outcomes import CallFailed
 from kernelgate.numerics.bits import dense_copy
 from kernelgate.spec.plans import Function, Plan
-from kernelgate.verdict import Settings
+from kernelgate.verdict import INCONCLUSIVE, Settings
 
 
 class GivenKernel(Kernel):
     def __init__(self, plan: Plan, given: Given) -> None:
         self.plan, self.given, self.settings = plan, given, {}
-        self.names, self.returned, self.written = set(plan.inputs), list(given.results.returned), given.results.written
+        self.names = set(given.arguments.tensors)
+        self.returned, self.written = list(given.results.returned), given.results.written
         self.interruption: BaseException | None = None  # Ctrl-C, or pytest's skip: the caller's business
-        self._objects = given.arguments.copy_objects()
-        self._first_outputs: dict[str, Any] | None = None
+        self._storages_seen: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
     def bound(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
         return functools.partial(self._call, arguments)
 
     def _call(self, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+        """Objects are copied as part of the call, so that a graph's replay starts from their first state too."""
         given = self.given
         if self.interruption:
             raise self.interruption
         try:
-            result = given.arguments.call(given.kernel, tensors, self._objects)
+            result = given.arguments.call(given.kernel, copies := given.arguments.copies(tensors))
         except BaseException as error:
             self.interruption = None if isinstance(error, Exception | SystemExit) else error
             raise
-        outputs = given.results.by_name(result, tensors)
-        outputs |= {name: as_output(outputs[name], given.results.device) for name in self.returned}
-        if self._first_outputs is None:
-            self._first_outputs = outputs
-            return outputs
-        # The checks poison outputs. One that outlives the call may be the caller's, as in a closure.
-        return outputs | {name: outputs[name].clone() for name in self.returned if self._is_kept(name, outputs[name])}
+        outputs = {
+            name: given.results.as_output(value) for name, value in given.results.by_name(result, copies).items()
+        }
+        return outputs | {name: self._safe_to_poison(outputs[name]) for name in self.returned}
 
-    def _is_kept(self, name: str, output: Any) -> bool:
-        assert self._first_outputs is not None
-        first = self._first_outputs[name]
-        return isinstance(output, Tensor) and isinstance(first, Tensor) and output.data_ptr() == first.data_ptr()
+    def _safe_to_poison(self, output: Any) -> Any:
+        """The checks poison outputs. One whose memory outlives a call may be the caller's, as in a closure."""
+        if not is_plain_tensor(output):
+            return output
+        was_seen = output.untyped_storage() in self._storages_seen
+        self._storages_seen.add(output.untyped_storage())
+        return output.clone() if was_seen else output
 
 
 class _GivenOracle(SpecCode):
@@ -70,12 +75,13 @@ class _GivenOracle(SpecCode):
     def bound(
         self, reference: Function, outputs: Mapping[str, Tensor] | None, follower: Follower | None
     ) -> Callable[[], Any]:
-        given, objects = self.given, self.given.arguments.copy_objects()
-        tensors = {name: self.private(name, tensor) for name, tensor in self.draw.inputs.items()}
+        arguments, results, device = self.given.arguments, self.given.results, self.device.oracle_device
+        values = {name: plain(arguments.tensors[name]) for name in results.buffers} | self.draw.inputs
+        copies = arguments.copies({name: arguments.laid_out(name, t.to(device)) for name, t in values.items()})
 
         def call() -> dict[str, Any]:
-            result = given.arguments.call(given.oracle, tensors, objects)
-            return given.results.by_name(result, tensors) | {name: tensors[name] for name in given.results.written}
+            result = arguments.call(self.given.oracle, copies)
+            return results.by_name(result, copies) | {name: copies.tensors[name] for name in results.written}
 
         return call
 
@@ -86,11 +92,10 @@ class InlineHarness(Harness):
     def __init__(self, given: Given, device: Device, settings: Settings, journal: Journal) -> None:
         self.given, plan = given, plan_of(given)
         arena = Arena(plan, device.torch, Placement.GUARDED)
-        for name, tensor in given.arguments.tensors.items():
-            arena.template[name] = arena.add(name, layout_of(tensor))
-        values = {
-            name: dense_copy(t.detach().resolve_conj().resolve_neg()) for name, t in given.arguments.tensors.items()
-        }
+        for name, layout in given.arguments.layouts.items():
+            contents = None if name in plan.inputs else Zone("unwritten", f"what {name} held before the call")
+            arena.template[name] = arena.add(name, layout, contents)
+        values = {name: tensor for name, tensor in given.arguments.values().items() if name in plan.inputs}
         super().__init__(GivenKernel(plan, given), device, arena, Draw(values, dict(values)), settings, journal)
         # An oracle may answer in a wider dtype, so the first call shows which one the kernel gives.
         self.forms = {name: (shape, None) for name, (shape, _) in self.forms.items()}
@@ -111,10 +116,15 @@ class InlineHarness(Harness):
         for values in other_data.candidates(self.data.slots):
             draw = Draw({name: self._stored(name, tensor) for name, tensor in values.items()})
             draw = replace(draw, inputs=dict(draw.slots))
+            if same_bits(draw.slots, self.data.slots, {}):
+                continue
             with suppress(OracleError, CallFailed):
                 _GivenOracle(self.plan, draw, self.device, self.given).answers()
                 self.launch(draw, "a call on other data", watch=Watch.EVERYTHING).wait()
                 return [draw]
+        if any(tensor.numel() for tensor in self.data.slots.values()) or not self.data.slots:
+            cause = "no other data could be made from the arguments, so a stale result would not show"
+            self.journal.note_not_run("repeat", f"{INCONCLUSIVE}: {cause}")
         return [Draw(dict(self.data.slots), dict(self.data.inputs))]
 
     def _stored(self, name: str, values: Tensor) -> Tensor:

@@ -15,9 +15,11 @@ def candidates(tensors: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
     """From the most changed to the least.
 
     Moving whole rows keeps them sorted or normalised, and halving keeps signs, order and ranges that start at 0.
-    Wider integers may be indices or lengths, so they stay, unless they are the only argument.
+    Wider integers may be indices or lengths, so they stay. If there is nothing else, the largest are moved.
     """
-    payload = [name for name, t in tensors.items() if t.itemsize == 1 or not is_integer(t.dtype) or len(tensors) == 1]
+    payload = [name for name, tensor in tensors.items() if tensor.itemsize == 1 or not is_integer(tensor.dtype)]
+    largest = max((tensor.numel() for tensor in tensors.values()), default=0)
+    payload = payload or [name for name, tensor in tensors.items() if tensor.numel() == largest]
     moved = dict(tensors) | {name: _moved(tensors[name]) for name in payload}
     yield {name: _halved(tensor) for name, tensor in moved.items()}
     yield moved

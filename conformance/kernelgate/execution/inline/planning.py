@@ -10,14 +10,13 @@ from torch import Tensor
 from kernelgate.errors import Place
 from kernelgate.execution.inline.arguments import Arguments
 from kernelgate.execution.inline.results import Results
-from kernelgate.execution.memory.slots import Layout
 from kernelgate.numerics.bits import name_of
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.plans import Call, Function, Plan, TensorPlan
 from kernelgate.spec.tensors import plan_tolerance
+from kernelgate.spec.vocabulary import DTYPES
 
 _PLACE = Place(Path("kernelgate.check"), 0)
-_ALIGN = 512  # bytes, as torch's CUDA allocator gives
 
 
 class Given(NamedTuple):
@@ -31,16 +30,12 @@ class Given(NamedTuple):
     skip_checks: dict[str, str]
 
 
-def layout_of(tensor: Tensor) -> Layout:
-    return Layout(tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()), _ALIGN)
-
-
 def plan_of(given: Given, dtypes: Mapping[str, torch.dtype] | None = None) -> Plan:
     """`dtypes` are those of the outputs that the kernel returns. Until they are known, the oracle's stand in."""
     tensors, results = given.arguments.tensors, given.results
     # As in a spec, `steps: dtype` names the inputs' dtype.
-    halves = [tensor.dtype for tensor in tensors.values() if tensor.is_floating_point() and tensor.itemsize == 2]
-    scope = {"dtype": name_of(next(iter(halves), results.narrowest_input or torch.float32))}
+    wide_enough = [name_of(dtype) for dtype in results.input_dtypes if dtype.itemsize > 1]
+    scope = {"dtype": min(wide_enough, key=lambda name: (DTYPES[name], name), default="float32")}
 
     def output(like: Tensor, dtype: torch.dtype) -> TensorPlan:
         tolerance = plan_tolerance(given.rules, _PLACE, name_of(dtype), scope)
@@ -50,12 +45,13 @@ def plan_of(given: Given, dtypes: Mapping[str, torch.dtype] | None = None) -> Pl
         name: output(like, (dtypes or {}).get(name, like.dtype)) for name, like in results.returned.items()
     }
     outputs |= {name: output(tensors[name], tensors[name].dtype) for name in results.written}
+    inputs = {name: tensor for name, tensor in tensors.items() if name not in results.buffers}
     return Plan(
         id="kernelgate.check",
         data_key="",
         large=False,
         values={},
-        inputs={name: TensorPlan(_PLACE, tuple(t.shape), name_of(t.dtype)) for name, t in tensors.items()},
+        inputs={name: TensorPlan(_PLACE, tuple(t.shape), name_of(t.dtype)) for name, t in inputs.items()},
         outputs=outputs,
         derived={},
         prepared=frozenset(),

@@ -1,5 +1,6 @@
 """Learn a case's outputs from one run of its oracle, and find the same ones in what the kernel returns."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,76 +14,141 @@ from kernelgate.errors import OracleError, counted
 from kernelgate.execution.calling import settings
 from kernelgate.execution.calling.blame import blaming_spec
 from kernelgate.execution.differences import same_bits
-from kernelgate.execution.inline.arguments import Arguments
+from kernelgate.execution.inline.arguments import Arguments, Copies, plain
+from kernelgate.execution.inline.nesting import take_apart
+from kernelgate.execution.memory.arena import is_plain_tensor
 from kernelgate.execution.outcomes import WrongForm
-from kernelgate.numerics.bits import dense_copy, name_of
-from kernelgate.numerics.rounding import is_integer
+from kernelgate.numerics.bits import name_of
+from kernelgate.numerics.rounding import is_integer, round_once
 
 _NUMBER = bool | int | float | complex
 
 
 class Results:
     def __init__(self, oracle: Callable[..., Any], arguments: Arguments) -> None:
-        tensors = {name: dense_copy(tensor) for name, tensor in arguments.tensors.items()}
-        edits = {name: torch_private.edit_count(tensor) for name, tensor in tensors.items()}
+        self._oracle, self._arguments = oracle, arguments
+        values = arguments.values()
+        result, copies, edited = self._run(values)
+        self.written = [name for name in values if name in edited or _differ(copies.tensors[name], values[name])]
+        for name in self.written:
+            if copies.tensors[name].shape != values[name].shape:
+                raise OracleError(f"the oracle resizes {name}; pass it with the shape that it is to have")
+        before = Copies({}, arguments.objects).held()
+        # Tensors that the oracle changes inside an object. They are judged as if they were returned.
+        held = {path: now for path, now in copies.held().items() if path in before and _differ(now, before[path])}
+
+        leaves = take_apart(result)[0]
+        self._keys = set(result) if isinstance(result, Mapping) else None
+        self._held = list(held)
+        # For each place in the result: the name of the output, or of the written tensor that is returned there.
+        self._names: dict[str, str | None] = {}
+        for path, leaf in leaves.items():
+            own = ("result" if f"output{path}" in values else "output") + path
+            self._names[path] = None if leaf is None else self._written_one(leaf, copies) or own
+        examples = {name: _example(name, leaves[path]) for path, name in self._names.items() if name}
+        examples = {name: example for name, example in (examples | held).items() if name not in self.written}
+        if not examples and not self.written:
+            raise OracleError("the oracle returns nothing and writes no argument, so there is nothing to judge")
+        self.device = arguments.device or next(iter(examples.values())).device
+        self.returned = {name: torch.empty(t.shape, dtype=t.dtype, device="meta") for name, t in examples.items()}
+        self.input_dtypes = {tensor.dtype for tensor in arguments.tensors.values() if tensor.is_floating_point()}
+        # Those that it writes whole and never reads, such as an `out` argument. They can start poisoned.
+        answers = examples | {name: copies.tensors[name] for name in self.written}
+        self.buffers = [name for name in self.written if self._is_never_read(name, values, answers)]
+
+    def _run(self, values: Mapping[str, Tensor]) -> tuple[Any, Copies, list[str]]:
+        """The oracle's result, its arguments afterwards, and the names of those that torch wrote to."""
+        arguments = self._arguments
+        copies = arguments.copies({name: arguments.laid_out(name, tensor) for name, tensor in values.items()})
+        counts = {name: torch_private.edit_count(tensor) for name, tensor in copies.tensors.items()}
         with blaming_spec("the oracle"), settings.full_precision():
-            self._leaves = torch_private.flattened(arguments.call(oracle, tensors, arguments.copy_objects()))[0]
-        self.written = [
-            name
-            for name, tensor in tensors.items()
-            if torch_private.edit_count(tensor) != edits[name]
-            or not same_bits({name: tensor.detach()}, {name: arguments.tensors[name].detach()}, {})
-        ]
-        # For each output that is returned, its place in the result and an example.
-        self._paths: dict[str, str] = {}
-        self.returned: dict[str, Tensor] = {}
-        for path, leaf in self._leaves.items():
-            if leaf is not None and not any(leaf is tensors[name] for name in self.written):
-                name = ("result" if "output" in tensors or f"output{path}" in tensors else "output") + path
-                self._paths[name], self.returned[name] = path, _example(name, leaf)
-        if not self.returned and not self.written:
-            raise OracleError(
-                "the oracle returns nothing and writes none of its arguments, so there is nothing to judge"
-            )
-        self.device = arguments.device or next(iter(self.returned.values())).device
-        self.returned = {name: example.to("meta") for name, example in self.returned.items()}
-        self._leaves = dict.fromkeys(self._leaves)
-        floats = [tensor.dtype for tensor in arguments.tensors.values() if tensor.is_floating_point()]
-        self.narrowest_input = min(floats, key=lambda dtype: dtype.itemsize, default=None)
+            result = arguments.call(self._oracle, copies)
+        return (
+            result,
+            copies,
+            [name for name, t in copies.tensors.items() if torch_private.edit_count(t) != counts[name]],
+        )
 
-    def by_name(self, result: Any, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
-        """The returned outputs in a result. What stands for a tensor that is written in place is kept beside them."""
-        leaves = torch_private.flattened(result)[0]
-        if leaves.keys() != self._leaves.keys():
-            leaves = self._matched_by_order(leaves, tensors)
-        paths = {path: name for name, path in self._paths.items()}
-        return {paths.get(path, f"also {path}"): leaf for path, leaf in leaves.items()}
+    def _is_never_read(self, name: str, values: Mapping[str, Tensor], answers: Mapping[str, Tensor]) -> bool:
+        like = values[name]
+        for filling in (0, 1 if is_integer(like.dtype) else math.nan):
+            try:
+                filled = round_once(torch.full_like(like, filling, dtype=torch.float32), like.dtype)
+                result, copies, _ = self._run({**values, name: filled})
+                now = self.by_name(result, copies) | copies.tensors
+            except (OracleError, WrongForm):
+                return False
+            if any(_differ(_example(key, now[key]), answer) for key, answer in answers.items()):
+                return False
+        return not self._arguments.layouts[name].overlaps
 
-    def _matched_by_order(self, leaves: dict[str, Any], tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    def _written_one(self, leaf: Any, copies: Copies) -> str | None:
+        return next((name for name in self.written if _is_same_memory(leaf, copies.tensors[name])), None)
+
+    def by_name(self, result: Any, copies: Copies) -> dict[str, Any]:
+        """The outputs in a result and in its call's objects. What stands for a written tensor is kept beside them."""
+        leaves, outputs = take_apart(result)[0], {}
+        if isinstance(result, Mapping) and self._keys not in (None, set(result)):
+            raise WrongForm(f"the kernel returned {', '.join(leaves)}, and the oracle {', '.join(self._names)}")
+        if leaves.keys() != self._names.keys():
+            leaves = self._matched_by_order(list(leaves.values()), copies)
+        for path, leaf in leaves.items():
+            name = self._names[path]
+            if name in self.written and leaf is not None:
+                assert name
+                if not _is_alike(leaf, copies.tensors[name]) or self._written_one(leaf, copies) not in (None, name):
+                    raise WrongForm(f"where the oracle returns {name}, the kernel returns something else")
+                outputs[f"{name}, as returned"] = leaf
+            elif name and name not in self.written:
+                outputs[name] = leaf
+        held = copies.held() if self._held else {}
+        return outputs | {path: held.get(path) for path in self._held}
+
+    def _matched_by_order(self, leaves: list[Any], copies: Copies) -> dict[str, Any]:
         """A tuple may stand for a list, and a function need not return a tensor that it writes."""
-        own = [
-            leaf for leaf in leaves.values() if leaf is not None and all(leaf is not tensors[n] for n in self.written)
-        ]
-        has_keys = all(any("['" in path for path in paths) for paths in (leaves, self._leaves))
-        if has_keys:
-            raise WrongForm(f"the kernel returned {', '.join(leaves)}, and the oracle {', '.join(self._leaves)}")
-        if len(leaves) == len(self._leaves):
-            return dict(zip(self._leaves, leaves.values(), strict=True))
-        if len(own) == len(self._paths):
-            return dict(zip(self._paths.values(), own, strict=True))
-        raise WrongForm(f"the kernel returned {counted(len(own), 'value')}, and the oracle {len(self._paths)}")
+        if len(leaves) == len(self._names):
+            return dict(zip(self._names, leaves, strict=True))
+        own = [leaf for leaf in leaves if leaf is not None and not self._written_one(leaf, copies)]
+        paths = [path for path, name in self._names.items() if name and name not in self.written]
+        if len(own) != len(paths):
+            raise WrongForm(f"the kernel returned {counted(len(own), 'value')}, and the oracle {len(paths)}")
+        return dict(zip(paths, own, strict=True))
 
     def check_dtype(self, name: str, dtype: torch.dtype) -> None:
-        """An oracle may answer in float32 or float64, for a kernel that rounds to no less than its narrowest input."""
+        """An oracle may answer in float32 or float64, for a kernel that gives an input's dtype or a wider one."""
         theirs = self.returned[name].dtype
-        if dtype == theirs:
-            return
         is_working_precision = theirs.to_real() in (torch.float32, torch.float64) and theirs.itemsize > dtype.itemsize
-        least = self.narrowest_input.itemsize if self.narrowest_input else 2
-        is_alike = not is_integer(dtype) and dtype.is_complex == theirs.is_complex and dtype.to_real().itemsize >= least
-        if not (is_working_precision and is_alike):
+        least = min((each.itemsize for each in self.input_dtypes), default=1)
+        is_wide_enough = dtype in self.input_dtypes or (not is_integer(dtype) and dtype.to_real().itemsize > least)
+        if dtype != theirs and not (is_working_precision and is_wide_enough and dtype.is_complex == theirs.is_complex):
             mend = f"If that is meant, end the oracle with .to(torch.{name_of(dtype)})"
             raise WrongForm(f"{name}: dtype {name_of(dtype)}, expected {name_of(theirs)}. {mend}")
+
+    def as_output(self, value: Any) -> Any:
+        """What the kernel returned, as a plain tensor."""
+        if isinstance(value, _NUMBER):
+            dtype = torch.float64 if type(value) is float and self.input_dtypes == {torch.float64} else None
+            return torch.full((), value, dtype=dtype, device=self.device)
+        return plain(value) if isinstance(value, Tensor) else value
+
+
+def _is_alike(a: Any, b: Tensor) -> bool:
+    return isinstance(a, Tensor) and (a.shape, a.dtype, a.device, a.layout) == (b.shape, b.dtype, b.device, b.layout)
+
+
+def _is_same_memory(a: Any, b: Tensor) -> bool:
+    return a is b or (_is_alike(a, b) and bool(b.numel()) and _place(a) == _place(b))
+
+
+def _place(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.untyped_storage(), tensor.storage_offset(), tensor.stride()
+
+
+def _differ(a: Tensor, b: Tensor) -> bool:
+    a, b = plain(a), plain(b)
+    if not (is_plain_tensor(a) and is_plain_tensor(b)):
+        return False
+    return not _is_alike(a, b) or not same_bits({"": a}, {"": b}, {})
 
 
 def _example(name: str, answer: Any) -> Tensor:
@@ -99,8 +165,3 @@ def _example(name: str, answer: Any) -> Tensor:
     if not isinstance(answer, _NUMBER | np.ndarray | np.generic):
         raise OracleError(f"{name}: the oracle gave {type(answer).__name__}, not a tensor")
     return torch.from_numpy(np.array(answer))
-
-
-def as_output(value: Any, device: torch.device) -> Any:
-    """A number that the kernel returned, as a tensor."""
-    return torch.full((), value, device=device) if isinstance(value, _NUMBER) else value

@@ -32,8 +32,8 @@ def run_inline(
     skip_checks: dict[str, str],
 ) -> Verdict:
     """Raises SpecError if the rules do not suit the outputs."""
+    arguments = Arguments(kernel, args, kwargs)
     with _outside_inference_mode():
-        arguments = Arguments(kernel, args, kwargs)
         try:
             given = Given(kernel, oracle, arguments, Results(oracle, arguments), rules, skip_checks)
         except OracleError as error:
@@ -82,7 +82,7 @@ def _selected(device: Device) -> Iterator[None]:
 
 @contextmanager
 def _outside_inference_mode() -> Iterator[None]:
-    """The engine writes to its tensors and counts edits, which inference mode forbids."""
+    """The engine writes to its tensors and counts edits, which inference mode forbids. The two functions keep it."""
     has_gradients = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
         yield

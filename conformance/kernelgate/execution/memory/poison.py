@@ -1,6 +1,7 @@
 """What fills the memory that a result must not depend on."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -50,4 +51,5 @@ def word(byte: int, dtype: torch.dtype) -> int:
 
 
 def spoil(tensor: Tensor, byte: int) -> None:
-    bits(tensor).fill_(word(byte, tensor.dtype))
+    with torch.inference_mode() if tensor.is_inference() else nullcontext():
+        bits(tensor).fill_(word(byte, tensor.dtype))
