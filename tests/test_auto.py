@@ -274,6 +274,17 @@ def test_small_values_are_not_judged_by_the_errors_of_large_ones(draw):
     assert not passes(got, attention, q, k, v)
 
 
+@pytest.mark.parametrize("n", [37, 512, 4096])
+def test_a_variance_in_one_pass_fails_on_shifted_data(draw, n):
+    def oracle(x):
+        return functional.layer_norm(x, [n])
+
+    x = draw(FP32, 16, n) + 100
+    mean = x.mean(-1, keepdim=True)
+    assert passes(oracle(x), oracle, x)
+    assert not passes((x - mean) * (x.square().mean(-1, keepdim=True) - mean**2 + 1e-5).rsqrt(), oracle, x)
+
+
 def test_whole_numbers_add_up_exactly(device):
     x = torch.ones(16384, device=device)
     assert passes(x.sum(), torch.sum, x) and not passes(x[1:].sum(), torch.sum, x)

@@ -139,10 +139,14 @@ class Noise:
 
     def _drift(self, size: Tensor, terms: Terms) -> Tensor:
         """The relative error of a sum whose roundings do not average out."""
+        count = terms.additions + (terms.operands is None)
+        growth = terms.additions * self.precision.sums.roundoff  # a partial sum's rounding, over one term
         one_sided = size / terms.magnitude  # 1 if the terms have one sign, and near 0 if they cancel
-        equal = (size / (terms.norm * terms.additions**0.5)).clamp_(max=1).pow_(64)  # near 0 unless they are equal
-        share = equal.mul_(_EQUAL_DRIFT).add_(one_sided, alpha=_DRIFT)
-        return share.mul_(terms.additions * self.precision.sums.roundoff)
+        unevenness = 1 - (size / terms.norm).square_().div_(count)  # their variance, over their mean square
+        are_equal = unevenness <= (2 * growth) ** 2 + 1e-12
+        return (
+            torch.where(are_equal, _EQUAL_DRIFT, one_sided.mul_(unevenness.clamp_(max=1 / 3)).mul_(3 * _DRIFT)) * growth
+        )
 
     def _signed_gain(self) -> float:
         return self.random.choice((-self.gain, self.gain))

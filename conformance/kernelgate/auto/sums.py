@@ -122,7 +122,8 @@ def running_sum(noise: Noise, operator: Operator, x: Tensor, dimension: int, **k
         return operator(values, dimension)  # type: ignore[no-any-return]
 
     size = x.abs()
-    terms = Terms(accumulate(torch.ones_like(size)), accumulate(size * size).sqrt_(), accumulate(size), last=lambda: x)
+    additions = accumulate(torch.ones_like(size)) - 1
+    terms = Terms(additions, accumulate(size * size).sqrt_(), accumulate(size), last=lambda: x)
     return noise.running_sum(accumulate(x), terms, accumulate)
 
 
