@@ -24,6 +24,9 @@ from kernelgate.worker.supervisor import Supervisor
 
 KERNELS = Path(__file__).parent / "kernels"
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)  # more threads than cores make small operators many times slower
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from kernelgate.auto.following import CannotFollow
+from kernelgate.auto.escapes import CannotFollow
 from kernelgate.auto.rule import AutoRule, IllConditioned
 from kernelgate.auto.runs import Oracle
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.auto import edges
-from kernelgate.auto.following import CannotFollow
+from kernelgate.auto.escapes import CannotFollow
 from kernelgate.auto.measuring import Shares, measure
 from kernelgate.auto.noise import Noise
 from kernelgate.auto.operators import Kind

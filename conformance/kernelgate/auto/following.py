@@ -1,7 +1,7 @@
 """Follow an oracle, operator by operator, and evaluate it in float64 whatever dtypes it was written in."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,31 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.overrides import TorchFunctionMode
 
 from kernelgate import torch_private
 from kernelgate.auto import formulas, operators
 from kernelgate.auto.arithmetic import Arithmetic
+from kernelgate.auto.escapes import CannotFollow, Watcher
 from kernelgate.auto.noise import Noise
 from kernelgate.auto.operators import Kind
 from kernelgate.auto.precision import SINGLE, Format, coarser
 from kernelgate.auto.shadows import Shadows, is_float, wide_dtype
-from kernelgate.errors import OracleError
 
-_MEND = (
-    "Write it with torch's ordinary operators, or give the output another tolerance, "
-    "such as {ulp: 1} or {atol: ..., rtol: ...}"
-)
-_EXITS = {Tensor.numpy: "numpy", Tensor.__array__: "numpy", Tensor.__dlpack__: "another library"}
-_EXITS |= {Tensor.data_ptr: "compiled code, through data_ptr()"}
-_FEW = 4  # floats that may be read into Python as scalars, such as a scale
 _NOTHING = nullcontext()
-_READS = (Tensor.tolist, Tensor.item, Tensor.__float__)
-
-
-class CannotFollow(OracleError):
-    def __init__(self, why: str) -> None:
-        super().__init__(f"`auto` cannot follow the oracle: {why}. {_MEND}")
 
 
 @dataclass(slots=True)
@@ -63,14 +49,14 @@ class Follower(torch_private.DispatchMode):
         super().__init__()
         self.arithmetic = Arithmetic(noise, quantizes)
         self.shadows = Shadows(self.arithmetic.trace.formats)
-        self.floats_read = 0  # into Python
+        self._watcher = Watcher()
         self._formula_source: Format | None = None
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        with torch_private.without_compiling(), sdpa_kernel(SDPBackend.MATH), _Watcher(self), self:
+        with torch_private.without_compiling(), sdpa_kernel(SDPBackend.MATH), self._watcher, self:
             yield
-        if self.floats_read > _FEW and not self.arithmetic.trace.kinds - {Kind.MOVE, Kind.EXACT, Kind.CAST}:
+        if self._watcher.has_read_data and not self.arithmetic.trace.kinds - {Kind.MOVE, Kind.EXACT, Kind.CAST}:
             raise CannotFollow("it computes with Python's numbers")
 
     def unrounded(self, answer: Any, dtype: torch.dtype) -> Any:
@@ -86,7 +72,12 @@ class Follower(torch_private.DispatchMode):
         if facts.is_made_of_others:  # it arrives whole only in inference mode
             with self:
                 return operator.decompose(*args, **kwargs)
-        if facts.name == "lift_fresh" and self.floats_read > _FEW and is_float(args[0].dtype) and args[0].numel() > 1:
+        if (
+            facts.name == "lift_fresh"
+            and self._watcher.has_read_data
+            and is_float(args[0].dtype)
+            and args[0].numel() > 1
+        ):
             raise CannotFollow("it reads floats into Python, and builds a tensor from Python's numbers")
         if facts.is_view:
             if facts.name == "resize":
@@ -235,21 +226,6 @@ class Follower(torch_private.DispatchMode):
         if values.is_complex():
             dtype = torch.complex128 if dtype == torch.float64 else torch.complex64
         return self.shadows.new(values.to(wide_dtype(dtype)), dtype, found.source, before_cast)
-
-
-class _Watcher(TorchFunctionMode):
-    """Sees what never reaches the dispatcher."""
-
-    def __init__(self, follower: Follower) -> None:
-        super().__init__()
-        self.follower = follower
-
-    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function in _EXITS and is_float(args[0].dtype):
-            raise CannotFollow(f"it passes a float tensor to {_EXITS[function]}")
-        if function in _READS and is_float(args[0].dtype):
-            self.follower.floats_read += args[0].numel()
-        return formulas.FUNCTIONS.get(function, function)(*args, **(kwargs or {}))
 
 
 def _with_limits(

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernelgate.auto.following import CannotFollow, Follower
+from kernelgate.auto.escapes import CannotFollow
+from kernelgate.auto.following import Follower
 from kernelgate.auto.rule import AutoRule
 from kernelgate.auto.runs import Oracle, Run
 from kernelgate.errors import OracleError, SpecError

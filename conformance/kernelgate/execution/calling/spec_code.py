@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from kernelgate.answers import Bounded, MulAdd, OneOf
-from kernelgate.auto.following import CannotFollow, Follower
+from kernelgate.auto.escapes import CannotFollow
+from kernelgate.auto.following import Follower
 from kernelgate.errors import OracleError
 from kernelgate.execution.calling import functions, settings
 from kernelgate.execution.calling.binding import by_name
