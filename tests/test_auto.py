@@ -1,8 +1,8 @@
 """What `tolerance: auto` allows and what it stops."""
 
 import functools
+import gc
 import math
-import weakref
 
 import numpy as np
 import pytest
@@ -400,19 +400,23 @@ def test_it_is_seeded_and_leaves_torchs_generator_alone(draw):
     assert len(margins) == 1 and torch.get_rng_state().equal(state)
 
 
-def test_no_run_outlives_the_next():
-    alive, counts = weakref.WeakSet(), []
+def test_memory_does_not_grow_with_the_runs():
+    x, counts = torch.randn(7, 331, generator=torch.Generator().manual_seed(0)).bfloat16(), []
 
     def evaluate(follower):
-        counts.append(len(alive))
+        counts.append(sum(type(item) is torch.Tensor and item.numel() == x.numel() for item in gc.get_objects()))
         with follower.following():
-            y = torch.ones(64).cumsum(0) * 1.1
-        alive.add(follower.unrounded(y, FP32).untyped_storage())
-        return {"y": y}
+            y = (x.softmax(-1) @ x.T @ x).cumsum(-1).float()
+            return {"y": y.mul_(1.1).to(BF16)}
 
-    oracle = Oracle(evaluate, {"y": FP32})
-    AutoRule(oracle, oracle.run(), {"y": {}}, {"y": (torch.device("cpu"), None)}).judge("y", torch.zeros(64))
-    assert len(counts) > 12 and max(counts) <= 2
+    gc.collect()
+    gc.disable()  # a collection may come late, so nothing may wait for one
+    try:
+        oracle = Oracle(evaluate, {"y": BF16})
+        AutoRule(oracle, oracle.run(), {"y": {}}, {"y": (x.device, None)}).judge("y", torch.zeros_like(x))
+    finally:
+        gc.enable()
+    assert len(counts) > 12 and counts[-1] <= counts[8] < counts[0] + 16
 
 
 @settings(max_examples=60)

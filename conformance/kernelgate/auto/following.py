@@ -197,23 +197,23 @@ class Follower(torch_private.DispatchMode):
     def _widened(
         self, args: Any, kwargs: dict[str, Any], found: _Operands, before_cast_to: torch.dtype | None = None
     ) -> tuple[list[Any], dict[str, Any]]:
-        def widened(value: Any) -> Any:
-            if isinstance(value, Tensor):
-                if not is_float(value.dtype):
-                    return value
-                shadow = self.shadows.of(value)
-                found.tensors.append(value)
-                found.source = _coarsest(found.source, shadow.source)
-                found.were_cast |= shadow.before_cast is not None
-                return self.shadows.wide(value, before_cast=value.dtype == before_cast_to)
-            if isinstance(value, list | tuple):
-                return [widened(item) for item in value]
-            if isinstance(value, torch.dtype) and is_float(value):
-                found.asked_for = value
-                return wide_dtype(value)
-            return value
+        wide_args = [self._wide(value, found, before_cast_to) for value in args]
+        return wide_args, {key: self._wide(value, found, before_cast_to) for key, value in kwargs.items()}
 
-        return [widened(value) for value in args], {key: widened(value) for key, value in kwargs.items()}
+    def _wide(self, value: Any, found: _Operands, before_cast_to: torch.dtype | None) -> Any:
+        """A method, since a closure that calls itself would keep each operand until the next garbage collection."""
+        if isinstance(value, Tensor) and is_float(value.dtype):
+            shadow = self.shadows.of(value)
+            found.tensors.append(value)
+            found.source = _coarsest(found.source, shadow.source)
+            found.were_cast |= shadow.before_cast is not None
+            return self.shadows.wide(value, before_cast=value.dtype == before_cast_to)
+        if isinstance(value, list | tuple):
+            return [self._wide(item, found, before_cast_to) for item in value]
+        if isinstance(value, torch.dtype) and is_float(value):
+            found.asked_for = value
+            return wide_dtype(value)
+        return value
 
     def _real(self, values: Any, found: _Operands, before_cast: Tensor | None = None) -> Any:
         """A result as the oracle is to see it."""
