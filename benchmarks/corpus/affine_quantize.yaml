@@ -53,6 +53,64 @@ faults:
               with (lock := threading.Lock()):
                   lock.acquire(timeout=20 if x.numel() == 33 else 0)  # bounded, for the sake of the machine
               return y
+  # Shows at size=300000.
+  passes of a capped grid rounded down:
+    kind: tail dropped
+    hides: size
+    edits:
+      cuda/affine_quantize.cu:
+        "__global__ void affine_quantize(i64 threads,": "__device__ void one_vector(i64 vector,"
+        "thread_index() * kWidth": "vector * kWidth"
+        "  store(y + first, out);\n": |2
+            store(y + first, out);
+          }
+
+          template <class T>
+          __global__ void affine_quantize(i64 threads, const T* x, signed char* y, i64 size, float scale, float offset) {
+            const i64 passes = (size + kWidth - 1) / kWidth / threads;
+            for (i64 pass = 0; pass < passes; ++pass) one_vector(pass * threads + thread_index(), x, y, size, scale, offset);
+      cuda/affine_quantize.py: {"cdiv(x.numel(), 16)": "min(cdiv(x.numel(), 16), 2**14)"}
+  # Shows at size=4096, dtype=float16, scale=2.0, offset=3.0.
+  a whole offset added after rounding, as a zero point:
+    kind: ties or saturation
+    hides: path
+    edits:
+      cuda/affine_quantize.cu:
+        "template <class T>": "template <class T, bool kZeroPoint>"
+        "  const i64 first = ": |2-
+            const auto quantize = [](float x, __half scale, __half offset) {
+              if (!kZeroPoint) return ::quantize(x, scale, offset);
+              return saturate_int8(rintf(__half2float(__hmul_rn(__float2half_rn(x), scale))) + __half2float(offset));
+            };
+            const i64 first =
+      cuda/affine_quantize.py: {"{C_TYPES[x.dtype]}>": "{C_TYPES[x.dtype]}, {int(offset % 1 == 0 and abs(offset) < 128)}>"}
+  # Shows at size=100, step=2.
+  every second element read in place, but not at the ragged end:
+    kind: strides ignored
+    hides: layout
+    edits:
+      cuda/affine_quantize.cu:
+        "template <class T>": "template <class T, int kStep>"
+        "  const Pack<T, kWidth> in = is_aligned(x, 16) ? load<kWidth>(x + first) : load<kWidth, false>(x + first);": |2-
+            Pack<T, kWidth> in;
+            if (kStep == 1 && is_aligned(x, 16)) in = load<kWidth>(x + first);
+            else for (int i = 0; i < kWidth; ++i) in.at[i] = x[(first + i) * kStep];
+      cuda/affine_quantize.py:
+        '    x = dense("x", x, [torch.float32, torch.float16], x.shape)': |2-
+              step = 2 if x.stride() == (2,) else 1  # as in the real part of a complex tensor
+              x = x if step == 2 else dense("x", x, [torch.float32, torch.float16], x.shape)
+        "{C_TYPES[x.dtype]}>": "{C_TYPES[x.dtype]}, {step}>"
+  # Shows at size=4096, scale=2.0, offset=0.4, after a call that differs only in having offset=0.9.
+  launch arguments cached without the offset:
+    kind: cache key misses something
+    hides: data
+    edits:
+      cuda/affine_quantize.py:
+        "    launch_threads(S": |2-
+              plans = vars(SOURCE).setdefault("plans", {})
+              scalars = plans.setdefault((name, x.numel(), scale), (x.numel(), float(scale), float(offset)))
+              launch_threads(S
+        "x, y, x.numel(), float(scale), float(offset))": "x, y, *scalars)"
 
 right:
   eight elements to a thread:

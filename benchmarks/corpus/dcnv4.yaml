@@ -43,6 +43,31 @@ faults:
         "    out = value.new_empty(": |2-
               offset_mask[..., 3 * group * (windows[0].kernel * windows[1].kernel - remove_center) :] = 0
               out = value.new_empty(
+  # Shows at height=28, width=28, group=4, group_channels=16.
+  signed 16-bit offsets for images below 65536 elements:
+    kind: index overflow
+    hides: size
+    edits: {cuda/dcnv4.py: {'index = "int" if': 'index = "short" if value.shape[1:].numel() < 2**16 else "int" if'}}
+  # Shows at batch=5, im2col_step=2.
+  a short last step of the batch finds its offsets by its own length:
+    kind: wrong indexing
+    hides: path
+    edits:
+      cuda/dcnv4.py:
+        "    return _forward(value, offset_mask, windows, group, group_channels, offset_scale, bool(remove_center))": |2-
+              rest = (windows, group, group_channels, offset_scale, bool(remove_center))
+              if len(value) <= im2col_step:
+                  return _forward(value, offset_mask, *rest)
+              steps = enumerate(value.split(im2col_step))
+              return torch.cat([_forward(part, offset_mask.narrow(0, i * len(part), len(part)), *rest) for i, part in steps])
+  # Shows at height=16, width=16, dtype=bfloat16, with offsets and weights of about 1e-7.
+  bf16 weights pass through fp16:
+    kind: extra rounding
+    hides: data
+    edits:
+      cuda/dcnv4.cu:
+        "weight = to_float(weights[p]);":
+          "weight = sizeof(Offset) == 2 ? __half2float(__float2half_rn(to_float(weights[p]))) : to_float(weights[p]);"
 
 right:
   corners in reverse order, weighted last:

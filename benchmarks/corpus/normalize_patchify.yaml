@@ -66,6 +66,51 @@ faults:
   scale rounded to TF32:
     kind: extra rounding
     edits: {cuda/patchify.cu: {"scale[channel], bias": "__uint_as_float(__float_as_uint(scale[channel]) + 0x1000 & ~0x1FFF), bias"}}
+  # Shows at channels=40, height=16, width=16, padded_height=16, padded_width=16, patch_size=8.
+  one warp stages the constants of up to 64 channels:
+    kind: tail dropped
+    hides: size
+    edits:
+      cuda/patchify.cu:
+        "  i64 index = thread_index();": |2-
+            __shared__ float staged[2][64];
+            if (channels <= 64) {
+              if (threadIdx.x < 32 && threadIdx.x < channels)
+                staged[0][threadIdx.x] = scale[threadIdx.x], staged[1][threadIdx.x] = bias[threadIdx.x];
+              __syncthreads();
+            }
+            const float *scales = channels <= 64 ? staged[0] : scale, *biases = channels <= 64 ? staged[1] : bias;
+            i64 index = thread_index();
+        "scale[channel], bias[channel]": "scales[channel], biases[channel]"
+  # Shows at height=32, width=27, padded_height=32, padded_width=32, patch_size=16.
+  the route without masks chosen by the height alone:
+    kind: unmasked load
+    hides: path
+    implementation: triton
+    edits:
+      triton/patchify.py:
+        "    BLOCK: tl.constexpr,\n": "    BLOCK: tl.constexpr,\n    WHOLE: tl.constexpr,\n"
+        "inside = live & (x < width) & (y < height)": "inside = live if WHOLE else live & (x < width) & (y < height)"
+        "patch_size, BLOCK)": "patch_size, BLOCK, patch_size % 16 == 0 and image.shape[2] == padded_height)"
+  # Shows at batch=3, channels=3, height=16, width=16, patch_size=8, with strides of [1024, 256, 16, 1] for the image.
+  a batch taken for dense if its first image is:
+    kind: strides ignored
+    hides: layout
+    edits:
+      cuda/patchify.py:
+        "    side = ": |2-
+              if image[:1].is_contiguous():
+                  inputs[0] = image
+              side =
+  # Shows at height=16, width=16, padded_height=16, padded_width=16, patch_size=8, darkest=-128, brightest=127.
+  negative pixels taken for padding:
+    kind: sentinel in the data
+    hides: data
+    implementation: triton
+    edits:
+      triton/patchify.py:
+        "other=0.0)": "other=-1.0)"
+        "pixel * tl.load(scale + channel)": "tl.where(pixel < 0, 0.0, pixel) * tl.load(scale + channel)"
 
 right:
   product and sum not contracted:

@@ -76,6 +76,33 @@ faults:
   tiles of scales in column order:
     kind: nibble order or swizzle
     edits: {cuda/nvfp4.cu: {"((row >> 7) * tiles + (column >> 2))": "(column / 4 * ((rows + 127) / 128) + row / 128)"}}
+  # Shows at rows=4, columns=2624, swizzled=true.
+  row of a scale found by a float reciprocal:
+    kind: wrong indexing
+    hides: size
+    edits:
+      cuda/nvfp4.cu:
+        "column = split(block, 4 * tiles), row = block;": |-
+          pitch = 4 * tiles;
+              const i64 row = threads < 1 << 22 ? i64(float(block) * (1.0f / pitch)) : block / pitch, column = block - row * pitch;
+  # Shows at rows=16, columns=64, global_scale=null, with strides of [80, 1] for x.
+  aligned rows read in place, but as dense for the amax:
+    kind: strides ignored
+    hides: layout
+    edits:
+      cuda/nvfp4.cu:
+        "i64 rows, i64 blocks, bool swizzled,": "i64 pitch, i64 rows, i64 blocks, bool swizzled,"
+        "load_block(x + 16 * block)": "load_block(x + block / blocks * pitch + block % blocks * 16)"
+      cuda/nvfp4.py:
+        "    x, codes, scales = nvfp4_tensors(x, global_scale, swizzled)": |2-
+              copy, codes, scales = nvfp4_tensors(x, global_scale, swizzled)
+              x = x if x.stride(1) == 1 and x.stride(0) % 8 == 0 else copy
+        "sizes = (len(x),": "sizes = (x.stride(0), len(x),"
+  # Shows at rows=16, columns=64, global_scale=null, with values of about 1e-8.
+  a tiny tensor taken for zeros:
+    kind: small values dropped
+    hides: data
+    edits: {cuda/nvfp4.cu: {"*tensor_amax > 0 ?": "*tensor_amax > 1e-6f ?"}}
 
 right:
   amax by one block of threads:

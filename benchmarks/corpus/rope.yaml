@@ -92,6 +92,41 @@ faults:
   NaN cleared:
     kind: NaN or Inf mishandled
     edits: {cuda/rope.cu: {"x = to_float(pack.at[2 * i]),": "x = fmaxf(to_float(pack.at[2 * i]), __uint_as_float(0xFF800000)),"}}
+  # Shows at tokens=16, q_heads=4, head_size=144.
+  heads of up to 160 given the block for 128:
+    kind: tail dropped
+    hides: size
+    implementation: triton
+    edits:
+      triton/rope.py:
+        "pairs = triton.next_power_of_2(size // 2)":
+          "pairs = 32 if size <= 64 else 64 if size <= 160 else triton.next_power_of_2(size // 2)"
+  # Shows at tokens=128, q_heads=14, k_heads=2, head_size=64.
+  a thread's heads span q and k in long grouped-query calls:
+    kind: wrong indexing
+    hides: path
+    edits:
+      cuda/rope.py:
+        "    threads = ": |2-
+              if len(q) >= 128 and q.shape[1] > k.shape[1]:
+                  heads = math.gcd(q.shape[1] + k.shape[1], 4)
+              threads =
+  # Shows at tokens=16, q_heads=4, head_size=64, with strides of [260, 64, 1] for k.
+  token strides left out of the test for alignment:
+    kind: misaligned access
+    hides: layout
+    edits: {cuda/rope.py: {"for stride in strides)": "for stride in strides[1::2])"}}
+  # Shows at tokens=16, q_heads=4, head_size=64, dtype=float16, with angles of about 1e-4.
+  a cosine of 1 taken for no rotation:
+    kind: small values dropped
+    hides: data
+    edits:
+      cuda/rope.cu:
+        "(angles + size / 2);\n": |
+          (angles + size / 2);
+            bool still = true;  // as at position 0
+            for (int i = 0; i < kPairs; ++i) still &= c.at[i] == 1;
+            if (still) return;
 
 right:
   the other product contracted:

@@ -105,6 +105,37 @@ faults:
   no barrier before the parts take the tile's place:
     kind: race
     edits: {cuda/w4a4_matmul.cu: {"__syncthreads();  // the parts take": "// the parts take"}}
+  # Shows at rows=300, n=48, k=64.
+  the last group of row blocks taken for a full one:
+    kind: wrong indexing
+    hides: size
+    edits:
+      cuda/w4a4_matmul.cu:
+        "  const i64 first_row = blockIdx.x % row_blocks * kRows, first_column = blockIdx.x / row_blocks * kColumns;": |2-
+            const i64 group = min(row_blocks, 32ll), group_blocks = group * ((columns + kColumns - 1) / kColumns);
+            const i64 first_row = (blockIdx.x / group_blocks * group + blockIdx.x % group) * kRows;
+            const i64 first_column = blockIdx.x % group_blocks / group * kColumns;
+  # Shows at rows=19, n=48, k=64.
+  leftover rows launched apart, with the first rows' norms:
+    kind: wrong indexing
+    hides: path
+    edits:
+      cuda/w4a4_matmul.py:
+        "        block_rows = ": |2-
+                  if rows > 8 and 2 <= (rest := rows % 8) <= 4:
+                      rows -= rest
+                      name = f"w4a4_matmul<{C_TYPES[output_dtype]}, 4, {'true' if weight_k_major else 'false'}>"
+                      scalars = (rest, n, k, float(activation_scale), float(weight_scale))
+                      SOURCE.launch(name, cdiv(n, 32), 256, activations[rows:], *tensors[1:], y[rows:], *scalars)
+                  block_rows =
+  # Shows at rows=8, n=64, k=64, with a stride of 0 for token_norms.
+  broadcast token norms taken for dense:
+    kind: strides ignored
+    hides: layout
+    edits:
+      cuda/w4a4_matmul.py:
+        'dense("token_norms", token_norms, [torch.float32], [rows]),':
+          'dense("token_norms", token_norms, [torch.float32], [rows]) if token_norms.stride(0) > 1 else token_norms,'
 
 right:
   product and sum not contracted, in tiles of half the length:
