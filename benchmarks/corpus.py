@@ -6,6 +6,7 @@ corpus/SPEC.yaml holds `faults` and `right` variants, each by name, with these k
     kind            of fault
     implementation  by default, cuda
     needs           `gpu` if emulation cannot show it; `large` if only the large grid can
+    hides           `size`, `path`, `layout` or `data`: what a fault for `explore` to find hides behind
     timeout         seconds for one call
 """
 
@@ -31,6 +32,7 @@ class Entry:
     kind: str | None = None  # None for a right variant
     implementation: str = "cuda"
     needs: str | None = None
+    hides: str | None = None
     timeout: float = Settings.timeout
 
     @property

@@ -66,6 +66,12 @@ def bench(context: typer.Context) -> None:
     _pytest("--kernelgate-bench", *context.args)
 
 
+@app.command(context_settings=_PASS_ON, add_help_option=False)
+def explore(context: typer.Context) -> None:
+    """Search for failures among the shapes, layouts and values that SPEC... does not list. Takes `run`'s options."""
+    _pytest("-p", "kernelgate.plugin.exploring", *context.args)
+
+
 @app.command("list")
 def list_cases(
     specs: Specs,
@@ -79,7 +85,7 @@ def list_cases(
     from kernelgate.spec.selection import Selection, parse_shard
 
     selection = Selection(case or (), large, None if shard is None else parse_shard(shard))
-    cases = _selected(_cases(specs, kernel, kernel_option), selection)
+    cases = _selected(_cases(specs, kernel, kernel_option, selection), selection)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly in `| head`
     sys.stdout.writelines(f"{found.id}\n" for found in cases)
 
@@ -107,13 +113,15 @@ def shrink(
 ) -> None:
     """Find the smallest case that still fails the same check, and print its row."""
     from kernelgate.shrink.command import shrink
-    from kernelgate.spec.selection import Selection
+    from kernelgate.spec.selection import Selection, only_id
     from kernelgate.spec.vocabulary import CHECKS
 
     if check not in (None, *CHECKS):
         raise UsageError(unknown("check", check, CHECKS))
-    settings, cases = Settings(case_seed, time_limit(case_timeout)), _cases([spec], kernel, kernel_option)
-    chosen = _selected(cases, Selection([case], large or "*" not in case))
+    settings = Settings(case_seed, time_limit(case_timeout))
+    selection = Selection([case], large or only_id(case) is not None)
+    cases = _cases([spec], kernel, kernel_option, selection)
+    chosen = _selected(cases, selection)
     raise typer.Exit(shrink(chosen, cases, settings, check, max_runs))
 
 
@@ -224,15 +232,18 @@ def _load(names: list[str]) -> "list[Spec]":
     ]
 
 
-def _cases(names: list[str], kernel: str | None, kernel_options: list[str] | None) -> "list[Case]":
+def _cases(
+    names: list[str], kernel: str | None, kernel_options: list[str] | None, selection: "Selection"
+) -> "list[Case]":
     from kernelgate.spec import loading
-    from kernelgate.spec.cases import expand
 
     candidate = loading.optional_candidate(kernel, Path.cwd(), kernel_options or ())
     specs = _load(names)
     for warning in dict.fromkeys(warning for spec in specs for warning in spec.warnings):
         print(printable(f"warning: {warning}"), file=sys.stderr)
-    return [case for spec in specs for case in expand(spec.with_candidate(candidate) if candidate else spec)]
+    return [
+        case for spec in specs for case in selection.cases_of(spec.with_candidate(candidate) if candidate else spec)
+    ]
 
 
 def _selected(cases: "list[Case]", selection: "Selection") -> "list[Case]":

@@ -23,6 +23,11 @@ def failure(verdict: Verdict, command: str | None = None) -> str:
     parts = {check: verdict.failures[check] for check in failed} | {"error": verdict.error or ""}
     where = {"hardware": f" on {verdict.device}", "emulated": " (emulated)"}.get(verdict.evidence, "")
     first = next(filter(None, parts.values())).splitlines()[0][:200]
+    if verdict.after:
+        where += " after an earlier case"
+        parts["it passes alone, and fails in a process that has first run"] = "\n".join(verdict.after)
+    if verdict.is_flaky:
+        parts["it did not fail again"] = "neither alone nor after the same cases. Suspect a race, and try several times"
     lines = [f"{', '.join(failed)} failed{where}: {first}" if failed else f"the kernel was not judged: {first}"]
     parts["the worker printed"] = verdict.printed
     for title, text in parts.items():

@@ -27,6 +27,11 @@ class Kind(enum.StrEnum):
     TIMEOUT = enum.auto()
 
 
+def without_numbers(text: str) -> str:
+    """Its first line, as it would be for any sizes and addresses."""
+    return re.sub(r"0x[\da-f]+|-?\d+", "N", text.partition("\n")[0])
+
+
 class Origin(NamedTuple):
     """Tells one exception or crash from another, and stays the same when only the sizes change."""
 
@@ -35,8 +40,7 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException) -> "Origin":
-        first_line = str(error).partition("\n")[0]
-        return cls(type(error).__name__, re.sub(r"0x[\da-f]+|-?\d+", "", first_line))
+        return cls(type(error).__name__, without_numbers(str(error)))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from types import CodeType
 from typing import Any, NamedTuple
 
 import torch
@@ -67,10 +68,20 @@ def _register_hook_key() -> tuple[torch.library.Library, ...]:
         higher_order.fallthrough(_HOOK_KEY)
 
     # After a graph break, Dynamo compiles each Python function that is called. The hook is no part of the kernel.
+    never_compile(_allocate.__code__)
+    return others, aten
+
+
+@functools.cache
+def never_compile(code: CodeType) -> None:
+    """Keep torch.compile away from a function, and from those that it calls."""
     frames: Any = torch._C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(_allocate.__code__, frames._FrameExecStrategy(skip, skip))
-    return others, aten
+    frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+
+
+def demangled(symbol: str) -> str:
+    return str(torch._C._demangle(symbol)) if symbol.startswith("_Z") else symbol
 
 
 def is_operator(target: object) -> bool:

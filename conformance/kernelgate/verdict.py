@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from kernelgate import catalog
 from kernelgate.errors import UsageError
-from kernelgate.findings import Finding
+from kernelgate.findings import Finding, Kind, Origin
 
 REPORT_VERSION = 1
 # How the reason in a `not_run` property may begin. These are part of the report format.
@@ -25,6 +26,7 @@ class Mode(enum.Enum):
     LOCATE = enum.auto()  # after a memory fault: judge with room behind every tensor, then find the one overrun
     SAVE = enum.auto()  # after a crash: store the inputs and the expected values, and call no kernel
     SANITIZE = enum.auto()  # call the kernel once, for compute-sanitizer to watch
+    PROBE = enum.auto()  # find the kernel's path, and judge nothing
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Settings:
     save_failures: Path | None = None
     guard_allocations: bool = True
     bench: bool = False
+    trace: bool = False  # also record the branches in the kernel's wrapper
 
 
 def time_limit(seconds: float) -> float:
@@ -85,6 +88,31 @@ class Judged(NamedTuple):
         return self.why_none == EMPTY
 
 
+class Instruction(NamedTuple):
+    """One step of a Python function."""
+
+    file: str
+    line: int
+    offset: int
+
+
+class Trace(NamedTuple):
+    """What `explore` learns of a kernel's wrapper from one call."""
+
+    instructions: frozenset[Instruction]  # those that ran
+    constants: frozenset[int]  # in the functions that ran
+    ranks: dict[str, int]  # of the tensors that the kernel takes
+    shared: frozenset[str]  # names that both the kernel and the oracle take
+
+
+class Symptom(NamedTuple):
+    """What two failures have in common if they may have one cause."""
+
+    check: str
+    kind: str = ""
+    origin: Origin | None = None
+
+
 def duration(seconds: float) -> str:
     unit, scale = ("us", 1e6) if seconds < 1e-3 else ("ms", 1e3) if seconds < 1 else ("s", 1)
     return f"{seconds * scale:.4g} {unit}"
@@ -111,6 +139,12 @@ class Verdict:
     timing: Timing | None = None
     printed: str = ""  # what the worker wrote to its standard output and error
     saved: str = ""  # the file that --save-failures wrote
+    is_engines_error: bool = False  # the error is a fault in kernelgate
+    refusal: str = ""  # what the kernel raised, if its evidence is `rejected`
+    kernels: tuple[str, ...] = ()  # the device kernels that a call launches, where they can be known
+    trace: Trace | None = None
+    after: tuple[str, ...] = ()  # it passes alone, and fails after these cases
+    is_flaky: bool = False  # it failed, but not when it was run again
 
     @property
     def failures(self) -> dict[str, str]:
@@ -119,6 +153,16 @@ class Verdict:
         for finding in self.findings:
             messages.setdefault(finding.check, []).append(finding.message)
         return {check: "\n".join(lines) for check, lines in messages.items()}
+
+    def symptom(self, check: str | None = None) -> Symptom | None:
+        """Of this check, or of the first that failed. `run` fails in many ways: a refusal is not a crash."""
+        findings = [finding for finding in self.findings if check in (None, finding.check)]
+        if not findings:
+            return None
+        first = min(findings, key=lambda finding: list(catalog.BY_NAME).index(finding.check))
+        if first.check == "run" or first.kind == Kind.WRONG_FORM:
+            return Symptom(first.check, first.kind, first.origin)
+        return Symptom(first.check)
 
     def has_finding(self, kind: str) -> bool:
         return any(finding.kind == kind for finding in self.findings)

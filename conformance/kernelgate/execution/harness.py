@@ -253,5 +253,8 @@ class Pending:
         journal = self.harness.journal
         if journal.verdict.evidence == "hardware" and (self._emulation.used or interpreters.have_run()):
             journal.update(evidence="emulated")
+        launched = tuple(sorted(self._emulation.launched))
+        if launched and launched != journal.verdict.kernels and self.data is self.harness.data:
+            journal.update(kernels=launched)
         if self._emulation.fault:
             self.harness.device.emulation_faulted = True

@@ -17,6 +17,7 @@ from kernelgate.execution import baseline, preparing
 from kernelgate.execution.artifacts import saving, timing
 from kernelgate.execution.artifacts.digests import digest
 from kernelgate.execution.calling import settings as torch_settings
+from kernelgate.execution.calling.blame import is_deliberate
 from kernelgate.execution.calling.oracle import Reference
 from kernelgate.execution.checks.bounds import probe_fences
 from kernelgate.execution.device import capacity, devices
@@ -29,6 +30,7 @@ from kernelgate.execution.memory.pages import Placement
 from kernelgate.execution.memory.poison import NO_POISON
 from kernelgate.execution.observations import Observation
 from kernelgate.execution.outcomes import KernelRaised, NotRun, Skip, WrongForm
+from kernelgate.execution.paths import probing
 from kernelgate.findings import Finding
 from kernelgate.spec.plans import Plan
 from kernelgate.verdict import KERNEL_MARK, SANITIZER_LAG, SKIPPED_BY_SPEC, Done, Judged, Mode, Settings
@@ -58,6 +60,7 @@ class CaseRun:
         self.device = devices.device_of("cpu")
         self.held = ExitStack()  # the turn on the device
         self.to_save: tuple[Harness, Reference] | None = None
+        self.kernel_names: set[str] = set()  # what it takes
 
     def run(self) -> None:
         self.device = preparing.open_device(self.plan, self.settings, self.journal, self.held)
@@ -66,6 +69,10 @@ class CaseRun:
             harness.launch(
                 harness.data, "the call under compute-sanitizer", NO_POISON, watch=Watch.NOTHING, around=self._marked()
             ).wait()
+            return
+        self.kernel_names = harness.kernel.names
+        if self.mode is Mode.PROBE:
+            probing.probe(harness)
             return
         reference = preparing.run_oracle(harness)
         self.to_save = harness, reference
@@ -82,6 +89,8 @@ class CaseRun:
             for check in _LATER_CHECKS:
                 self.journal.note_not_run(check.name, self._reason_to_omit(check) or reason)
             return
+        if self.settings.trace and not self.device.broken:
+            probing.record_trace(harness)
         for check in _LATER_CHECKS:
             self._run_check(check, harness)
         self._map_later_errors(harness)
@@ -89,6 +98,8 @@ class CaseRun:
             self._locate_overrun(harness)
         if self.settings.bench and not self.journal.verdict.findings and self.journal.verdict.evidence == "hardware":
             timing.measure(harness)
+        elif "graph" in self.plan.skip_checks and self.plan.has_spec and not self.device.broken:
+            probing.record_kernels_without_a_graph(harness)
 
     def _placement(self) -> Placement:
         if self.mode is Mode.SANITIZE:
@@ -195,26 +206,36 @@ class CaseRun:
             if capacity.is_out_of_memory(error):
                 journal.update(skip=capacity.reason(error))
             else:
-                journal.update(error=f"kernelgate could not judge this case:\n{traceback.format_exc()}")
+                message = f"kernelgate could not judge this case:\n{traceback.format_exc()}"
+                journal.update(error=message, is_engines_error=True)
                 self.device.needs_restart = True
 
     def _judge_exception(self, raised: KernelRaised) -> None:
         """The kernel gave no answer. That is a pass only as a refusal that the spec permits."""
         texts = (str(raised.error), f"{type(raised.error).__name__}: {raised.error}")
         is_permitted = any(re.search(pattern, text) for pattern in self.plan.rejections for text in texts)
+        is_permitted |= is_deliberate(raised.error) and self._may_refuse()
         has_answered = "run" in self.journal.verdict.checks
         has_faulted = self.device.has_faulted()
         if is_permitted and raised.may_be_refusal and not has_answered and not has_faulted:
             outputs = [
                 name for name, plan in (self.plan.outputs | self.plan.derived).items() if plan and plan.tolerance
             ]
-            self.journal.update(evidence="rejected", judged=dict.fromkeys(outputs, Judged(0, "the kernel refused")))
+            judged = dict.fromkeys(outputs, Judged(0, "the kernel refused"))
+            self.journal.update(evidence="rejected", judged=judged, refusal=texts[1].partition("\n")[0])
             self.journal.note_ran("run")
         elif self.plan.rejections:
             note = "\nThis is not the refusal that `may_reject` permits: " + " or ".join(self.plan.rejections)
             self.journal.add(raised.finding("run", after=note))
         else:
             self.journal.add(raised.finding("run"))
+
+    def _may_refuse(self) -> bool:
+        """Whether the spec promises nothing for this case, or the kernel is given a layout that is not dense."""
+        varied = {name for name, tensor in (self.plan.outputs | self.plan.inputs).items() if tensor and tensor.layout}
+        if self.kernel_names:  # otherwise it was a step that prepares the kernel's inputs which refused
+            varied &= self.kernel_names
+        return self.plan.may_refuse or bool(varied)
 
     def clear_up(self) -> None:
         journal, device, folder = self.journal, self.device, self.settings.save_failures

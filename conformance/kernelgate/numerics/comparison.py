@@ -112,6 +112,16 @@ def compare(
     return Comparison(problem, max(margins.values()), figures, met, error_map, judged_count)
 
 
+def within_limits(got: Tensor, expected: Expected, tolerance: Tolerance) -> Tensor:
+    """Which elements meet the tolerance. None does by itself if a rule is about the whole output."""
+    found = torch.zeros(expected.shape, dtype=torch.bool, device=expected.device)
+    rules = [rule for keys, rule in ELEMENT_RULES.items() if not keys or tolerance.keys() & keys]
+    for index, _, piece in () if tolerance.keys() & TOTAL_RULES else _pieces(got, expected, None):
+        shares = torch.stack([rule(piece, tolerance) for rule in rules]).amax(0)
+        found[index] = (shares <= 1).view(found[index].shape)
+    return found
+
+
 def _judged(size: int, unignored: int, finite: int, bounded: int) -> Judged:
     """Only an element with a finite expected value and a finite allowance can tell a right kernel from a wrong one."""
     reasons = [

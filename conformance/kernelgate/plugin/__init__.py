@@ -48,6 +48,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if dropped:
         config.hook.pytest_deselected(items=dropped)
         items[:] = kept
+    if len(selection.patterns) > 1:  # then all that are left are cases
+        items.sort(key=lambda item: selection.position(item.case) if isinstance(item, CaseItem) else 0)
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:

@@ -10,13 +10,14 @@ from typing import Any
 import pytest
 
 from kernelgate import failures, proof
+from kernelgate.earlier import Result, Runner
 from kernelgate.errors import SpecError, UsageError, printable
 from kernelgate.findings import Finding
 from kernelgate.plugin import reproducing
 from kernelgate.plugin.options import Options
 from kernelgate.plugin.properties import properties
 from kernelgate.spec import loading
-from kernelgate.spec.cases import Case, expand
+from kernelgate.spec.cases import Case
 from kernelgate.spec.selection import claim_name
 from kernelgate.verdict import Verdict
 from kernelgate.worker.supervisor import Supervisor
@@ -27,6 +28,7 @@ class Run:
 
     def __init__(self, options: Options) -> None:
         self.options = options
+        self.cases_of = options.selection.cases_of
         self.names: dict[str, Path] = {}
         self.cases: list[Case] = []
         self.spec_errors: list[str] = []
@@ -43,12 +45,12 @@ class Run:
                     self.whole[name] = sum(case in selected for case in cases), proof.absent_outputs(cases)
 
     @cached_property
-    def supervisor(self) -> Supervisor:
-        return Supervisor(self.options.settings)
+    def runner(self) -> Runner:
+        return Runner(Supervisor(self.options.settings))
 
     def close(self) -> None:
-        if "supervisor" in vars(self):
-            self.supervisor.close()
+        if "runner" in vars(self):
+            self.runner.supervisor.close()
 
 
 RUN = pytest.StashKey[Run]()
@@ -79,13 +81,13 @@ class SpecCollector(pytest.Collector):
             if isinstance(self.source, Exception):
                 raise self.source
             spec = loading.load(self.source)
-            cases = expand(spec.with_candidate(run.options.candidate) if run.options.candidate else spec)
+            cases = run.cases_of(spec.with_candidate(run.options.candidate) if run.options.candidate else spec)
         except (UsageError, SpecError) as error:
             run.spec_errors.append(str(error))
             raise self.CollectError(str(error)) from None
         run.cases += cases
         run.warnings += spec.warnings
-        return (CaseItem.from_parent(self, name=case.id.replace("::", ":"), case=case) for case in cases)
+        return (CaseItem.of(self, case) for case in cases)
 
 
 class _Unsuccessful(Exception):
@@ -97,6 +99,11 @@ class CaseItem(pytest.Item):
         super().__init__(**kwargs)
         self.case = case
         self.verdict: Verdict | None = None
+        self.result: Result | None = None  # from `explore`, which has run the case already
+
+    @classmethod
+    def of(cls, parent: pytest.Collector, case: Case) -> "CaseItem":
+        return cls.from_parent(parent, name=case.id.replace("::", ":"), case=case)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
@@ -107,22 +114,22 @@ class CaseItem(pytest.Item):
         try:
             plan = self.case.plan()
         except SpecError as error:
-            verdict = Verdict(error=str(error), bad_spec=True)
+            result = Result(self.case, Verdict(error=str(error), bad_spec=True))
         else:
-            verdict = run.supervisor.run(plan)
-        self.verdict = verdict = _settled(verdict, self.case.device, run.options.settings.require)
+            result = self.result or run.runner.judge(self.case)
+        self.verdict = verdict = _settled(result.verdict, self.case.device, run.options.settings.require)
         self.user_properties = [*properties(self.case, verdict, plan, run.options)]
         if verdict.failures or verdict.error:
-            self.user_properties.append(("reproduce", printable(command := self._command())))
+            self.user_properties.append(("reproduce", printable(command := self.command(result))))
             raise _Unsuccessful(failures.failure(verdict, command))
         if verdict.printed:
             self.add_report_section("call", "stdout", printable(verdict.printed))
         if verdict.skip:
             pytest.skip(failures.capped(printable(verdict.skip)))
 
-    def _command(self) -> str:
+    def command(self, result: Result) -> str:
         module = self.getparent(pytest.Module)
-        return reproducing.reproduction(self.case, self.config, module.path if module else None)
+        return reproducing.reproduction([*result.after, result.case], self.config, module.path if module else None)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         return str(excinfo.value) if isinstance(excinfo.value, _Unsuccessful) else super().repr_failure(excinfo)

@@ -29,6 +29,10 @@ def properties(case: Case, verdict: Verdict, plan: Plan | None, options: Options
     }.items()
     if verdict.margin is not None:
         yield "margin", _figure(verdict.margin)
+    if verdict.kernels:
+        yield "kernels", printable(" ".join(name.replace(" ", "") for name in verdict.kernels))
+    if verdict.after:
+        yield "after", printable("\n".join(verdict.after))
     yield from ((f"not_run.{check}", capped(printable(reason))) for check, reason in verdict.not_run.items())
     for output, figures in verdict.figures.items():
         yield from ((f"output.{output}.{name}", _figure(value)) for name, value in figures.items())

@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
@@ -11,11 +12,12 @@ from kernelgate.errors import shown
 from kernelgate.plugin import flags
 from kernelgate.spec import loading
 from kernelgate.spec.cases import Case
+from kernelgate.spec.selection import pattern_for
 from kernelgate.verdict import Settings
 
 
-def reproduction(case: Case, config: pytest.Config, module: Path | None) -> str:
-    """One shell command that runs this case again, from the same folder."""
+def reproduction(cases: Sequence[Case], config: pytest.Config, module: Path | None) -> str:
+    """One shell command that runs these cases again, in this order and in one worker, from the same folder."""
     given = flags.values(config)
     program = "pytest" if module else "kernelgate"
     on_path = shutil.which(program)
@@ -23,11 +25,12 @@ def reproduction(case: Case, config: pytest.Config, module: Path | None) -> str:
     words = words or [shown(Path(sys.executable)), "-m", program]
     if module:
         words.append(shown(module))
+        if len(cases) > 1 and hasattr(config, "workerinput"):  # the suite's own settings may ask for workers
+            words.append("-n0")
     else:
-        bundled = loading.find(case.spec.name, Path.cwd()) if case.spec.path.parent == loading.BUNDLED else None
-        words += ["run", case.spec.name if bundled == [case.spec.path] else shown(case.spec.path)]
-    words += [flags.spelling(config, "case"), case.id]
-    switches = {"large": case.large, "dry-run": given.dry_run, "bench": given.bench}
+        words += ["run", *dict.fromkeys(_name_of(case.spec) for case in cases)]
+    words += [word for case in cases for word in (flags.spelling(config, "case"), pattern_for(case.id))]
+    switches = {"large": any(case.large for case in cases), "dry-run": given.dry_run, "bench": given.bench}
     words += [flags.spelling(config, name) for name, is_on in switches.items() if is_on]
     valued = {
         "kernel": [given.kernel] if given.kernel else [],
@@ -39,3 +42,8 @@ def reproduction(case: Case, config: pytest.Config, module: Path | None) -> str:
     }
     words += [f"{flags.spelling(config, name)}={value}" for name, values in valued.items() for value in values]
     return shlex.join(words)
+
+
+def _name_of(spec: loading.Spec) -> str:
+    bundled = loading.find(spec.name, Path.cwd()) if spec.path.parent == loading.BUNDLED else None
+    return spec.name if bundled == [spec.path] else shown(spec.path)

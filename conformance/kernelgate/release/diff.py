@@ -13,6 +13,7 @@ REGRESSIONS = ("new failures", "gone", "newly skipped", "less evidence", "slower
 CHANGES = (
     "fixed",
     "faster",
+    "path changed",
     "bits changed, still passing",
     "margin grew",
     "definition changed",
@@ -39,7 +40,7 @@ def compare(old: Reports, new: Reports, allowance: float = 0.05) -> tuple[list[R
             counterpart = then.get(device) or max(then.values(), key=_rank, default=None)
             for kind, detail in _changes(counterpart, record, alone=len(now) == 1):
                 lines[kind].append(_line(record, detail))
-            for kind, detail in _speed(counterpart, record, allowance):
+            for kind, detail in (*_speed(counterpart, record, allowance), *_path(counterpart, record)):
                 lines[kind].append(_line(record, detail))
 
     def remarks(kinds: tuple[str, ...]) -> list[Remark]:
@@ -111,6 +112,16 @@ def _drift(old: Record, new: Record) -> Iterator[tuple[str, str]]:
             yield "bits changed, still passing", ""
         if old.margin is not None and new.margin is not None and new.margin > old.margin * _GROWTH:
             yield "margin grew", f"{old.margin:.3g} to {new.margin:.3g}"
+
+
+def _path(old: Record | None, new: Record) -> Iterator[tuple[str, str]]:
+    """Another model rightly has other kernels, and a report from before they were recorded has none."""
+    if old and old.device == new.device and old.kernels and new.kernels and old.kernels != new.kernels:
+        changes = {"now launches": new.kernels - old.kernels, "no longer launches": old.kernels - new.kernels}
+        yield (
+            "path changed",
+            "; ".join(f"{verb} {', '.join(sorted(names))}" for verb, names in changes.items() if names),
+        )
 
 
 def _speed(old: Record | None, new: Record, allowance: float) -> Iterator[tuple[str, str]]:

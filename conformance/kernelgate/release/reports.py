@@ -49,6 +49,11 @@ class Record:
         return _split(self.properties["checks"])
 
     @property
+    def kernels(self) -> set[str]:
+        """The device kernels that it launched."""
+        return set(self.properties.get("kernels", "").split())
+
+    @property
     def emulated(self) -> bool:
         """Also true of a refusal that was made on the CPU, in another device's place."""
         return self.properties["evidence"] == "emulated" or self.device == "cpu" != self.device_type

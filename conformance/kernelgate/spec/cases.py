@@ -1,16 +1,19 @@
 """Expand a spec into cases."""
 
-import functools
 import itertools
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
-from kernelgate.errors import SpecError
+from kernelgate.errors import Place, SpecError, UsageError, unknown
+from kernelgate.spec import document, domain, variations
+from kernelgate.spec.axes import Axes, axis_name, literal, spelt
 from kernelgate.spec.expressions import Expression
-from kernelgate.spec.loading import Spec
-from kernelgate.spec.planning import Planner, Scope
+from kernelgate.spec.generating import generate
+from kernelgate.spec.loading import EXPLORED, Spec
+from kernelgate.spec.planning import Scope, planner
 from kernelgate.spec.plans import Plan
 from kernelgate.spec.tensors import is_true
 from kernelgate.spec.validation import validate
@@ -25,11 +28,17 @@ class Case:
     spec: Spec
     implementation: str
     grid: str
-    axes: dict[str, Any]
+    axes: Axes
+
+    @classmethod
+    def of(cls, spec: Spec, implementation: str, grid: str, axes: Axes) -> "Case":
+        """One that the engine chose."""
+        axes = variations.plain(axes) | variations.varied(axes)
+        return cls(f"{spec.name}/{implementation}/{grid}/{spelt(axes)}", spec, implementation, grid, axes)
 
     @property
     def large(self) -> bool:
-        return self.spec.grids[self.grid].large
+        return self.spec.grid(self.grid).large
 
     @property
     def device(self) -> str:
@@ -37,7 +46,7 @@ class Case:
 
     def plan(self) -> Plan:
         try:
-            return _planner(self.spec, self.implementation, self.grid).plan(self.id, self.axes)
+            return planner(self.spec, self.implementation, self.grid, tuple(self.axes)).plan(self.id, self.axes)
         except SpecError as error:
             raise self._named(error) from None
 
@@ -54,22 +63,19 @@ class Case:
         return SpecError(error.place, f"{error.cause} (in case {self.id})")
 
 
-_planner = functools.lru_cache(64)(Planner)
-
-
 def expand(spec: Spec) -> list[Case]:
     """Every case of a spec, large ones included. Raises SpecError for a mistake that shows without running."""
     validate(spec)
     cases: list[Case] = []
     count = 0
     for name, grid in spec.grids.items():
-        count += len(spec.implementations) * math.prod(len(axis.rows) for axis in grid.axes)
+        count += len(spec.implementations) * (grid.generate or math.prod(len(axis.rows) for axis in grid.axes))
         if count > MAX_CASES:
             raise SpecError(grid.place(), f"with '{name}' the spec has {count:,} cases; the limit is {MAX_CASES:,}")
     for name, implementation in spec.implementations.items():
         before = len(cases)
         for key, grid in spec.grids.items():
-            kept = [case for case in _product(spec, name, key) if case.meets(grid.where)]
+            kept = [case for case in _cases_of(spec, name, key) if case.meets(grid.where)]
             if not kept:
                 raise SpecError(grid.place("where"), f"the grid '{key}' has no cases: `where` keeps none")
             kept = [case for case in kept if case.meets(implementation.where)]
@@ -79,6 +85,36 @@ def expand(spec: Spec) -> list[Case]:
         if len(cases) == before:
             raise SpecError(implementation.place("where"), f"'{name}' has no cases: `where` keeps none")
     return cases
+
+
+def explored_case(spec: Spec, identifier: str) -> Case | None:
+    """The case that an id from `explore` describes, or None if the id is not such a one of this spec."""
+    found = re.fullmatch(rf"{re.escape(spec.name)}/([^/]+)/{EXPLORED}/([\w.]+=.+)", identifier)
+    if not found or found[1] not in spec.implementations:
+        return None
+    place, variant = Place(Path("--case"), 0), spec.variants[found[1]]
+    known = [*variant.axes, *variant.params, *variant.variation_names]
+    try:
+        axes = {}
+        for part in re.split(r",(?=[\w.]+=)", found[2]):
+            name, _, text = part.partition("=")
+            if axis_name(name, place) not in known:
+                raise SpecError(place, unknown("axis", name, known))
+            axes[name] = literal(name, document.parse(text or "''", place.file))[0]
+        (case := Case(identifier, spec, found[1], EXPLORED, axes)).plan()
+    except SpecError as error:
+        raise UsageError(f"--case {identifier!r}: {error.cause}") from None
+    return case
+
+
+def _cases_of(spec: Spec, implementation: str, grid: str) -> Iterable[Case]:
+    if count := spec.grids[grid].generate:
+        chosen = generate(domain.declared(spec, implementation, grid), count)
+    elif spec.grids[grid].explored:
+        chosen = [case.axes for case in _product(spec, implementation, grid)]
+    else:
+        return _product(spec, implementation, grid)
+    return [Case.of(spec, implementation, grid, axes) for axes in chosen]
 
 
 def _product(spec: Spec, implementation: str, grid: str) -> Iterator[Case]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from kernelgate.errors import Place, SpecError, suggestion, unknown
 from kernelgate.spec.document import Node
+from kernelgate.spec.variations import KINDS
 from kernelgate.spec.vocabulary import DTYPE_ALIASES, DTYPES, FILLS
 
 MAX_LENGTH = 2000  # characters
@@ -137,6 +138,12 @@ class Expression:
         """Whether this is YAML's null, rather than text that evaluates to it."""
         return isinstance(self.tree, ast.Constant) and self.tree.value is None and self.text != "None"
 
+    def conjuncts(self) -> "list[Expression]":
+        """The parts of `a and b and c`, or else the whole."""
+        if not (isinstance(self.tree, ast.BoolOp) and isinstance(self.tree.op, ast.And)):
+            return [self]
+        return [Expression(self.place, self.text, part, self.names) for part in self.tree.values]
+
     @cached_property
     def _step(self) -> _Step:
         return _compile(self.tree)
@@ -190,6 +197,8 @@ def _names(node: ast.AST, depth: int) -> Iterable[str]:
             pass
         case ast.Attribute() if ast.unparse(node) in DTYPE_ALIASES:
             pass
+        case ast.Attribute(ast.Name(), what) if what in KINDS:
+            yield ast.unparse(node)
         case ast.Call(ast.Name(name), children, []):
             if name not in _FUNCTIONS:
                 raise ValueError(unknown("function", name, _FUNCTIONS))
@@ -243,6 +252,8 @@ def _compile(node: "ast.expr | tuple[Expression, ...] | None") -> _Step:
         case ast.Constant(value):
             constant = DTYPE_ALIASES.get(value, value) if isinstance(value, str) else value
             return lambda _: constant
+        case ast.Attribute(_, what) if what in KINDS:
+            return operator.itemgetter(ast.unparse(node))
         case ast.Attribute():
             return _compile(ast.Constant(ast.unparse(node)))
         case ast.BinOp(left, op, right):

@@ -3,11 +3,10 @@
 import keyword
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kernelgate.errors import Place, SpecError, suggestion, unknown
+from kernelgate.errors import Place, SpecError, unknown
 from kernelgate.spec import vocabulary
 from kernelgate.spec.document import Node
 from kernelgate.spec.expressions import Expression
@@ -15,15 +14,7 @@ from kernelgate.spec.plans import Function
 
 T = TypeVar("T")
 VERSION = 1
-
-
-@dataclass(frozen=True)
-class Axis:
-    """Names that vary together. Each row has their values, and its part of a case's id."""
-
-    names: tuple[str, ...]
-    rows: dict[str, tuple[Any, ...]]
-    place: Place
+MAX_GENERATED = 100_000
 
 
 def expect(node: Node, kind: type[T], description: str) -> T:
@@ -45,6 +36,12 @@ def flag(node: Node) -> bool:
 
 def number(node: Node) -> float:
     return float(node.value) if type(node.value) is int else expect(node, float, "a number")
+
+
+def count(node: Node) -> int:
+    if not 1 <= expect(node, int, "a number of cases") <= MAX_GENERATED:
+        raise SpecError(node.place, f"a grid can generate from 1 to {MAX_GENERATED:,} cases, not {node.text}")
+    return int(node.value)
 
 
 def version(node: Node) -> int:
@@ -204,52 +201,3 @@ def _precision(keys: dict[str, Node]) -> dict[str, Expression]:
         if value.value is None:
             raise SpecError(value.place, f"'{key}' needs a dtype, tf32, or a number of significand bits")
     return {f"auto.{key}": Expression.of(value) for key, value in keys.items()}
-
-
-def axes(node: Node) -> tuple[Axis, ...]:
-    found = tuple(_axis(key, rows) for key, rows in expect(node, dict, "a mapping of axes").items())
-    if not found:
-        raise SpecError(node.place, "the grid has no cases: give it an axis")
-    seen = set()
-    for axis in found:
-        for name in axis.names:
-            if name in seen:
-                raise SpecError(axis.place, f"duplicate axis '{name}'")
-            seen.add(name)
-    return found
-
-
-def _axis(key: str, node: Node) -> Axis:
-    names = tuple(variable(name.strip(), node.place) for name in key.split(","))
-    rows: dict[str, tuple[Any, ...]] = {}
-    for row in expect(node, list, f"a list of values for '{key}'"):
-        cells = [row] if len(names) == 1 else row.value
-        if not isinstance(cells, list) or len(cells) != len(names):
-            raise SpecError(row.place, f"each row of '{key}' must be a list of {len(names)} values")
-        values, texts = zip(*map(_literal, cells), strict=True)
-        part = ",".join(f"{name}={written}" for name, written in zip(names, texts, strict=True))
-        if part in rows:
-            raise SpecError(row.place, f"duplicate row {part}: two cases would share an id")
-        rows[part] = values
-    if not rows:
-        raise SpecError(node.place, f"the grid has no cases: '{key}' has no values")
-    return Axis(names, rows, node.place)
-
-
-def _literal(node: Node) -> tuple[Any, str]:
-    """An axis value, and its spelling in an id."""
-    match node.value:
-        case dict():
-            raise SpecError(node.place, "an axis value is a scalar or a list, not a mapping")
-        case list(items):
-            pairs = [_literal(item) for item in items]
-            return [value for value, _ in pairs], f"[{','.join(written for _, written in pairs)}]"
-        case str(word):
-            if not (word := vocabulary.DTYPE_ALIASES.get(word, word)).isprintable():
-                raise SpecError(node.place, f"the axis value {word!r} holds a control character")
-            if word.startswith("torch.") and (hint := suggestion(word, vocabulary.DTYPE_ALIASES)):
-                raise SpecError(node.place, f"unknown dtype '{word}'{hint}")
-            return word, word.replace(" ", "")
-        case float():
-            return node.value, node.text
-    return node.value, "null" if node.value is None else str(node.value).lower()

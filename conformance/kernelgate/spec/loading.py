@@ -9,14 +9,17 @@ from typing import Any, TypeVar
 from kernelgate.errors import Place, SpecError, UsageError, shown, suggestion
 from kernelgate.folders import files_below
 from kernelgate.spec import document, fields, slips
+from kernelgate.spec.axes import Range
 from kernelgate.spec.document import Node
 from kernelgate.spec.expressions import Expression
-from kernelgate.spec.model import Grid, Implementation, Output, Section, SpecFile, Tensor
+from kernelgate.spec.model import DomainKeys, Grid, Implementation, Output, Section, SpecFile, Tensor
 from kernelgate.spec.plans import Function
 
 S = TypeVar("S", bound=Section)
 SUFFIXES = (".yaml", ".yml")
 MAX_EXTENDS = 32
+EXPLORED = "explored"  # the grid in the id of a case that `explore` chose
+_EXPLORED_GRID = Grid.model_construct(places={"": Place(Path("explore"), 0)}, explored="")
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 BUNDLED = (_PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]) / "specs"
@@ -37,6 +40,9 @@ class Spec:
     inherited: frozenset[str] = frozenset()
     replaced: tuple[Implementation, ...] = ()  # the spec's own, when --kernel stands in for them
     warnings: tuple[str, ...] = ()  # of likely slips in its files
+    domain: DomainKeys | None = None
+    has_own_grids: bool = True
+    files: tuple[Path, ...] = ()  # its own, and those that it extends
 
     @property
     def name(self) -> str:
@@ -44,7 +50,18 @@ class Spec:
 
     @cached_property
     def axes(self) -> dict[str, Place]:
-        return {name: place for grid in self.grids.values() for name, place in grid.names.items()}
+        of_domain = {name: axis.place for axis in self.domain.axes for name in axis.names} if self.domain else {}
+        return of_domain | {name: place for grid in self.grids.values() for name, place in grid.names.items()}
+
+    @cached_property
+    def variation_names(self) -> list[str]:
+        """The axes such as `x.layout` that its tensors can have."""
+        placed = [*self.inputs, *(name for name, output in self.outputs.items() if not output.source)]
+        drawn = [name for name, tensor in self.inputs.items() if not tensor.source and not tensor.scratch]
+        return [*(f"{name}.layout" for name in placed), *(f"{name}.values" for name in drawn)]
+
+    def grid(self, name: str) -> Grid:
+        return self.grids.get(name, _EXPLORED_GRID) if name == EXPLORED else self.grids[name]
 
     @cached_property
     def variants(self) -> "dict[str, Spec]":
@@ -62,10 +79,19 @@ class Spec:
     def used(self) -> frozenset[str]:
         """The names that the spec's expressions and keys use."""
         sections: list[Mapping[str, Section]] = [self.grids, self.inputs, self.outputs, self.implementations]
-        every = [*self.replaced, *(section for group in sections for section in group.values())]
+        every = [
+            *self.replaced,
+            *filter(None, [self.domain]),
+            *(section for group in sections for section in group.values()),
+        ]
         expressions = [*self.params.values(), *(e for section in every for e in section.expressions())]
         against = [output.against for output in self.outputs.values() if output.against]
         return frozenset(against).union(*(expression.names for expression in expressions))
+
+    def with_one_case(self) -> "Spec":
+        """For a spec that has a domain and no grids."""
+        grid = _EXPLORED_GRID.model_copy(update={"generate": 1, "places": {"": Place(self.path, 1)}})
+        return replace(self, grids={EXPLORED: grid}, has_own_grids=False)
 
     def with_candidate(self, candidate: Implementation) -> "Spec":
         own = tuple(self.implementations.values())
@@ -146,12 +172,23 @@ def load(path: Path, children: tuple[Path, ...] = ()) -> Spec:
         outputs=outputs,
         positions=tuple(dict.fromkeys([*base.positions, *returned])),
         inherited=frozenset([*base.params, *base.axes, *base.inputs]),
-        warnings=(*base.warnings, *warnings),
+        warnings=(*base.warnings, *warnings, *_unreached_ends(file.domain)),
+        files=(path, *base.files),
+        domain=file.domain if "domain" in file.model_fields_set else base.domain,
     )
     _check_order(file.params, {*base.params, *spec.axes})
     for implementation in implementations.values():
         _check_order(implementation.params, {*spec.params, *spec.axes})
     return spec
+
+
+def _unreached_ends(domain: DomainKeys | None) -> list[str]:
+    return [
+        f"{axis.place}: in steps of {axis.step} from {axis.low}, '{axis.name}' ends at {axis.at_least(axis.high)}, "
+        f"and not at {axis.high}"
+        for axis in (domain.axes if domain else ())
+        if isinstance(axis, Range) and axis.high not in axis
+    ]
 
 
 def _parent(file: SpecFile, children: tuple[Path, ...]) -> Path:

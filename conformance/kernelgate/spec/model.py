@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
@@ -18,7 +19,8 @@ from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import core_schema
 
 from kernelgate.errors import Place, SpecError, unknown
-from kernelgate.spec import fields
+from kernelgate.spec import fields, variations
+from kernelgate.spec.axes import Axis, Range, read_kinds, read_lists, read_lists_and_ranges
 from kernelgate.spec.document import Node
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.plans import Function
@@ -105,7 +107,7 @@ class Section(BaseModel):
                 raise SpecError(item.place, f"YAML split an expression at the comma before `{key}`: quote it")
             if key not in keys:
                 raise SpecError(item.place, unknown("key", key, keys))
-            if item.value is None and not issubclass(cls, Tensor):
+            if item.value is None and not issubclass(cls, Tensor) and key != "domain":
                 raise SpecError(item.place, f"'{key}' has no value")
         for key, field in keys.items():
             if field.is_required() and key not in entries:
@@ -135,18 +137,49 @@ class MayReject(Section):
     """The cases that it may refuse; by default, all."""
 
 
+def _kinds(what: str) -> WithJsonSchema:
+    return _schema({"type": "array", "items": {"enum": list(variations.KINDS[what])}})
+
+
+_RANGE = _keys(["step"], {"type": ["integer", "string"]})
+_RANGE["properties"]["range"] = {"type": "array", "minItems": 2, "maxItems": 2}
+
+
+class DomainKeys(Section):
+    axes: Annotated[
+        tuple[Axis | Range, ...],
+        ReadBy(read_lists_and_ranges),
+        _schema({"type": "object", "additionalProperties": {"anyOf": [{"type": "array"}, _RANGE]}}),
+    ]
+    """Each is a list, or {range: [low, high], step: n} with both ends included."""
+    where: Condition | None = None
+    """Keeps a case."""
+    layouts: Annotated[tuple[str, ...], ReadBy(partial(read_kinds, "layout")), _kinds("layout")] = variations.LAYOUTS
+    """Those to try on the tensors."""
+    values: Annotated[tuple[str, ...], ReadBy(partial(read_kinds, "values")), _kinds("values")] = variations.VALUES
+    """The kinds of data to try in the inputs that have no `fill` or `from`."""
+
+
 class Grid(Section):
     axes: Annotated[
-        tuple[fields.Axis, ...],
-        ReadBy(fields.axes),
-        _schema({"type": "object", "additionalProperties": {"type": "array"}}),
-    ]
+        tuple[Axis, ...], ReadBy(read_lists), _schema({"type": "object", "additionalProperties": {"type": "array"}})
+    ] = ()
     """The cases are their product. A key `a, b` over a list of rows varies several names together."""
+    generate: Annotated[int, ReadBy(fields.count), _schema({"type": "integer", "minimum": 1})] | None = None
+    """Takes this many cases from the domain. Any `axes` then replace the domain's of the same names."""
     where: Condition | None = None
     """Keeps a case."""
     large: Flag = False
     """Runs only with --large."""
     may_reject: MayReject | None = None
+    explored: Text | None = None
+    """The implementation for which `explore --save` wrote this grid."""
+
+    @model_validator(mode="after")
+    def _has_cases(self) -> Self:
+        if not self.axes and not self.generate:
+            raise SpecError(self.place(), "the key 'axes' is missing; or take cases from `domain` with `generate: 200`")
+        return self
 
     @property
     def names(self) -> dict[str, Place]:
@@ -228,6 +261,8 @@ class SpecFile(Section):
     implementations: Annotated[dict[str, Removable[Implementation]], _LABELS] | None = None
     params: Params = {}
     """Evaluated in order. An axis of the same name overrides one."""
+    domain: DomainKeys | None = None
+    """What the kernel promises to handle: for `generate`, `explore` and `shrink`."""
     grids: Annotated[dict[str, Removable[Grid]], _LABELS] = {}
     inputs: Annotated[dict[str, Removable[Tensor]], _VARIABLES] = {}
     outputs: Annotated[dict[str, Removable[Output]], _VARIABLES] = {}

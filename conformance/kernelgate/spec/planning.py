@@ -1,15 +1,20 @@
 """Evaluate a case into its plan. What the cases of a grid share is worked out once."""
 
+import contextlib
+import functools
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
 from kernelgate.errors import SpecError
+from kernelgate.spec import variations
 from kernelgate.spec.expressions import Expression
-from kernelgate.spec.loading import Spec
+from kernelgate.spec.loading import EXPLORED, Spec
 from kernelgate.spec.model import Implementation, Tensor
 from kernelgate.spec.plans import Call, Function, Plan, TensorPlan
 from kernelgate.spec.tensors import is_true, plan_tensor
+from kernelgate.spec.vocabulary import PRECISIONS
 
 
 class Scope(dict[str, Any]):
@@ -24,6 +29,8 @@ class Scope(dict[str, Any]):
         return name in self.params or super().__contains__(name)
 
     def __missing__(self, name: str) -> Any:
+        if variations.is_variation(name):
+            return variations.default_of(name)
         expression = self.params[name]
         if name in self.pending:
             raise SpecError(expression.place, f"'{name}' depends on itself: {' -> '.join([*self.pending, name])}")
@@ -47,12 +54,15 @@ class _Tensors:
 
 
 class Planner:
-    """For one grid of one implementation."""
+    """For the cases of one grid and one implementation that have the axes `names`."""
 
-    def __init__(self, whole: Spec, implementation: str, grid: str) -> None:
+    def __init__(self, whole: Spec, implementation: str, grid: str, names: tuple[str, ...]) -> None:
         self.spec = spec = whole.variants[implementation]
-        self.implementation, self.grid, self.grid_name = spec.implementations[implementation], spec.grids[grid], grid
-        self.axes = self.grid.names
+        self.implementation, self.grid, self.grid_name = spec.implementations[implementation], spec.grid(grid), grid
+        self.is_explored = self.grid.explored is not None
+        self.may_refuse = self.is_explored and not spec.domain and self.grid.explored != implementation
+        places = spec.axes | self.grid.names
+        self.axes = {name: places.get(name, self.grid.place()) for name in names}
         scope = Scope({}, spec.params)
         self.constants = {name: scope[name] for name in spec.params if not self._axes_behind([name])}
         self.varying = [name for name in spec.params if name not in self.constants]
@@ -71,12 +81,14 @@ class Planner:
 
     def _shared(self, whole: Spec) -> dict[str, Any]:
         spec, own = self.spec, self.implementation
-        declared = {name: expression.place for name, expression in spec.params.items()} | self.axes
+        declared = {name: expression.place for name, expression in spec.params.items()} | variations.plain(self.axes)
         declared |= {name: tensor.place() for name, tensor in spec.inputs.items()}
         exempt = whole.used | spec.inherited
         others = [other for other in (*spec.implementations.values(), *spec.replaced) if other is not own]
         return {
             "large": self.grid.large,
+            "is_unlisted": self.is_explored or bool(self.grid.generate),
+            "may_refuse": self.may_refuse,
             "prepared": frozenset(name for name, t in own.inputs.items() if isinstance(t, Tensor) and t.source),
             "positions": spec.positions,
             "oracle": spec.oracle,
@@ -110,10 +122,15 @@ class Planner:
                     raise SpecError(output.place("against"), f"the input '{tensor.against}' is absent")
         if not derived and not any(tensor and tensor.tolerance for tensor in outputs.values()):
             raise SpecError(next(iter(self.spec.outputs.values())).place(), "no output is judged")
+        changed = variations.varied(axes)
+        for name, kind in changed.items():
+            self._vary(name, kind, inputs if name.partition(".")[0] in inputs else outputs)
+        of_values = {name: kind for name, kind in changed.items() if name.endswith(".values")}
         rejections = filter(None, (self.grid.may_reject, self.implementation.may_reject))
         return Plan(
             id=identifier,
-            data_key=repr((self.grid_name, sorted(axes.items()))),
+            data_key=self._data_key(variations.plain(axes) | of_values),
+            has_unusual_data=bool(of_values) or (self.is_explored and self._has_new_scalar(axes)),
             values=dict(scope),
             inputs=inputs,
             outputs=outputs,
@@ -122,6 +139,34 @@ class Planner:
             rejections=tuple(rule.match for rule in rejections if is_true(rule.when, scope)),
             **self.shared,
         )
+
+    def _data_key(self, axes: dict[str, Any]) -> str:
+        """A case that the engine chose has the same data in any grid, so that it can be shrunk and saved."""
+        return repr((EXPLORED if self.shared["is_unlisted"] else self.grid_name, sorted(axes.items())))
+
+    def _vary(self, axis: str, kind: str, tensors: dict[str, TensorPlan | None]) -> None:
+        name, _, what = axis.partition(".")
+        if not (tensor := tensors.get(name)):
+            return
+        if what == "values" and tensor.dtype not in PRECISIONS:
+            raise SpecError(self.axes[axis], f"'{axis}' is for real floats, not {tensor.dtype}; give {name} a `fill`")
+        if kind == "masked" and "float8" in str(tensor.dtype):
+            raise SpecError(self.axes[axis], f"`masked` needs a dtype of 16 bits or more, not {tensor.dtype}")
+        if kind == "broadcast" and (name in self.spec.outputs or tensor.scratch or tensor.ignore is not None):
+            raise SpecError(self.axes[axis], f"{name} is written or has an `ignore`, so it cannot be `broadcast`")
+        tensors[name] = replace(tensor, layout=kind) if what == "layout" else replace(tensor, values=kind)
+
+    def _has_new_scalar(self, axes: dict[str, Any]) -> bool:
+        """Whether a float differs from the param of its name."""
+        params = self.spec.params
+        for name in (name for name, value in axes.items() if type(value) is float and name in params):
+            with contextlib.suppress(SpecError):  # it needs an axis of some other grid
+                if params[name](Scope(axes, params)) != axes[name]:
+                    return True
+        return False
+
+
+planner = functools.lru_cache(512)(Planner)
 
 
 def _call(implementation: Implementation) -> Call:

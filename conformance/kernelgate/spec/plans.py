@@ -61,6 +61,8 @@ class TensorPlan:
     scratch: bool = False
     tolerance: Tolerance = field(default_factory=dict)
     against: str | None = None
+    layout: str | None = None  # from the axis `NAME.layout`, unless that is `dense`
+    values: str | None = None  # from the axis `NAME.values`, unless that is `normal`
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +99,15 @@ class Plan:
     other_calls: tuple[Call, ...]  # the spec's other implementations
     other_functions: tuple[Function, ...]  # and their `from` functions
     has_spec: bool = True  # false for a case that `kernelgate.check` made
+    is_unlisted: bool = False  # the engine chose it, so nobody has seen to it that it is well-conditioned
+    has_unusual_data: bool = False  # other values or scalars than the tolerance was chosen for
+    may_refuse: bool = False  # the spec does not promise that the kernel handles it
+
+    @property
+    def most_elements(self) -> int:
+        """Of any tensor whose shape the spec states."""
+        tensors = [tensor for tensor in (self.outputs | self.inputs).values() if tensor]
+        return max((math.prod(t.shape) for t in tensors if t.shape is not None), default=0)
 
     @property
     def declared_bytes(self) -> int:

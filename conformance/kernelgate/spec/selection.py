@@ -1,19 +1,22 @@
 """Choose among cases by their ids."""
 
+import functools
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgate.errors import Place, SpecError, UsageError, shown
-from kernelgate.spec.cases import Case
+from kernelgate.spec.cases import Case, expand, explored_case
+from kernelgate.spec.loading import Spec
 
 
 def matches(pattern: str, identifier: str) -> bool:
-    """`*` is the only wildcard: ids hold brackets and dots."""
-    if "*" not in pattern:
-        return pattern == identifier
-    head, *middle, tail = pattern.split("*")
+    """`*` is the only wildcard: ids hold brackets and dots. After a backslash it stands for itself."""
+    if (only := only_id(pattern)) is not None:
+        return only == identifier
+    head, *middle, tail = _between_wildcards(pattern)
     if not identifier.startswith(head):
         return False
     position = len(head)
@@ -22,6 +25,22 @@ def matches(pattern: str, identifier: str) -> bool:
             return False
         position += len(part)
     return identifier.endswith(tail, position)
+
+
+@functools.lru_cache(4096)
+def _between_wildcards(pattern: str) -> list[str]:
+    return [part.replace(r"\*", "*") for part in re.split(r"(?<!\\)\*", pattern)]
+
+
+def only_id(pattern: str) -> str | None:
+    """The id that a pattern with no wildcard stands for."""
+    first, *rest = _between_wildcards(pattern)
+    return None if rest else first
+
+
+def pattern_for(identifier: str) -> str:
+    """One that matches this id alone."""
+    return identifier.replace("*", r"\*")
 
 
 def parse_shard(text: str) -> tuple[int, int]:
@@ -46,6 +65,22 @@ class Selection:
     large: bool = False
     shard: tuple[int, int] | None = None
     bench: bool = False
+
+    def cases_of(self, spec: Spec) -> list[Case]:
+        """All the spec's cases, and any from `explore` that a pattern names."""
+        cases = expand(spec)
+        named = dict.fromkeys(filter(None, map(only_id, self.patterns)))
+        listed = {case.id for case in cases} if named else set()
+        return [*cases, *filter(None, (explored_case(spec, name) for name in named if name not in listed))]
+
+    def position(self, case: Case) -> int:
+        """Cases that are all named by whole ids run in the order given, since one may need another to fail."""
+        return self._positions.get(case.id, 0)
+
+    @functools.cached_property
+    def _positions(self) -> dict[str | None, int]:
+        named = list(map(only_id, self.patterns))
+        return {name: position for position, name in enumerate(dict.fromkeys(named))} if all(named) else {}
 
     def _admits(self, case: Case) -> bool:
         """For timing, a grid called `bench` is admitted even if large, and stands for its spec by default."""

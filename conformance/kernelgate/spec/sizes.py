@@ -1,26 +1,25 @@
 """Which of a spec's values decide the sizes of its tensors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kernelgate.spec.cases import Case
 from kernelgate.spec.expressions import Expression
+from kernelgate.spec.loading import Spec
 
 
-def layout_expressions(case: Case, shapes_only: bool = False) -> list[Expression]:
-    """Those of the tensors' shapes, offsets and strides, and of the params that they use."""
-    spec = case.spec.variants[case.implementation]
+def layout_names(spec: Spec, shapes_only: bool = False) -> set[str]:
+    """Those that the tensors' shapes, offsets and strides use, directly or through params."""
     keys = ("shape",) if shapes_only else ("shape", "offset", "strides", "ignore")
     given = (getattr(tensor, key) for tensor in (*spec.inputs.values(), *spec.outputs.values()) for key in keys)
-    found = [expression for expression in given if isinstance(expression, Expression)]
-    for expression in found:
-        used = (spec.params[name] for name in sorted(expression.names & spec.params.keys()))
-        found += [param for param in used if param not in found]
-    return found
+    return names_behind(spec, (expression for expression in given if isinstance(expression, Expression)))
 
 
-def layout_names(case: Case, shapes_only: bool = False) -> list[str]:
-    return sorted({name for expression in layout_expressions(case, shapes_only) for name in expression.names})
+def names_behind(spec: Spec, expressions: Iterable[Expression]) -> set[str]:
+    found = list({name for expression in expressions for name in expression.names})
+    for name in found:
+        if name in spec.params:
+            found += spec.params[name].names - set(found)
+    return set(found)
 
 
 def integers(value: Any) -> Iterator[int]:

@@ -1,14 +1,27 @@
 """What must hold of a whole spec, whatever the case."""
 
+from collections.abc import Mapping
+
 from kernelgate.errors import Place, SpecError, unknown
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.model import Implementation, Output, Tensor
+from kernelgate.spec.variations import is_variation
 
 
 def validate(spec: Spec) -> None:
     for key in ("oracle", "implementations", "grids", "outputs"):
         if not getattr(spec, key):
-            raise SpecError(Place(spec.path, 1), f"the spec has no '{key}'")
+            hint = "; take cases from its domain with `grids: {sweep: {generate: 200}}`"
+            cause = f"the spec has no '{key}'{hint if key == 'grids' and spec.domain else ''}"
+            raise SpecError(Place(spec.path, 1), cause)
+    generated = [grid for grid in spec.grids.values() if grid.generate]
+    if generated and not spec.domain:
+        raise SpecError(generated[0].place("generate"), "`generate` takes cases from `domain`, and the spec has none")
+    # An inherited domain that no longer fits must not stop a spec that makes no use of it.
+    if spec.domain and (generated or spec.domain.place().file == spec.path):
+        validate_domain(spec)
+    for grid in spec.grids.values():
+        _check_variations(spec, grid.names)
     for name, variant in spec.variants.items():
         spec.implementations[name].call.existing()
         _check_names(variant, spec.implementations[name])
@@ -18,8 +31,27 @@ def validate(spec: Spec) -> None:
             _check_output(key, output, variant)
 
 
+def validate_domain(spec: Spec) -> None:
+    assert spec.domain
+    _check_variations(spec, {name: axis.place for axis in spec.domain.axes for name in axis.names})
+    for variant in spec.variants.values():
+        for expression in spec.domain.expressions():
+            expression.check_names([*variant.axes, *variant.params, *variant.variation_names])
+
+
+def _check_variations(spec: Spec, axes: Mapping[str, Place]) -> None:
+    """An input may belong to one implementation alone."""
+    known = [name for variant in spec.variants.values() for name in variant.variation_names]
+    for name in filter(is_variation, axes.keys() - set(known)):
+        tensor = name.partition(".")[0]
+        if tensor in spec.inputs or tensor in spec.outputs:
+            what = "an input that has no `from`" if name.endswith(".values") else "an input, or an output buffer"
+            raise SpecError(axes[name], f"'{name}' does not apply: it is for {what}")
+        raise SpecError(axes[name], f"in '{name}', {unknown('tensor', tensor, [*spec.inputs, *spec.outputs])}")
+
+
 def _check_names(spec: Spec, implementation: Implementation) -> None:
-    values = {*spec.axes, *spec.params}
+    values = {*spec.axes, *spec.params, *spec.variation_names}
     tensors = [*spec.inputs.items(), *spec.outputs.items()]
     for name, tensor in tensors:
         if name in values:

@@ -72,6 +72,7 @@ class HostKernel:
     """The function `name` of some source that starts with a model's header, and may include one user's file."""
 
     def __init__(self, source: str, name: str, included: Path | None = None) -> None:
+        self.name = name
         self.library = _library(f"{source}\nKERNELGATE_EXPORT({name})\n", included)
         self.library.kernelgate_launch.restype = ctypes.c_char_p
         sizes = (ctypes.c_int * 1024)()
@@ -81,6 +82,7 @@ class HostKernel:
         arguments, shape = Arguments(values, self.sizes), (ctypes.c_uint * 6)(*grid, *block)
         emulation = Emulation.current()
         emulation.used = True
+        emulation.launched.add(self.name)
         if fault := self.library.kernelgate_launch(shape, arguments.pointers, emulation.schedule):
             emulation.fault = f"emulated device fault: {fault.decode(errors='replace')}"
             raise RuntimeError(emulation.fault)

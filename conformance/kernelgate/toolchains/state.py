@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass
@@ -13,6 +13,7 @@ class Emulation:
     schedule: int = 0  # chooses the order of threads, so that a race shows between calls
     used: bool = False  # something was emulated, so the case is no evidence for hardware
     fault: str | None = None  # stays set, as on a device, even if a wrapper catches the exception
+    launched: set[str] = field(default_factory=set)  # the kernels' names
 
     @contextmanager
     def active(self) -> Iterator[None]:

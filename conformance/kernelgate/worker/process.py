@@ -32,6 +32,7 @@ class WorkerProcess:
         fcntl.fcntl(self.log, fcntl.F_SETFL, os.O_APPEND)  # so that writers follow when it is emptied
         self.progress = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self.connection: Connection | None = None
+        self.starts = 0
         self.launcher: subprocess.Popen[bytes] | None = None
 
     def _launch(self) -> None:
@@ -70,7 +71,7 @@ class WorkerProcess:
         if (pid := self._number(_START_LIMIT)) is None:
             self.close()
             raise StartFailed("the worker process did not start")
-        self.pid = pid
+        self.pid, self.starts = pid, self.starts + 1
         return self.connection
 
     def stop(self, grace: float = 0) -> int | None:

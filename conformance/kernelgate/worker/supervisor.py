@@ -11,6 +11,12 @@ from kernelgate.worker.messages import Request
 from kernelgate.worker.process import WorkerProcess
 from kernelgate.worker.sanitizer import Sanitizer
 
+_PROBE_LIMIT = 10.0  # seconds
+
+
+def _tenant(plan: Plan) -> object:
+    return plan.call.function, plan.call.requires, plan.device, plan.emulate
+
 
 class Supervisor:
     def __init__(self, settings: Settings) -> None:
@@ -20,11 +26,7 @@ class Supervisor:
         self.tenant: object = None
 
     def run(self, plan: Plan) -> Verdict:
-        # Implementations never share a worker: what one imports or breaks cannot reach another.
-        tenant = (plan.call.function, plan.call.requires, plan.device, plan.emulate)
-        if tenant != self.tenant:
-            self.tenant = tenant
-            self.restart()
+        self._admit(plan)
         request = Request(plan, self.settings, Mode.JUDGE, str(Path.cwd()))
         answer = self._ask(request)
         if answer.verdict.has_finding(Kind.RESIZED_BUFFER):
@@ -44,6 +46,25 @@ class Supervisor:
         if verdict.failures and self.settings.save_failures and not verdict.saved and verdict.device != "none":
             verdict = replace(verdict, saved=self._ask(request._replace(mode=Mode.SAVE)).verdict.saved)
         return verdict
+
+    def probe(self, plan: Plan) -> Verdict:
+        """Only the path that the kernel takes. A probe that goes wrong proves nothing: judge the case."""
+        self._admit(plan)
+        settings = replace(self.settings, timeout=min(self.settings.timeout, _PROBE_LIMIT))
+        return self._ask(Request(plan, settings, Mode.PROBE, str(Path.cwd()))).verdict
+
+    def _admit(self, plan: Plan) -> None:
+        """Implementations never share a worker: what one imports or breaks cannot reach another."""
+        if _tenant(plan) != self.tenant:
+            self.tenant = _tenant(plan)
+            self.restart()
+
+    def is_warm_for(self, plan: Plan) -> bool:
+        return self.is_warm and _tenant(plan) == self.tenant
+
+    @property
+    def worker_number(self) -> int:
+        return self.process.starts
 
     @property
     def is_warm(self) -> bool:

@@ -18,6 +18,8 @@ _TYPED = (SpecError, OracleError, CallFailed, Skip, NotRun)
 # torch, Triton and the CUDA driver raise plain RuntimeErrors, so only their words tell these apart.
 _KINDS = {"not resizable": Kind.RESIZED_BUFFER, "misaligned address": Kind.MISALIGNED_ACCESS}
 _TRITON_ON_THE_CPU = ("0 active drivers", "cannot be accessed from Triton (cpu tensor?)")
+_FAILED_LAUNCH = ("CUDA error", "CUDA_ERROR", "Triton Error [CUDA]", "HIP error", "invalid launch configuration")
+_SLIPS = (ArithmeticError, IndexError, NameError, AttributeError, RecursionError)
 _USE_EMULATE = (
     "\nOn the CPU, Triton needs its interpreter: give the implementation `emulate: true`, "
     "or add --kernel-option emulate=true to --kernel."
@@ -67,6 +69,11 @@ def _kind_of(error: BaseException, text: str) -> Kind:
     if isinstance(error, CompileError):
         return Kind.COMPILE_ERROR
     return next((kind for words, kind in _KINDS.items() if words in text), Kind.EXCEPTION)
+
+
+def is_deliberate(error: BaseException) -> bool:
+    """Whether an exception can be a clean refusal. A division by zero or a failed launch is an accident."""
+    return not isinstance(error, _SLIPS) and not any(words in str(error) for words in _FAILED_LAUNCH)
 
 
 def describe(error: BaseException) -> str:

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from kernelgate.auto.escapes import CannotFollow
 from kernelgate.auto.following import Follower
-from kernelgate.auto.rule import AutoRule
+from kernelgate.auto.rule import AutoRule, IllConditioned
 from kernelgate.auto.runs import Oracle, Run
 from kernelgate.errors import OracleError, SpecError
-from kernelgate.execution.calling import functions
+from kernelgate.execution.calling import functions, unusual_data
 from kernelgate.execution.calling.spec_code import SpecCode
 from kernelgate.execution.inputs.masks import mask
 from kernelgate.execution.memory.arena import Draw
@@ -25,6 +25,7 @@ from kernelgate.numerics.comparison import Comparison, Ruling, compare, wrong_fo
 from kernelgate.numerics.expected import NEEDED_ANSWERS, Expected
 from kernelgate.numerics.rounding import is_integer, round_once
 from kernelgate.spec.plans import Function, Plan, TensorPlan, unsuited_rule
+from kernelgate.verdict import Judged
 
 _FEW = 2048  # elements
 
@@ -57,13 +58,15 @@ class Reference:
     def __init__(self, code: SpecCode) -> None:
         self.code, self.plan, self.draw, self.device = code, code.plan, code.draw, code.device
         plan, draw = self.plan, self.draw
-        self.outputs = {name: output for name, output in plan.outputs.items() if output}
+        self.outputs = {name: self._for_this_data(output) for name, output in plan.outputs.items() if output}
+        self.derived = {name: self._for_this_data(output) for name, output in plan.derived.items()}
         self.forms = output_forms(plan, draw)
         self.expected: dict[str, Expected] = {}
         self.masks: dict[str, Tensor] = {}
         self.targets: dict[str, Tensor] = {}  # what each derived output is compared with
         self.figures: dict[str, dict[str, float]] = {}
         self.auto_rules: dict[str, AutoRule] = {}
+        self._stand_in_rules: dict[str, AutoRule | None] = {}
 
         with_auto = {name: self.forms[name][1] for name, output in self.outputs.items() if "auto" in output.tolerance}
         # Beside `auto`, other rules go by the float64 answer too, unless they need the one that the oracle wrote.
@@ -78,9 +81,9 @@ class Reference:
                 name, answer, shape, dtype, output.tolerance, self._comparison_device(shape)
             )
         for name, output in self.outputs.items():
-            self._add_mask(name, output, self.expected[name].shape)
+            self._add_mask(name, output, self.expected[name])
         if exact:
-            self._add_auto_rule(oracle, exact, self.outputs)
+            self.auto_rules |= dict.fromkeys(with_auto, self._auto_rule(oracle, exact, self.outputs))
         # Ignored parts of in-place tensors that the oracle left alone, as a kernel may leave the poison there.
         self.untouched = {
             name: region & ~bits_differ(self._answers[name].to(region.device), draw.inputs[name])
@@ -94,12 +97,12 @@ class Reference:
     def judge(self, outputs: Mapping[str, Tensor], explain: bool = False) -> dict[str, Comparison]:
         """With `explain`, `auto` looks for a precision with which a failure would pass."""
         results = {
-            name: compare(
-                outputs[name], self.expected[name], output.tolerance, self.masks.get(name), self._auto(name, explain)
-            )
+            name: self._compare(outputs[name], self.expected[name], output, explain)
             for name, output in self.outputs.items()
         }
-        for name, output in self.plan.derived.items():
+        unjudged = Comparison(None, 0.0, judged=Judged(0, "the oracle's own outputs miss the tolerance"))
+        results |= dict.fromkeys(self.plan.derived.keys() - self.derived.keys(), unjudged)
+        for name, output in self.derived.items():
             assert output.source
             try:
                 value = self.code.call(output.source, outputs, on_kernel_outputs=True)
@@ -119,7 +122,49 @@ class Reference:
     def forget_values(self) -> None:
         """Free the answer's memory. Nothing can be judged after this."""
         self.expected = {name: replace(expected, terms=(), error=None) for name, expected in self.expected.items()}
-        self.auto_rules = {}
+        self.auto_rules, self._stand_in_rules = {}, {}
+
+    def _for_this_data(self, output: TensorPlan) -> TensorPlan:
+        if not self.plan.has_unusual_data:
+            return output
+        return replace(output, tolerance=unusual_data.rules_that_hold(output.tolerance))
+
+    def _compare(self, got: Tensor, expected: Expected, output: TensorPlan, explain: bool) -> Comparison:
+        name, tolerance, ignored = expected.name, output.tolerance, self.masks.get(expected.name)
+        try:
+            result = compare(got, expected, tolerance, ignored, self._auto(name, explain))
+            may_yield = self.plan.has_unusual_data and not output.against and result.judged
+            if result.problem and may_yield and unusual_data.yields_to_auto(tolerance, expected.dtype):
+                auto = self._auto_in_place_of_limits(name, output, explain)
+                result = unusual_data.by_limit_or_auto(result, got, expected, tolerance, ignored, auto)
+        except IllConditioned:
+            if not (self.plan.is_unlisted or self.plan.has_unusual_data):
+                raise
+            others = {rule: limit for rule, limit in tolerance.items() if rule != "auto"} if "auto" in tolerance else {}
+            result = compare(got, expected, others, ignored)
+            return result if others else replace(result, judged=Judged(0, "it is too ill-conditioned for `auto`"))
+        if ignored is not None and output.ignore is None and not output.against and result.judged:
+            is_all = bool(result.judged.why_none) and bool(ignored.all())
+            return replace(result, judged=Judged(0, "the oracle gives only NaN or Inf")) if is_all else result
+        return result
+
+    def _auto_in_place_of_limits(
+        self, name: str, output: TensorPlan, explain: bool
+    ) -> Callable[[Tensor], Ruling] | None:
+        """None if `auto` cannot follow the oracle."""
+        if name not in self._stand_in_rules:
+            dtypes = [value.dtype for value in self.draw.inputs.values() if isinstance(value, Tensor)]
+            output = replace(output, tolerance={"auto": unusual_data.keys_for_auto(output.tolerance, dtypes)})
+            if output.source:
+                oracle = self._oracle_of_derived(name, output.source)
+            else:
+                oracle = Oracle(self.code.followed_answers, {name: self.forms[name][1]})
+            try:
+                self._stand_in_rules[name] = self._auto_rule(oracle, self._follow(oracle), {name: output})
+            except CannotFollow:
+                self._stand_in_rules[name] = None
+        rule = self._stand_in_rules[name]
+        return functools.partial(rule.judge, name, explain=explain) if rule else None
 
     def _auto(self, name: str, explain: bool) -> Callable[[Tensor], Ruling] | None:
         rule = self.auto_rules.get(name)
@@ -134,20 +179,23 @@ class Reference:
             self.code.answers()  # raises, if the oracle is broken in any case
             raise CannotFollow(f"in float64, {error}") from None
 
-    def _add_auto_rule(self, oracle: Oracle, exact: Run, outputs: Mapping[str, TensorPlan]) -> None:
+    def _auto_rule(self, oracle: Oracle, exact: Run, outputs: Mapping[str, TensorPlan]) -> AutoRule:
         keys = {name: outputs[name].tolerance["auto"] for name in oracle.dtypes}
         places = {name: (self._comparison_device(np.shape(exact.values[name])), self.masks.get(name)) for name in keys}
-        self.auto_rules |= dict.fromkeys(keys, AutoRule(oracle, exact, keys, places))
+        return AutoRule(oracle, exact, keys, places)
 
     def _comparison_device(self, shape: Sequence[int]) -> torch.device:
         """Small outputs are compared on the CPU, which is quicker than launching each step on a device."""
         return self.device.oracle_device if math.prod(shape) > _FEW else torch.device("cpu")
 
-    def _add_mask(self, name: str, output: TensorPlan, shape: tuple[int, ...]) -> None:
+    def _add_mask(self, name: str, output: TensorPlan, expected: Expected) -> None:
+        device = self.device.torch
         if output.ignore is not None:
-            self.masks[name] = mask(name, output, shape, lambda f: self.code.call(f, self._answers), self.device.torch)
+            self.masks[name] = mask(name, output, expected.shape, lambda f: self.code.call(f, self._answers), device)
         elif output.against in self.draw.input_masks:
             self.masks[name] = self.draw.input_masks[output.against]
+        if self.plan.has_unusual_data and (unjudged := unusual_data.not_finite(expected).to(device)).any():
+            self.masks[name] = self.masks.get(name, unjudged) | unjudged
 
     @functools.cached_property
     def _answers(self) -> dict[str, Tensor]:
@@ -161,7 +209,7 @@ class Reference:
                     raise SpecError(output.place, f"{name} has the tolerance `none`, but no derived output uses it")
 
     def _prepare_derived(self) -> None:
-        for name, output in self.plan.derived.items():
+        for name, output in list(self.derived.items()):
             assert output.source
             own = _as_tensor(self.code.call(output.source, self._answers))
             target = _as_tensor(self.draw.inputs[output.against]) if output.against else own
@@ -169,18 +217,21 @@ class Reference:
                 raise OracleError(f"{name}: {output.source} and what it is compared with must be tensors")
             _check_declared(name, output, own, name_of(_common(own.dtype, target.dtype)))
             self.targets[name] = target
-            self._add_mask(name, output, tuple(target.shape))
+            self._add_mask(name, output, self._expected_of_derived(name, _common(own.dtype, target.dtype)))
             if "auto" in output.tolerance:
-                self._follow_derived(name, output.source)
+                oracle = self._oracle_of_derived(name, output.source)
+                self.auto_rules[name] = self._auto_rule(oracle, self._follow(oracle), self.derived)
             if output.against:
                 result = self._compare_derived(name, own)
-                if result.problem:
+                if result.problem and (self.plan.is_unlisted or self.plan.has_unusual_data):
+                    del self.derived[name]  # a round trip of one element, or of tiny ones, may rightly be poor
+                elif result.problem:
                     raise OracleError(
                         f"the oracle's own outputs miss the tolerance, so no kernel can be held to it: {result.problem}"
                     )
                 self.figures[name] = {f"oracle_{key}": value for key, value in result.figures.items()}
 
-    def _follow_derived(self, name: str, source: Function) -> None:
+    def _oracle_of_derived(self, name: str, source: Function) -> Oracle:
         """The oracle, a cast to each output's dtype and the function are followed as one formula."""
         code, forms = self.code, self.forms
 
@@ -190,19 +241,18 @@ class Reference:
                 answers = {key: _cast(_as_tensor(answers[key]), dtype) for key, (_, dtype) in forms.items()}
             return {name: code.call(source, answers, follower=follower)}
 
-        oracle = Oracle(evaluate, {name: self.targets[name].dtype})
-        self._add_auto_rule(oracle, self._follow(oracle), self.plan.derived)
+        return Oracle(evaluate, {name: self.targets[name].dtype})
+
+    def _expected_of_derived(self, name: str, dtype: torch.dtype) -> Expected:
+        target, tolerance = _by_value(self.targets[name], dtype), self.derived[name].tolerance
+        return Expected.of(name, target, tuple(target.shape), dtype, tolerance, self._comparison_device(target.shape))
 
     def _compare_derived(self, name: str, value: Any, explain: bool = False) -> Comparison:
-        target, tolerance = self.targets[name], self.plan.derived[name].tolerance
         if not isinstance(value := _as_tensor(value), Tensor):
             return Comparison(f"{name}: the kernel's outputs give {type(value).__name__}, not a tensor", math.inf)
-        dtype = _common(value.dtype, target.dtype)
-        value, target = (_by_value(side, dtype) for side in (value, target))
-        expected = Expected.of(
-            name, target, tuple(target.shape), dtype, tolerance, self._comparison_device(target.shape)
-        )
-        return compare(value, expected, tolerance, self.masks.get(name), self._auto(name, explain))
+        dtype = _common(value.dtype, self.targets[name].dtype)
+        expected = self._expected_of_derived(name, dtype)
+        return self._compare(_by_value(value, dtype), expected, self.derived[name], explain)
 
 
 def _as_tensor(value: Any) -> Any:

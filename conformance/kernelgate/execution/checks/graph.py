@@ -35,6 +35,7 @@ def check(harness: Harness) -> Iterator[Finding]:
         stand_in = replace(others[0].data, own_arguments={})
         capture = harness.launch(stand_in, "graph capture", watch=Watch.NOTHING, around=graph.capturing())
         capture.wait()
+        harness.journal.update(kernels=graph.kernel_names())
         replay = Replay(graph.replay, capture.live_outputs)
 
         for number, like in enumerate([harness.first.seen, *replayable, harness.first.seen], 1):

@@ -28,6 +28,7 @@ class Device:
     def __init__(self, kind: str, module: Any, device: torch.device) -> None:
         self.kind, self.module, self.torch = kind, module, device
         self._index = [device.index] if kind == "cuda" else []  # spares torch a slow search for the device
+        self.is_nvidia = kind == "cuda" and not torch.version.hip
         self.has_streams = kind != "cpu" and hasattr(module, "Stream")
         self._first_stream = self.current_stream() if self.has_streams else None
         self.graph_class: Any = getattr(module, f"{kind.upper()}Graph", None)
@@ -144,7 +145,7 @@ class Device:
     @functools.cached_property
     def delay(self) -> Callable[[float], None]:
         """Keeps the current stream busy for some seconds."""
-        if self.kind == "cuda" and not torch.version.hip:
+        if self.is_nvidia:
             return TimerDelay(self.torch)
         return MatmulDelay(self.torch, self.synchronize)
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 
 from kernelgate import torch_private
+from kernelgate.execution.device import launches
 from kernelgate.execution.device.devices import Device
 from kernelgate.execution.memory import pages
 
@@ -12,7 +13,7 @@ from kernelgate.execution.memory import pages
 class Graph:
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.captured = device.graph_class()
+        self.captured = device.graph_class(keep_graph=True) if device.is_nvidia else device.graph_class()
         self.is_empty = False
 
     @contextlib.contextmanager
@@ -34,6 +35,9 @@ class Graph:
             self.captured.capture_end()
         self.is_empty = any("is empty" in str(note.message) for note in notes or ())  # torch tells it no other way
         device.capture_failed, device.last_graph = False, self.captured
+
+    def kernel_names(self) -> tuple[str, ...]:
+        return launches.in_graph(self.captured.raw_cuda_graph()) if self.device.is_nvidia else ()
 
     def replay(self) -> None:
         self.captured.replay()

@@ -121,6 +121,7 @@ class Drawer:
         taken = [key for key in self.draw.inputs if key in callee.names]
         scope: dict[str, Any] = {"device": device, "generator": torch.Generator(device).manual_seed(seed)}
         scope |= self.plan.values | {key: self.arena.argument(key, self.draw) for key in taken}
+        stand_ins = {} if under_test else self._dense_stand_ins(scope, taken)
         call = callee.bound(scope)
         counts = {key: torch_private.edit_count(self.arena.slots[key].tensor) for key in self.draw.slots}
         # With a generator, new tensors default to its device.
@@ -134,9 +135,29 @@ class Drawer:
         if under_test:
             self._keep_edits_for_the_kernel(name, taken, loaded)
         else:
+            for key, (stand_in, count) in stand_ins.items():
+                if torch_private.edit_count(stand_in) != count:
+                    self.arena.slots[key].write(stand_in)
+                    counts[key] = -1
             edited = [key for key in counts if torch_private.edit_count(self.arena.slots[key].tensor) != counts[key]]
             self._keep_edits(name, taken, edited)
         return value
+
+    def _dense_stand_ins(self, scope: dict[str, Any], taken: list[str]) -> dict[str, tuple[Tensor, int]]:
+        """`NAME.layout` is for the kernel, so the spec's own functions get a dense copy. Gives each with its edits."""
+        found = {}
+
+        def dense(key: str, leaf: Any) -> Any:
+            if key not in self.draw.slots:
+                return leaf
+            copy = dense_copy(leaf)
+            found[key] = copy, torch_private.edit_count(copy)
+            return copy
+
+        for name in taken:
+            if (tensor := self.plan.inputs[name]) and tensor.layout:
+                scope[name] = map_leaves(dense, name, scope[name])
+        return found
 
     def _keep_edits(self, name: str, taken: list[str], edited: list[str]) -> None:
         """What one of the spec's own functions does to slots or objects is part of the data."""
@@ -176,7 +197,8 @@ class _CaseDrawer(Drawer):
         if not is_plain_tensor(leaf):
             return leaf
         leaf = leaf.detach().resolve_conj().resolve_neg()
-        if slot := next((slot for slot in self.arena.slots.values() if slot.is_storage_of(leaf)), None):
+        slot = next((slot for slot in self.arena.slots.values() if slot.is_storage_of(leaf)), None)
+        if slot and not tensor.layout:
             if tensor.offset or tensor.align or tensor.strides:
                 raise SpecError(tensor.place, f"{key} is a view of {slot.name}, so it takes no layout of its own")
             view = Layout(leaf.dtype, tuple(leaf.shape), leaf.stride(), leaf.storage_offset(), slot.layout.align)

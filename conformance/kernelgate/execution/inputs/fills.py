@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from kernelgate.errors import SpecError
+from kernelgate.execution.inputs.values import transformed
 from kernelgate.numerics.bits import bits, name_of
 from kernelgate.numerics.rounding import PACKED, from_numbers, integer_range, is_integer, neighbour, round_once, widen
 from kernelgate.spec.plans import TensorPlan
@@ -20,13 +22,16 @@ POOL = 1_048_573
 
 
 def is_random(plan: TensorPlan) -> bool:
-    return not plan.fill or plan.fill[0] not in ("zeros", "values")
+    return bool(plan.values) or not plan.fill or plan.fill[0] not in ("zeros", "values")
 
 
 def fill(plan: TensorPlan, seed: int, device: torch.device) -> Tensor:
     """The result must not be written to."""
     assert plan.shape is not None and plan.dtype
     dtype: torch.dtype = getattr(torch, plan.dtype)
+    if plan.values:
+        normal = fill(replace(plan, dtype="float32", fill=None, values=None), seed, device)
+        return transformed(plan.values, normal, dtype, seed)
     name, arguments = plan.fill or ("bits" if is_integer(dtype) else "normal", ())
     count = math.prod(plan.shape)
     if not is_random(plan):

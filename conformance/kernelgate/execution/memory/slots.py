@@ -12,6 +12,7 @@ from kernelgate.execution.memory.pages import Placement
 from kernelgate.execution.memory.poison import Poison, Zone, spoil
 from kernelgate.numerics.bits import bits
 from kernelgate.spec.plans import TensorPlan
+from kernelgate.spec.variations import dense_strides, strides_of
 
 DEFAULT_ALIGN = 16
 SMALL = 4 << 20  # bytes of a slot on which launches cost more than the work
@@ -30,11 +31,15 @@ class Layout:
         """The layout that the spec asks for. What it leaves open follows `like`."""
         dtype = getattr(torch, str(plan.dtype)) if like is None else like.dtype
         shape = tuple(plan.shape or () if like is None else like.shape)
-        dense = tuple(math.prod(max(size, 1) for size in shape[i + 1 :]) for i in range(len(shape)))
         align = max(plan.align or DEFAULT_ALIGN, dtype.itemsize)
         offset = 0 if like is None else like.storage_offset() % (align // dtype.itemsize)
-        strides = plan.strides if plan.strides is not None else dense if like is None else like.stride()
-        return cls(dtype, shape, strides, int(offset) if plan.offset is None else plan.offset, align)
+        strides = plan.strides if plan.strides is not None else dense_strides(shape) if like is None else like.stride()
+        offset = int(offset) if plan.offset is None else plan.offset
+        if plan.layout == "offset":
+            offset = offset or 1
+        elif plan.layout:
+            strides = strides_of(plan.layout, shape)
+        return cls(dtype, shape, strides, offset, align)
 
     @functools.cached_property
     def span(self) -> int:

@@ -1,0 +1,54 @@
+"""The names of the kernels that some work launches on an NVIDIA GPU."""
+
+import functools
+import hashlib
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import torch
+
+from kernelgate import torch_private
+from kernelgate.toolchains.cuda_launch import checked
+
+
+def in_graph(handle: int) -> tuple[str, ...]:
+    """None that the driver cannot name, as one from before CUDA 12.3 cannot."""
+    from cuda.bindings import driver
+
+    graph, names = driver.CUgraph(handle), set()
+    count = driver.cuGraphGetNodes(graph)[2]
+    for node in driver.cuGraphGetNodes(graph, count)[1] if count else ():
+        if driver.cuGraphNodeGetType(node)[1] == driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL:
+            with suppress(RuntimeError):
+                launch = checked(driver.cuGraphKernelNodeGetParams(node))
+                name = driver.cuFuncGetName(launch.func) if int(launch.func) else driver.cuKernelGetName(launch.kern)
+                names.add(_short(checked(name).decode(errors="replace")))
+    return tuple(sorted(names))
+
+
+@contextmanager
+def profiled() -> Iterator[list[str]]:
+    """The list is filled when the block ends."""
+    names: list[str] = []
+    with warnings.catch_warnings(action="ignore"):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            yield names
+        on_device = [event.name for event in profile.events() if event.device_type.name == "CUDA"]
+    names += sorted({_short(name) for name in on_device if not name.startswith(("Memcpy", "Memset"))})
+
+
+@functools.cache
+def _short(name: str) -> str:
+    """A template's arguments can fill a page, so a hash stands for them: `flash_fwd_kernel<#3fa2c1>`."""
+    name = torch_private.demangled(name).replace("(anonymous namespace)::", "")
+    head = re.split(r"[<(]", name)[0]
+    base = head.split()[-1].rpartition("::")[2] if head.strip() else name
+    if not name.startswith(f"{head}<"):
+        return base
+    arguments = name.removeprefix(head)
+    # CUTLASS's kernels are all called Kernel2, and have their names as their one argument.
+    if simple := re.match(r"<([\w:]+)>\(", arguments):
+        return f"{base}<{simple[1]}>"
+    return f"{base}<#{hashlib.sha256(arguments.encode()).hexdigest()[:6]}>"

@@ -1,0 +1,96 @@
+"""The kinds of data of `INPUT.values`. Each is made from normal values, by steps that every device agrees on."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from kernelgate.numerics.rounding import round_once
+
+
+def transformed(kind: str, normal: Tensor, dtype: torch.dtype, seed: int) -> Tensor:
+    """`normal` is float32, and is overwritten. A row is a run along the last axis, or one element of a vector."""
+    if not normal.numel():
+        return round_once(normal, dtype)
+    rows = normal.view(-1, normal.shape[-1] if normal.dim() > 1 else 1)
+    # Inputs of one shape are masked in the same places, as the two halves of a split attention are.
+    random = np.random.default_rng([*normal.shape] if kind == "masked" else [seed, 1])
+    largest = torch.finfo(dtype).max
+    _KINDS[kind](rows, random, largest)
+    return round_once(normal, dtype)
+
+
+def _some(rows: Tensor, random: Generator, count: int, one_in: int) -> Tensor:
+    """At least one of `count` indices."""
+    return torch.from_numpy(random.integers(count, size=max(count // one_in, 1))).to(rows.device)
+
+
+def _shifted(rows: Tensor, random: Generator, largest: float) -> None:
+    """Past 88, where exp overflows, and so far from 0 that E[x²] - E[x]² cancels."""
+    rows.add_(100 if largest > 1000 else 8)
+
+
+def _large(rows: Tensor, random: Generator, largest: float) -> None:
+    """Squares overflow float16, and so do some values of a wider dtype."""
+    rows.mul_(2.0 ** min(15, int(math.log2(largest)) - 5))
+
+
+def _tiny(rows: Tensor, random: Generator, largest: float) -> None:
+    """Squares are under a usual epsilon, and some values are subnormal in float16."""
+    rows.mul_(2.0**-13 if largest > 1000 else 2.0**-6)
+
+
+def _same_sign(rows: Tensor, random: Generator, largest: float) -> None:
+    rows.abs_().add_(0.125)
+
+
+def _clustered(rows: Tensor, random: Generator, largest: float) -> None:
+    """Each row lies close to a centre of its own, so some rows are wholly negative. A vector has one centre."""
+    count = len(rows) if rows.shape[1] > 1 else 1
+    centres = random.uniform(1, 4, (count, 1)) * random.choice([-1, 1], (count, 1))
+    rows.mul_(2.0**-4).add_(torch.from_numpy(centres).float().to(rows.device))
+
+
+def _tied(rows: Tensor, random: Generator, largest: float) -> None:
+    """Halves from -1.5 to 1.5, so the greatest of a row occurs many times."""
+    rows.mul_(2).round_().clamp_(-3, 3).mul_(0.5).add_(0.0)
+
+
+def _outliers(rows: Tensor, random: Generator, largest: float) -> None:
+    values, places = rows.view(-1), _some(rows, random, rows.numel(), 200)
+    values[places] = (values[places].abs() + 1).copysign(values[places]) * (128 if largest > 1000 else 32)
+
+
+def _zero_rows(rows: Tensor, random: Generator, largest: float) -> None:
+    rows[_some(rows, random, len(rows), 4)] = 0
+
+
+def _masked(rows: Tensor, random: Generator, largest: float) -> None:
+    """Some rows are all -inf. Others start so, which an online softmax must survive."""
+    rows[_some(rows, random, len(rows), 4)] = -math.inf
+    rows[_some(rows, random, len(rows), 4), : rows.shape[1] * 3 // 4] = -math.inf
+
+
+def _nonfinite(rows: Tensor, random: Generator, largest: float) -> None:
+    """Few enough that some rows of a matrix stay finite."""
+    count = rows.numel()
+    places = random.choice(count, min(count, max(3, math.isqrt(count) // 16)), replace=False)
+    special = np.resize(np.array([math.nan, math.inf, -math.inf], np.float32), len(places))
+    rows.view(-1)[torch.from_numpy(places).to(rows.device)] = torch.from_numpy(special).to(rows.device)
+
+
+_KINDS: dict[str, Callable[[Tensor, Generator, float], None]] = {
+    "shifted": _shifted,
+    "large": _large,
+    "tiny": _tiny,
+    "same_sign": _same_sign,
+    "clustered": _clustered,
+    "tied": _tied,
+    "outliers": _outliers,
+    "zero_rows": _zero_rows,
+    "masked": _masked,
+    "nonfinite": _nonfinite,
+}

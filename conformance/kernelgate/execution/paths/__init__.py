@@ -1,0 +1,1 @@
+"""The path that a call takes: the device kernels that it launches, and the branches in its Python wrapper."""

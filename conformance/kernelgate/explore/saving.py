@@ -1,0 +1,110 @@
+"""`explore --save`: a spec that repeats what a search found, with no search."""
+
+import itertools
+import json
+import os
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from kernelgate.errors import UsageError, shown
+from kernelgate.explore.causes import Cause
+from kernelgate.explore.search import Findings
+from kernelgate.explore.summary import simplest
+from kernelgate.spec import loading, variations
+from kernelgate.spec.axes import Axes, as_yaml
+from kernelgate.spec.cases import Case
+from kernelgate.spec.domain import MOST
+from kernelgate.spec.loading import EXPLORED, Spec
+from kernelgate.spec.model import Implementation
+
+_HEADER = "# Written by `kernelgate explore --save`: each failure, every path, and both sides of each switch."
+
+
+def check_target(target: Path, spec: Spec) -> None:
+    """Before the search, so that none of its time is lost."""
+    if target.suffix not in loading.SUFFIXES:
+        raise UsageError(f"--save takes a file whose name ends in .yaml, not {shown(target)}")
+    if target in spec.files or target.stem == spec.name:
+        raise UsageError(f"--save: {shown(target)} will extend {spec.name}, so it needs a name of its own")
+    if target.exists() and not (target.is_file() and _HEADER.encode() in target.read_bytes()):
+        raise UsageError(f"--save: {shown(target)} exists, and `explore` did not write it, so it is not overwritten")
+    folder = next(path for path in target.parents if path.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise UsageError(f"--save: {shown(folder)} is not a folder that can be written")
+
+
+def save(target: Path, searches: Sequence[tuple[Findings, Sequence[Cause]]], kernel_options: Sequence[str]) -> int:
+    """All the searches are of one spec. Gives the number of cases."""
+    spec = searches[0][0].listed[0].spec
+    is_bundled = spec.path.parent == loading.BUNDLED and not (target.parent / spec.name).exists()
+    lines = [_HEADER, "version: 1", f"extends: {as_yaml(spec.name if is_bundled else _relative(spec.path, target))}"]
+    if spec.replaced or not loading.load(spec.path).implementations:
+        lines += _implementation(spec.implementations["candidate"], kernel_options, target)
+    names = (f"{EXPLORED}-{number}" if number > 1 else EXPLORED for number in itertools.count(1))
+    free_names = (name for name in names if name not in spec.grids)
+    grids = [grid for findings, causes in searches for grid in _grids(findings, causes)]
+    if grids:
+        lines.append("grids:")
+    for name, cases in zip(free_names, grids, strict=False):
+        lines += [f"  {name}:", *(f"    {line}" for line in _grid(cases))]
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_text("\n".join([*lines, ""]), encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write {shown(target)}: {error.strerror}") from None
+    return sum(map(len, grids))
+
+
+def _grids(findings: Findings, causes: Sequence[Cause]) -> Iterator[list[Case]]:
+    """Cases share a grid if they have the same axes. An earlier case that a failure needs comes just before it."""
+    failures = [case for cause in causes for case in (*cause.smallest.after, cause.smallest.case)]
+    chosen = [
+        [result for result in results if result.case.id in findings.points] for results in findings.paths.values()
+    ]
+    others = [simplest(results, findings).case for results in chosen if results]
+    sides = [side.point.case for switch in findings.switches for side in (switch.below, switch.above)]
+    others += [case for case in sides if case.id in findings.results]
+    others += [point.case for point in findings.points.values() if point.plan.most_elements > 2**31]
+
+    def kind(case: Case) -> tuple[bool, list[str]]:
+        return case.plan().most_elements > MOST, list(variations.plain(case.axes))
+
+    listed = {case.id for case in findings.listed if case.spec.has_own_grids}  # the new spec inherits these
+    cases = {case.id: case for case in (*failures, *sorted(others, key=kind)) if case.id not in listed}
+    return (list(group) for _, group in itertools.groupby(cases.values(), kind))
+
+
+def _grid(cases: Sequence[Case]) -> Iterator[str]:
+    yield f"explored: {as_yaml(cases[0].implementation)}"
+    if cases[0].plan().most_elements > MOST:
+        yield "large: true"
+    names = list(dict.fromkeys(name for case in cases for name in case.axes))
+    yield "axes:"
+    yield f"  {', '.join(names)}:"
+    for row in dict.fromkeys(_row(names, case.axes) for case in cases):
+        yield f"    - {row}"
+
+
+def _row(names: Sequence[str], axes: Axes) -> str:
+    values = [axes[name] if name in axes else variations.default_of(name) for name in names]
+    return as_yaml(values if len(values) > 1 else values[0])
+
+
+def _implementation(candidate: Implementation, options: Sequence[str], target: Path) -> Iterator[str]:
+    """What `--kernel` and `--kernel-option` gave."""
+    module = candidate.call.module
+    call = f"{_relative(module, target) if isinstance(module, Path) else module}:{candidate.call.name}"
+    keys = {"call": as_yaml(call), "device": candidate.device}
+    keys |= {key.strip(): value.strip() for key, _, value in (option.partition("=") for option in options)}
+    if candidate.requires:
+        paths = [_relative(item, target) if isinstance(item, Path) else item for item in candidate.requires]
+        keys["requires"] = json.dumps(paths, ensure_ascii=False)
+    yield from ["implementations:", "  candidate:"]
+    for key, value in keys.items():  # a value is YAML already, and may be a mapping with no braces
+        yield f"    {key}:\n{textwrap.indent(value, ' ' * 6)}" if re.search(r": |\n", value) else f"    {key}: {value}"
+
+
+def _relative(path: Path, target: Path) -> str:
+    return os.path.relpath(path, target.parent)

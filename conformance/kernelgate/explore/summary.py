@@ -1,0 +1,130 @@
+"""What a search found, in words."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path as FilePath
+
+from kernelgate.earlier import Result
+from kernelgate.errors import counted, shown
+from kernelgate.explore.causes import Cause
+from kernelgate.explore.paths import Mark, Path, Switch
+from kernelgate.explore.search import Findings
+from kernelgate.failures import failure
+from kernelgate.findings import without_numbers
+from kernelgate.spec.axes import spelt
+
+_SHOWN = 20  # lines of each list, without -v
+_MARKS = 4  # kernels and lines that describe one path
+
+
+def progress(findings: Findings) -> str:
+    failed = sum(bool(result.verdict.failures) for result in findings.results.values())
+    counts = f"{counted(len(findings.results))} judged, {counted(findings.probes, 'probe')}"
+    return f"{counts}, {counted(len(findings.paths), 'path')}, {failed:,} failed"
+
+
+def lines(
+    findings: Findings, causes: Sequence[Cause], command: Callable[[Result], str], is_verbose: bool
+) -> Iterator[str]:
+    for number, cause in enumerate(causes, 1):
+        how = "The smallest" if cause.is_shrunk else "The smallest so far"
+        yield f"Failure {number} of {len(causes)}, in {counted(len(cause.members))}. {how}:"
+        yield f"  {cause.smallest.case.id}"
+        yield textwrap.indent(failure(cause.smallest.verdict, command(cause.smallest)), "    ")
+        yield ""
+    verdicts = [result.verdict for result in findings.results.values()]
+    lists = {
+        "Errors": _tally(verdict.error for verdict in verdicts if verdict.error),
+        "The kernel refused": list(_refusals(findings)),
+        "Dropped, since the oracle or this machine could not take them": _tally(findings.dropped.elements()),
+        _reach(findings): list(_paths(findings)),
+        "Switches": list(_switches(findings.switches)),
+    }
+    for title, items in lists.items():
+        if items:
+            yield f"{title}:"
+            yield from (f"  {item}" for item in (items if is_verbose else items[:_SHOWN]))
+        if len(items) > _SHOWN and not is_verbose:
+            yield f"  and {len(items) - _SHOWN:,} more; -v shows all"
+    yield from findings.notes
+
+
+def _tally(reasons: Iterable[str]) -> list[str]:
+    return [f"{counted(count)}: {reason}" for reason, count in Counter(reasons).most_common()]
+
+
+def _refusals(findings: Findings) -> Iterator[str]:
+    groups: dict[str, list[Result]] = {}
+    for result in findings.results.values():
+        if result.verdict.refusal:
+            groups.setdefault(without_numbers(result.verdict.refusal), []).append(result)
+    for results in groups.values():
+        yield f"{counted(len(results))}, such as {spelt(results[0].case.axes)}: {results[0].verdict.refusal[:200]}"
+
+
+def _own_paths(findings: Findings) -> set[Path]:
+    own = findings.listed_paths.values() if findings.listed[0].spec.has_own_grids else ()
+    return {path for path in own if path is not None and path in findings.paths}
+
+
+def _reach(findings: Findings) -> str:
+    own = _own_paths(findings)
+    all_kernels, own_kernels = (len(_kernels(frozenset().union(*paths))) for paths in (findings.paths, own))
+    untried = sum(case.id not in findings.listed_paths and not case.large for case in findings.listed)
+    text = f"{counted(len(findings.paths), 'path')} found; the spec's own grids reach {len(own):,}"
+    if untried:
+        text += f" ({untried:,} of their cases were not tried)"
+    if all_kernels:
+        text += f". {counted(all_kernels, 'device kernel')} launched; those grids reach {own_kernels:,}"
+    return text
+
+
+def _paths(findings: Findings) -> Iterator[str]:
+    """Those that the spec misses come first."""
+    own = _own_paths(findings)
+    common = frozenset.intersection(*findings.paths) if len(findings.paths) > 1 else frozenset()
+    for path in sorted(findings.paths, key=own.__contains__):
+        results = findings.paths[path]
+        marks = _described(path - common if common else _kernels(path)) or "the main path"
+        example = spelt(simplest(results, findings).case.axes)
+        yield f"{'listed' if path in own else 'new   '}  {marks}: {counted(len(results))}, such as {example}"
+
+
+def simplest(results: Iterable[Result], findings: Findings) -> Result:
+    """The case that best stands for some others: one that judged something, with the usual data, and small."""
+
+    def cost(result: Result) -> tuple[object, ...]:
+        point, has_judged = findings.points.get(result.case.id), any(j.elements for j in result.verdict.judged.values())
+        if not point:
+            return not has_judged, True, True, 0
+        return not has_judged, point.plan.has_unusual_data, len(result.case.axes), point.plan.most_elements
+
+    return min(results, key=cost)
+
+
+def _switches(switches: Sequence[Switch]) -> Iterator[str]:
+    """One line for each value, whichever other axes it was found with."""
+    distinct = {(str(switch.axis), switch.above.value): switch for switch in reversed(switches)}
+    for _, switch in sorted(distinct.items(), key=lambda item: item[0]):
+        side = switch.alone or switch.above
+        other = switch.below if side is switch.above else switch.above
+        where = f"from {switch.axis} = {side.value}"
+        if switch.alone:
+            where = f"at {switch.axis} = {side.value}, but not on either side"
+        rest = {name: value for name, value in side.point.case.axes.items() if name != str(switch.axis)}
+        change = _described(side.path - other.path) or f"no longer {_described(other.path - side.path)}"
+        yield f"{where}: {change}" + (f" (with {spelt(rest)})" if rest else "")
+
+
+def _kernels(path: Path) -> Path:
+    return frozenset(mark for mark in path if isinstance(mark, str))
+
+
+def _described(marks: Iterable[Mark]) -> str:
+    """Device kernels by name, and each run of the wrapper's lines by its first."""
+    kernels = sorted(mark for mark in marks if isinstance(mark, str))
+    places = {(mark.file, mark.line) for mark in marks if not isinstance(mark, str)}
+    starts = sorted((file, line) for file, line in places if (file, line - 1) not in places)
+    names = [*kernels, *(f"{shown(FilePath(file))}:{line}" for file, line in starts)]
+    return ", ".join(names[:_MARKS]) + (f" and {len(names) - _MARKS} more" if len(names) > _MARKS else "")
