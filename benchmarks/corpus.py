@@ -1,6 +1,7 @@
 """The fault corpus: small edits to the bundled kernels' own source.
 
-corpus/SPEC.yaml holds `faults` and `right` variants, each by name, with these keys:
+corpus/SPEC.yaml holds the axes of three `typical` shapes. Then come `faults` and `right` variants, each by name, with
+these keys:
 
     edits           file under kernels/ -> {old text: new text}. The old text must occur exactly once
     kind            of fault
@@ -14,11 +15,12 @@ import itertools
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from kernelgate.spec import loading
-from kernelgate.spec.cases import expand
+from kernelgate.spec.cases import Case, expand
 from kernelgate.spec.plans import Plan
 from kernelgate.verdict import Settings
 
@@ -28,6 +30,7 @@ class Entry:
     spec: str
     name: str
     limits: dict[str, float]  # of the baseline
+    typical: dict[str, Any]  # a grid's axes
     edits: dict[str, dict[str, str]]
     kind: str | None = None  # None for a right variant
     implementation: str = "cuda"
@@ -39,8 +42,8 @@ class Entry:
     def title(self) -> str:
         return f"{self.spec}: {self.name}"
 
-    def plant(self, folder: Path) -> list[Plan]:
-        """Write the edited suite, and give its cases. The grids take turns, so that a failure comes early."""
+    def write(self, folder: Path) -> Path:
+        """Write the edited suite, and give its spec."""
         for part in ("specs", "oracles", "kernels"):
             shutil.copytree(loading.BUNDLED.parent / part, folder / part, ignore=shutil.ignore_patterns("__pycache__"))
         for name, changes in self.edits.items():
@@ -50,11 +53,23 @@ class Entry:
                     raise ValueError(f"{self.title}: {name} holds {old!r} {text.count(old)} times, not once")
                 text = text.replace(old, new)
             path.write_text(text)
-        cases = expand(loading.load(folder / "specs" / f"{self.spec}.yaml"))
+        return folder / "specs" / f"{self.spec}.yaml"
+
+    def plant(self, folder: Path) -> list[Plan]:
+        """Write the edited suite, and give its cases. The grids take turns, so that a failure comes early."""
+        cases = expand(loading.load(self.write(folder)))
         sized = [case for case in cases if (case.grid == "large" if self.needs == "large" else not case.large)]
         own = [case for case in sized if case.implementation == self.implementation]
         grids = [list(grid) for _, grid in itertools.groupby(own, lambda case: case.grid)]
         return [case.plan() for turn in itertools.zip_longest(*grids) for case in turn if case]
+
+    def plant_cut_down(self, folder: Path, has_domain: bool) -> list[Case]:
+        """Likewise, with the typical shapes in place of the spec's grids."""
+        whole = self.write(folder)
+        grids = dict.fromkeys(loading.load(whole).grids) | {"typical": {"axes": self.typical}}
+        keys = {"version": 1, "extends": whole.name, "grids": grids} | ({} if has_domain else {"domain": None})
+        (path := whole.with_stem("cut_down")).write_text(yaml.safe_dump(keys, sort_keys=False))
+        return [case for case in expand(loading.load(path)) if case.implementation == self.implementation]
 
 
 def entries() -> list[Entry]:
@@ -64,5 +79,5 @@ def entries() -> list[Entry]:
         for name, keys in (file["faults"] | file["right"]).items():
             if ("kind" in keys) != (name in file["faults"]):
                 raise ValueError(f"{path.name}: '{name}': a fault has a kind, and a right variant has none")
-            found.append(Entry(path.stem, name, file.get("assert_close", {}), **keys))
+            found.append(Entry(path.stem, name, file.get("assert_close", {}), file["typical"], **keys))
     return found

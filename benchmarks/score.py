@@ -1,4 +1,7 @@
-"""Score the bundled specs on the fault corpus, beside `assert_close`. Exits 1 on a survivor or a false alarm."""
+"""Score the bundled specs on the fault corpus, beside `assert_close`. Exits 1 on a survivor or a false alarm.
+
+Faults that hide from listed cases are for `benchmarks.explore`.
+"""
 
 import argparse
 import multiprocessing
@@ -50,7 +53,7 @@ class Score:
         return "FALSE ALARM" if self.failure else "passed"
 
 
-def _is_mistake(finding: Finding) -> bool:
+def is_mistake(finding: Finding) -> bool:
     """An edit that does not even run is a mistake in the corpus, and no catch."""
     if finding.kind in (Kind.IMPORT_ERROR, Kind.COMPILE_ERROR):
         return True
@@ -62,7 +65,7 @@ def with_suite(score: Score, plans: list[Plan], supervisor: Supervisor) -> None:
     for plan in plans:
         verdict = supervisor.run(plan)
         score.ran |= bool(verdict.checks)
-        mistakes = [finding.message for finding in verdict.findings if _is_mistake(finding)]
+        mistakes = [finding.message for finding in verdict.findings if is_mistake(finding)]
         if verdict.error or mistakes:
             score.broken = f"{plan.id}: {verdict.error or mistakes[0]}"
         elif verdict.failures:
@@ -122,7 +125,7 @@ def main() -> int:
         print(" | ".join([*cells, entry.title, score.broken or score.failure]), flush=True)
         return score
 
-    chosen = [entry for entry in corpus.entries() if re.search(options.pattern, entry.title)]
+    chosen = [entry for entry in corpus.entries() if re.search(options.pattern, entry.title) and not entry.hides]
     with ThreadPoolExecutor(options.jobs) as pool:  # the longest first; the large last, since they need the GPU alone
         scores = list(pool.map(judge, sorted(chosen, key=lambda entry: (entry.needs == "large", bool(entry.kind)))))
     while not supervisors.empty():

@@ -25,6 +25,15 @@ params:
   step: 1
   static_config: false  # Ascend only: QuantConfig(32, 0, 0, 512)
 
+domain:
+  axes:
+    size: {range: [0, 2**32]}
+    dtype: [float32, float16]
+    data: [uniform, edges, every_half, half_midpoints]
+    scale: [2.0, 1.0, 0.5, -37.3, 0.0021, 3000.0]
+    offset: [0.9, 0.0, -0.5, 11.7, -100.0]
+    misalignment, step: [[0, 1], [1, 1], [2, 1], [0, 2], [0, 3]]
+
 grids:
   basic:
     axes:

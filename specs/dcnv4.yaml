@@ -39,6 +39,33 @@ params:
     [height * width * (_channels + 3), width * (_channels + 3), _channels + 3, 1] if view == 'sliced' else null
   _offset_strides: "[2 * _out_h * _out_w * _pitch, _out_w * _pitch, _pitch, 1] if view == 'offsets' else null"
 
+domain:
+  axes:
+    batch: {range: [0, 65537]}
+    height: {range: [1, 65537]}
+    width: {range: [1, 65537]}
+    group: {range: [1, 32]}
+    group_channels: {range: [1, 256]}
+    kernel_h, kernel_w: [[3, 3], [1, 9], [9, 1], [1, 1], [5, 3], [2, 4]]
+    stride_h, stride_w, dilation_h, dilation_w: [[1, 1, 1, 1], [2, 2, 1, 1], [1, 2, 2, 3], [3, 1, 1, 2]]
+    dtype: [float16, float32, bfloat16]
+    offset_scale: [1.0, 0.5, 1.3]
+    remove_center: [0, 1]
+    im2col_step: [256, 2]
+    offsets, nan_values, noise.values:
+      - [normal, false, normal]
+      - [normal, false, tiny]
+      - [far, false, normal]
+      - [halves, false, normal]
+      - [halves, true, normal]
+      - [wild, false, normal]
+      - [nan_weights, false, normal]
+    value_std: [2, 1e-6, 11000]
+  # With a NaN nearby, only exact coordinates leave no doubt which corners a point reads.
+  where: >-
+    _out_h > 0 and _out_w > 0 and points > 0 and
+    (offset_scale != 1.3 or not (nan_values or offsets == 'nan_weights'))
+
 grids:
   basic:
     axes:

@@ -33,6 +33,25 @@ params:
     [height * width * (_channels + 3), width * (_channels + 3), _channels + 3, 1] if view == 'sliced' else null
   _offset_strides: "[2 * _out_h * _out_w * _pitch, _out_w * _pitch, _pitch, 1] if view == 'offsets' else null"
 
+domain:
+  axes:
+    batch: {range: [0, 65537]}
+    height: {range: [1, 65537]}
+    width: {range: [1, 65537]}
+    group: {range: [1, 32]}
+    group_channels: {range: [1, 256]}
+    kernel_h, kernel_w: [[3, 3], [1, 9], [9, 1], [1, 1], [5, 3], [2, 4]]
+    offset_scale: [1.0, 0.5, 1.3]
+    padding: [.nan, 30000]
+    offsets, headroom, fixed_scales:
+      - [normal, 1.0, null]
+      - [normal, 0.25, null]
+      - [normal, 0.001, null]
+      - [far, 1.0, null]
+      - [wild, 1.0, null]
+      - [halves, 1.0, [0.03125, 0.03125]]
+  where: _out_h > 0 and _out_w > 0 and (fixed_scales is null or offset_scale == 1.0)
+
 grids:
   basic:
     axes:

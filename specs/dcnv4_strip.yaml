@@ -20,6 +20,17 @@ params:
   _pitch: round_up(3 * group * k, 8)
   _strides: "[height * width * channels, 1, height * width] if view == 'transposed' else null"
 
+domain:
+  axes:
+    batch: {range: [0, 65537]}
+    height: {range: [1, 1024]}
+    width: {range: [1, 1024]}
+    channels: {range: [1, 512]}
+    group: {range: [1, 16]}
+    k: {range: [1, 9], step: 2}
+    orientation: [h, v]
+  where: channels % group == 0
+
 grids:
   basic:
     axes:

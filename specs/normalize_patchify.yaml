@@ -23,6 +23,21 @@ params:
   view: null
   _size: batch * channels * padded_height * padded_width
 
+domain:
+  axes:
+    batch: {range: [0, 65537]}
+    channels: {range: [1, 65537]}
+    height: {range: [1, 131073]}
+    width: {range: [1, 131073]}
+    padded_height: {range: [1, 131074]}
+    padded_width: {range: [1, 131074]}
+    patch_size: [2, 1, 3, 8, 14, 16, 32]
+    statistics: [clip, half, random]
+    darkest, brightest: [[0, 255], [128, 128], [-128, 127]]
+  where: >-
+    padded_height % patch_size == 0 and padded_width % patch_size == 0 and
+    height <= padded_height and width <= padded_width
+
 grids:
   basic:
     axes:

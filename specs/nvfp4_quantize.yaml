@@ -20,6 +20,26 @@ params:
   # A right kernel's cosine is high only while the block scales are in E4M3's range.
   _in_range: data == normal and pattern is null and (global_scale is null or 0.002 < global_scale < 8)
 
+domain:
+  axes:
+    rows: {range: [0, 131073]}
+    columns: {range: [0, 1048592], step: 16}
+    swizzled: [false, true]
+    global_scale: [1.0, null, 0.37, 0.0078125, 3.0]
+    data, pattern, noise.values:
+      - [normal, null, normal]
+      - [zeros, null, normal]
+      - [edges, null, normal]
+      - [normal, null, large]
+      - [normal, null, tiny]
+      - [normal, zero_blocks, normal]
+      - [normal, sweep, normal]
+      - [normal, ties, normal]
+      - [normal, scale_ties, normal]
+      - [normal, infinite, normal]
+      - [normal, outlier, normal]
+  where: (pattern != 'infinite' or global_scale is not null) and (pattern is null or rows * columns > 0)
+
 grids:
   shapes:
     axes:

@@ -30,6 +30,17 @@ params:
   # The usual limits against the complex product. They are under one step from 2 (bf16) or 4 (fp16).
   _floor: 8e-3 if dtype == bfloat16 else 2e-3
 
+domain:
+  axes:
+    tokens: {range: [0, 262147]}
+    q_heads: {range: [1, 65537]}
+    k_heads: {range: [1, 128]}
+    head_size: {range: [2, 512], step: 2}
+    dtype: [bfloat16, float16]
+    data: [normal, zeros, edges, nonfinite]
+    packed, head_gap: [[false, 0], [true, 0], [false, 1], [false, 8]]
+  values: [normal, shifted, large, tiny, same_sign, clustered, tied, outliers, zero_rows]  # of the angles
+
 grids:
   basic:
     axes:

@@ -30,6 +30,18 @@ params:
   _high: [127, 126, 125, 123, 121, 119, 117, 115, 113, 111, 109, 107, 105, 103, 101, 99]
   _activation_codes: "_mixed if codebook == 'mixed' else _high if codebook == 'high' else [-128]"
 
+domain:
+  axes:
+    rows: {range: [0, 262147]}
+    n: {range: [1, 262160]}
+    k: {range: [64, 131008], step: 64}
+    dtype: [bfloat16, float16]
+    with_bias: [true, false]
+    weight_k_major: [false, true]
+    codebook: [mixed, high, lowest, random]
+    packed_data, norm_data: [[bits, uniform], [bits, normal], [zeros, normal], [bits, zeros], [bits, edges], [bits, nonfinite]]
+    activation_scale, weight_scale: [[0.03125, 0.0625], [0.0123, 0.0771], [-1.7, 0.3], [0.00003, 0.0625]]
+
 grids:
   decode:
     axes:

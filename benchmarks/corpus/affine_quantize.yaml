@@ -1,3 +1,7 @@
+typical:
+  size: [1024, 4096, 65536]
+  dtype: [float32, float16]
+
 faults:
   first element in 32 bits:
     kind: index overflow

@@ -1,6 +1,10 @@
 # Coordinates near 65537 or scaled by 1.3 round in fp32, and values reach 11000.
 assert_close: {atol: 1.0e-4, rtol: 8.0e-3}
 
+typical:
+  batch, height, width: [[1, 8, 8], [2, 16, 16], [1, 32, 32]]
+  dtype: [float32, float16]
+
 faults:
   first padding channel read as a weight of zero:
     kind: padding leaks

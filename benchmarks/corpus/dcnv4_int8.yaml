@@ -1,5 +1,8 @@
 assert_close: {integers: 1}
 
+typical:
+  batch, height, width: [[1, 8, 8], [2, 16, 16], [1, 32, 32]]
+
 faults:
   ties away from zero:
     kind: ties or saturation

@@ -1,5 +1,9 @@
 assert_close: {atol: 1.0e-2, rtol: 1.0e-2, integers: 1}
 
+typical:
+  batch, height, width: [[1, 8, 8], [2, 16, 16], [1, 32, 32]]
+  channels, k, orientation, group: [[64, 9, h, 4]]
+
 faults:
   the layer sees bf16 input:
     kind: extra rounding

@@ -1,3 +1,9 @@
+typical:
+  height, width, padded_height, padded_width, patch_size:
+    - [32, 32, 32, 32, 8]
+    - [64, 64, 64, 64, 16]
+    - [112, 112, 112, 112, 14]
+
 faults:
   batch on grid z:
     kind: axis on grid y or z

@@ -1,3 +1,6 @@
+typical:
+  rows, columns: [[1, 512], [128, 512], [256, 1024]]
+
 faults:
   padding of the scales not written:
     kind: output padding left dirty

@@ -1,5 +1,9 @@
 assert_close: {atol: 8.0e-3, rtol: 8.0e-3}
 
+typical:
+  tokens, q_heads, head_size: [[1, 32, 128], [128, 8, 64], [512, 4, 128]]
+  dtype: [bfloat16, float16]
+
 faults:
   token offset in 32 bits:
     kind: index overflow

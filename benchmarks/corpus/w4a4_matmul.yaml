@@ -1,4 +1,8 @@
 # Each entry edits the bundled kernels: file -> {old text: new text}. See ../corpus.py.
+typical:
+  rows, n, k: [[1, 256, 512], [16, 128, 1024], [128, 256, 256]]
+  dtype: [bfloat16, float16]
+
 faults:
   output index in 32 bits:
     kind: index overflow

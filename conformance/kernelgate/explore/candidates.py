@@ -175,7 +175,9 @@ class Candidates:
             domain = replace(small, most=domains.MOST_IF_LARGE)
             unlimited = replace(domain, conditions=(), most=math.inf)
             ranges = [axis for axis in domain.ranges if axis.name in self.sizes]
-            if not (start := point_in(domain, sampling.corner(domain, self.dice, domain.plan_if_sound, {}, usual=1))):
+            if not (
+                start := point_in(domain, sampling.corner(domain, self.dice, domain.plan_if_sound, {}, is_least=True))
+            ):
                 continue
             for tensor, last in itertools.product([*start.plan.inputs, *start.plan.outputs], ranges):
                 axes = start.case.axes

@@ -126,20 +126,24 @@ class Search:
     @property
     def _most(self) -> int:
         """Elements of a tensor. Small cases are quick, so they come first."""
-        bits = 16 + self._round // 25 if self._is_on_a_cpu else 22 + self._round // 5
+        bits = 16 + self._round // 20 if self._is_on_a_cpu else 22 + self._round // 5
         return min(1 << min(bits, 62), MOST)
+
+    @property
+    def _most_for_corners(self) -> int:
+        return self._most * min(4 + self._round, 32)
 
     def _experts(self) -> Iterator[Point | None]:
         """None while all that are left are too large as yet."""
         assert self.candidates
         waiting = []
         for point in self.candidates.by_experts():
-            if point.plan.most_elements > 32 * self._most:
+            if point.plan.most_elements > self._most_for_corners:
                 waiting.append(point)
             elif point.case.id not in self._tried:
                 yield point
         for point in sorted(waiting, key=lambda point: point.plan.most_elements):
-            while point.plan.most_elements > 32 * self._most:
+            while point.plan.most_elements > self._most_for_corners:
                 yield None
             yield point
         self.findings.has_tried_experts = True
@@ -172,7 +176,7 @@ class Search:
     def _judge_at_random(self) -> None:
         """A rare path gets as many layouts, values and scalars as a common one."""
         assert self.candidates
-        known = [point for point in self._seen.values() if point and point.plan.most_elements <= self._most]
+        known = [point for point in self._seen.values() if point and 0 < point.plan.most_elements <= self._most]
         for point in (self.candidates.at_random(self._most), self.dice.pick(known) if known else None):
             if point:
                 whats = self.dice.pick([(), ("layout",), ("values",), ("values",), ("layout", "values")])
@@ -224,7 +228,7 @@ class Search:
             for number in sorted(verdict.trace.constants - self._constants):
                 self._constants.add(number)
                 points = self.candidates.at_constant(number) if number > 2 else ()
-                self._to_probe += [point for point in points if point.plan.most_elements <= 32 * self._most]
+                self._to_probe += [point for point in points if point.plan.most_elements <= self._most_for_corners]
             if self.candidates.ranks is not None:  # this case may have had an input that earlier ones lacked
                 self.candidates.ranks |= verdict.trace.ranks
 

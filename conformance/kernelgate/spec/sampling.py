@@ -18,8 +18,9 @@ from kernelgate.spec.vocabulary import FLOATS, PRECISIONS
 T = TypeVar("T")
 Options = dict[str, list[str]]  # for axes such as `x.layout`, the kinds to try
 
-_ORDINARY = 33  # a size that is small, and ends in a ragged tile
-_CORNER_TRIES = 100
+_ORDINARY = (33, 17, 9, 5, 2)  # sizes that end in a ragged tile. The first that keeps a case small is used
+_SMALL = 2**16  # elements
+_CORNER_DRAWS = 300
 
 
 class Dice:
@@ -42,15 +43,19 @@ def draw(domain: Domain, dice: Dice) -> Axes:
     axes = _first_values(domain)
     for listed in domain.lists:
         axes |= zip(listed.names, dice.pick(list(listed.rows.values())), strict=True)
-    # Sizes drawn each by itself would multiply to too much, so most draws share out a number of bits among them.
+    # Sizes drawn each by itself would multiply to too much. So most draws share out some bits, or limit each size.
     all_bits = sum(_bits(axis.high, axis) for axis in domain.ranges)
-    bits = dice.pick([all_bits, dice.between(0, all_bits), dice.between(0, all_bits // 2)])
+    bits = dice.pick([all_bits, all_bits, dice.between(0, all_bits), dice.between(0, all_bits // 2)])
+    most_each = dice.pick([all_bits, all_bits, dice.between(3, 12)])
     shared_style = dice.pick([None, None, None, *_STYLES])  # a fast path may need every size to be aligned
     for axis in dice.shuffled(domain.ranges):
         least = _bits(axis.low, axis)
-        length = dice.between(least, max(least, min(_bits(axis.high, axis), bits)))
+        length = dice.between(least, max(least, min(_bits(axis.high, axis), max(bits, 2), most_each)))
         style = shared_style or dice.pick([*_STYLES, *_STYLES, *_STYLES, _anywhere])
-        axes = axis.moved(axes, axis.at_least(min(axis.low, 0) + style(axis, length, dice)))
+        value = axis.at_least(min(axis.low, 0) + style(axis, length, dice))
+        if value == 0 == axis.low and dice.between(0, 7):  # an empty case tests little else
+            value = axis.at_least(dice.between(1, 7))
+        axes = axis.moved(axes, value)
         bits -= length
     return axes
 
@@ -91,15 +96,15 @@ _STYLES = [_spread, _tile_edge, _aligned]
 def corners(domain: Domain, dice: Dice, plan_of: Callable[[Axes], Plan | None]) -> Iterator[Axes]:
     """Each axis alone at its least, at 1 and at its greatest; all least; one least and one greatest; all greatest."""
     ranges = [axis for axis in domain.ranges if axis.low < axis.high]
-    wanted: list[tuple[dict[Range, int], int]] = []  # some values, and what the other axes should be near
+    wanted: list[tuple[dict[Range, int], bool]] = []  # some values, and whether the other sizes should be least
     for axis in ranges:
-        wanted += [({axis: axis.low}, _ORDINARY), ({axis: axis.at_least(axis.high)}, 1)]
-    wanted += [({axis: 1}, _ORDINARY) for axis in ranges if 1 in axis]
-    wanted.append(({}, 1))
-    wanted += [({a: a.low, b: b.at_least(b.high)}, 1) for a, b in itertools.permutations(ranges, 2)]
-    wanted.append(({axis: axis.at_least(axis.high) for axis in ranges}, 1))
-    for turn, (fixed, usual) in enumerate(wanted):
-        if axes := corner(domain, dice, plan_of, fixed, usual, turn):
+        wanted += [({axis: axis.low}, False), ({axis: axis.at_least(axis.high)}, True)]
+    wanted += [({axis: 1}, False) for axis in ranges if 1 in axis]
+    wanted.append(({}, True))
+    wanted += [({a: a.low, b: b.at_least(b.high)}, True) for a, b in itertools.permutations(ranges, 2)]
+    wanted.append(({axis: axis.at_least(axis.high) for axis in ranges}, True))
+    for turn, (fixed, is_least) in enumerate(wanted):
+        if axes := corner(domain, dice, plan_of, fixed, is_least, turn):
             yield axes
 
 
@@ -108,24 +113,42 @@ def corner(
     dice: Dice,
     plan_of: Callable[[Axes], Plan | None],
     fixed: Mapping[Range, int],
-    usual: int = _ORDINARY,
+    is_least: bool = False,
     turn: int = 0,
 ) -> Axes | None:
-    """A case with the `fixed` values. If the conditions forbid the other sizes to be `usual`, they are drawn."""
-    axes = _first_values(domain)
+    """A case with the `fixed` values, whose other sizes are ordinary ones, or the least above 0."""
+    start = _first_values(domain)
     for listed in domain.lists:
         if not all(map(variations.is_variation, listed.names)):
             rows = list(listed.rows.values())
-            axes |= zip(listed.names, rows[turn % len(rows)], strict=True)
-    for axis in domain.ranges:
-        axes = axis.moved(axes, axis.at_least(usual))
-    for _ in range(_CORNER_TRIES):
-        for axis, value in fixed.items():
+            start |= zip(listed.names, rows[turn % len(rows)], strict=True)
+
+    def with_sizes(axes: Axes, sizes: Mapping[Range, int]) -> Axes:
+        for axis, value in sizes.items():
             axes = axis.moved(axes, value)
-        if plan_of(axes):
-            return axes
-        axes = draw(domain, dice)
-    return None
+        return axes
+
+    allowed = None
+    for usual in (1,) if is_least else _ORDINARY:
+        # Unequal sizes show a mix-up of two axes.
+        sizes = {axis: axis.at_least(usual + 2 * i * (usual > 2)) for i, axis in enumerate(domain.ranges)}
+        if plan := plan_of(axes := with_sizes(start, {**sizes, **fixed})):
+            allowed = axes
+            if plan.most_elements <= _SMALL:
+                break
+    if allowed:
+        return allowed
+
+    # The conditions forbid those sizes, so take the best of some draws.
+    def cost(axes: Axes, plan: Plan) -> tuple[int, ...]:
+        values = [axis.value_in(axes) for axis in domain.ranges if axis not in fixed]
+        if is_least:
+            return values.count(0), plan.most_elements
+        return values.count(0), max(plan.most_elements, _SMALL), values.count(1)
+
+    drawn = (with_sizes(draw(domain, dice), fixed) for _ in range(_CORNER_DRAWS))
+    found = itertools.islice(((axes, plan) for axes in drawn if (plan := plan_of(axes))), 10)
+    return min(found, key=lambda pair: cost(*pair), default=[None])[0]
 
 
 def options(domain: Domain, plan: Plan, ranks: Mapping[str, int] | None = None) -> Options:
