@@ -17,7 +17,8 @@ def cublas(a: Tensor, b: Tensor) -> Tensor:
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    return (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1) @ v
+    scores: Tensor = q @ k.mT * q.shape[-1] ** -0.5
+    return scores.softmax(-1) @ v
 
 
 def flash(q: Tensor, k: Tensor, v: Tensor) -> Tensor:

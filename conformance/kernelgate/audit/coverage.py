@@ -26,12 +26,17 @@ def blind_spots(cases: Sequence[Case], plans: Sequence[Plan]) -> Iterator[str]:
         yield f"no ragged size: every row is a multiple of {_VECTOR} long, so a dropped or unmasked tail cannot show"
     elif powers:
         yield f"no ragged size for {' or '.join(powers)}: only powers of two, so its tail is never tested"
-    if not any((t.offset or 0) * DTYPES.get(str(t.dtype), 1) % 16 for t in tensors):
+    if not any(t.layout == "offset" or (t.offset or 0) * DTYPES.get(str(t.dtype), 1) % 16 for t in tensors):
         yield "no offset: every tensor is aligned to 16 bytes, so a misaligned vector access cannot show"
     if 0 not in sizes:
         yield "no empty case: launching a grid of no blocks is an error that a size of 0 would show"
     if max(sizes, default=0) <= _GRID_LIMIT:
         yield f"no long axis: outside large grids none passes {_GRID_LIMIT}, the limit of a launch's y and z"
+    if not cases[0].spec.domain:
+        yield (
+            "no `domain`: say what the kernel promises to handle, so that a grid with `generate` and "
+            "`kernelgate explore` can try the shapes, layouts and values that nobody listed"
+        )
     for name in absent_outputs(cases):
         yield f"{name} is never judged: its `when` is false in every case"
     for name in plans[0].inputs:

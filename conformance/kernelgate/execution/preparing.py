@@ -40,7 +40,9 @@ def open_device(plan: Plan, settings: Settings, journal: Journal, held: ExitStac
     return device
 
 
-def make_harness(plan: Plan, device: Device, settings: Settings, journal: Journal, placement: Placement) -> Harness:
+def make_harness(
+    plan: Plan, device: Device, settings: Settings, journal: Journal, placement: Placement, is_probe: bool = False
+) -> Harness:
     journal.kernel_stage("importing the kernel")
     with device.stream_kept():
         kernel = binding.Kernel(plan)
@@ -51,7 +53,7 @@ def make_harness(plan: Plan, device: Device, settings: Settings, journal: Journa
     journal.engine_stage("making the inputs")
     arena = Arena(plan, device.torch, placement)
     with device.stream_kept():
-        data = draw_case(arena, settings.seed)
+        data = draw_case(arena, settings.seed, is_probe)
     kernel.add_buffers(arena)
     kernel.bound(kernel.arguments(arena, data))  # so that a dry run finds a mistake in `args`
     harness = Harness(kernel, device, arena, data, settings, journal)

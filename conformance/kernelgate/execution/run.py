@@ -64,14 +64,17 @@ class CaseRun:
 
     def run(self) -> None:
         self.device = preparing.open_device(self.plan, self.settings, self.journal, self.held)
-        harness = preparing.make_harness(self.plan, self.device, self.settings, self.journal, self._placement())
+        is_probe = self.mode is Mode.PROBE
+        harness = preparing.make_harness(
+            self.plan, self.device, self.settings, self.journal, self._placement(), is_probe
+        )
         if self.mode is Mode.SANITIZE:
             harness.launch(
                 harness.data, "the call under compute-sanitizer", NO_POISON, watch=Watch.NOTHING, around=self._marked()
             ).wait()
             return
         self.kernel_names = harness.kernel.names
-        if self.mode is Mode.PROBE:
+        if is_probe:
             probing.probe(harness)
             return
         reference = preparing.run_oracle(harness)

@@ -22,6 +22,7 @@ from kernelgate.verdict import Trace
 
 T = TypeVar("T")
 _DRAWS = 200
+_PAST_GRID_LIMIT = 65537  # a launch's y and z end at 65535
 _PAST_32_BITS = 2**31 + 2**25  # elements: enough that whole rows lie beyond 2^31
 
 
@@ -65,7 +66,7 @@ class Candidates:
         self.ranks: dict[str, int] | None = dict(trace.ranks) if trace else None
         self.shared = trace.shared if trace else frozenset()
         self.sizes = layout_names(spec.variants[implementation], shapes_only=True)
-        self.refused: set[tuple[str, str]] = set()  # layouts that are not worth drawing again
+        self.useless: set[tuple[str, str]] = set()  # layouts that are not worth drawing again
         if spec.domain:
             found = [domains.declared(spec, implementation)]
         else:
@@ -91,14 +92,16 @@ class Candidates:
         streams: list[Iterable[Point | None]] = [(point_in(domain, axes) for axes in corners)]
         if ordinary := self._corner(domain, {}):
             streams += [self.twins(ordinary), *self._variations(ordinary)]
+        long_ones = [{axis: axis.at_least(_PAST_GRID_LIMIT)} for axis in domain.ranges if axis.high > _PAST_GRID_LIMIT]
+        streams.append(self._corner(domain, fixed, is_least=True) for fixed in long_ones)
         if not self.is_declared:  # then a kernel may refuse these, but may still not crash or be wrong
             ranges = [axis for axis in domain.ranges if axis.name in self.sizes and axis.low < axis.high]
             below = [{axis: value} for axis in ranges for value in (0, 1) if value < axis.low and not value % axis.step]
             streams.append(self._corner(domain, fixed) for fixed in below)
         return (self._as_required(point) for point in in_turn([ordinary], *streams))
 
-    def _corner(self, domain: Domain, fixed: Mapping[Range, int]) -> Point | None:
-        return point_in(domain, sampling.corner(domain, self.dice, domain.plan_if_sound, fixed))
+    def _corner(self, domain: Domain, fixed: Mapping[Range, int], is_least: bool = False) -> Point | None:
+        return point_in(domain, sampling.corner(domain, self.dice, domain.plan_if_sound, fixed, is_least))
 
     def twins(self, point: Point) -> Iterator[Point | None]:
         """The same shapes, with one other scalar or dtype. A cache whose key leaves that out is then stale."""
@@ -138,7 +141,7 @@ class Candidates:
 
     def _options(self, point: Point) -> Options:
         options = sampling.options(point.domain, point.plan, self.ranks)
-        return {name: [kind for kind in kinds if (name, kind) not in self.refused] for name, kinds in options.items()}
+        return {name: [kind for kind in kinds if (name, kind) not in self.useless] for name, kinds in options.items()}
 
     def _as_required(self, point: Point) -> Point:
         """With a layout or values from the domain's list, if that leaves out `dense` or `normal`."""
@@ -175,9 +178,7 @@ class Candidates:
             domain = replace(small, most=domains.MOST_IF_LARGE)
             unlimited = replace(domain, conditions=(), most=math.inf)
             ranges = [axis for axis in domain.ranges if axis.name in self.sizes]
-            if not (
-                start := point_in(domain, sampling.corner(domain, self.dice, domain.plan_if_sound, {}, is_least=True))
-            ):
+            if not (start := self._corner(domain, {}, is_least=True)):
                 continue
             for tensor, last in itertools.product([*start.plan.inputs, *start.plan.outputs], ranges):
                 axes = start.case.axes

@@ -68,7 +68,9 @@ class Grouper:
         return result.verdict.is_flaky, len(varied), not point, not size, size
 
     def _suspects(self, verdict: Verdict) -> Path:
-        return (path_of(verdict) or frozenset()) - self.cleared
+        """One template's kernels count as one."""
+        marks = (path_of(verdict) or frozenset()) - self.cleared
+        return frozenset(mark.partition("<")[0] if isinstance(mark, str) else mark for mark in marks)
 
     def _is_alike(self, a: Verdict, b: Verdict) -> bool:
         ours, theirs = self._suspects(a), self._suspects(b)

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from kernelgate.earlier import Result, Runner
 from kernelgate.errors import SpecError
 from kernelgate.explore.candidates import Candidates, Point, plans_of
+from kernelgate.explore.novelty import Novelty
 from kernelgate.explore.paths import Mark, Path, Switch, Switches, path_of
-from kernelgate.findings import without_numbers
 from kernelgate.spec import variations
 from kernelgate.spec.cases import Case
 from kernelgate.spec.domain import MOST
@@ -22,8 +22,9 @@ from kernelgate.verdict import Verdict
 _SAMPLE = 2000  # of the listed cases, which are planned in advance
 _OPENING = 5  # listed cases that are tried until one runs
 _IDLE_ROUNDS = 30  # with nothing new to try, after which the domain counts as exhausted
+_CHOICES = 8  # random cases, of which one is judged
 _FRUITFUL = 200  # probes since the last new path, within which many more are made
-_REFUSALS = 3  # of a layout that the kernel has never accepted, after which it is no longer drawn
+_CHANCES = 2  # for a layout that the kernel has never accepted, after which it is no longer drawn
 
 
 class Stop(Exception):
@@ -40,7 +41,7 @@ class Findings:
     paths: dict[Path, list[Result]] = field(default_factory=dict)  # each with its judged cases
     listed_paths: dict[str, Path | None] = field(default_factory=dict)  # of the listed cases that were tried
     switches: list[Switch] = field(default_factory=list)
-    dropped: Counter[str] = field(default_factory=Counter)  # why the oracle or this machine could not take a case
+    dropped: list[str] = field(default_factory=list)  # why the oracle or this machine could not take each
     probes: int = 0
     has_tried_experts: bool = False
     notes: list[str] = field(default_factory=list)
@@ -60,6 +61,7 @@ class Search:
         self.findings = Findings(listed)
         self.candidates: Candidates | None = None
         self._switches = Switches(self._probe_point)
+        self._novelty = Novelty()
         self._tried: set[str] = set()  # judged or dropped
         self._probed: dict[str, Path | None] = {}
         self._seen: dict[Path, Point | None] = {}  # each with the first point that took it
@@ -68,7 +70,8 @@ class Search:
         self._to_judge: deque[Point] = deque()  # on new paths
         self._to_probe: deque[Point] = deque()
         self._to_bisect: deque[Point] = deque()
-        self._layouts: Counter[tuple[str, str]] = Counter()  # refusals so far; negative once one was accepted
+        self._accepted: set[tuple[str, str]] = set()  # layouts, such as ("x.layout", "sliced")
+        self._unaccepted: Counter[tuple[str, str]] = Counter()
         self._last_new_path = 0
         self._is_on_a_cpu = True
         self._round = 0
@@ -140,7 +143,7 @@ class Search:
         for point in self.candidates.by_experts():
             if point.plan.most_elements > self._most_for_corners:
                 waiting.append(point)
-            elif point.case.id not in self._tried:
+            elif point.case.id not in self._tried and self.candidates.useless.isdisjoint(_layouts_of(point.case)):
                 yield point
         for point in sorted(waiting, key=lambda point: point.plan.most_elements):
             while point.plan.most_elements > self._most_for_corners:
@@ -176,11 +179,13 @@ class Search:
     def _judge_at_random(self) -> None:
         """A rare path gets as many layouts, values and scalars as a common one."""
         assert self.candidates
-        known = [point for point in self._seen.values() if point and 0 < point.plan.most_elements <= self._most]
-        for point in (self.candidates.at_random(self._most), self.dice.pick(known) if known else None):
-            if point:
-                whats = self.dice.pick([(), ("layout",), ("values",), ("values",), ("layout", "values")])
-                self._judge_point(self.candidates.varied(point, *whats))
+        candidates, most = self.candidates, self._most
+        known = [point for point in self._seen.values() if point and 0 < point.plan.most_elements <= most]
+        for is_known in (False, False, True) if known else (False, False):
+            whats = self.dice.pick([(), ("layout",), ("values",), ("values",), ("layout", "values")])
+            drawn = (self.dice.pick(known) if is_known else candidates.at_random(most) for _ in range(_CHOICES))
+            if point := self._novelty.newest(candidates.varied(point, *whats) for point in drawn if point):
+                self._judge_point(point)
         if known and self._round % 4 == 0:
             twins = list(filter(None, self.candidates.twins(self.dice.pick(known))))
             for twin in self.dice.shuffled(twins)[:2]:
@@ -245,9 +250,11 @@ class Search:
         except SpecError as error:
             result = Result(case, Verdict(error=str(error), bad_spec=True))
         self._tried.add(case.id)
+        if point:
+            self._novelty.add(point)
         verdict, findings = result.verdict, self.findings
         if point and not verdict.failures and not verdict.is_engines_error and (why := verdict.error or verdict.skip):
-            findings.dropped[without_numbers(why)] += 1
+            findings.dropped.append(why.partition("\n")[0])
             return None
         self.record(result, point)
         self._note_layouts(case, verdict)
@@ -270,10 +277,14 @@ class Search:
             self.report(result)
 
     def _note_layouts(self, case: Case, verdict: Verdict) -> None:
-        layouts = [item for item in variations.varied(case.axes).items() if item[0].endswith(".layout")]
-        if verdict.evidence != "rejected":
-            self._layouts.subtract(dict.fromkeys(layouts, _REFUSALS))
-        elif len(layouts) == 1 and self.candidates:
-            self._layouts.update(layouts)
-            if self._layouts[layouts[0]] >= _REFUSALS:
-                self.candidates.refused.add(layouts[0])
+        """A layout that is always refused, or always crashes the worker, would only use up the time."""
+        layouts = _layouts_of(case)
+        if verdict.evidence != "rejected" and "run" not in verdict.failures:
+            self._accepted.update(layouts)
+        elif len(suspects := set(layouts) - self._accepted) == 1 and self.candidates:
+            self._unaccepted.update(suspects)
+            self.candidates.useless.update(item for item in suspects if self._unaccepted[item] >= _CHANCES)
+
+
+def _layouts_of(case: Case) -> list[tuple[str, str]]:
+    return [item for item in variations.varied(case.axes).items() if item[0].endswith(".layout")]

@@ -1,7 +1,6 @@
 """What a search found, in words."""
 
 import textwrap
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path as FilePath
 
@@ -15,6 +14,7 @@ from kernelgate.findings import without_numbers
 from kernelgate.spec.axes import spelt
 
 _SHOWN = 20  # lines of each list, without -v
+_EXAMPLE = "; for example, at "
 _MARKS = 4  # kernels and lines that describe one path
 
 
@@ -36,8 +36,8 @@ def lines(
     verdicts = [result.verdict for result in findings.results.values()]
     lists = {
         "Errors": _tally(verdict.error for verdict in verdicts if verdict.error),
-        "The kernel refused": list(_refusals(findings)),
-        "Dropped, since the oracle or this machine could not take them": _tally(findings.dropped.elements()),
+        "The kernel refused": _tally(_refusals(findings)),
+        "Dropped, since the oracle or this machine could not take them": _tally(findings.dropped),
         _reach(findings): list(_paths(findings)),
         "Switches": list(_switches(findings.switches)),
     }
@@ -51,16 +51,17 @@ def lines(
 
 
 def _tally(reasons: Iterable[str]) -> list[str]:
-    return [f"{counted(count)}: {reason}" for reason, count in Counter(reasons).most_common()]
+    """Reasons that differ only in their numbers count as one."""
+    groups: dict[str, list[str]] = {}
+    for reason in reasons:
+        groups.setdefault(without_numbers(reason.partition(_EXAMPLE)[0]), []).append(reason)
+    return [f"{counted(len(group))}: {group[0]}" for group in groups.values()]
 
 
 def _refusals(findings: Findings) -> Iterator[str]:
-    groups: dict[str, list[Result]] = {}
-    for result in findings.results.values():
-        if result.verdict.refusal:
-            groups.setdefault(without_numbers(result.verdict.refusal), []).append(result)
-    for results in groups.values():
-        yield f"{counted(len(results))}, such as {spelt(results[0].case.axes)}: {results[0].verdict.refusal[:200]}"
+    for case, verdict, _ in findings.results.values():
+        if verdict.refusal:
+            yield f"{verdict.refusal[:200]}{_EXAMPLE}{spelt(case.axes)}"
 
 
 def _own_paths(findings: Findings) -> set[Path]:

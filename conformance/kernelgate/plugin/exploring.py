@@ -25,6 +25,7 @@ from kernelgate.spec.cases import Case
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.sampling import Dice
 
+_IS_VERBOSE = pytest.StashKey[bool]()
 _SECONDS, _SECONDS_ON_A_CPU = 60.0, 5.0
 _LEAST_TO_SHRINK = 10.0  # seconds
 _BETWEEN_LINES = 2.0  # seconds, of progress
@@ -40,7 +41,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Any:
     """A search has one worker, and says itself what failed: pytest would print every failure of one cause."""
-    vars(config.option).update(numprocesses=0, tbstyle="no", reportchars="N")
+    config.stash[_IS_VERBOSE] = config.option.verbose > 0
+    vars(config.option).update(numprocesses=0, tbstyle="no", reportchars="N", verbose=min(config.option.verbose, 0))
     return (yield)
 
 
@@ -133,7 +135,7 @@ class Exploration:
         self.searches.append((search.findings, causes))
         title = f"{name}: {summary.progress(search.findings)}, in {time.monotonic() - self._started:.0f} s"
         self.sections[title] = list(
-            summary.lines(search.findings, causes, item.command, self.config.option.verbose > 0)
+            summary.lines(search.findings, causes, item.command, self.config.stash[_IS_VERBOSE])
         )
         if was_interrupted or grouper.was_interrupted:
             raise KeyboardInterrupt

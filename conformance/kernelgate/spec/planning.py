@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from operator import itemgetter
@@ -123,8 +124,9 @@ class Planner:
         if not derived and not any(tensor and tensor.tolerance for tensor in outputs.values()):
             raise SpecError(next(iter(self.spec.outputs.values())).place(), "no output is judged")
         changed = variations.varied(axes)
+        variant = self._variant(axes) if changed else 0
         for name, kind in changed.items():
-            self._vary(name, kind, inputs if name.partition(".")[0] in inputs else outputs)
+            self._vary(name, kind, variant, inputs if name.partition(".")[0] in inputs else outputs)
         of_values = {name: kind for name, kind in changed.items() if name.endswith(".values")}
         rejections = filter(None, (self.grid.may_reject, self.implementation.may_reject))
         return Plan(
@@ -144,7 +146,11 @@ class Planner:
         """A case that the engine chose has the same data in any grid, so that it can be shrunk and saved."""
         return repr((EXPLORED if self.shared["is_unlisted"] else self.grid_name, sorted(axes.items())))
 
-    def _vary(self, axis: str, kind: str, tensors: dict[str, TensorPlan | None]) -> None:
+    def _variant(self, axes: dict[str, Any]) -> int:
+        key = self._data_key(variations.plain(axes))
+        return zlib.crc32(key.encode()) % variations.VARIANTS if self.shared["is_unlisted"] else 0
+
+    def _vary(self, axis: str, kind: str, variant: int, tensors: dict[str, TensorPlan | None]) -> None:
         name, _, what = axis.partition(".")
         if not (tensor := tensors.get(name)):
             return
@@ -154,6 +160,7 @@ class Planner:
             raise SpecError(self.axes[axis], f"`masked` needs a dtype of 16 bits or more, not {tensor.dtype}")
         if kind == "broadcast" and (name in self.spec.outputs or tensor.scratch or tensor.ignore is not None):
             raise SpecError(self.axes[axis], f"{name} is written or has an `ignore`, so it cannot be `broadcast`")
+        tensor = replace(tensor, variant=variant)
         tensors[name] = replace(tensor, layout=kind) if what == "layout" else replace(tensor, values=kind)
 
     def _has_new_scalar(self, axes: dict[str, Any]) -> bool:

@@ -63,6 +63,7 @@ class TensorPlan:
     against: str | None = None
     layout: str | None = None  # from the axis `NAME.layout`, unless that is `dense`
     values: str | None = None  # from the axis `NAME.values`, unless that is `normal`
+    variant: int = 0  # which form of that layout and those values
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ VALUES = (
     *("tied", "outliers", "zero_rows", "masked", "nonfinite"),
 )
 KINDS = {"layout": LAYOUTS, "values": VALUES}
+VARIANTS = 6  # forms of one kind. A listed case has the first, and one that the engine chose has any
 
 
 def is_variation(name: str) -> bool:
@@ -35,22 +36,39 @@ def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(max(size, 1) for size in shape[i + 1 :]) for i in range(len(shape)))
 
 
-def strides_of(layout: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+def offset_of(variant: int, itemsize: int) -> int:
+    """In elements. A kernel may test an address for 4 or 8 bytes, and then load 16."""
+    return max((1, 4, 8)[variant % 3] // itemsize, 1)
+
+
+def strides_of(layout: str, shape: tuple[int, ...], variant: int) -> tuple[int, ...]:
     """Dense ones, if the shape has too few dimensions for the layout."""
-    dense = dense_strides(shape)
+    dense, rank = dense_strides(shape), len(shape)
     if layout == "strided":
         return tuple(2 * stride for stride in dense)
     if layout == "broadcast":
-        repeated = next((i for i, size in enumerate(shape) if size > 1), None)
-        return tuple(0 if i == repeated else stride for i, stride in enumerate(dense))
-    if len(shape) < 2:
+        long_ones = [i for i, size in enumerate(shape) if size > 1] or [0]
+        return tuple(0 if i == long_ones[variant % len(long_ones)] else stride for i, stride in enumerate(dense))
+    if rank < 2:
         return dense
-    *outer, rows, columns = shape
     if layout == "transposed":
-        *outer_strides, column_stride, row_stride = dense_strides((*outer, columns, rows))
-        return (*outer_strides, row_stride, column_stride)
-    if layout == "sliced":
-        # An odd pitch breaks vector loads. An aligned one keeps a kernel on its fast path, which may ignore strides.
-        pitch = (columns + 2) | 1 if rows % 2 else (columns // 16 + 1) * 16
-        return dense_strides((*outer, rows, pitch))
-    return dense
+        return _in_order(shape, _orders(rank)[variant % len(_orders(rank))])
+    # An odd pitch breaks vector loads. An aligned one keeps a kernel on its fast path, which may ignore strides.
+    inner = rank - 1 if variant % 3 < 2 else 1  # the gap follows each row, or each index of the first dimension
+    slab = dense[inner - 1]
+    pitch = (slab + 2) | 1 if variant % 2 == 0 else (slab // 16 + 1) * 16
+    return (*dense_strides((*shape[:inner], pitch))[:-1], *dense[inner:])
+
+
+def _orders(rank: int) -> list[list[int]]:
+    """Of dimensions in memory: the last two swapped; the two before, as heads and tokens are; and channels last."""
+    order = list(range(rank))
+    last_two = [*order[:-2], order[-1], order[-2]]
+    if rank < 3:
+        return [last_two]
+    return [last_two, [*order[:-3], order[-2], order[-3], order[-1]], [0, *order[2:], 1]]
+
+
+def _in_order(shape: tuple[int, ...], order: list[int]) -> tuple[int, ...]:
+    strides = dict(zip(order, dense_strides(tuple(shape[i] for i in order)), strict=True))
+    return tuple(strides[i] for i in range(len(shape)))

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import random
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from kernelgate.errors import SpecError
 from kernelgate.execution.calling import functions, settings
 from kernelgate.execution.calling.blame import blaming_kernel, blaming_spec
 from kernelgate.execution.differences import same_bits
-from kernelgate.execution.inputs.fills import fill
+from kernelgate.execution.inputs.fills import fill, quick_fill
 from kernelgate.execution.inputs.masks import mask
 from kernelgate.execution.inputs.objects import contents, fill_new_buffer, private_copy
 from kernelgate.execution.memory.arena import Arena, Draw, Placed, is_plain_tensor, leaves, map_leaves
@@ -25,9 +26,9 @@ from kernelgate.numerics.bits import dense_copy, name_of
 from kernelgate.spec.plans import Function, TensorPlan
 
 
-def draw_case(arena: Arena, seed: int) -> Draw:
-    """Draw the case's inputs, and give each a place in the empty arena."""
-    draw = _CaseDrawer(arena, seed).run()
+def draw_case(arena: Arena, seed: int, is_probe: bool = False) -> Draw:
+    """Draw the case's inputs, and give each a place in the empty arena. A probe needs only data of the same kind."""
+    draw = _CaseDrawer(arena, seed, quick_fill if is_probe else fill).run()
     for name, output in arena.plan.outputs.items():
         if name not in arena.plan.inputs and output is None:
             arena.template[name] = None
@@ -178,13 +179,17 @@ class Drawer:
 class _CaseDrawer(Drawer):
     """Also decides where each tensor lies."""
 
+    def __init__(self, arena: Arena, seed: int, fill: Callable[[TensorPlan, int, torch.device], Tensor]) -> None:
+        super().__init__(arena, seed)
+        self.fill = fill
+
     def _fill(self, name: str, tensor: TensorPlan) -> None:
         if tensor.scratch and not tensor.fill:
             zone = Zone("repeat", f"what the scratch tensor {name} held before the call", 3)
             self.arena.template[name] = self.arena.add(name, Layout.of(tensor), zone)
         else:
             self.arena.template[name] = self.arena.add(name, Layout.of(tensor))
-            self._store(name, fill(tensor, self._seed(name), self.arena.device))
+            self._store(name, self.fill(tensor, self._seed(name), self.arena.device))
 
     def _compute(self, name: str, tensor: TensorPlan, source: Function) -> None:
         value = self._call(source, name)

@@ -31,7 +31,7 @@ def fill(plan: TensorPlan, seed: int, device: torch.device) -> Tensor:
     dtype: torch.dtype = getattr(torch, plan.dtype)
     if plan.values:
         normal = fill(replace(plan, dtype="float32", fill=None, values=None), seed, device)
-        return transformed(plan.values, normal, dtype, seed)
+        return transformed(plan.values, normal, dtype, seed, plan.variant)
     name, arguments = plan.fill or ("bits" if is_integer(dtype) else "normal", ())
     count = math.prod(plan.shape)
     if not is_random(plan):
@@ -52,6 +52,14 @@ def fill(plan: TensorPlan, seed: int, device: torch.device) -> Tensor:
         rotations = torch.from_numpy(random.choice(POOL, -(-count // POOL), replace=False)).to(device)
         words = words.repeat(2).unfold(0, POOL, 1)[rotations].view(-1)[:count]
     return words.view(dtype).view(plan.shape) if count else torch.empty(plan.shape, dtype=dtype, device=device)
+
+
+def quick_fill(plan: TensorPlan, seed: int, device: torch.device) -> Tensor:
+    """As `fill`, but normal values are drawn on the device: many times faster, and not the same everywhere."""
+    if plan.fill or plan.values or plan.dtype not in ("float32", "float16", "bfloat16") or device.type != "cuda":
+        return fill(plan, seed, device)
+    generator = torch.Generator(device).manual_seed(seed)
+    return torch.randn(plan.shape or (), generator=generator, dtype=getattr(torch, plan.dtype), device=device)
 
 
 @functools.lru_cache(64)

@@ -11,7 +11,7 @@ from torch import Tensor
 from kernelgate.numerics.rounding import round_once
 
 
-def transformed(kind: str, normal: Tensor, dtype: torch.dtype, seed: int) -> Tensor:
+def transformed(kind: str, normal: Tensor, dtype: torch.dtype, seed: int, variant: int) -> Tensor:
     """`normal` is float32, and is overwritten. A row is a run along the last axis, or one element of a vector."""
     if not normal.numel():
         return round_once(normal, dtype)
@@ -20,6 +20,8 @@ def transformed(kind: str, normal: Tensor, dtype: torch.dtype, seed: int) -> Ten
     random = np.random.default_rng([*normal.shape] if kind == "masked" else [seed, 1])
     largest = torch.finfo(dtype).max
     _KINDS[kind](rows, random, largest)
+    if kind == "tiny" and variant % 2 and largest > 1e30:
+        rows.mul_(2.0**-17)  # nothing is left of these in float16
     return round_once(normal, dtype)
 
 

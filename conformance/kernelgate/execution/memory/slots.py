@@ -12,7 +12,7 @@ from kernelgate.execution.memory.pages import Placement
 from kernelgate.execution.memory.poison import Poison, Zone, spoil
 from kernelgate.numerics.bits import bits
 from kernelgate.spec.plans import TensorPlan
-from kernelgate.spec.variations import dense_strides, strides_of
+from kernelgate.spec.variations import dense_strides, offset_of, strides_of
 
 DEFAULT_ALIGN = 16
 SMALL = 4 << 20  # bytes of a slot on which launches cost more than the work
@@ -36,9 +36,9 @@ class Layout:
         strides = plan.strides if plan.strides is not None else dense_strides(shape) if like is None else like.stride()
         offset = int(offset) if plan.offset is None else plan.offset
         if plan.layout == "offset":
-            offset = offset or 1
+            offset = offset or offset_of(plan.variant, dtype.itemsize)
         elif plan.layout:
-            strides = strides_of(plan.layout, shape)
+            strides = strides_of(plan.layout, shape, plan.variant)
         return cls(dtype, shape, strides, offset, align)
 
     @functools.cached_property
