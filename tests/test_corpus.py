@@ -20,6 +20,20 @@ def test_the_baseline_sees_a_wrong_value_but_not_a_spoilt_input(environment):
     assert result.returncode == 0
 
 
+def test_the_edits_of_the_hidden_faults_apply(environment):
+    """`benchmarks.score` applies the others."""
+    code = """
+import pathlib, tempfile
+from benchmarks import corpus
+hidden = [entry for entry in corpus.entries() if entry.hides]
+for entry in hidden:
+    with tempfile.TemporaryDirectory() as folder:
+        assert entry.plant_cut_down(pathlib.Path(folder).resolve(), has_domain=True)
+assert len(hidden) >= 20
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=environment, check=True)
+
+
 @pytest.mark.parametrize("path", sorted(ROOT.glob("docs/examples/*.yaml")), ids=lambda path: path.stem)
 def test_a_vendors_spec_has_no_case_of_its_own(path):
     spec = loading.load(path)

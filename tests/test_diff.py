@@ -37,6 +37,8 @@ B200 = {"device": "NVIDIA B200"}
         ([{}], [{"digest": "11", "margin": "0.9", "seed": "1"}], [], []),
         ([{}], [{"digest": "11", "definition": "e"}], [], ["definition changed"]),
         ([], [{}], [], ["added"]),
+        ([{"kernels": "gemv"}], [{"kernels": "gemm reduce"}], [], ["path changed"]),
+        ([{}], [{"kernels": "gemm"}], [], []),
     ],
 )
 def test_each_kind_of_change(report, old, new, regressions, changes):

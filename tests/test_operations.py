@@ -53,11 +53,9 @@ def test_the_walk_through_works_as_written(write, command):
     assert len(files["rmsnorm.yaml"].splitlines()) <= 30
     for name, text in files.items():
         write(name, text)
-    dry, audit, right, wrong = (command(*line.split()) for line in re.findall(r"^kernelgate .*", page, re.MULTILINE))
-    assert (dry.status, audit.status, right.status, wrong.status) == (5, 0, 0, 1), (
-        dry.output + audit.output + right.output + wrong.output
-    )
-    assert "accuracy failed" in wrong.output
+    outcomes = [command(*line.split()) for line in re.findall(r"^kernelgate .*", page, re.MULTILINE)]
+    assert [outcome.status for outcome in outcomes] == [5, 0, 0, 0, 1], "".join(item.output for item in outcomes)
+    assert "accuracy failed" in outcomes[-1].output
 
 
 @given(st.floats(2.0**-120, 2.0**100, width=32), st.sampled_from(["ties", "sweep", "scale_ties"]))

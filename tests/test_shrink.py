@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from kernelgate.shrink.command import shrink
 from kernelgate.shrink.search import Search
-from kernelgate.shrink.space import Space, rows
+from kernelgate.shrink.space import Space, domain_around, rows
 from kernelgate.spec import loading
 from kernelgate.spec.cases import expand
 from kernelgate.verdict import Settings
@@ -59,10 +59,18 @@ def test_it_keeps_the_check(shrunk):
     assert shrunk(line)[0] == ["[3, 33]"]
 
 
-def test_it_keeps_where_and_divisibility(shrunk):
-    tensor = {"shape": ["rows", "n // 8"], "dtype": "float32"}
-    keys = {"inputs": {"x": tensor}, "outputs": {"y": tensor | {"tolerance": "exact"}}}
-    assert shrunk("y[:, 2:] = 0", {"where": "rows % 5 == 0"}, **keys)[0] == ["[5, 24]"]
+def test_it_keeps_where_and_the_domains_steps(shrunk):
+    domain = {"axes": {"rows": {"range": [1, 99]}, "n": {"range": [16, 4096], "step": 8}}}
+    assert shrunk("y[:, 17:] = 0", {"where": "rows % 5 == 0"}, domain=domain)[0] == ["[5, 24]"]
+
+
+def test_with_no_domain_it_keeps_the_step_of_the_listed_sizes(shrunk):
+    assert shrunk("y[:, 17:] = 0", {"axes": {"rows": [3], "n": [1000, 16]}})[0] == ["1", "24"]
+
+
+def test_it_drops_a_layout_and_values_that_do_not_matter(shrunk):
+    axes = {"rows, n": [[9, 9]], "x.layout": ["strided"], "x.values": ["tiny"]}
+    assert shrunk("y += x.stride(1) > 1", {"axes": axes})[0] == ["[1, 1]", "strided", "normal"]
 
 
 def test_a_refusal_of_small_sizes_is_not_the_failure_being_shrunk(shrunk):
@@ -108,6 +116,7 @@ def test_the_printed_rows_give_the_printed_case(write, command):
 
 def test_a_unit_that_every_case_keeps_is_kept():
     cases = expand(loading.load(loading.BUNDLED / "w4a4_matmul.yaml"))
-    space = Space(next(case for case in cases if case.axes["k"] == 960 and case.axes["offset"] == 3), cases)
+    start = next(case for case in cases if case.axes["k"] == 960 and case.axes["offset"] == 3)
+    space = Space(start, domain_around(start, cases))
     found = Search(space.start, space.steps, space.allows, lambda point: True).run()
     assert list(rows(space.at(found)))[1::2] == ["  - [1, 1, 64]", "  - bfloat16", "  - [0, false, false]"]

@@ -1,0 +1,134 @@
+"""The axes `TENSOR.layout` and `INPUT.values`."""
+
+import itertools
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernelgate.errors import SpecError
+from kernelgate.execution.inputs.values import transformed
+from kernelgate.spec import loading, variations
+from kernelgate.spec.cases import expand
+
+LAYOUTS, VALUES = variations.LAYOUTS, variations.VALUES
+SOFTMAX = """
+    def oracle(x):
+        return x.double().softmax(-1)
+
+    def right(x):
+        return x.float().softmax(-1).to(x.dtype)
+
+    def no_maximum(x):
+        return (x.float().exp() / x.float().exp().sum(-1, keepdim=True)).to(x.dtype)
+"""
+
+
+@pytest.fixture
+def failing(spec, judge_all):
+    """The kinds with which a kernel fails, and those that it refuses."""
+
+    def failing(axis, kinds, *args, **keys):
+        grids = {"g": {"axes": {"rows, n": [[12, 40]], axis: list(kinds)}}}
+        verdicts = dict(zip(kinds, judge_all(spec(*args, grids=grids, **keys)), strict=True))
+        assert not any(verdict.error or verdict.skip for verdict in verdicts.values()), verdicts
+        return (
+            {kind for kind, verdict in verdicts.items() if verdict.failures},
+            {kind for kind, verdict in verdicts.items() if verdict.evidence == "rejected"},
+        )
+
+    return failing
+
+
+@given(
+    st.sampled_from(["sliced", "transposed", "strided"]),
+    st.lists(st.integers(1, 4), min_size=1, max_size=4).map(tuple),
+    st.integers(0, variations.VARIANTS - 1),
+)
+def test_no_two_elements_share_an_address(layout, shape, variant):
+    strides = variations.strides_of(layout, shape, variant)
+    indices = list(itertools.product(*map(range, shape)))
+    assert len({sum(i * stride for i, stride in zip(index, strides, strict=True)) for index in indices}) == len(indices)
+
+
+@pytest.mark.parametrize(
+    ("line", "wrong", "refused"),
+    [
+        ("pass", set(), set()),
+        ("x = x.as_strided(x.shape, (x.stride(0), 1))", {"transposed", "strided"}, set()),
+        ("x = x * (x.data_ptr() % 16 == 0)", {"offset"}, set()),
+        ("assert x.is_contiguous()", set(), {"sliced", "transposed", "strided", "broadcast"}),
+        ("1 // x.stride(0)", {"broadcast"}, set()),
+        ("x.is_contiguous() or x.zero_().view(-1, 7)", {"sliced", "transposed", "strided", "broadcast"}, None),
+    ],
+    ids=["right", "ignores a stride", "needs alignment", "refuses", "divides by a stride", "refuses after damage"],
+)
+def test_a_layout_may_be_refused_but_not_misread(failing, device, line, wrong, refused):
+    found = failing("x.layout", LAYOUTS, device=device, code=f"def kernel(x):\n    {line}\n    return x * 2\n")
+    assert found[0] == wrong and refused in (None, found[1])
+
+
+def test_a_dense_tensor_may_not_be_refused(failing):
+    assert failing("x.layout", ["dense"], "values.py:refuses")[0] == {"dense"}
+
+
+def test_an_output_buffer_has_layouts_too(failing, device):
+    kinds = LAYOUTS[:-1]
+    assert failing("y.layout", kinds, "values.py:fills", device) == (set(), set())
+    code = "def kernel(x, y):\n    y.as_strided(x.shape, x.stride()).copy_(x * 2)\n"
+    assert failing("y.layout", kinds, device=device, code=code)[0] == {"sliced", "transposed", "strided"}
+
+
+@pytest.mark.parametrize(
+    ("axis", "kind", "words"),
+    [
+        ("y.layout", "broadcast", "broadcast"),
+        ("y.values", "large", "input"),
+        ("x.value", "large", "values"),
+        ("x.values", "huge", "unknown kind of values"),
+    ],
+)
+def test_an_axis_that_cannot_apply_is_an_error(spec, axis, kind, words):
+    with pytest.raises(SpecError, match=words):
+        [case] = expand(
+            loading.load(spec("values.py:fills", grids={"g": {"axes": {"rows, n": [[2, 3]], axis: [kind]}}}))
+        )
+        case.plan()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float8_e4m3fn])
+def test_each_kind_of_values_is_what_its_name_says(dtype):
+    normal = torch.randn(40, 100, generator=torch.Generator().manual_seed(0))
+    x = {kind: transformed(kind, normal.clone(), dtype, 1, 0).float() for kind in VALUES[1:]}
+    assert all(x[kind].isfinite().all() for kind in x if kind not in ("masked", "nonfinite"))
+    assert x["shifted"].mean() > 7 and x["large"].std() > 7 and 0 < x["tiny"].std() < 0.02 and x["same_sign"].min() > 0
+    assert (x["clustered"].amax(1) < 0).any() and len(x["tied"].unique()) == 7 and x["outliers"].abs().max() > 30
+    assert 0 < (x["zero_rows"] == 0).all(1).sum() < 40 and x["nonfinite"].isnan().any()
+    assert dtype.itemsize == 1 or 0 < (x["masked"] == -torch.inf).all(1).sum() < 40
+
+
+@pytest.mark.parametrize("tolerance", ["auto", {"atol": 1e-3}])
+def test_values_expose_a_softmax_with_no_maximum(failing, device, tolerance):
+    tensor = {"shape": ["rows", "n"], "dtype": "bfloat16"}
+    keys = {"inputs": {"x": tensor}, "outputs": {"y": tensor | {"tolerance": tolerance}}}
+    keys |= {"code": SOFTMAX, "oracle": "ops.py:oracle", "device": device}
+    assert failing("x.values", VALUES, "ops.py:right", **keys)[0] == set()
+    assert failing("x.values", VALUES, "ops.py:no_maximum", **keys)[0] == {"shifted", "large", "outliers"}
+
+
+def test_on_other_values_an_element_may_meet_a_hand_set_limit_or_auto(failing):
+    code = """
+        def oracle(x):
+            return x.double().sum(1)
+
+        def right(x):
+            return x.cumsum(1)[:, -1]
+
+        def narrow(x):
+            return x.half().float().sum(1)
+    """
+    outputs = {"y": {"shape": ["rows"], "dtype": "float32", "tolerance": {"atol": 2e-5}}}
+    keys = {"code": code, "oracle": "ops.py:oracle", "outputs": outputs}
+    assert failing("x.values", ["normal", "large", "shifted"], "ops.py:right", **keys)[0] == set()
+    assert failing("x.values", ["tiny", "shifted"], "ops.py:narrow", **keys)[0] == {"shifted"}
