@@ -245,6 +245,12 @@ def test_wide_ties_may_come_in_any_order_but_not_twice(draw, prepare):
     assert not passes(got, oracle, x)
 
 
+def test_a_few_tied_values_may_not_give_one_index_twice():
+    x = torch.tensor([[5.0, 2.0, 5.0, 1.0]])
+    assert passes(torch.tensor([[2, 0]]), lambda x: x.topk(2).indices, x)
+    assert not passes(torch.tensor([[0, 0]]), lambda x: x.topk(2).indices, x)
+
+
 def test_an_edge_of_one_packed_code_does_not_excuse_its_neighbour(device):
     def oracle(x):
         codes = (x / 0.3).round().to(torch.uint8)

@@ -90,6 +90,11 @@ def test_it_finds_a_switch_and_the_saved_spec_gates_on_it(spec, write, explore, 
     )
     spec(code=TWO_PATHS.replace("WRONG", "0"), domain=DOMAIN | PLAIN)
     assert run("found/more.yaml").status == 0
+    spec(code="def kernel(x):\n    return x + x\n", domain=DOMAIN | PLAIN)
+    assert explore(path, "--time=0.2", "--save=found/more.yaml").status == 0
+    assert {case["case"] for case in saved} <= {
+        case.id for case in expand(loading.load(path.parent / "found/more.yaml"))
+    }
 
 
 def test_it_takes_a_kernel_option_and_a_spec_with_only_a_domain(spec, explore, run):
@@ -124,6 +129,13 @@ def test_the_same_shapes_are_tried_with_another_scalar(spec, searched, key, fail
     """
     found = smallest(searched(spec(code=code, oracle="ops.py:oracle", params={"factor": 3.0}), steps=60))
     assert [len(result.after) for result in found] == [1] * failures
+
+
+def test_a_scalar_that_the_spec_never_gave_may_be_refused(spec, searched):
+    code = "def oracle(x, p):\n    return x * p\n\ndef kernel(x, p):\n    assert p == 2\n    return x + x\n"
+    path = spec(code=code, oracle="ops.py:oracle", params={"p": 2.0}, domain=DOMAIN | PLAIN)
+    verdicts = [result.verdict for result in searched(path, 40).findings.results.values()]
+    assert any(verdict.refusal for verdict in verdicts) and not any(verdict.failures for verdict in verdicts)
 
 
 def test_failures_are_grouped_by_cause_and_shrunk_in_layout_and_values(spec, searched):

@@ -69,6 +69,18 @@ def test_a_layout_may_be_refused_but_not_misread(failing, device, line, wrong, r
     assert found[0] == wrong and refused in (None, found[1])
 
 
+def test_a_slip_in_a_call_is_no_refusal(failing):
+    code = "def kernel(x):\n    return x * 2 if x.is_contiguous() else x.to(dtyp=torch.float32) * 2\n"
+    assert failing("x.layout", ["dense", "sliced"], code=code)[0] == {"sliced"}
+
+
+def test_a_broadcast_vector_is_all_ties(failing):
+    code = "def oracle(x):\n    return x.topk(3).indices\n\ndef kernel(x):\n    return torch.tensor([9, 2, 5])\n"
+    tensors = {"inputs": {"x": {"shape": ["n"], "dtype": "float32"}}, "params": {"_rows": "rows"}}
+    tensors["outputs"] = {"i": {"shape": [3], "dtype": "int64"}}
+    assert failing("x.layout", ["dense", "broadcast"], code=code, oracle="ops.py:oracle", **tensors)[0] == {"dense"}
+
+
 def test_a_dense_tensor_may_not_be_refused(failing):
     assert failing("x.layout", ["dense"], "values.py:refuses")[0] == {"dense"}
 

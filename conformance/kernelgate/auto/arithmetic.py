@@ -24,6 +24,7 @@ class Trace:
     operands: set[Format] = field(default_factory=set)  # that its products have by default
     has_quantized: bool = False  # it cast to an 8-bit float
     has_packed: bool = False  # it shifted the bits of integers
+    orders: list[ordering.Order] = field(default_factory=list)  # from `topk` and `sort`, in an exact run
 
 
 class Arithmetic:
@@ -45,7 +46,10 @@ class Arithmetic:
         if kind is Kind.PRODUCT:
             self.trace.operands.add(source)
         if not (noise := self.noise):
-            return operator(*args, **kwargs)
+            result = operator(*args, **kwargs)
+            if kind is Kind.SORT:
+                self.trace.orders.append(ordering.Order(result[1], ordering.dimension_of(name, args[1:], kwargs)))
+            return result
         args = [noise.constant(value) if type(value) is float else value for value in args]
         match kind:
             case Kind.STEP:

@@ -1,14 +1,35 @@
 """`topk` and `sort` may take equal values in any order, so the runs that look for edges try other orders."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from kernelgate.auto.noise import Noise
 from kernelgate.auto.precision import coarser
+
+
+class Order(NamedTuple):
+    indices: Tensor
+    dimension: int
+
+
+def dimension_of(name: str, rest: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
+    """`rest` are the operator's arguments after the first."""
+    position = 1 if name == "topk" else 0
+    return int(rest[position] if len(rest) > position else kwargs.get("dim", -1))
+
+
+def repeated_index(got: Tensor, expected: Tensor, orders: Iterable[Order]) -> str | None:
+    """Each of some tied indices is right by itself, but none may be given twice."""
+    for indices, dimension in orders:
+        if indices.dim() and indices.shape == got.shape and torch.equal(indices.to(expected), expected):
+            ordered = got.long().sort(dimension).values
+            if count := int((ordered.diff(dim=dimension) == 0).sum()):
+                return f"{count:,} of {got.numel():,} indices repeat another of the same row"
+    return None
 
 
 def reordered(
@@ -21,8 +42,7 @@ def reordered(
     theirs = noise.kernels_answer
     if theirs is None or theirs.is_floating_point() or theirs.numel() != indices.numel() or not x.dim():
         return best, indices
-    position = 1 if name == "topk" else 0
-    dimension = rest[position] if len(rest) > position else kwargs.get("dim", -1)
+    dimension = dimension_of(name, rest, kwargs)
     theirs = theirs.to(indices).reshape(indices.shape).clamp(0, x.shape[dimension] - 1)
     picked, wanted = x.gather(dimension, theirs).double(), best.double()
     if name == "topk" and rest[3:] == (False,):  # not sorted

@@ -1,12 +1,13 @@
 """The rule `auto`, for all of a case's outputs that have it."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 import torch
 from torch import Tensor
 
-from kernelgate.auto import diagnosis
+from kernelgate.auto import diagnosis, ordering
 from kernelgate.auto.diagnosis import Keys
 from kernelgate.auto.estimate import Estimate, Outcome
 from kernelgate.auto.measuring import LARGEST, Errors
@@ -49,6 +50,9 @@ class AutoRule:
         if shares.margin <= 1:
             if shares.conditioning >= 1:
                 raise IllConditioned(self._describe_conditioning(name, outcome))
+            orders = self.exact.trace.orders if self.places[name][1] is None else ()
+            if repeated := ordering.repeated_index(got, self.exact.values[name], orders):
+                return Ruling(math.inf, shares.measures.bounded, [repeated], wrong)
             return Ruling(shares.margin, shares.measures.bounded, [], wrong)
         lines = list(self._describe_failure(name, got, outcome, wrong))
         if lean := diagnosis.lean(got, outcome):

@@ -8,13 +8,13 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kernelgate.errors import UsageError, shown
+from kernelgate.errors import SpecError, UsageError, shown
 from kernelgate.explore.causes import Cause
 from kernelgate.explore.search import Findings
 from kernelgate.explore.summary import simplest
 from kernelgate.spec import loading, variations
-from kernelgate.spec.axes import Axes, as_yaml
-from kernelgate.spec.cases import Case
+from kernelgate.spec.axes import Axes, as_yaml, spelt
+from kernelgate.spec.cases import Case, product
 from kernelgate.spec.domain import MOST
 from kernelgate.spec.loading import EXPLORED, Spec
 from kernelgate.spec.model import Implementation
@@ -30,6 +30,7 @@ def check_target(target: Path, spec: Spec) -> None:
         raise UsageError(f"--save: {shown(target)} will extend {spec.name}, so it needs a name of its own")
     if target.exists() and not (target.is_file() and _HEADER.encode() in target.read_bytes()):
         raise UsageError(f"--save: {shown(target)} exists, and `explore` did not write it, so it is not overwritten")
+    _saved_before(target, spec)
     folder = next(path for path in target.parents if path.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise UsageError(f"--save: {shown(folder)} is not a folder that can be written")
@@ -44,7 +45,10 @@ def save(target: Path, searches: Sequence[tuple[Findings, Sequence[Cause]]], ker
         lines += _implementation(spec.implementations["candidate"], kernel_options, target)
     names = (f"{EXPLORED}-{number}" if number > 1 else EXPLORED for number in itertools.count(1))
     free_names = (name for name in names if name not in spec.grids)
-    grids = [grid for findings, causes in searches for grid in _grids(findings, causes)]
+    grids = _saved_before(target, spec)
+    known = {_identity(case) for cases in grids for case in cases}
+    found = (grid for findings, causes in searches for grid in _grids(findings, causes))
+    grids += [cases for cases in found if not known.issuperset(map(_identity, cases))]
     if grids:
         lines.append("grids:")
     for name, cases in zip(free_names, grids, strict=False):
@@ -55,6 +59,26 @@ def save(target: Path, searches: Sequence[tuple[Findings, Sequence[Cause]]], ker
     except OSError as error:
         raise UsageError(f"cannot write {shown(target)}: {error.strerror}") from None
     return sum(map(len, grids))
+
+
+def _saved_before(target: Path, spec: Spec) -> list[list[Case]]:
+    """The grids that the file holds already. They stay, since a fault that was mended may come back."""
+    if not target.exists():
+        return []
+    try:
+        saved = loading.load(target)
+    except SpecError as error:
+        raise UsageError(f"--save keeps the cases in {shown(target)}, but cannot read them: {error}") from None
+    if saved.files[1:2] != (spec.path,):
+        raise UsageError(f"--save: {shown(target)} holds cases of another spec than {spec.name}")
+    own = {name: grid for name, grid in saved.grids.items() if grid.place().file == target}
+    if edited := [name for name, grid in own.items() if not grid.explored or grid.where or grid.generate]:
+        raise UsageError(f"--save would lose the grid '{edited[0]}' of {shown(target)}: move it to {spec.name}")
+    return [list(product(saved, str(grid.explored), name)) for name, grid in own.items()]
+
+
+def _identity(case: Case) -> str:
+    return spelt(case.axes)
 
 
 def _grids(findings: Findings, causes: Sequence[Cause]) -> Iterator[list[Case]]:
@@ -78,7 +102,7 @@ def _grids(findings: Findings, causes: Sequence[Cause]) -> Iterator[list[Case]]:
 
 def _grid(cases: Sequence[Case]) -> Iterator[str]:
     yield f"explored: {as_yaml(cases[0].implementation)}"
-    if cases[0].plan().most_elements > MOST:
+    if cases[0].large or (not cases[0].spec.grid(cases[0].grid).explored and cases[0].plan().most_elements > MOST):
         yield "large: true"
     names = list(dict.fromkeys(name for case in cases for name in case.axes))
     yield "axes:"

@@ -20,8 +20,11 @@ _MARKS = 4  # kernels and lines that describe one path
 
 def progress(findings: Findings) -> str:
     failed = sum(bool(result.verdict.failures) for result in findings.results.values())
+    refused = sum(bool(result.verdict.refusal) for result in findings.results.values())
     counts = f"{counted(len(findings.results))} judged, {counted(findings.probes, 'probe')}"
-    return f"{counts}, {counted(len(findings.paths), 'path')}, {failed:,} failed"
+    return f"{counts}, {counted(len(findings.paths), 'path')}, {failed:,} failed" + (
+        f", {refused:,} refused" if refused else ""
+    )
 
 
 def lines(

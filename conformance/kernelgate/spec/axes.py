@@ -128,7 +128,7 @@ def _kind(what: str, node: Node) -> str:
 def _axis(key: str, node: Node) -> Axis:
     names = tuple(axis_name(name.strip(), node.place) for name in key.split(","))
     rows: dict[str, tuple[Any, ...]] = {}
-    for row in expect(node, list, f"a list of values for '{key}'"):
+    for row in expect(node, list, f"a list of values for '{key}', or in a domain {{range: [low, high]}}"):
         cells = [row] if len(names) == 1 else row.value
         if not isinstance(cells, list) or len(cells) != len(names):
             raise SpecError(row.place, f"each row of '{key}' must be a list of {len(names)} values")
@@ -164,7 +164,8 @@ def _whole(node: Node) -> int:
     """It may be arithmetic, such as 2**20."""
     expression = Expression.of(node)
     if expression.names or type(value := expression({})) is not int or abs(value) > 2**53:
-        raise SpecError(node.place, f"a range takes whole numbers up to 2**53, not `{expression.text}`; list others")
+        mend = "to tie one axis to another, use `where`" if expression.names else "list other values"
+        raise SpecError(node.place, f"a range takes whole numbers up to 2**53, not `{expression.text}`; {mend}")
     return value
 
 

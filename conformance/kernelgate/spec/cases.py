@@ -111,13 +111,13 @@ def _cases_of(spec: Spec, implementation: str, grid: str) -> Iterable[Case]:
     if count := spec.grids[grid].generate:
         chosen = generate(domain.declared(spec, implementation, grid), count)
     elif spec.grids[grid].explored:
-        chosen = [case.axes for case in _product(spec, implementation, grid)]
+        chosen = [case.axes for case in product(spec, implementation, grid)]
     else:
-        return _product(spec, implementation, grid)
+        return product(spec, implementation, grid)
     return [Case.of(spec, implementation, grid, axes) for axes in chosen]
 
 
-def _product(spec: Spec, implementation: str, grid: str) -> Iterator[Case]:
+def product(spec: Spec, implementation: str, grid: str) -> Iterator[Case]:
     axes = spec.grids[grid].axes
     names = [name for axis in axes for name in axis.names]
     for rows in itertools.product(*(axis.rows.items() for axis in axes)):

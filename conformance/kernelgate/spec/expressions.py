@@ -10,7 +10,7 @@ from typing import Any
 
 from kernelgate.errors import Place, SpecError, suggestion, unknown
 from kernelgate.spec.document import Node
-from kernelgate.spec.variations import KINDS
+from kernelgate.spec.variations import KINDS, LAYOUTS, VALUES
 from kernelgate.spec.vocabulary import DTYPE_ALIASES, DTYPES, FILLS
 
 MAX_LENGTH = 2000  # characters
@@ -168,7 +168,7 @@ class Expression:
         for name in sorted(self.names - {*known, *CONSTANTS}):
             meant = DTYPE_ALIASES.get(f"torch.{name}", name)
             hint = suggestion(meant, [*known, *CONSTANTS])
-            if name == self.text:
+            if name == self.text or name in (*LAYOUTS, *VALUES):
                 hint += f" (for text, write \"'{name}'\")"
             raise SpecError(self.place, f"unknown name '{name}' in `{self.text}`{hint}")
 

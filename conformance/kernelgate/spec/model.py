@@ -105,6 +105,8 @@ class Section(BaseModel):
         for key, item in entries.items():
             if key not in keys and ")" in key:
                 raise SpecError(item.place, f"YAML split an expression at the comma before `{key}`: quote it")
+            if key in variations.KINDS and issubclass(cls, Tensor):
+                raise SpecError(item.place, f"'{key}' is no key of a tensor; give a grid an axis such as `x.{key}`")
             if key not in keys:
                 raise SpecError(item.place, unknown("key", key, keys))
             if item.value is None and not issubclass(cls, Tensor) and key != "domain":

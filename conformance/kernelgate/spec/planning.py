@@ -89,7 +89,6 @@ class Planner:
         return {
             "large": self.grid.large,
             "is_unlisted": self.is_explored or bool(self.grid.generate),
-            "may_refuse": self.may_refuse,
             "prepared": frozenset(name for name, t in own.inputs.items() if isinstance(t, Tensor) and t.source),
             "positions": spec.positions,
             "oracle": spec.oracle,
@@ -128,11 +127,13 @@ class Planner:
         for name, kind in changed.items():
             self._vary(name, kind, variant, inputs if name.partition(".")[0] in inputs else outputs)
         of_values = {name: kind for name, kind in changed.items() if name.endswith(".values")}
+        has_new_scalar = self.is_explored and self._has_new_scalar(axes)
         rejections = filter(None, (self.grid.may_reject, self.implementation.may_reject))
         return Plan(
             id=identifier,
             data_key=self._data_key(variations.plain(axes) | of_values),
-            has_unusual_data=bool(of_values) or (self.is_explored and self._has_new_scalar(axes)),
+            has_unusual_data=bool(of_values) or has_new_scalar or "broadcast" in changed.values(),
+            may_refuse=self.may_refuse or (has_new_scalar and not self._has_listed_scalars(axes)),
             values=dict(scope),
             inputs=inputs,
             outputs=outputs,
@@ -162,6 +163,13 @@ class Planner:
             raise SpecError(self.axes[axis], f"{name} is written or has an `ignore`, so it cannot be `broadcast`")
         tensor = replace(tensor, variant=variant)
         tensors[name] = replace(tensor, layout=kind) if what == "layout" else replace(tensor, values=kind)
+
+    def _has_listed_scalars(self, axes: dict[str, Any]) -> bool:
+        """Whether each float is that of an axis of the spec's own, and so is promised."""
+        floats = {name for name, value in axes.items() if type(value) is float}
+        grids = [grid for grid in self.spec.grids.values() if grid.explored is None]
+        listed = [axis for section in (self.spec.domain, *grids) if section for axis in section.axes]
+        return floats <= {name for axis in listed for name in axis.names}
 
     def _has_new_scalar(self, axes: dict[str, Any]) -> bool:
         """Whether a float differs from the param of its name."""

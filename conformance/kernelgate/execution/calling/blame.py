@@ -19,6 +19,7 @@ _TYPED = (SpecError, OracleError, CallFailed, Skip, NotRun)
 _KINDS = {"not resizable": Kind.RESIZED_BUFFER, "misaligned address": Kind.MISALIGNED_ACCESS}
 _TRITON_ON_THE_CPU = ("0 active drivers", "cannot be accessed from Triton (cpu tensor?)")
 _FAILED_LAUNCH = ("CUDA error", "CUDA_ERROR", "Triton Error [CUDA]", "HIP error", "invalid launch configuration")
+_BAD_CALL = ("unexpected keyword argument", "positional argument", "invalid combination of arguments")
 _SLIPS = (ArithmeticError, IndexError, NameError, AttributeError, RecursionError)
 _USE_EMULATE = (
     "\nOn the CPU, Triton needs its interpreter: give the implementation `emulate: true`, "
@@ -73,7 +74,8 @@ def _kind_of(error: BaseException, text: str) -> Kind:
 
 def is_deliberate(error: BaseException) -> bool:
     """Whether an exception can be a clean refusal. A division by zero or a failed launch is an accident."""
-    return not isinstance(error, _SLIPS) and not any(words in str(error) for words in _FAILED_LAUNCH)
+    is_slip = isinstance(error, _SLIPS) or any(words in str(error) for words in _BAD_CALL)
+    return not is_slip and not any(words in str(error) for words in _FAILED_LAUNCH)
 
 
 def describe(error: BaseException) -> str:
