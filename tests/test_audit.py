@@ -165,9 +165,10 @@ def test_what_implementations_share_is_said_once(spec, capsys):
 
 def test_advice_on_the_grids(audited):
     def topics(*args, **keys):
+        keys = {"domain": {"axes": {"rows": [1], "n": [1]}}} | keys
         return [line.partition(":")[0] for line in audited("exact", *args, **keys)[1]]
 
-    assert topics() == ["no ragged size", "no offset", "no empty case", "no long axis"]
+    assert topics(domain=None) == ["no ragged size", "no offset", "no empty case", "no long axis", "no `domain`"]
     inputs = {"x": {"shape": ["rows", "n"], "dtype": "float32", "offset": 1}}
     grids = {"main": {"axes": {"rows, n": [[0, 768], [65537, 1]]}}}
     assert topics(grids=grids, inputs=inputs) == ["no ragged size"]
