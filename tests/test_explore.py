@@ -53,7 +53,7 @@ def explore(command):
 def searched(supervisor):
     """Searches for so many steps, whatever the machine's speed."""
 
-    def searched(path, steps=150, seed=0):
+    def searched(path, steps=150, seed=0, until=None):
         supervisor.restart()
         supervisor.settings, left = Settings(seed, trace=True), iter(range(steps))
 
@@ -61,7 +61,11 @@ def searched(supervisor):
             if next(left, None) is None:
                 raise Stop
 
-        search = Search(expand(loading.load(path)), Runner(supervisor), Dice(str(seed)), lambda _: None, check_in)
+        def report(result):
+            if until in result.verdict.failures:
+                raise Stop
+
+        search = Search(expand(loading.load(path)), Runner(supervisor), Dice(str(seed)), report, check_in)
         with pytest.raises(Stop):
             assert search.open()
             search.run()
@@ -235,7 +239,8 @@ def test_a_report_names_the_device_kernels(spec, run, skipped):
 
 
 @pytest.mark.gpu
-def test_it_finds_the_overrun_in_torchs_flash_attention(explore):
+def test_it_finds_the_overrun_in_torchs_flash_attention(searched):
     if not torch.__version__.startswith("2.11"):
         pytest.skip("the fault is known in torch 2.11")
-    assert any("bounds" in case["failed_checks"] for case in explore(BENCHMARKS / "flash.yaml", "--time=20").cases)
+    *_, last = searched(BENCHMARKS / "flash.yaml", 600, until="bounds").findings.results.values()
+    assert "written past its end" in last.verdict.failures["bounds"]

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 import torch
 
 from kernelgate import torch_private
+from kernelgate.execution.device.devices import Device
 from kernelgate.toolchains.cuda_launch import checked
 
 
@@ -29,12 +30,13 @@ def in_graph(handle: int) -> tuple[str, ...]:
 
 
 @contextmanager
-def profiled() -> Iterator[list[str]]:
-    """The list is filled when the block ends."""
-    names: list[str] = []
+def profiled(device: Device, names: list[str]) -> Iterator[None]:
+    """Adds those of the block's own work to `names`."""
+    device.synchronize()
     with warnings.catch_warnings(action="ignore"):
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            yield names
+            yield
+            device.synchronize()
         on_device = [event.name for event in profile.events() if event.device_type.name == "CUDA"]
     names += sorted({_short(name) for name in on_device if not name.startswith(("Memcpy", "Memset"))})
 

@@ -46,8 +46,8 @@ def record_trace(harness: Harness) -> None:
 def record_kernels_without_a_graph(harness: Harness) -> None:
     """For a kernel that cannot be captured. The profiler takes twenty times as long."""
     if _is_on_cuda(harness):
-        with launches.profiled() as names:
-            _call(harness, "a later call")
+        names: list[str] = []
+        _call(harness, "a later call", launches.profiled(harness.device, names))
         harness.journal.update(kernels=tuple(names))
 
 
