@@ -8,6 +8,7 @@ these keys:
     implementation  by default, cuda
     needs           `gpu` if emulation cannot show it; `large` if only the large grid can
     hides           `size`, `path`, `layout` or `data`: what a fault for `explore` to find hides behind
+    fails           the check that must catch a fault which needs two calls, two streams or a thread
     timeout         seconds for one call
 """
 
@@ -21,7 +22,6 @@ import yaml
 
 from kernelgate.spec import loading
 from kernelgate.spec.cases import Case, expand
-from kernelgate.spec.plans import Plan
 from kernelgate.verdict import Settings
 
 
@@ -36,6 +36,7 @@ class Entry:
     implementation: str = "cuda"
     needs: str | None = None
     hides: str | None = None
+    fails: str | None = None
     timeout: float = Settings.timeout
 
     @property
@@ -55,13 +56,13 @@ class Entry:
             path.write_text(text)
         return folder / "specs" / f"{self.spec}.yaml"
 
-    def plant(self, folder: Path) -> list[Plan]:
+    def plant(self, folder: Path) -> list[Case]:
         """Write the edited suite, and give its cases. The grids take turns, so that a failure comes early."""
         cases = expand(loading.load(self.write(folder)))
         sized = [case for case in cases if (case.grid == "large" if self.needs == "large" else not case.large)]
         own = [case for case in sized if case.implementation == self.implementation]
         grids = [list(grid) for _, grid in itertools.groupby(own, lambda case: case.grid)]
-        return [case.plan() for turn in itertools.zip_longest(*grids) for case in turn if case]
+        return [case for turn in itertools.zip_longest(*grids) for case in turn if case]
 
     def plant_cut_down(self, folder: Path, has_domain: bool) -> list[Case]:
         """Likewise, with the typical shapes in place of the spec's grids."""

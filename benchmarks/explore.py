@@ -24,6 +24,7 @@ from kernelgate.earlier import Result, Runner
 from kernelgate.explore.search import Search, Stop
 from kernelgate.failures import failure
 from kernelgate.spec.cases import Case
+from kernelgate.spec.growth import Growth
 from kernelgate.spec.sampling import Dice
 from kernelgate.verdict import Settings
 from kernelgate.worker.supervisor import Supervisor
@@ -109,7 +110,7 @@ def main() -> int:
             if gpu or not entry.needs:
                 supervisor = supervisors.get()
                 supervisor.settings = Settings(options.seed, entry.timeout, trace=True)
-                for verdict in (supervisor.run(case.plan()) for case in cases):
+                for verdict in map(supervisor.run, map(Growth().complete_plan, cases)):
                     score.ran, score.run_fails = score.ran or bool(verdict.checks), bool(verdict.failures)
                     if score.run_fails:
                         break

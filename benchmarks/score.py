@@ -21,6 +21,8 @@ from benchmarks import baseline, corpus
 from benchmarks.corpus import Entry
 from kernelgate.failures import failure
 from kernelgate.findings import Finding, Kind
+from kernelgate.spec.cases import Case
+from kernelgate.spec.growth import Growth
 from kernelgate.spec.plans import Plan
 from kernelgate.verdict import Settings
 from kernelgate.worker.supervisor import Supervisor
@@ -60,9 +62,9 @@ def is_mistake(finding: Finding) -> bool:
     return finding.origin is not None and finding.origin.type in _SLIPS
 
 
-def with_suite(score: Score, plans: list[Plan], supervisor: Supervisor) -> None:
-    supervisor.settings = Settings(timeout=score.entry.timeout)
-    for plan in plans:
+def with_suite(score: Score, cases: list[Case], supervisor: Supervisor, seed: int = 0) -> None:
+    supervisor.settings, growth = Settings(seed, score.entry.timeout), Growth()
+    for plan in map(growth.complete_plan, cases):
         verdict = supervisor.run(plan)
         score.ran |= bool(verdict.checks)
         mistakes = [finding.message for finding in verdict.findings if is_mistake(finding)]
@@ -70,6 +72,8 @@ def with_suite(score: Score, plans: list[Plan], supervisor: Supervisor) -> None:
             score.broken = f"{plan.id}: {verdict.error or mistakes[0]}"
         elif verdict.failures:
             score.failure = f"{', '.join(verdict.failures)} in {plan.id.split('/', 2)[2]}"
+            if score.entry.fails and score.entry.fails not in verdict.failures:
+                score.broken = f"it should fail {score.entry.fails}, but fails {score.failure}"
             if not score.entry.kind:
                 score.failure += f"\n{failure(verdict)}"
         if verdict.error or verdict.failures:
@@ -113,13 +117,13 @@ def main() -> int:
     def judge(entry: Entry) -> Score:
         score, start = Score(entry), time.monotonic()
         with tempfile.TemporaryDirectory() as folder:
-            plans = entry.plant(Path(folder).resolve())
+            cases = entry.plant(Path(folder).resolve())
             if gpu or not entry.needs:
-                with_suite(score, plans, supervisor := supervisors.get())
+                with_suite(score, cases, supervisor := supervisors.get())
                 supervisor.restart()
                 supervisors.put(supervisor)
             if score.ran and not options.no_baseline:
-                with_baseline(score, plans)
+                with_baseline(score, [case.plan() for case in cases])
         other = {None: "-", True: "fails", False: "passes"}[score.baseline_fails]
         cells = (score.word, f"assert_close {other}", f"{time.monotonic() - start:.0f} s", entry.kind or "right")
         print(" | ".join([*cells, entry.title, score.broken or score.failure]), flush=True)

@@ -17,6 +17,7 @@ from kernelgate.execution.calling.functions import load
 from kernelgate.spec import loading
 from kernelgate.spec.cases import expand
 from kernelgate.spec.fingerprint import fingerprint
+from kernelgate.spec.growth import Growth
 from kernelgate.spec.plans import Function
 from kernelgate.spec.vocabulary import CHECKS
 from kernelgate.verdict import Settings
@@ -102,8 +103,8 @@ def judge_all(supervisor):
     """Runs every case of a spec file in a real worker."""
 
     def judge_all(path, **settings):
-        supervisor.settings = Settings(**settings)
-        return [supervisor.run(case.plan()) for case in expand(loading.load(path))]
+        supervisor.settings, growth = Settings(**settings), Growth()
+        return [supervisor.run(growth.complete_plan(case)) for case in expand(loading.load(path))]
 
     return judge_all
 

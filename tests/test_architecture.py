@@ -91,4 +91,4 @@ def test_a_call_is_observed_whole_and_its_outputs_are_left_as_they_are(spec, str
     seen = harness.call(harness.data, "a call")
     assert seen.live_outputs["y"].equal(seen.copies["y"]) and seen.copies["y"].equal(2 * harness.data.inputs["x"])
     assert [(finding.check, finding.tensor) for finding in seen.damage] == [("inputs", "x")]
-    assert seen.settings_changed == ("grad",)
+    assert seen.settings_changed == ("grad mode: from True to False",)

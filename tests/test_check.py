@@ -279,7 +279,7 @@ def test_both_functions_see_the_callers_layout_and_mode(draw):
     check(torch.mm, torch.mm, (z, z.mH))
     with torch.inference_mode():
         buffer = draw(8)
-        check(lambda x: torch.mul(x, 2, out=buffer), double, (draw(8),))
+        check(lambda x: torch.mul(x, 2, out=buffer), double, (draw(8),), skip_checks=["kept", "overlap"])
         check(lambda x: x * 2, double, (draw(8),))
 
 
@@ -343,7 +343,7 @@ def test_the_callers_process_is_left_as_it_was(draw):
         return x * 2
 
     x, before = draw(4), states()
-    check(kernel, double, (x,))
+    assert failure(kernel, double, (x,)).startswith("state failed")
     assert states() == before and torch.get_default_dtype() == torch.float32
 
 
@@ -398,7 +398,7 @@ def test_a_failed_capture_leaves_the_process_usable():
     torch.empty(1 << 28, dtype=torch.uint8, device="cuda")
     torch.cuda.empty_cache()
     assert torch.cuda.memory_reserved() <= reserved
-    with pytest.warns(UserWarning, match="`stream` was inconclusive"):
+    with pytest.warns(UserWarning, match="`(stream|overlap)` was inconclusive"):
         check(kernel, double, (x,), skip_checks=["graph"])
 
 

@@ -29,7 +29,7 @@ def test_junit_holds_every_outcome_with_its_properties(spec, run, workers):
     assert all(good[key] for key in ("digest", "definition", "version.torch", "not_run.graph"))
     assert {"accuracy", "run"} <= set(good["checks"].split(","))
     [row] = [line.split() for line in outcome.output.splitlines() if line.startswith("crashy  ")]
-    assert row == ["crashy", "impl", "cpu", "hardware", "1", "1", "0", "0", "0", "0", "stream,", "graph"]
+    assert " ".join(row) == "crashy impl cpu hardware 1 1 0 0 0 0 stream, overlap, leak, graph"
 
 
 @XDIST

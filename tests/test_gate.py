@@ -225,6 +225,29 @@ def test_a_required_check_that_no_gated_case_can_run_blocks(spec, report, write)
     assert "requires the check racecheck, but no gated case" in blocker.text
 
 
+@pytest.mark.parametrize(
+    ("sanitized", "others", "ships"),
+    [
+        ({"kernels": "a b"}, {"kernels": "b a"}, True),
+        ({"kernels": "a b"}, {"kernels": "a"}, False),
+        ({}, {}, False),
+        ({"kernels": "a"}, {"kernels": "a", "device": "NVIDIA B200"}, False),
+        ({"kernels": "a", "result": "failure", "failed_checks": "racecheck"}, {"kernels": "a"}, False),
+    ],
+)
+def test_a_clean_sanitizer_run_covers_cases_with_the_same_kernels(decide, report, sanitized, others, ships):
+    extra = [report("others.xml", decide.cases[1:], **others)]
+    keys = {"require_checks": ["racecheck"]} | waiver()
+    decision = decide(under("racecheck") | sanitized, others=[], extra=extra, **keys)
+    assert (not decision.blockers) == ships
+    assert any("for 2 cases, racecheck ran on another case" in note.text for note in decision.notes) == ships
+
+
+@pytest.mark.parametrize(("why", "ships"), [({}, True), ({"not_run.batch": "inconclusive: ragged"}, False)])
+def test_batch_is_owed_only_where_it_was_promised(decide, why, ships):
+    assert (not decide({"checks": ",".join(set(CHECKS) - {"batch"})} | why).blockers) == ships
+
+
 def test_the_bundled_policy_loads(request):
     rules = policy.load(request.config.rootpath / "conformance/release.yaml")
     assert {case.implementation for case in rules.left_out} == {"ascend"}

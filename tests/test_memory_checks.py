@@ -29,7 +29,7 @@ def only(verdict, *checks):
 def test_a_right_kernel_passes_every_check(cuda_kernel, passed, device, way):
     verdict = cuda_kernel("staged<true>", way, grids=ROUND)
     assert passed(verdict)
-    assert set(CHECKS) - set(verdict.checks) == ({"stream", "graph"} if device == "cpu" else set())
+    assert set(CHECKS) - set(verdict.checks) == {"batch", *(["stream", "overlap", "leak", "graph"] * (device == "cpu"))}
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -228,7 +228,8 @@ def test_a_cached_workspace_is_watched_in_later_cases_and_may_grow(spec, judge_a
     good, bad = judge_all(spec("memory.py:outgrows_its_workspace", device, grids=growing))
     assert passed(good)
     assert "6 elements written past its end" in only(bad, "bounds")
-    assert all(map(passed, judge_all(spec("memory.py:resizes_its_workspace", device, grids=growing))))
+    less = {"skip_checks": dict.fromkeys(["overlap", "graph"], "it has one workspace, and regrows it")}
+    assert all(map(passed, judge_all(spec("memory.py:resizes_its_workspace", device, None, less, grids=growing))))
 
 
 def test_a_permitted_refusal_may_do_no_damage(judge, device):
@@ -241,8 +242,8 @@ def test_the_checks_share_their_calls(judge, passed, device):
     verdict = judge(code=code, device=device, oracle="ops.py:oracle")
     assert passed(verdict)
     assert verdict.printed.split().count("oracle") == 1
-    # A delay that the host outruns is tried again.
-    assert verdict.printed.split().count("kernel") in ([4] if device == "cpu" else range(7, 12))
+    # A delay that the host outruns is tried again, and a worker's first cases repeat some trials.
+    assert verdict.printed.split().count("kernel") in ([5] if device == "cpu" else range(13, 60))
 
 
 def test_other_data_stays_valid_beside_a_count_and_a_shape_that_follow_from_the_data(judge, passed, device):
@@ -260,7 +261,7 @@ def test_other_data_stays_valid_beside_a_count_and_a_shape_that_follow_from_the_
     assert passed(judge(code=code, device=device, oracle="ops.py:oracle", inputs=inputs, implementation=implementation))
 
 
-def test_global_state_reaches_neither_an_oracle_nor_a_later_call(spec, judge_all, passed, device):
+def test_global_state_reaches_neither_an_oracle_nor_a_later_call(spec, judge_all, device):
     code = """
         torch.set_num_threads(13)
         def state(x):
@@ -281,7 +282,7 @@ def test_global_state_reaches_neither_an_oracle_nor_a_later_call(spec, judge_all
             return y
     """
     path = spec(code=code, device=device, oracle="ops.py:oracle", grids={"main": {"axes": {"rows": [2], "n": [3, 4]}}})
-    assert all(map(passed, judge_all(path)))
+    assert [list(verdict.failures) for verdict in judge_all(path)] == [["state"], ["state"]]
 
 
 @pytest.mark.parametrize("where", ["inputs", "oracle", "kernel"])

@@ -45,7 +45,7 @@ def test_a_stored_report_still_ships_unless_the_policy_requires_the_check(later,
     words = ("gate", stored / "report.xml", "--policy", policy := stored / "release.yaml")
     outcome = later(*words)
     assert outcome.status == 0
-    assert "2 cases ran under an older kernelgate, which lacked aligned" in outcome.output
+    assert "2 cases ran under an older kernelgate, which lacked state, kept, thread, aligned" in outcome.output
     policy.write_text(policy.read_text() + "require_checks: [aligned]\n")
     outcome = later(*words)
     assert outcome.status == 1

@@ -73,7 +73,7 @@ def test_a_compiled_kernel_is_compiled_once_and_its_operators_buffers_are_still_
         kernel = torch.compile(lambda x: double(x, 6), backend=backend)
         short = torch.compile(lambda x: double(x, 5), backend=backend)
     """
-    verdict = judge(code=code, device=streaming)
+    verdict = judge(code=code, device=streaming, domain={"axes": {"rows": [6], "n": [37]}})  # so no larger shape
     assert passed(verdict)
     assert verdict.printed.count("compiled") == 1
     assert "unwritten" in judge("ops.py:short", streaming, code).failures
@@ -182,7 +182,7 @@ def test_a_function_that_draws_into_an_earlier_input_draws_afresh_for_other_data
 
 
 @pytest.mark.parametrize("plan", ["returns_it", "returns_nothing", "returns_a_global"])
-def test_a_step_that_plans_the_cases_object_leaves_it_planned_for_every_call(judge, passed, device, plan):
+def test_a_step_that_plans_the_cases_object_leaves_it_planned_for_every_call(judge, passed, streaming, plan):
     code = """
         class Wrapper: pass
         GLOBAL = Wrapper()
@@ -193,7 +193,7 @@ def test_a_step_that_plans_the_cases_object_leaves_it_planned_for_every_call(jud
         def kernel(x, wrapper, bias): return x * 2 + (bias + wrapper.negated) + (bias - wrapper.bias)
     """
     inputs = {"x": X, "bias": X, "wrapper": {"from": "ops.py:wrapper"}, "_plan": {"from": f"ops.py:{plan}"}}
-    assert passed(judge(code=code, device=device, inputs=inputs))
+    assert passed(judge(code=code, device=streaming, inputs=inputs, implementation={"batch_invariant": "rows"}))
 
 
 DECORATED = """

@@ -25,6 +25,20 @@ def test_each_finding_is_pinned_on_its_case(spec, run, tool, faulty, words):
     assert "double.cu:" in bad["text"]
 
 
+@pytest.mark.gpu
+def test_a_cover_sanitizes_one_small_case_for_each_set_of_kernels(spec, run):
+    axes = {"rows, n": [[1, 8], [6, 37], [600, 600]], "name": ["plain", "staged<false>"]}
+    cases = run(
+        spec("memory.py:allocating", "cuda", grids={"g": {"axes": axes}}), "--sanitize=racecheck", "--sanitize-cover"
+    ).cases
+    sanitized = {
+        case["case"].split("/")[-1]: "racecheck" in case["failed_checks"]
+        for case in cases
+        if "racecheck" in case["checks"]
+    }
+    assert sanitized == {"rows=6,n=37,name=plain": False, "rows=6,n=37,name=staged<false>": True}
+
+
 def test_off_a_gpu_the_tool_is_reported_as_not_run(spec, run, write, tmp_path):
     write("bin/compute-sanitizer", "#!/bin/sh\nexit 1\n").chmod(0o755)
     [case] = run(spec("values.py:returns"), "--sanitize=memcheck", CUDA_HOME=str(tmp_path)).cases

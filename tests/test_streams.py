@@ -99,7 +99,7 @@ def test_a_slow_first_call_on_a_stream_passes_whichever_other_checks_run(judge, 
 def test_a_kernel_whose_plain_calls_vary_is_not_blamed_for_streams_too(judge, streaming):
     verdict = judge("memory.py:goes_wrong_later", streaming)
     assert list(verdict.failures) == ["repeat"]
-    assert verdict.not_run.keys() == {"stream", "graph"}
+    assert verdict.not_run.keys() == {"thread", "stream", "overlap", "graph"}
 
 
 @pytest.mark.gpu

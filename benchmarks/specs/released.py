@@ -4,15 +4,16 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+# By default torch lets cuBLAS add up partial sums in 16 bits, which a spec would have to declare.
+torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     return a @ b
 
 
 def cublas(a: Tensor, b: Tensor) -> Tensor:
-    """By default torch lets cuBLAS add up partial sums in 16 bits, which a spec would have to declare."""
-    switches = torch.backends.cuda.matmul
-    switches.allow_bf16_reduced_precision_reduction = switches.allow_fp16_reduced_precision_reduction = False
     return torch.mm(a, b)
 
 

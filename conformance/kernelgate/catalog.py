@@ -14,6 +14,7 @@ class Feature(enum.StrEnum):
 
     STREAMS = "streams"
     GRAPHS = "graphs"
+    MEMORY_COUNT = "count of its memory"
     SANITIZER = "compute-sanitizer"
 
 
@@ -23,6 +24,8 @@ class Check:
     since: str  # the release that brought it. A report from an earlier release is not held to it
     needs: Feature | None = None
     skippable: bool = True
+    is_often_not_promised: bool = False  # its failures then say how to skip it
+    is_on_request: bool = False  # it applies only where the spec asks for it
 
     def suits(self, device_type: str) -> bool:
         """Whether a device of this type could have what the check needs."""
@@ -43,7 +46,13 @@ CHECKS = (
     Check("inputs", since="0.1.0"),
     Check("ignored", since="0.1.0"),
     Check("repeat", since="0.1.0"),
+    Check("state", since="0.2.0", is_often_not_promised=True),
+    Check("kept", since="0.2.0", is_often_not_promised=True),
+    Check("thread", since="0.2.0", is_often_not_promised=True),
+    Check("batch", since="0.2.0", is_often_not_promised=True, is_on_request=True),
     Check("stream", since="0.1.0", needs=Feature.STREAMS),
+    Check("overlap", since="0.2.0", needs=Feature.STREAMS, is_often_not_promised=True),
+    Check("leak", since="0.2.0", needs=Feature.MEMORY_COUNT, is_often_not_promised=True),
     Check("graph", since="0.1.0", needs=Feature.GRAPHS),
     Check("run", since="0.1.0", skippable=False),  # has no file: it fails when any call of the kernel goes wrong
 )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from kernelgate.findings import Kind
 from kernelgate.spec.cases import Case
+from kernelgate.spec.growth import Growth
 from kernelgate.spec.vocabulary import SANITIZERS
 from kernelgate.verdict import Verdict
 from kernelgate.worker.supervisor import Supervisor
@@ -32,6 +33,7 @@ class Runner:
     def __init__(self, supervisor: Supervisor) -> None:
         self.supervisor = supervisor
         self._history: list[_Step] = []  # of the present worker
+        self._growth = Growth()  # likewise
         self._failures: Counter[object] = Counter()
         self._needed_earlier: set[object] = set()
 
@@ -64,12 +66,16 @@ class Runner:
         """Also gives what the worker had run before, if the step failed."""
         plan, supervisor = step.case.plan(), self.supervisor
         if not supervisor.is_warm_for(plan):
-            self._history = []
+            self._history, self._growth = [], Growth()
         worker = supervisor.worker_number + (not self._history)
-        verdict = supervisor.probe(plan) if step.is_probe else supervisor.run(plan)
+        if step.is_probe:
+            self._growth.note(plan)
+            verdict = supervisor.probe(plan)
+        else:
+            verdict = supervisor.run(self._growth.complete_plan(step.case))
         earlier = list(self._history) if verdict.failures else ()
         if supervisor.worker_number != worker:
-            self._history = []
+            self._history, self._growth = [], Growth()
         self._history.append(step)
         return verdict, earlier
 

@@ -40,6 +40,7 @@ class Settings:
     guard_allocations: bool = True
     bench: bool = False
     trace: bool = False  # also record the branches in the kernel's wrapper
+    sanitize_cover: bool = False  # sanitize one case for each set of device kernels
 
 
 def time_limit(seconds: float) -> float:

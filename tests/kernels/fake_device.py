@@ -6,6 +6,7 @@ host. Time is simulated: it passes when the host waits or calls `sleep`.
 """
 
 import contextlib
+import gc
 import itertools
 import sys
 import time
@@ -150,8 +151,8 @@ def run_what_can():
         moved = True
         while moved:
             moved = False
-            for stream in Machine.streams:
-                while stream.steps and stream.busy_until <= Machine.now and stream.steps[0]() is not False:
+            for stream in Machine.streams:  # a step of each in turn, so that their work interleaves
+                if stream.steps and stream.busy_until <= Machine.now and stream.steps[0]() is not False:
                     stream.steps.popleft()
                     moved = True
 
@@ -175,12 +176,12 @@ def sleep(seconds):
     run_what_can()
 
 
-DEFAULT, URGENT, POOL = Queue(), Queue(), itertools.cycle([Queue() for _ in range(32)])
+DEFAULT, POOL = Queue(), itertools.cycle([Queue() for _ in range(32)])
 Machine.current = DEFAULT
 
 
 def Stream(priority=0):
-    return URGENT if priority else next(POOL)
+    return Queue() if priority else next(POOL)
 
 
 def default_stream():
@@ -213,6 +214,11 @@ def synchronize():
         stream.synchronize()
     if Machine.mode:
         Machine.mode = Machine.mode.__exit__(None, None, None)
+
+
+def memory_allocated():
+    tensors = [item for item in gc.get_objects() if type(item) is torch.Tensor]
+    return sum({tensor.untyped_storage().data_ptr(): tensor.untyped_storage().nbytes() for tensor in tensors}.values())
 
 
 def install(kind="fake", module=None):

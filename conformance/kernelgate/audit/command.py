@@ -30,9 +30,9 @@ def audit(specs: Iterable[Spec], seed: int) -> bool:
     for spec in specs:
         for warning in spec.warnings:
             print(printable(f"warning: {warning}"))
-        every = [case for case in expand(_with_stand_ins(spec)) if not case.large]
+        every = [case for case in expand(_with_stand_ins(spec)) if not case.large and not case.plan().must_refuse]
         if not every:
-            print(f"{spec.name}: nothing to audit, since all its grids are large")
+            print(f"{spec.name}: nothing to audit, since all its cases are large or must be refused")
         reports = {
             name: _report(list(group), seed) for name, group in itertools.groupby(every, lambda c: c.implementation)
         }

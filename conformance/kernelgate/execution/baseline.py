@@ -11,13 +11,16 @@ from typing import NamedTuple
 
 from kernelgate.errors import OracleError
 from kernelgate.execution import diagnose
+from kernelgate.execution.calling.blame import is_clean_refusal
 from kernelgate.execution.calling.oracle import Reference
 from kernelgate.execution.device import capacity
 from kernelgate.execution.differences import same_bits
 from kernelgate.execution.harness import Harness
+from kernelgate.execution.held import HeldResult
 from kernelgate.execution.memory.arena import Arena, Draw
 from kernelgate.execution.memory.poison import HARMLESS, HIGH, LOW, Poison
 from kernelgate.execution.observations import Baseline, FirstCall, Observation, OtherCall
+from kernelgate.execution.outcomes import KernelRaised
 
 
 class _Addresses(enum.Enum):
@@ -55,13 +58,15 @@ def make_first_call(harness: Harness, reference_after: Callable[[Observation], R
 
 
 def make_later_calls(harness: Harness) -> Baseline:
-    """Leaves the harness at the second addresses."""
-    arenas = {_Addresses.FIRST: harness.arena, _Addresses.SECOND: harness.arena.twin()}
+    """Leaves the harness at the second addresses. A stateful kernel has no others than the first."""
+    first_arena = harness.arena
+    arenas = dict.fromkeys(_Addresses, first_arena if harness.plan.is_stateful else first_arena.twin())
     # An object may rightly refer to the tensors that it was made from, so those must keep their values.
-    spared = [harness.arena] if harness.arena.holds_objects() else []
+    spared = [first_arena] if first_arena.holds_objects() else []
     _move(harness, arenas[_Addresses.SECOND], spared)
-    if capacity.is_large(harness.plan):  # there may be room for one arena only
-        arenas[_Addresses.FIRST] = harness.arena
+    if harness.arena is not first_arena and not capacity.is_large(harness.plan):  # there may be room for one only
+        arenas[_Addresses.FIRST] = harness.spare_arena = first_arena
+    del first_arena
 
     harness.journal.engine_stage("making other data")
     with harness.device.stream_kept():
@@ -71,19 +76,21 @@ def make_later_calls(harness: Harness) -> Baseline:
 
     on_other_data: list[OtherCall] = []
     reruns: list[Observation] = []
+    held = HeldResult()
     for call in _LATER_CALLS:
         if call.only_with_ignored_inputs and not harness.data.input_masks:
             continue
         _move(harness, arenas[call.addresses], spared)
         poison = harness.poison(call.poison)
         if call.on_other_data:
-            on_other_data += [_call_on_other_data(harness, other, poison) for other in others]
+            on_other_data += filter(None, (_call_on_other_data(harness, other, poison, held) for other in others))
         else:
             reruns.append(_rerun(harness, poison))
     harness.arena = arenas[_Addresses.SECOND]
+    overwritten, holds_results = held.changes(), held.let_go()
 
-    causes = diagnose.find_causes(harness, on_other_data, reruns, lambda poison: _rerun(harness, poison))
-    return Baseline(tuple(on_other_data), tuple(reruns), tuple(harness.damage), tuple(causes))
+    causes = tuple(diagnose.find_causes(harness, on_other_data, reruns, lambda poison: _rerun(harness, poison)))
+    return Baseline(tuple(on_other_data), tuple(reruns), tuple(harness.damage), causes, overwritten, holds_results)
 
 
 def _move(harness: Harness, arena: Arena, spared: list[Arena]) -> None:
@@ -93,15 +100,24 @@ def _move(harness: Harness, arena: Arena, spared: list[Arena]) -> None:
     harness.arena = arena
 
 
-def _call_on_other_data(harness: Harness, other: Draw, poison: Poison) -> OtherCall:
+def _call_on_other_data(harness: Harness, other: Draw, poison: Poison, held: HeldResult) -> OtherCall | None:
+    """None for other lengths that the oracle or the kernel refuses."""
     reference = None
-    # Equal bits expose a cached result, but noise can hide one. Then only the oracle can tell.
-    if not harness.plan.deterministic and "repeat" not in harness.plan.skip_checks:
+    # Equal bits expose a cached result, but noise can hide one, and so can a stale plan. Then only the oracle can tell.
+    if (harness.plan.is_stateful or not harness.plan.deterministic) and "repeat" not in harness.plan.skip_checks:
         harness.journal.engine_stage("running the oracle on other data")
         with suppress(OracleError):  # such as a round trip that misses its rule by chance; `repeat` is then not run
             reference = harness.reference_for(other)
             other = replace(other, untouched=reference.untouched)
-    seen = harness.call(other, "a call on other data", poison)
+    if other.plan and not reference:
+        return None
+    try:
+        seen = harness.call(other, f"a call on {harness.describe(other)}", poison)
+    except KernelRaised as raised:
+        if other.plan and is_clean_refusal(raised, harness.device):
+            return None
+        raise
+    held.take(seen, harness)
     return OtherCall(replace(seen, live_outputs={}), harness.first, reference)
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from kernelgate.execution.differences import describe_marked, same_bits
 from kernelgate.execution.harness import Harness
 from kernelgate.execution.memory import allocations
-from kernelgate.execution.memory.poison import HARMLESS, THREAD_ORDER, Poison, Zone, word
+from kernelgate.execution.memory.poison import HARMLESS, SHARED_MEMORY, THREAD_ORDER, Poison, Zone, word
 from kernelgate.execution.observations import Difference, Observation, OtherCall
 from kernelgate.findings import Finding, Kind
 from kernelgate.numerics.bits import Index, bits
@@ -20,6 +20,10 @@ from kernelgate.numerics.comparison import problems
 
 Rerun = Callable[[Poison], Observation]  # one more call on the case's data
 _VARYING = "calls on the same inputs give varying results"
+_SPENT_PLAN = (
+    "a second run on one plan is wrong, though a run just after planning is right: does a run spoil the plan? "
+    "A workspace that holds the plan must be declared `persistent`"
+)
 
 
 def find_causes(
@@ -38,6 +42,11 @@ def find_causes(
     control = rerun(first.seen.poison)
     if difference := harness.compare(control):
         headline = "a later call on the same inputs gave another result"
+        if harness.plan.step:
+            harness.arena.planned = None
+            if not harness.compare(rerun(first.seen.poison)):
+                yield difference.finding("repeat", "spent_plan", _SPENT_PLAN)
+                return
         others = (other.seen.copies for other in on_other_data)
         if first.bitwise and any(same_bits(control.copies, copies, first.reference.masks) for copies in others):
             headline += ": that of the other data which went through the same addresses. Is it cached by address?"
@@ -90,6 +99,8 @@ def _find_zones_that_matter(
     if not spoilt or find_difference(rerun(spoilt.poison), spoilt):
         return []  # what matters is not the poison, but the address or the moment
     zones = [*harness.arena.zones(), allocations.CONTENTS, allocations.AROUND]
+    if harness.device.is_nvidia:
+        zones.append(SHARED_MEMORY)
     if spoilt.emulated:
         zones.append(THREAD_ORDER)
     found = []
@@ -110,6 +121,9 @@ def _find_cached_result(harness: Harness, other: OtherCall) -> Iterator[Finding]
     """If different inputs give identical output, the oracle runs again to detect a cached result."""
     first, seen, reference = harness.first, other.seen, other.reference
     headline = "it is right on the first data and wrong on other data: does it keep something from an earlier call?"
+    if harness.plan.step:
+        what = harness.describe(seen.data)
+        headline = f"planned again with the same shapes and {what}, it is wrong: does it keep the earlier plan?"
     if not reference:
         is_suspect = same_bits(seen.copies, first.seen.copies, first.reference.masks)
         if not is_suspect or same_bits(seen.data.slots, harness.data.slots, {}):

@@ -1,51 +1,31 @@
 """The one way to call a kernel. Every check, timing and the sanitizer go through `Harness.launch`."""
 
-import enum
-import time
+import operator
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
-from kernelgate import torch_private
 from kernelgate.execution.calling import settings as torch_settings
-from kernelgate.execution.calling.binding import AlsoReturned, Kernel
-from kernelgate.execution.calling.blame import blaming_kernel
-from kernelgate.execution.calling.oracle import Reference, check_forms, output_forms
+from kernelgate.execution.calling.binding import Kernel
+from kernelgate.execution.calling.oracle import Reference, output_forms
 from kernelgate.execution.calling.spec_code import SpecCode
 from kernelgate.execution.device.devices import Device
-from kernelgate.execution.differences import Outputs
-from kernelgate.execution.inputs.other_data import draw_others
+from kernelgate.execution.inputs.drawing import draw_case, is_made_alike
+from kernelgate.execution.inputs.other_data import draw_other_lengths, draw_others
 from kernelgate.execution.journal import Journal
-from kernelgate.execution.memory.allocations import Allocations
 from kernelgate.execution.memory.arena import Arena, Draw
-from kernelgate.execution.memory.guards import Snapshot
-from kernelgate.execution.memory.headers import Headers
-from kernelgate.execution.memory.poison import HIGH, LOW, NAN, THREAD_ORDER, Poison, Zone
+from kernelgate.execution.memory.poison import NAN, Poison, Zone, spoil
 from kernelgate.execution.observations import Baseline, Difference, FirstCall, Observation
-from kernelgate.execution.outcomes import KernelRaised
+from kernelgate.execution.pending import Caller, Pending, Replay, Watch
 from kernelgate.findings import Finding
-from kernelgate.numerics.bits import dense_copy
-from kernelgate.toolchains import interpreters
-from kernelgate.toolchains.state import Emulation
+from kernelgate.spec.axes import spelt
+from kernelgate.spec.plans import Plan
 from kernelgate.verdict import Settings
 
-
-class Watch(enum.Enum):
-    """Which memory is inspected after a call."""
-
-    EVERYTHING = enum.auto()  # also what the wrapper allocates. This makes the host wait for the device
-    ARGUMENTS = enum.auto()  # the case's tensors and their guards. The host does not wait
-    NOTHING = enum.auto()  # for timing, the sanitizer, and a capture, in which nothing runs
-
-
-class Replay(NamedTuple):
-    """Runs in the kernel's place, as a captured graph does."""
-
-    run: Callable[[], None]
-    outputs: Outputs  # the tensors that it writes
+_THOROUGH_CASES = 3
 
 
 class Harness:
@@ -63,6 +43,10 @@ class Harness:
         self.settings, self.journal = settings, journal
         self.forms: Mapping[str, tuple[tuple[int, ...], torch.dtype | None]] = output_forms(self.plan, data)
         self.usual_settings = torch_settings.snapshot()
+        self.is_judged = True  # false for a neighbour
+        # Trials that depend on timing are repeated where that costs little in all, or where no other case will follow.
+        self.is_thorough = device.cases_checked < _THOROUGH_CASES or not self.plan.has_spec
+        self.spare_arena: Arena | None = None  # that of the first call, once the shared calls have left it
         self.has_called_on_side_stream = False
         self.damage: list[Finding] = []  # the first that any call did to each tensor
 
@@ -71,10 +55,16 @@ class Harness:
 
     def reference_for(self, data: Draw) -> Reference:
         """Runs the oracle."""
-        return Reference(SpecCode(self.plan, data, self.device, self.journal.restart_clock))
+        return Reference(SpecCode(data.plan or self.plan, data, self.device, self.journal.restart_clock))
 
     def draw_other_data(self) -> list[Draw]:
-        return draw_others(self.arena, self.data, self.settings.seed)
+        arena, seed = self.arena, self.settings.seed
+        return [*draw_others(arena, self.data, seed), *draw_other_lengths(arena, self.data, seed)]
+
+    def describe(self, other: Draw) -> str:
+        """Other data, for a message."""
+        values = other.plan.values if other.plan else {}
+        return spelt({name: value for name, value in values.items() if value != self.plan.values[name]}) or "other data"
 
     def call(self, data: Draw, label: str, poison: Poison | None = None, arena: Arena | None = None) -> Observation:
         """A plain call: the device is idle before it and waited for after it, and all memory is inspected."""
@@ -91,24 +81,63 @@ class Harness:
         around: AbstractContextManager[object] | None = None,
         replay: Replay | None = None,
         extra_seconds: float = 0,
-    ) -> "Pending":
+        caller: Caller = operator.call,
+    ) -> Pending:
         """Load the data and call the kernel, both on the current stream, and do not wait.
 
         `label` names the call in messages, as in "a later call". `around` encloses the kernel's code alone, as a
         capture must. `extra_seconds` lengthens the time limit, for a delay of the engine's own.
         Raises CallFailed if the kernel raises, or gives outputs of the wrong form.
         """
+        return self.loaded(data, label, poison, arena, watch).start(around, replay, extra_seconds, caller)
+
+    def loaded(
+        self,
+        data: Draw,
+        label: str,
+        poison: Poison | None = None,
+        arena: Arena | None = None,
+        watch: Watch = Watch.ARGUMENTS,
+    ) -> Pending:
+        """The first half of `launch`, for a call that is to `start` later."""
         pending = Pending(self, data, label, poison or self.poison(), arena or self.arena)
         pending.load(watch)
-        self.journal.kernel_stage(label, self.settings.timeout + extra_seconds)
-        if replay:
-            with blaming_kernel(label):
-                replay.run()
-            pending.live_outputs = replay.outputs
-        else:
-            pending.call_kernel(around or nullcontext())
-        pending.queued_at = time.perf_counter()
         return pending
+
+    def plan_for(self, data: Draw) -> None:
+        """Run any `plan` step now. One that waits for the device would use up a delay."""
+        if self.plan.step and self.arena.planned is not data:
+            self.loaded(data, "a later call", watch=Watch.NOTHING).run_step()
+
+    def spoil(self, outputs: Mapping[str, Tensor]) -> None:
+        """Once freed, right outputs would lend their answer to a later call that does not write its own in time."""
+        for tensor in outputs.values():
+            spoil(tensor, NAN)
+
+    def neighbour(self, plan: Plan, draw: Callable[[Arena, int], Draw] = draw_case) -> "Harness":
+        """The same kernel on another case, or on this one with tensors and objects of its own."""
+        self.journal.engine_stage("making the inputs of another case")
+        kernel, arena = Kernel(plan), Arena(plan, self.device.torch, self.arena.placement)
+        with self.device.stream_kept():
+            data = draw(arena, self.settings.seed)
+        kernel.add_buffers(arena)
+        other = Harness(kernel, self.device, arena, data, self.settings, self.journal)
+        other.is_judged = False
+        self.arena.planned = None  # the two may share an object
+        return other
+
+    def is_larger_call_due(self) -> bool:
+        return self.plan.neighbours.larger is not None
+
+    def larger(self) -> "Harness | None":
+        """A neighbour with larger tensors. It has this case's objects, where those suit it."""
+        plan = self.plan.neighbours.larger
+        assert plan
+        other = self.neighbour(plan)
+        for name in filter(self.arena.is_object, self.plan.prepared & other.arena.template.keys()):
+            if is_made_alike(name, self.plan, plan):
+                other.arena.template[name] = self.arena.template[name]
+        return other
 
     @contextmanager
     def on_side_stream(self) -> Iterator[None]:
@@ -136,125 +165,3 @@ class Harness:
                 finding = replace(finding, message=f"in {label}, {finding.message}")
             self.damage.append(finding)
             self.journal.add(finding)
-
-
-class Pending:
-    """A call whose work may still be running. All that belongs to one call is held here."""
-
-    def __init__(self, harness: Harness, data: Draw, label: str, poison: Poison, arena: Arena) -> None:
-        self.harness, self.data, self.label, self.poison, self.arena = harness, data, label, poison, arena
-        self.live_outputs: Outputs = {}
-        self._copies: Outputs | None = None
-        self._also_returned: list[AlsoReturned] = []
-        self._headers: Headers | None = None
-        self._snapshot: Snapshot | None = None
-        self._allocations: Allocations | None = None
-        self._emulation = Emulation(schedule=int(poison.of(THREAD_ORDER) in (HIGH, LOW)))
-        self._settings_changed: torch_settings.Values = {}
-        self._waited_for_load = 0.0
-        self._began_at = self.queued_at = self._ended_at = time.perf_counter()
-
-    def load(self, watch: Watch) -> None:
-        harness = self.harness
-        self.arena.load(self.data, self.poison)
-        if watch is not Watch.NOTHING:
-            self._snapshot = Snapshot(self.arena, self.poison)
-        if watch is Watch.EVERYTHING:
-            self._allocations = Allocations(harness.device, self.poison, harness.settings.guard_allocations)
-            queued_at = time.perf_counter()
-            harness.device.synchronize()
-            self._waited_for_load = time.perf_counter() - queued_at
-
-    def call_kernel(self, around: AbstractContextManager[object]) -> None:
-        harness, kernel = self.harness, self.harness.kernel
-        arguments = kernel.arguments(self.arena, self.data)
-        function = kernel.bound(arguments)
-        self._headers = Headers(arguments, harness.plan)
-        try:
-            with self._emulation.active(), torch_settings.applied(kernel.settings, harness.usual_settings) as changed:
-                result = self._run(function, around)
-        except KernelRaised:
-            self._note_emulation()
-            self._inspect_after_failure()
-            raise
-        self._note_emulation()
-        self._settings_changed = changed
-        self.live_outputs = kernel.outputs(self.arena, result)
-        check_forms(self.live_outputs, harness.forms)
-        self._also_returned = kernel.also_returned(self.arena, result, self.live_outputs)
-
-    def _run(self, function: Callable[[], Any], around: AbstractContextManager[object]) -> Any:
-        """Setting a call up is the engine's work. Ending it is not: a capture ends badly if the kernel misused it."""
-        allocations = self._allocations
-        with ExitStack() as entered:
-            entered.enter_context(around)
-            entered.enter_context(self.harness.device.stream_kept())
-            entered.enter_context(allocations.watching() if allocations else torch_private.allocation_hook(None))
-            try:
-                with blaming_kernel(self.label, case_bytes=self.arena.case_bytes), entered.pop_all():
-                    result = function()
-                    if self._emulation.fault:
-                        raise RuntimeError(self._emulation.fault)
-            finally:
-                if allocations:  # whatever the kernel made of that error
-                    allocations.raise_own_error()
-        return result
-
-    def read_now(self) -> None:
-        """Queue the copying of the outputs behind the kernel, as a consumer on its stream would read them."""
-        with self.harness.device.faults_left_for_later():
-            self._copies = self.arena.collect(self.live_outputs, self.data, self.poison)
-
-    def wait(self) -> list[Finding]:
-        """Wait for the device, and inspect memory. Gives the damage."""
-        with blaming_kernel(self.label):
-            self.harness.device.synchronize()
-        self._ended_at = time.perf_counter()
-        self.harness.journal.kernel_stage(f"judging {self.label}")  # a stray write can still crash the process
-        return self._inspect()
-
-    def observe(self) -> Observation:
-        """Wait, and copy the outputs unless `read_now` has."""
-        damage = self.wait()
-        if self._copies is None:
-            self._copies = self.arena.collect(self.live_outputs, self.data, self.poison)
-        return Observation(
-            data=self.data,
-            poison=self.poison,
-            copies=self._copies,
-            live_outputs=self.live_outputs,
-            also_returned=tuple(extra._replace(tensor=dense_copy(extra.tensor)) for extra in self._also_returned),
-            damage=tuple(damage),
-            settings_changed=tuple(self._settings_changed),
-            seconds=self._ended_at - self._began_at,
-            seconds_waited=self._waited_for_load + self._ended_at - self.queued_at,
-            emulated=self._emulation.used,
-        )
-
-    def _inspect_after_failure(self) -> None:
-        """Even a kernel that refuses its input may do no damage."""
-        if not self.harness.device.has_faulted() and not self.harness.device.capture_failed:
-            with suppress(RuntimeError):  # the failure that is being reported matters more
-                self._inspect()
-
-    def _inspect(self) -> list[Finding]:
-        damage: list[Finding] = []
-        if self._allocations:
-            damage += self._allocations.damage(self.live_outputs)
-        if self._snapshot:
-            damage += self._snapshot.damage()
-        if self._headers:
-            damage += self._headers.damage()
-        self._snapshot = self._allocations = self._headers = None  # makes room for the copies of the outputs
-        self.harness.record_damage(damage, self.label)
-        return damage
-
-    def _note_emulation(self) -> None:
-        journal = self.harness.journal
-        if journal.verdict.evidence == "hardware" and (self._emulation.used or interpreters.have_run()):
-            journal.update(evidence="emulated")
-        launched = tuple(sorted(self._emulation.launched))
-        if launched and launched != journal.verdict.kernels and self.data is self.harness.data:
-            journal.update(kernels=launched)
-        if self._emulation.fault:
-            self.harness.device.emulation_faulted = True

@@ -25,7 +25,7 @@ class Observation:
     live_outputs: Outputs  # the tensors that the kernel wrote. Empty in the baseline, to free their memory
     also_returned: tuple[AlsoReturned, ...]  # copies of what it returned beside writing an output of that form
     damage: tuple[Finding, ...]  # writes that the kernel had no right to make
-    settings_changed: tuple[str, ...]  # torch's global settings that it left changed; they have been restored
+    settings_changed: tuple[str, ...]  # in words, the global settings that it left changed; they have been restored
     seconds: float  # from loading the inputs to the end of the kernel's work
     seconds_waited: float  # the part of that which the host spent waiting for the device
     emulated: bool
@@ -102,9 +102,21 @@ class Baseline:
     reruns: tuple[Observation, ...]  # on the case's data
     damage: tuple[Finding, ...]  # from all these calls and the first
     causes: tuple[Finding, ...]  # why the results vary; empty if they do not
+    overwritten: str | None  # how a result that the kernel returned was changed by later calls, if it was
+    holds_results: bool  # whether the kernel may hold on to the memory of that result
+
+    @property
+    def shares_an_object(self) -> bool:
+        """Whether drawing any other case may point one of this case's objects at that case."""
+        return any(other.seen.data.has_rebound_objects for other in self.on_other_data)
 
     def findings(self, check: str) -> list[Finding]:
         return [finding for finding in (*self.damage, *self.causes) if finding.check == check]
+
+    def require_no_stray_write(self) -> None:
+        """Call this before calls whose memory has no guards, where a stray write could reach anything."""
+        if any(finding.check == "bounds" for finding in self.damage):
+            raise NotRun("it writes outside its tensors")
 
     def require_steady(self) -> None:
         """Call this before reporting a difference: it proves nothing new if even plain calls vary."""

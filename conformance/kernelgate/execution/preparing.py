@@ -56,6 +56,8 @@ def make_harness(
         data = draw_case(arena, settings.seed, is_probe)
     kernel.add_buffers(arena)
     kernel.bound(kernel.arguments(arena, data))  # so that a dry run finds a mistake in `args`
+    if plan.step:
+        kernel.bound_step(arena, data)
     harness = Harness(kernel, device, arena, data, settings, journal)
     harness.record_damage(list(damage_by_preparing(plan, data)), "")
     return harness

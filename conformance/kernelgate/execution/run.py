@@ -9,13 +9,15 @@ import re
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 
 from kernelgate import catalog
 from kernelgate.errors import OracleError, SpecError
 from kernelgate.execution import baseline, preparing
 from kernelgate.execution.artifacts import saving, timing
 from kernelgate.execution.artifacts.digests import digest
+from kernelgate.execution.calling import functions
 from kernelgate.execution.calling import settings as torch_settings
 from kernelgate.execution.calling.blame import is_deliberate
 from kernelgate.execution.calling.oracle import Reference
@@ -23,7 +25,7 @@ from kernelgate.execution.checks.bounds import probe_fences
 from kernelgate.execution.device import capacity, devices
 from kernelgate.execution.device.probes import UnusableDevice
 from kernelgate.execution.differences import find_differences
-from kernelgate.execution.harness import Harness, Watch
+from kernelgate.execution.harness import Harness
 from kernelgate.execution.journal import Journal, Report
 from kernelgate.execution.memory import pages
 from kernelgate.execution.memory.pages import Placement
@@ -31,6 +33,7 @@ from kernelgate.execution.memory.poison import NO_POISON
 from kernelgate.execution.observations import Observation
 from kernelgate.execution.outcomes import KernelRaised, NotRun, Skip, WrongForm
 from kernelgate.execution.paths import probing
+from kernelgate.execution.pending import Watch
 from kernelgate.findings import Finding
 from kernelgate.spec.plans import Plan
 from kernelgate.verdict import KERNEL_MARK, SANITIZER_LAG, SKIPPED_BY_SPEC, Done, Judged, Mode, Settings
@@ -69,13 +72,17 @@ class CaseRun:
             self.plan, self.device, self.settings, self.journal, self._placement(), is_probe
         )
         if self.mode is Mode.SANITIZE:
-            harness.launch(
-                harness.data, "the call under compute-sanitizer", NO_POISON, watch=Watch.NOTHING, around=self._marked()
-            ).wait()
+            pending = harness.loaded(harness.data, "the call under compute-sanitizer", NO_POISON, watch=Watch.NOTHING)
+            self._print_mark()
+            pending.start().wait()
             return
-        self.kernel_names = harness.kernel.names
+        step_names = functions.imported(self.plan.step).names if self.plan.step else ()
+        self.kernel_names = harness.kernel.names.union(step_names)
         if is_probe:
             probing.probe(harness)
+            return
+        if self.plan.must_refuse:
+            self._expect_a_refusal(harness)
             return
         reference = preparing.run_oracle(harness)
         self.to_save = harness, reference
@@ -86,16 +93,29 @@ class CaseRun:
             raise Skip("dry run: the inputs, the oracle and the binding are fine; no kernel ran")
         self.run_checks(harness, lambda _: reference)
 
+    def _expect_a_refusal(self, harness: Harness) -> None:
+        """The input is invalid, so the oracle is not asked. `_judge_exception` judges what the kernel raises."""
+        if self.settings.dry_run or self.mode is Mode.SAVE:
+            raise Skip("dry run: the inputs and the binding are fine; no kernel ran")
+        with suppress(WrongForm):
+            harness.call(harness.data, "the first call")
+        message = (
+            f"it accepted input that `must_reject` says it has to refuse with: {' or '.join(self.plan.rejections)}"
+        )
+        self.journal.add(Finding("run", "not_refused", None, message))
+
     def run_checks(self, harness: Harness, reference_after: Callable[[Observation], Reference]) -> None:
         """`reference_after` gives the oracle's answer, once the first call has been made."""
+        checks = [check for check in _LATER_CHECKS if not check.is_on_request or self.plan.batch_axis]
         if reason := self._make_shared_calls(harness, reference_after):
-            for check in _LATER_CHECKS:
+            for check in checks:
                 self.journal.note_not_run(check.name, self._reason_to_omit(check) or reason)
             return
         if self.settings.trace and not self.device.broken:
             probing.record_trace(harness)
-        for check in _LATER_CHECKS:
+        for check in checks:
             self._run_check(check, harness)
+        self.device.cases_checked += any(tensor.numel() for tensor in harness.first.seen.copies.values())
         self._map_later_errors(harness)
         if self.mode is Mode.LOCATE and "bounds" not in self.journal.verdict.failures and not self.device.broken:
             self._locate_overrun(harness)
@@ -111,13 +131,11 @@ class CaseRun:
             return Placement.ROOMY
         return Placement.FENCED
 
-    @contextmanager
-    def _marked(self) -> Iterator[None]:
+    def _print_mark(self) -> None:
         """What compute-sanitizer printed before the mark is not the kernel's."""
         self.device.synchronize()
         time.sleep(SANITIZER_LAG)
         os.write(1, f"\n{KERNEL_MARK}\n".encode())
-        yield
 
     def _make_shared_calls(self, harness: Harness, reference_after: Callable[[Observation], Reference]) -> str | None:
         """Gives the reason, if the checks that need these calls cannot run."""
@@ -166,16 +184,23 @@ class CaseRun:
         try:
             with journal.at_stake(check.name, "run"):
                 for finding in _code_of(check.name)(harness):
-                    journal.add(finding)
+                    journal.add(self._with_advice(finding))
             journal.note_ran(check.name)
         except NotRun as reason:
             journal.note_not_run(check.name, str(reason))
         except WrongForm as error:
-            journal.add(error.finding(check.name, before="in a later call, "))
+            journal.add(self._with_advice(error.finding(check.name, before="in a later call, ")))
         except KernelRaised as error:
-            journal.add(error.finding(check.name))
+            journal.add(self._with_advice(error.finding(check.name)))
             if self.device.has_faulted():
                 journal.add(error.finding("run"))
+
+    def _with_advice(self, finding: Finding) -> Finding:
+        name = finding.check
+        if not catalog.BY_NAME[name].is_often_not_promised:
+            return finding
+        how = f"give it `skip_checks: {{{name}: REASON}}`" if self.plan.has_spec else f'pass skip_checks=["{name}"]'
+        return replace(finding, message=f"{finding.message}\nIf the kernel does not promise this, {how}.")
 
     def _map_later_errors(self, harness: Harness) -> None:
         """If the first call was right and a later one was not, the error maps show the later one."""
@@ -228,7 +253,8 @@ class CaseRun:
             self.journal.update(evidence="rejected", judged=judged, refusal=texts[1].partition("\n")[0])
             self.journal.note_ran("run")
         elif self.plan.rejections:
-            note = "\nThis is not the refusal that `may_reject` permits: " + " or ".join(self.plan.rejections)
+            rule = "`must_reject` asks for" if self.plan.must_refuse else "`may_reject` permits"
+            note = f"\nThis is not the refusal that {rule}: {' or '.join(self.plan.rejections)}"
             self.journal.add(raised.finding("run", after=note))
         else:
             self.journal.add(raised.finding("run"))
@@ -238,7 +264,7 @@ class CaseRun:
         varied = {name for name, tensor in (self.plan.outputs | self.plan.inputs).items() if tensor and tensor.layout}
         if self.kernel_names:  # otherwise it was a step that prepares the kernel's inputs which refused
             varied &= self.kernel_names
-        return self.plan.may_refuse or bool(varied)
+        return not self.plan.must_refuse and (self.plan.may_refuse or bool(varied))
 
     def clear_up(self) -> None:
         journal, device, folder = self.journal, self.device, self.settings.save_failures

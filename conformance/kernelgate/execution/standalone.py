@@ -10,12 +10,12 @@ from kernelgate.execution.calling.oracle import Reference
 from kernelgate.execution.calling.spec_code import SpecCode
 from kernelgate.execution.device import capacity, devices
 from kernelgate.execution.differences import Outputs
-from kernelgate.execution.harness import Watch
 from kernelgate.execution.inputs.drawing import draw_case
 from kernelgate.execution.journal import Journal, Report
 from kernelgate.execution.memory.arena import Arena
 from kernelgate.execution.memory.pages import Placement
 from kernelgate.execution.memory.poison import HARMLESS
+from kernelgate.execution.pending import Watch
 from kernelgate.spec.plans import Plan
 from kernelgate.verdict import Settings
 

@@ -79,8 +79,10 @@ class Search:
     def open(self) -> bool:
         """Judge small listed cases until one shows what the kernel takes. False if none can run here."""
         small = [case for case in self.findings.listed if not case.large]
-        sample = small[:: len(small) // _SAMPLE + 1]
-        sizes = {plan.id: plan.most_elements or MOST for plan in plans_of(sample)}
+        plans = list(plans_of(sample := small[:: len(small) // _SAMPLE + 1]))
+        invalid = {plan.id for plan in plans if plan.must_refuse}
+        sample = [case for case in sample if case.id not in invalid]
+        sizes = {plan.id: plan.most_elements or MOST for plan in plans}
         verdicts = []
         for case in sorted(sample, key=lambda case: sizes.get(case.id, 0))[:_OPENING]:
             verdicts.append(verdict := self.judge(case))

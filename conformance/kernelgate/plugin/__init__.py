@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from kernelgate.plugin import flags, options
+from kernelgate.plugin import covering, flags, options
 from kernelgate.plugin.interrupts import end_gently_on_sigterm
 from kernelgate.plugin.items import RUN, CaseItem, Run, SpecCollector
 from kernelgate.plugin.summary import Summary
@@ -48,6 +48,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if dropped:
         config.hook.pytest_deselected(items=dropped)
         items[:] = kept
+    if run.options.settings.sanitize_cover:
+        covering.order(items)
     if len(selection.patterns) > 1:  # then all that are left are cases
         items.sort(key=lambda item: selection.position(item.case) if isinstance(item, CaseItem) else 0)
 

@@ -32,6 +32,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "policy": ("report the failures that this policy waives as expected ones", {"metavar": "FILE"}),
     "build-id": ("what is being gated; recorded in the report", {"metavar": "TEXT"}),
     "sanitize": ("also run under compute-sanitizer", _REPEATED | {"choices": SANITIZERS}),
+    "sanitize-cover": ("sanitize just one small case for each set of device kernels", _SWITCH),
     "save-failures": ("store each failing case's inputs, outputs and expected values", {"metavar": "DIR"}),
     "bench": ("time each case that passes; by default, a spec's grid `bench`", _SWITCH),
     "dry-run": ("make the inputs, run the oracle and bind; run no kernel", _SWITCH),

@@ -39,6 +39,8 @@ def read(config: pytest.Config) -> Options:
             raise UsageError("--dry-run uses no device, so it cannot meet --require")
         if given.bench and given.dry_run:
             raise UsageError("--dry-run calls no kernel, so there is nothing to time")
+        if given.sanitize_cover and not given.sanitize:
+            raise UsageError("--sanitize-cover chooses the cases for a tool; name one, as in --sanitize racecheck")
         if given.sanitize:
             find_sanitizer()
         folder = None if given.save_failures is None else _writable(config.invocation_params.dir / given.save_failures)
@@ -53,6 +55,7 @@ def read(config: pytest.Config) -> Options:
                 tools,
                 folder,
                 bench=given.bench,
+                sanitize_cover=given.sanitize_cover,
             ),
             loading.optional_candidate(given.kernel, config.invocation_params.dir, given.kernel_option),
             checked_build_id(given.build_id) or "",

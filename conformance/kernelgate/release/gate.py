@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kernelgate import catalog, proof
 from kernelgate.errors import counted
+from kernelgate.release.cover import Cover
 from kernelgate.release.policy import Policy, Waiver
 from kernelgate.release.reports import Record, Reports
 from kernelgate.spec.cases import Case
@@ -59,11 +60,12 @@ def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Dec
     # When an xdist worker dies, its case fails with no properties.
     lost = reports.other_failures
 
+    cover = Cover(record for case in policy.cases for record in records[case.id])
     blocked: defaultdict[str, list[str]] = defaultdict(list)
     used: Counter[int] = Counter()  # cases that each waiver excused, by its index
     troubled = set()
     for case in policy.cases:
-        problems = list(_problems(case, records[case.id], policy))
+        problems = list(_problems(case, records[case.id], policy, cover))
         if case.id in lost:
             problems.append(_Problem("ended pytest's worker"))
         waivers = policy.waivers(case.id) if problems else []
@@ -105,6 +107,10 @@ def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Dec
     decision.notes += [Remark(f"warning: {warning}") for warning in warnings]
     decision.notes += ungated_outputs
     decision.notes += _newer_checks(policy, records)
+    decision.notes += [
+        Remark(f"for {counted(len(ids))}, {tool} ran on another case with the same device kernels", tuple(ids))
+        for tool, ids in cover.used.items()
+    ]
     decision.notes += [_waiver_note(w, used[i], policy, troubled) for i, w in enumerate(policy.file.waivers)]
     gated = {case.id for case in policy.cases}
     outside = {r.id: None for r in reports.records if r.id not in gated and r.outcome in ("failed", "error")}
@@ -113,7 +119,7 @@ def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Dec
     return decision
 
 
-def _problems(case: Case, records: list[Record], policy: Policy) -> Iterator[_Problem]:
+def _problems(case: Case, records: list[Record], policy: Policy, cover: Cover) -> Iterator[_Problem]:
     """Any failure counts, wherever it happened. Then each required device needs a whole pass."""
     plan = case.plan() if records else None
     definition, helpers = (fingerprint(plan), helpers_fingerprint(plan)) if plan else ("", "")
@@ -130,10 +136,10 @@ def _problems(case: Case, records: list[Record], policy: Policy) -> Iterator[_Pr
             )
     models: list[str | None] = [node.text for node in policy.file.devices.get(case.device, ())]
     for model in models or [None]:
-        yield from _shortfall(case, records, model, policy)
+        yield from _shortfall(case, records, model, policy, cover)
 
 
-def _shortfall(case: Case, records: list[Record], model: str | None, policy: Policy) -> list[_Problem]:
+def _shortfall(case: Case, records: list[Record], model: str | None, policy: Policy, cover: Cover) -> list[_Problem]:
     hardware = policy.file.evidence == "hardware"
     here = [record for record in records if model is None or matches(model, record.device)]
     ran = [r for r in here if r.outcome != "skipped" and not (hardware and r.emulated)]
@@ -143,6 +149,7 @@ def _shortfall(case: Case, records: list[Record], model: str | None, policy: Pol
         # Required checks may be spread over several runs, such as one for each sanitizer.
         required = [name for name in policy.file.require_checks if name not in missing]
         unmet = [name for name in required if _is_lacking(catalog.BY_NAME[name], ran)]
+        unmet = [name for name in unmet if not cover.stands_in(name, ran)]
         return [
             *(
                 _Problem(f"did not run the check {check}{on}{_because(best, check)}", check, best.device)

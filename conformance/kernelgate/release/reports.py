@@ -100,6 +100,8 @@ class Record:
         return not reason and "run" not in self.failed_checks
 
     def _allows(self, check: catalog.Check) -> bool:
+        if check.is_on_request and not self.why_not_run(check.name):
+            return False
         if check.needs is None:
             return True
         if self.emulated or not check.suits(self.device_type):

@@ -104,7 +104,7 @@ def inferred(spec: Spec, implementation: str, plans: Sequence[Plan]) -> list[Dom
     most = _GROWTH * max(plan.most_elements for plan in plans)
     domains = []
     for grid in spec.grids.values():
-        if not grid.large:
+        if not grid.large and not (grid.must_reject and not grid.must_reject.when):
             ranges = [axis for name in grid.names for axis in listed_ranges(spec, implementation, name, plans)]
             domain = Domain(spec, implementation, EXPLORED, (*grid.axes, *ranges), (), most)
             domains.append(domain.with_conditions(grid.where))

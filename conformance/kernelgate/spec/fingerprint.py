@@ -24,6 +24,8 @@ def fingerprint(plan: Plan) -> str:
     tensors = f"{_tensors(plan.inputs)}, {_tensors(plan.outputs)}, {_tensors(plan.derived)}"
     rest = _call(plan.oracle, plan.call, plan.device, plan.deterministic, plan.rejections, *sorted(plan.skip_checks))
     text = f"[{_encode([plan.data_key, plan.values])[:-1]}, {tensors}, {rest[2:]}"
+    if plan.must_refuse or plan.step or plan.batch_axis:  # these came after release 0.1.0
+        text += _encode([plan.must_refuse, plan.step and plan.step.name, plan.batch_axis])
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -34,7 +36,7 @@ def helpers_fingerprint(plan: Plan) -> str:
 
 def _defining(plan: Plan) -> list[Function]:
     """An implementation's own functions are code under test, which the build's id stands for."""
-    own = [tensor.source for name in plan.prepared if (tensor := plan.inputs[name])]
+    own = plan.own_functions
     return [plan.oracle, *(function for function in plan.functions if function not in own)]
 
 

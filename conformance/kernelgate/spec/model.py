@@ -139,6 +139,13 @@ class MayReject(Section):
     """The cases that it may refuse; by default, all."""
 
 
+class MustReject(Section):
+    match: Annotated[str, ReadBy(fields.pattern), _schema(STRING)]
+    """The kernel must refuse with an exception in whose text this regular expression is found."""
+    when: Condition | None = None
+    """The cases that it must refuse; by default, all."""
+
+
 def _kinds(what: str) -> WithJsonSchema:
     return _schema({"type": "array", "items": {"enum": list(variations.KINDS[what])}})
 
@@ -174,6 +181,7 @@ class Grid(Section):
     large: Flag = False
     """Runs only with --large."""
     may_reject: MayReject | None = None
+    must_reject: MustReject | None = None
     explored: Text | None = None
     """The implementation for which `explore --save` wrote this grid."""
 
@@ -203,6 +211,10 @@ class Tensor(Section):
     """A slice, or {from: FUNCTION} for a mask, that must not affect the result or is not judged."""
     scratch: Flag | None = None
     """A workspace, whose contents are not judged."""
+    persistent: Flag | None = None
+    """Of scratch: it stays at one address, and keeps its contents from call to call."""
+    once: Flag | None = None
+    """Its `from` function makes one object for the whole case, whatever data the calls have."""
     when: Condition | None = None
     """If false, the tensor is absent from the case."""
     fill: Fill | None = None
@@ -222,6 +234,8 @@ class Output(Tensor):
     """A rule's name, or a mapping of rules that must all hold. By default `auto`, or `exact` for integers."""
     against: Text | None = None
     """The input that a derived output is compared with."""
+    fresh: Flag | None = None
+    """It shares memory with no input and no other output."""
 
 
 class Implementation(Section):
@@ -242,10 +256,15 @@ class Implementation(Section):
     where: Condition | None = None
     """Keeps a case."""
     may_reject: MayReject | None = None
+    must_reject: MustReject | None = None
     params: Params = {}
     """Overrides and additions."""
     inputs: Annotated[dict[str, Removable[Tensor]], _VARIABLES] = {}
     """Overrides and additions."""
+    plan: Code | None = None
+    """A step that runs before the kernel whenever the data changes, outside any graph's capture."""
+    batch_invariant: Text | None = None
+    """An axis along which any slice of the inputs gives the same bits alone."""
     deterministic: Flag = True
     """If false, reruns are judged by the tolerance instead of bit for bit."""
     skip_checks: Annotated[dict[str, str], ReadBy(fields.skipped_checks), _schema(_keys(SKIPPABLE_CHECKS, STRING))] = {}

@@ -12,7 +12,7 @@ from kernelgate.errors import SpecError
 from kernelgate.spec import variations
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.loading import EXPLORED, Spec
-from kernelgate.spec.model import Implementation, Tensor
+from kernelgate.spec.model import Implementation, MayReject, MustReject, Tensor
 from kernelgate.spec.plans import Call, Function, Plan, TensorPlan
 from kernelgate.spec.tensors import is_true, plan_tensor
 from kernelgate.spec.vocabulary import PRECISIONS
@@ -96,11 +96,16 @@ class Planner:
             "device": own.device,
             "min_capability": own.min_capability,
             "deterministic": own.deterministic,
+            "step": own.plan,
+            "batch_axis": own.batch_invariant,
             "skip_checks": own.skip_checks,
             "unclaimed": {name: place for name, place in declared.items() if name not in exempt and name[0] != "_"},
             "functions": _functions(spec.inputs, spec.outputs),
             "other_calls": tuple(map(_call, others)),
-            "other_functions": _functions(whole.inputs, *(other.inputs for other in others)),
+            "other_functions": (
+                *_functions(whole.inputs, *(other.inputs for other in others)),
+                *filter(None, (other.plan for other in others)),
+            ),
         }
 
     def plan(self, identifier: str, axes: dict[str, Any]) -> Plan:
@@ -128,7 +133,7 @@ class Planner:
             self._vary(name, kind, variant, inputs if name.partition(".")[0] in inputs else outputs)
         of_values = {name: kind for name, kind in changed.items() if name.endswith(".values")}
         has_new_scalar = self.is_explored and self._has_new_scalar(axes)
-        rejections = filter(None, (self.grid.may_reject, self.implementation.may_reject))
+        required = _patterns(scope, self.grid.must_reject, self.implementation.must_reject)
         return Plan(
             id=identifier,
             data_key=self._data_key(variations.plain(axes) | of_values),
@@ -139,7 +144,8 @@ class Planner:
             outputs=outputs,
             derived=derived,
             emulate=is_true(self.implementation.emulate, scope, default=False),
-            rejections=tuple(rule.match for rule in rejections if is_true(rule.when, scope)),
+            rejections=required or _patterns(scope, self.grid.may_reject, self.implementation.may_reject),
+            must_refuse=bool(required),
             **self.shared,
         )
 
@@ -182,6 +188,10 @@ class Planner:
 
 
 planner = functools.lru_cache(512)(Planner)
+
+
+def _patterns(scope: Scope, *rules: MayReject | MustReject | None) -> tuple[str, ...]:
+    return tuple(rule.match for rule in rules if rule and is_true(rule.when, scope))
 
 
 def _call(implementation: Implementation) -> Call:

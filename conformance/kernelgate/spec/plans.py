@@ -64,6 +64,9 @@ class TensorPlan:
     layout: str | None = None  # from the axis `NAME.layout`, unless that is `dense`
     values: str | None = None  # from the axis `NAME.values`, unless that is `normal`
     variant: int = 0  # which form of that layout and those values
+    persistent: bool = False
+    once: bool = False
+    fresh: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +77,15 @@ class Call:
     requires: tuple[Path | str, ...]  # files, and names of modules
     args: tuple[Expression, ...] | None
     kwargs: dict[str, Expression]
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Other cases of the same implementation, which some checks call beside this one. See neighbours.py."""
+
+    larger: "Plan | None" = None
+    slices: "tuple[Plan, ...] | None" = None  # shorter along the axis of `batch_invariant`
+    other_lengths: "Plan | None" = None  # with the same shapes
 
 
 @dataclass(frozen=True)
@@ -103,6 +115,21 @@ class Plan:
     is_unlisted: bool = False  # the engine chose it, so nobody has seen to it that it is well-conditioned
     has_unusual_data: bool = False  # other values or scalars than the tolerance was chosen for
     may_refuse: bool = False  # the spec does not promise that the kernel handles it
+    must_refuse: bool = False  # with one of the `rejections`
+    step: Function | None = None  # the implementation's `plan`
+    batch_axis: str | None = None
+    neighbours: Neighbours = Neighbours()
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether something that the kernel is given lasts from call to call."""
+        return bool(self.step) or any(t and (t.once or t.persistent) for t in self.inputs.values())
+
+    @property
+    def own_functions(self) -> list[Function]:
+        """The code under test, other than the kernel."""
+        sources = [tensor.source for name, tensor in self.inputs.items() if tensor and name in self.prepared]
+        return list(filter(None, [*sources, self.step]))
 
     @property
     def most_elements(self) -> int:

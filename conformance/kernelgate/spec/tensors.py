@@ -59,6 +59,9 @@ def plan_tensor(tensor: Tensor, scope: Scope) -> TensorPlan | None:
         scratch=bool(tensor.scratch),
         tolerance=_tolerance(output, dtype, scope) if output else {},
         against=output.against if output else None,
+        persistent=bool(tensor.persistent),
+        once=bool(tensor.once),
+        fresh=bool(output and output.fresh),
     )
 
 

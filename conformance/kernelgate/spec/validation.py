@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from kernelgate.errors import Place, SpecError, unknown
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.model import Implementation, Output, Tensor
+from kernelgate.spec.sizes import names_behind
 from kernelgate.spec.variations import is_variation
 
 
@@ -25,6 +26,7 @@ def validate(spec: Spec) -> None:
     for name, variant in spec.variants.items():
         spec.implementations[name].call.existing()
         _check_names(variant, spec.implementations[name])
+        _check_batch_axis(variant, spec.implementations[name])
         for key, tensor in variant.inputs.items():
             _check_input(key, tensor)
         for key, output in variant.outputs.items():
@@ -67,6 +69,19 @@ def _check_names(spec: Spec, implementation: Implementation) -> None:
             expression.check_names(known)
 
 
+def _check_batch_axis(spec: Spec, implementation: Implementation) -> None:
+    axis, place = implementation.batch_invariant, implementation.place("batch_invariant")
+    if axis is None:
+        return
+    if axis not in spec.axes:
+        raise SpecError(place, f"`batch_invariant` names an axis; {unknown('axis', axis, spec.axes)}")
+    if not implementation.deterministic:
+        raise SpecError(place, "`batch_invariant` promises the same bits, which `deterministic: false` denies")
+    shapes = [spec.inputs.get(name, output).shape for name, output in spec.outputs.items() if not output.source]
+    if axis not in names_behind(spec, filter(None, shapes)):
+        raise SpecError(place, f"no output has '{axis}' in its `shape`, so there is no slice to compare")
+
+
 def _require(name: str, tensor: Tensor, *keys: str) -> None:
     for key in keys:
         if getattr(tensor, key) is None:
@@ -81,13 +96,16 @@ def _forbid(tensor: Tensor, keys: str, reason: str) -> None:
 
 def _check_input(name: str, tensor: Tensor) -> None:
     if tensor.source:
-        _forbid(tensor, "fill", "beside 'from'")
+        _forbid(tensor, "fill persistent", "beside 'from'")
     else:
+        _forbid(tensor, "once", "without 'from'; a workspace that keeps its contents is `persistent`")
         _require(name, tensor, "shape", "dtype")
     if not tensor.ignore:
         _forbid(tensor, "poison", "without 'ignore'")
     if tensor.scratch:
-        _forbid(tensor, "ignore tolerance", "to scratch")
+        _forbid(tensor, "ignore tolerance fresh", "to scratch")
+    else:
+        _forbid(tensor, "persistent", "without `scratch: true`; an object that lasts is made with `once`")
 
 
 def _check_output(name: str, output: Output, spec: Spec) -> None:
@@ -103,13 +121,15 @@ def _check_output(name: str, output: Output, spec: Spec) -> None:
                 output.place("tolerance"), "`auto` judges by the oracle, so it does not apply with 'against'"
             )
     _forbid(output, "fill poison", "to an output; one that starts with values is also listed as an input")
+    _forbid(output, "once persistent", "to an output")
     if output.source:
-        _forbid(output, "offset align strides", "to a derived output")
+        _forbid(output, "offset align strides fresh", "to a derived output")
         if output.against and output.against not in spec.inputs:
             raise SpecError(output.place("against"), unknown("input", output.against, spec.inputs))
     else:
         _forbid(output, "against", "without 'from'")
         if name in spec.inputs:
+            _forbid(output, "fresh", "to an output in place, which is its input's memory")
             _forbid(output, "offset align strides", "to an output in place: say it of the input")
         else:
             _require(name, output, "shape", "dtype")

@@ -28,16 +28,23 @@ class DeviceKernel:
 
         self.driver, self.device = driver, device
         with torch.cuda.device(device):
-            torch.cuda.current_stream().query()  # makes torch's context current in this thread
+            self._take_context()
             self.function = checked(driver.cuModuleGetFunction(checked(driver.cuModuleLoadData(cubin)), symbol))
         self.sizes: list[int] = []
         while not (found := driver.cuFuncGetParamInfo(self.function, len(self.sizes)))[0]:
             self.sizes.append(found[2])
 
+    def _take_context(self) -> None:
+        """Make torch's context current. A new thread has none until it calls CUDA's runtime."""
+        device = checked(self.driver.cuDeviceGet(self.device.index))
+        checked(self.driver.cuCtxSetCurrent(checked(self.driver.cuDevicePrimaryCtxRetain(device))))
+
     def launch(self, grid: Dimensions, block: Dimensions, values: Sequence[Any]) -> None:
         arguments = Arguments(values, self.sizes)
         index = self.device.index
         with nullcontext() if torch.cuda.current_device() == index else torch.cuda.device(index):
+            if not int(self.driver.cuCtxGetCurrent()[1]):
+                self._take_context()
             stream = torch_private.current_cuda_stream(index)
             address = ctypes.addressof(arguments.pointers)
             checked(self.driver.cuLaunchKernel(self.function, *grid, *block, 0, stream, address, 0))

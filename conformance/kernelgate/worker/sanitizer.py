@@ -29,6 +29,7 @@ def find_sanitizer() -> str:
 class Sanitizer:
     def __init__(self, tool: str) -> None:
         self.tool = tool
+        self.covered: dict[object, str] = {}  # for each implementation's set of device kernels, the case that ran
         options = ["--target-processes=all", "--print-limit=3", "--show-backtrace=device", "--launch-timeout=0"]
         if tool == "memcheck":  # libraries probe the driver with calls that fail, and padding widens its view
             options += ["--report-api-errors=no", "--padding=4096"]
@@ -43,6 +44,16 @@ class Sanitizer:
             return verdict
         if request.plan.device != "cuda" or verdict.evidence != "hardware":
             return replace(verdict, not_run=verdict.not_run | {self.tool: "it needs a CUDA device"})
+        key = (*request.plan.id.split("/")[:2], verdict.kernels)
+        if request.settings.sanitize_cover and key in self.covered:
+            reason = f"it ran on {self.covered[key]}, which launches the same device kernels"
+            return replace(verdict, not_run=verdict.not_run | {self.tool: reason})
+        verdict = self._run(verdict, request)
+        if verdict.kernels and self.tool in verdict.checks and any(j.elements for j in verdict.judged.values()):
+            self.covered[key] = request.plan.id
+        return verdict
+
+    def _run(self, verdict: Verdict, request: Request) -> Verdict:
         settings = replace(request.settings, timeout=_SLOWDOWN * request.settings.timeout)
         own = converse(self.process, request._replace(settings=settings)).verdict
         time.sleep(SANITIZER_LAG)

@@ -33,6 +33,9 @@ class Supervisor:
             self.process.stop()  # a guarded buffer cannot grow, and the wrapper may have kept one
             request = request._replace(settings=replace(self.settings, guard_allocations=False))
             answer = self._ask(request)
+        if answer.verdict.error and plan.neighbours.larger:  # a crash on another shape is no fault of this case
+            request = request._replace(plan=replace(plan, neighbours=replace(plan.neighbours, larger=None)))
+            answer = self._ask(request)
         verdict = answer.verdict
         may_be_overrun = answer.memory_fault and not verdict.has_finding(Kind.MISALIGNED_ACCESS)
         if may_be_overrun and "run" in verdict.failures and "bounds" not in plan.skip_checks:

@@ -12,11 +12,12 @@ from torch import Tensor
 
 from kernelgate.execution.device import capacity
 from kernelgate.execution.device.devices import Device
-from kernelgate.execution.harness import Harness, Watch
+from kernelgate.execution.harness import Harness
 from kernelgate.execution.memory.arena import leaves
 from kernelgate.execution.memory.pages import Placement
 from kernelgate.execution.memory.poison import HARMLESS
 from kernelgate.execution.outcomes import Skip, WrongForm
+from kernelgate.execution.pending import Watch
 from kernelgate.findings import Finding, Kind
 from kernelgate.numerics.comparison import problems
 from kernelgate.verdict import Timing

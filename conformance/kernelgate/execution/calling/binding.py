@@ -1,6 +1,6 @@
 """Join a kernel to a case: its arguments, the way that it delivers each output, and names that nothing uses."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +12,7 @@ from kernelgate.execution.memory.arena import Arena, Draw, is_plain_tensor, leav
 from kernelgate.execution.memory.poison import Zone
 from kernelgate.execution.memory.slots import Layout
 from kernelgate.execution.outcomes import WrongForm
-from kernelgate.spec.plans import Call, Function, Plan
+from kernelgate.spec.plans import Call, Plan
 
 
 class AlsoReturned(NamedTuple):
@@ -42,7 +42,21 @@ class Kernel:
 
     def arguments(self, arena: Arena, data: Draw) -> dict[str, Any]:
         """The inputs and buffers that the kernel takes, by the spec's names."""
-        return {name: arena.argument(name, data) for name in arena.template if name in self.names}
+        own = {name: arena.argument(name, data) for name in arena.template if name in self.names}
+        return data.plan.values | own if data.plan else own
+
+    def bound_step(self, arena: Arena, data: Draw) -> Callable[[], Any]:
+        """The implementation's `plan`."""
+        assert self.plan.step
+        callee = functions.imported(self.plan.step, under_test=True)
+        tensors = {name: arena.argument(name, data) for name in arena.template}
+        return callee.bound({"device": arena.device} | (data.plan or self.plan).values | tensors)
+
+    def has_own_scalars_in(self, data: Draw) -> bool:
+        """Whether it takes a scalar or an object in which this data differs from the case's."""
+        values = data.plan.values if data.plan else {}
+        changed = [name for name, value in values.items() if value != self.plan.values[name]]
+        return not self.names.isdisjoint([*data.own_arguments, *changed])
 
     def bound(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
         scope = self.plan.values | dict(arguments)
@@ -142,7 +156,7 @@ def refuse_unused(plan: Plan, kernel: Kernel) -> None:
     oracle = functions.imported(plan.oracle)
     defaulted = {*oracle.names, *kernel.callee.names} - {*plan.values, *plan.inputs, *plan.outputs}
     unused = plan.unclaimed.keys() - kernel.names - set(oracle.names)
-    others: Iterable[Function] = (*plan.functions, *plan.other_functions, *(c.function for c in plan.other_calls))
+    others = [*plan.functions, *plan.own_functions, *plan.other_functions, *(c.function for c in plan.other_calls)]
     for reference in others:
         if not unused:
             return

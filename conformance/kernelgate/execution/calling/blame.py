@@ -8,6 +8,7 @@ from pathlib import Path
 import kernelgate
 from kernelgate.errors import OracleError, SpecError
 from kernelgate.execution.device import capacity
+from kernelgate.execution.device.devices import Device
 from kernelgate.execution.outcomes import CallFailed, KernelRaised, NotRun, Skip
 from kernelgate.findings import Kind
 from kernelgate.toolchains.state import CompileError, ToolchainMissing
@@ -76,6 +77,10 @@ def is_deliberate(error: BaseException) -> bool:
     """Whether an exception can be a clean refusal. A division by zero or a failed launch is an accident."""
     is_slip = isinstance(error, _SLIPS) or any(words in str(error) for words in _BAD_CALL)
     return not is_slip and not any(words in str(error) for words in _FAILED_LAUNCH)
+
+
+def is_clean_refusal(raised: KernelRaised, device: Device) -> bool:
+    return raised.may_be_refusal and is_deliberate(raised.error) and not device.has_faulted()
 
 
 def describe(error: BaseException) -> str:

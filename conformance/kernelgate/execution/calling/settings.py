@@ -36,6 +36,16 @@ def _autocast_dtype(kind: str) -> Setting:
     return functools.partial(torch.get_autocast_dtype, kind), functools.partial(torch.set_autocast_dtype, kind)
 
 
+def _attention(backend: str) -> Setting:
+    return getattr(torch.backends.cuda, f"{backend}_enabled"), getattr(torch.backends.cuda, f"enable_{backend}")
+
+
+def has_leaked_mode() -> bool:
+    """Whether a kernel has left a mode entered, which only a new process gets rid of."""
+    return torch_private.has_active_mode() or torch.is_inference_mode_enabled()
+
+
+_ATTENTION = ("flash_sdp", "mem_efficient_sdp", "math_sdp", "cudnn_sdp")
 # An npu, or any other device that a vendor's package adds, is torch's `privateuseone`.
 _AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps", "hpu", "xla", "mtia", "privateuseone")
 # torch has an old and a new switch for TF32, and each moves the other. Written in this order, both end up right.
@@ -44,12 +54,13 @@ _PRECISION: dict[str, Setting] = {
     "cudnn.allow_tf32": _attribute("cudnn.allow_tf32"),
     "fp32": _fp32_precision("", "generic", "all"),
     "fp32 cudnn": _fp32_precision("cudnn.", "cuda", "all"),
-    "fp32 cuda matmul": _fp32_precision("cuda.matmul.", "cuda", "matmul"),
-    "fp32 cudnn conv": _fp32_precision("cudnn.conv.", "cuda", "conv"),
-    "fp32 cudnn rnn": _fp32_precision("cudnn.rnn.", "cuda", "rnn"),
-    "fp32 mkldnn matmul": _fp32_precision("mkldnn.matmul.", "mkldnn", "matmul"),
-    "fp32 mkldnn conv": _fp32_precision("mkldnn.conv.", "mkldnn", "conv"),
+    "TF32 in matmuls (cuda.matmul.fp32_precision)": _fp32_precision("cuda.matmul.", "cuda", "matmul"),
+    "TF32 in convolutions (cudnn.conv.fp32_precision)": _fp32_precision("cudnn.conv.", "cuda", "conv"),
+    "TF32 in RNNs (cudnn.rnn.fp32_precision)": _fp32_precision("cudnn.rnn.", "cuda", "rnn"),
+    "mkldnn.matmul.fp32_precision": _fp32_precision("mkldnn.matmul.", "mkldnn", "matmul"),
+    "mkldnn.conv.fp32_precision": _fp32_precision("mkldnn.conv.", "mkldnn", "conv"),
 }
+_SUMMARIES = ("matmul", "cudnn.allow_tf32", "fp32", "fp32 cudnn")  # these act only through the others
 _REDUCED = [f"cuda.matmul.allow_{kind}_reduced_precision_reduction" for kind in ("fp16", "bf16")]
 _OTHERS: dict[str, Setting] = {
     **{path: _attribute(path) for path in (*_REDUCED, "cuda.matmul.allow_fp16_accumulation")},
@@ -58,16 +69,19 @@ _OTHERS: dict[str, Setting] = {
     },
     **{f"autocast {kind}": _autocast(kind) for kind in _AUTOCAST_DEVICES},
     **{f"autocast dtype {kind}": _autocast_dtype(kind) for kind in _AUTOCAST_DEVICES},
-    "dtype": (torch.get_default_dtype, torch.set_default_dtype),
-    "device": (torch_private.default_device, torch.set_default_device),
-    "grad": (torch.is_grad_enabled, torch.set_grad_enabled),
-    "deterministic": (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
-    "threads": (torch.get_num_threads, torch.set_num_threads),
-    "flush denormals": (lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal),
-    "rounding": (_libc.fegetround, _libc.fesetround),
-    "folder": (os.getcwd, os.chdir),
+    **{f"{name} in scaled_dot_product_attention": _attention(name) for name in _ATTENTION},
+    "the default dtype": (torch.get_default_dtype, torch.set_default_dtype),
+    "the default device": (torch_private.default_device, torch.set_default_device),
+    "grad mode": (torch.is_grad_enabled, torch.set_grad_enabled),
+    "deterministic algorithms": (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
+    "the number of threads": (torch.get_num_threads, torch.set_num_threads),
+    "flushing of denormals": (lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal),
+    "the CPU's rounding mode": (_libc.fegetround, _libc.fesetround),
+    "the working folder": (os.getcwd, os.chdir),
+    "being inside a dispatch, function or inference mode": (has_leaked_mode, lambda _: None),
 }
 _SETTINGS = _PRECISION | _OTHERS
+_PER_THREAD = [name for name in _OTHERS if name.startswith(("autocast", "grad mode", "the default device"))]
 
 
 def snapshot() -> Values:
@@ -109,6 +123,27 @@ def applied(own: Values | None = None, usual: Values | None = None) -> Iterator[
         _change(now, usual)
 
 
+def give_to_this_thread(state: Values) -> None:
+    """Of these settings, those that torch keeps for each thread. A new thread inherits the rest."""
+    for name in _PER_THREAD:
+        read, write = _SETTINGS[name]
+        if read() != state[name]:
+            write(state[name])
+
+
+def described(changed: Values, before: Values) -> list[str]:
+    """Each change that can affect a result. Restoring TF32 by one of its switches may leave another respelt."""
+
+    def meaning(name: str, value: Any) -> Any:
+        return "ieee" if name in _PRECISION and value == "none" else value
+
+    return [
+        f"{name}: from {before.get(name)} to {value}"
+        for name, value in changed.items()
+        if name not in _SUMMARIES and meaning(name, value) != meaning(name, before.get(name))
+    ]
+
+
 @contextlib.contextmanager
 def full_precision() -> Iterator[None]:
     """For oracles: no TF32, which cuDNN has on by default, and no sums in 16 bits."""
@@ -116,8 +151,3 @@ def full_precision() -> Iterator[None]:
         for path in ("cudnn.allow_tf32", *_REDUCED):
             _SETTINGS[path][1](False)
         yield
-
-
-def has_leaked_mode() -> bool:
-    """Whether a kernel has left a mode entered, which only a new process gets rid of."""
-    return torch_private.has_active_mode() or torch.is_inference_mode_enabled()

@@ -1,7 +1,7 @@
 """Captured in a graph on other data, the kernel is right on every replay.
 
 Replaying on the data of the capture would prove little: a launch on the wrong stream runs during the capture, and
-leaves the right answer behind.
+leaves the right answer behind. An eager call on a larger shape must not spoil the graph.
 """
 
 from collections.abc import Iterator
@@ -9,9 +9,10 @@ from dataclasses import replace
 
 from kernelgate.execution.device import probes
 from kernelgate.execution.device.graphs import Graph
-from kernelgate.execution.harness import Harness, Replay, Watch
-from kernelgate.execution.memory.poison import NAN, spoil
+from kernelgate.execution.harness import Harness
 from kernelgate.execution.outcomes import NotRun
+from kernelgate.execution.pending import Replay, Watch
+from kernelgate.execution.regrowing import replay_after_a_larger_call
 from kernelgate.findings import Finding
 from kernelgate.verdict import INCONCLUSIVE
 
@@ -22,7 +23,7 @@ def check(harness: Harness) -> Iterator[Finding]:
         raise NotRun(f"{INCONCLUSIVE}: on this device even one of torch's operators fails in a graph: {problem}")
     others = [other.seen for other in harness.baseline.on_other_data]
     # A graph holds the scalars and objects of its capture, so it can replay only data that shares the case's.
-    replayable = [seen for seen in others if not seen.data.own_arguments]
+    replayable = [seen for seen in others if not harness.kernel.has_own_scalars_in(seen.data)]
     graph = Graph(harness.device)
     with harness.on_side_stream():
         # A kernel may set up a stream that is new to it in ways that cannot be captured.
@@ -33,14 +34,15 @@ def check(harness: Harness) -> Iterator[Finding]:
             harness.launch(others[-1].data, "a call before capture").wait()
         # Nothing runs during a right capture, so the tensors need not suit the scalars.
         stand_in = replace(others[0].data, own_arguments={})
+        if harness.plan.step:  # but that does run
+            stand_in = replayable[0].data if replayable else harness.data
         capture = harness.launch(stand_in, "graph capture", watch=Watch.NOTHING, around=graph.capturing())
         capture.wait()
         harness.journal.update(kernels=graph.kernel_names())
         replay = Replay(graph.replay, capture.live_outputs)
 
         for number, like in enumerate([harness.first.seen, *replayable, harness.first.seen], 1):
-            for name in harness.kernel.returned:
-                spoil(replay.outputs[name], NAN)
+            harness.spoil({name: replay.outputs[name] for name in harness.kernel.returned})
             seen = harness.launch(like.data, "a graph's replay", like.poison, replay=replay).observe()
             if difference := harness.compare(seen):
                 harness.baseline.require_steady()
@@ -50,3 +52,4 @@ def check(harness: Harness) -> Iterator[Finding]:
                     headline += "; the graph is empty, so the kernel did not launch on the capturing stream"
                 yield difference.finding("graph", "wrong_replay", headline)
                 return
+        yield from replay_after_a_larger_call(harness, replay)

@@ -3,17 +3,37 @@
 from collections.abc import Iterator
 
 from kernelgate.execution import returned
+from kernelgate.execution.calling import functions
 from kernelgate.execution.harness import Harness
 from kernelgate.execution.outcomes import NotRun
+from kernelgate.execution.unset_shared_memory import find_dependence
 from kernelgate.findings import Finding
+from kernelgate.spec.plans import Plan
 from kernelgate.verdict import INCONCLUSIVE
 
 
 def check(harness: Harness) -> Iterator[Finding]:
+    yield from find_dependence(harness)
     yield from harness.baseline.findings("repeat")
     yield from _later_returns(harness)
-    if not harness.plan.deterministic and not all(other.reference for other in harness.baseline.on_other_data):
+    if frozen := _frozen_for_the_plan(harness.plan):
+        raise NotRun(
+            f"{INCONCLUSIVE}: {frozen} keeps its values, since an object is made from it `once`, so a stale plan would "
+            "not show. If the object only needs a buffer of that shape, give it `persistent` scratch"
+        )
+    needs_oracle = harness.plan.is_stateful or not harness.plan.deterministic
+    if needs_oracle and not all(other.reference for other in harness.baseline.on_other_data):
         raise NotRun(f"{INCONCLUSIVE}: the oracle could not judge other data; try another --case-seed")
+
+
+def _frozen_for_the_plan(plan: Plan) -> str | None:
+    """An input that both the plan step and the maker of an object take."""
+    planned = functions.imported(plan.step).names if plan.step else ()
+    makers = [tensor.source for tensor in plan.inputs.values() if tensor and tensor.once and tensor.source]
+    taken = (name for maker in makers for name in functions.imported(maker).names if name in planned)
+    return next(
+        (name for name in taken if (tensor := plan.inputs.get(name)) and not (tensor.scratch or tensor.once)), None
+    )
 
 
 def _later_returns(harness: Harness) -> Iterator[Finding]:

@@ -5,18 +5,14 @@ prove something only if the delay is still running when the host has queued all 
 to do what the delay does not hold back.
 """
 
+import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from kernelgate.execution.delaying import NO_DELAY_WAS_ENOUGH, Attempt, try_until_conclusive
 from kernelgate.execution.harness import Harness
-from kernelgate.execution.memory.poison import NAN, spoil
-from kernelgate.execution.observations import Difference
 from kernelgate.execution.outcomes import NotRun
 from kernelgate.findings import Finding
-from kernelgate.verdict import INCONCLUSIVE, duration
-
-_SLACK, _LEAST_MARGIN, _MOST_DELAY = 1.5e-4, 5e-5, 2.0  # seconds
-_LEAST_ATTEMPTS, _LONG_ENOUGH = 3, 0.05  # a busy host is given this many attempts, and a delay of this many seconds
 
 _TOO_EARLY = (
     "with its inputs produced late on a side stream, the result is wrong: "
@@ -31,28 +27,20 @@ _TOO_LATE = (
 Arrangement = Callable[[Harness, float], Any]
 
 
-class _Attempt(NamedTuple):
-    difference: Difference | None
-    outlasted_host: bool
-
-
 def check(harness: Harness) -> Iterator[Finding]:
     is_conclusive = True
     for arrange, kind, headline in (
         (_delay_the_inputs, "runs_too_early", _TOO_EARLY),
         (_delay_other_streams, "runs_too_late", _TOO_LATE),
     ):
-        attempt = _try_until_conclusive(harness, arrange)
+        attempt = try_until_conclusive(harness, functools.partial(_attempt, harness, arrange))
         if attempt.difference:
             harness.baseline.require_steady()
             yield attempt.difference.finding("stream", kind, headline)
             return
         is_conclusive &= attempt.outlasted_host
     if not is_conclusive:
-        raise NotRun(
-            f"{INCONCLUSIVE}: no delay outlasted the call; does the kernel wait for the device, "
-            f"or take over {duration(_MOST_DELAY)} on the host?"
-        )
+        raise NotRun(NO_DELAY_WAS_ENOUGH)
 
 
 def _delay_the_inputs(harness: Harness, seconds: float) -> Any:
@@ -72,33 +60,17 @@ def _delay_other_streams(harness: Harness, seconds: float) -> Any:
     return end
 
 
-def _try_until_conclusive(harness: Harness, arrange: Arrangement) -> _Attempt:
-    quickest = min(harness.baseline.reruns, key=lambda seen: seen.seconds)
-    margin = min(_LEAST_MARGIN + 1.5 * quickest.seconds_waited, _MOST_DELAY / 2)
-    room = 4 if harness.device.can_end_delays else 1  # time that is not needed then costs nothing
-    seconds = min(room * (_SLACK + quickest.seconds + margin), _MOST_DELAY)
-    attempts = 0
-    while True:
-        attempt = _attempt(harness, arrange, seconds, margin)
-        attempts += 1
-        has_tried_enough = seconds == _MOST_DELAY or (attempts >= _LEAST_ATTEMPTS and seconds >= _LONG_ENOUGH)
-        if attempt.difference or attempt.outlasted_host or has_tried_enough:
-            return attempt
-        seconds = min(4 * seconds, _MOST_DELAY)
-
-
-def _attempt(harness: Harness, arrange: Arrangement, seconds: float, margin: float) -> _Attempt:
-    """`margin` is the time that the device needs after the host has queued the call."""
+def _attempt(harness: Harness, arrange: Arrangement, seconds: float, margin: float) -> Attempt:
     device = harness.device
-    harness.journal.engine_stage("starting a delay on the device")
     with harness.on_side_stream():
+        harness.plan_for(harness.data)
+        harness.journal.engine_stage("starting a delay on the device")
         end = arrange(harness, seconds)
         pending = harness.launch(harness.data, "a call on a side stream", extra_seconds=seconds)
         pending.read_now()
         outlasted_host = device.finish_delay(end, margin)
         seen = pending.observe()
         if not (difference := harness.compare(seen)):
-            # Once freed, these would lend the right answer to a later call that does not write its own in time.
-            for tensor in (*seen.copies.values(), *seen.live_outputs.values()):
-                spoil(tensor, NAN)
-    return _Attempt(difference, outlasted_host)
+            harness.spoil(seen.copies)
+            harness.spoil(seen.live_outputs)
+    return Attempt(difference, outlasted_host)

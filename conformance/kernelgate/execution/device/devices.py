@@ -16,6 +16,7 @@ import torch
 import kernelgate
 from kernelgate.catalog import Feature
 from kernelgate.execution.device.delays import MatmulDelay, TimerDelay
+from kernelgate.execution.device.shared_memory import SharedMemoryFiller
 from kernelgate.execution.outcomes import Skip
 from kernelgate.spec.plans import Plan
 
@@ -36,6 +37,7 @@ class Device:
         self.last_graph: Any = None  # keeps that pool alive
         self.kept_buffers: list[Any] = []  # guarded buffers that a kernel's wrapper has not freed
         self.probed: dict[str, str | None] = {}  # what went wrong in each probe that was made
+        self.cases_checked = 0  # that had something to compute
         self.faulted = False
         self.emulation_faulted = False
         self.capture_failed = False  # which leaves torch's allocator and generators in capture mode
@@ -47,6 +49,8 @@ class Device:
         return self.faulted or self.emulation_faulted or self.capture_failed
 
     def has(self, feature: Feature) -> bool:
+        if feature is Feature.MEMORY_COUNT:
+            return hasattr(self.module, "memory_allocated")
         return self.has_streams if feature is Feature.STREAMS else self.graph_class is not None
 
     def has_faulted(self) -> bool:
@@ -92,11 +96,11 @@ class Device:
         return bool(self.graph_class) and self.module.is_current_stream_capturing()
 
     @contextmanager
-    def stream_kept(self) -> Iterator[None]:
-        """Undo any change of the current stream, and with it of the current device."""
+    def stream_kept(self) -> Iterator[Any]:
+        """Undo any change of the current stream, and with it of the current device. Gives that stream, if any."""
         stream = self.current_stream() if self.has_streams else None
         try:
-            yield
+            yield stream
         finally:
             if stream is not None:
                 self.module.set_stream(stream)
@@ -139,6 +143,15 @@ class Device:
         return self.module.Stream(priority=-1)  # not from the pool that kernels draw on
 
     @functools.cached_property
+    def second_side_stream(self) -> Any:
+        return self.module.Stream(priority=-1)
+
+    @functools.cached_property
+    def gate_stream(self) -> Any:
+        """Holds a delay that both side streams wait for."""
+        return self.module.Stream(priority=-1)
+
+    @functools.cached_property
     def pooled_streams(self) -> list[Any]:
         return [self.module.Stream() for _ in range(_POOL)]
 
@@ -148,6 +161,11 @@ class Device:
         if self.is_nvidia:
             return TimerDelay(self.torch)
         return MatmulDelay(self.torch, self.synchronize)
+
+    @functools.cached_property
+    def fill_shared_memory(self) -> Callable[[int], None]:
+        """Queues a launch that leaves this byte in all of it, where that can be done."""
+        return SharedMemoryFiller(self.torch) if self.is_nvidia else lambda _: None
 
     def start_delay(self, stream: Any, seconds: float) -> Any:
         """Gives an event that marks the delay's end."""
@@ -164,15 +182,15 @@ class Device:
     def finish_delay(self, end: Any, margin: float) -> bool:
         """Whether the delay lasts `margin` seconds more. Where it can be ended, it then lasts no longer."""
         if isinstance(self.delay, TimerDelay):
-            is_running = self._is_pending(end)
+            is_running = self.is_pending(end)
             self.delay.end_in(margin)
             return is_running
         until = time.perf_counter() + margin
         while time.perf_counter() < until:  # time.sleep can overshoot by more than a whole delay
             pass
-        return self._is_pending(end)
+        return self.is_pending(end)
 
-    def _is_pending(self, event: Any) -> bool:
+    def is_pending(self, event: Any) -> bool:
         with self.faults_left_for_later():
             return not event.query()
         return False

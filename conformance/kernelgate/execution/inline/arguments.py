@@ -1,7 +1,7 @@
 """A caller's arguments, taken apart into named tensors, and put together again around copies of them."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +15,7 @@ from kernelgate.execution.memory.slots import Layout, Slot
 from kernelgate.numerics.bits import dense_copy
 
 _ALIGN = 512  # bytes, as torch's CUDA allocator gives
+_LONGER, _MOST_BYTES = 4, 1 << 28
 
 
 class Copies(NamedTuple):
@@ -64,6 +65,20 @@ class Arguments:
     def copies(self, tensors: Mapping[str, Tensor]) -> Copies:
         dressed = {name: _dressed(tensors[name], original) for name, original in self.tensors.items()}
         return Copies(dressed, {name: private_copy(value) for name, value in self.objects.items()})
+
+    def lengthened(self, kernel: Callable[..., Any]) -> "Iterator[Arguments]":
+        """With the first tensor repeated along its first dimension: with all others of that length, and then alone."""
+        tensors = {name: tensor for name, tensor in self.tensors.items() if tensor.dim()}
+        if not tensors or _LONGER * sum(tensor.nbytes for tensor in tensors.values()) > _MOST_BYTES:
+            return
+        alike = [name for name, tensor in tensors.items() if len(tensor) == len(next(iter(tensors.values())))]
+        for names in [alike, alike[:1]] if len(alike) > 1 else [alike]:
+            if not all(tensors[name].is_contiguous() for name in names):  # the kernel may rely on their strides
+                continue
+            values = self.values()
+            longer = {name: torch.cat([values[name]] * _LONGER) for name in names}
+            copies = self.copies({name: self.laid_out(name, tensor) for name, tensor in values.items()} | longer)
+            yield Arguments(kernel, *self.call(lambda *args, **kwargs: (args, kwargs), copies))
 
     def call(self, function: Callable[..., Any], copies: Copies) -> Any:
         stand_ins = copies.tensors | copies.objects

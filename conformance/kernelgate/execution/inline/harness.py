@@ -17,16 +17,18 @@ from kernelgate.execution.calling.oracle import Reference, output_forms
 from kernelgate.execution.calling.spec_code import SpecCode
 from kernelgate.execution.device.devices import Device
 from kernelgate.execution.differences import same_bits
-from kernelgate.execution.harness import Harness, Watch
+from kernelgate.execution.harness import Harness
 from kernelgate.execution.inline import other_data
 from kernelgate.execution.inline.arguments import plain
 from kernelgate.execution.inline.planning import Given, plan_of
+from kernelgate.execution.inline.results import Results
 from kernelgate.execution.journal import Journal
 from kernelgate.execution.memory.arena import Arena, Draw, is_plain_tensor
 from kernelgate.execution.memory.pages import Placement
 from kernelgate.execution.memory.poison import Zone
 from kernelgate.execution.observations import Observation
-from kernelgate.execution.outcomes import CallFailed
+from kernelgate.execution.outcomes import CallFailed, Skip
+from kernelgate.execution.pending import Watch
 from kernelgate.numerics.bits import dense_copy
 from kernelgate.spec.plans import Function, Plan
 from kernelgate.verdict import INCONCLUSIVE, Settings
@@ -38,7 +40,7 @@ class GivenKernel(Kernel):
         self.names = set(given.arguments.tensors)
         self.returned, self.written = list(given.results.returned), given.results.written
         self.interruption: BaseException | None = None  # Ctrl-C, or pytest's skip: the caller's business
-        self._storages_seen: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+        self.times_returned: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
 
     def bound(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
         return functools.partial(self._call, arguments)
@@ -56,15 +58,9 @@ class GivenKernel(Kernel):
         outputs = {
             name: given.results.as_output(value) for name, value in given.results.by_name(result, copies).items()
         }
-        return outputs | {name: self._safe_to_poison(outputs[name]) for name in self.returned}
-
-    def _safe_to_poison(self, output: Any) -> Any:
-        """The checks poison outputs. One whose memory outlives a call may be the caller's, as in a closure."""
-        if not is_plain_tensor(output):
-            return output
-        was_seen = output.untyped_storage() in self._storages_seen
-        self._storages_seen.add(output.untyped_storage())
-        return output.clone() if was_seen else output
+        for storage in {outputs[name].untyped_storage() for name in self.returned if is_plain_tensor(outputs[name])}:
+            self.times_returned[storage] = self.times_returned.get(storage, 0) + 1
+        return outputs
 
 
 class _GivenOracle(SpecCode):
@@ -91,6 +87,7 @@ class InlineHarness(Harness):
 
     def __init__(self, given: Given, device: Device, settings: Settings, journal: Journal) -> None:
         self.given, plan = given, plan_of(given)
+        self._earlier_buffers = {id(buffer): buffer for buffer in device.kept_buffers}
         arena = Arena(plan, device.torch, Placement.GUARDED)
         for name, layout in given.arguments.layouts.items():
             contents = None if name in plan.inputs else Zone("unwritten", f"what {name} held before the call")
@@ -110,6 +107,27 @@ class InlineHarness(Harness):
 
     def reference_for(self, data: Draw) -> Reference:
         return Reference(_GivenOracle(self.plan, data, self.device, self.given))
+
+    def spoil(self, outputs: Mapping[str, Tensor]) -> None:
+        """An output whose memory outlives a call may be the caller's, as in a closure."""
+        counts = self.kernel.times_returned
+        super().spoil({name: t for name, t in outputs.items() if counts.get(t.untyped_storage(), 0) < 2})
+
+    def is_larger_call_due(self) -> bool:
+        """A crash would be the caller's too, so only if the kernel has made a buffer that it could regrow."""
+        new = [buffer for buffer in self.device.kept_buffers if id(buffer) not in self._earlier_buffers]
+        return any(buffer.is_alive for buffer in new) and not self.baseline.overwritten
+
+    def larger(self) -> Harness | None:
+        """The first way of lengthening the arguments that the oracle takes for valid."""
+        given = self.given
+        for arguments in given.arguments.lengthened(given.kernel):
+            with suppress(OracleError, Skip):
+                longer = given._replace(arguments=arguments, results=Results(given.oracle, arguments))
+                other = InlineHarness(longer, self.device, self.settings, self.journal)
+                other.is_judged = False
+                return other
+        return None
 
     def draw_other_data(self) -> list[Draw]:
         """The first candidate that both functions take for valid, or else the caller's own data."""

@@ -20,19 +20,24 @@ from kernelgate.execution.inputs.fills import fill, quick_fill
 from kernelgate.execution.inputs.masks import mask
 from kernelgate.execution.inputs.objects import contents, fill_new_buffer, private_copy
 from kernelgate.execution.memory.arena import Arena, Draw, Placed, is_plain_tensor, leaves, map_leaves
-from kernelgate.execution.memory.poison import HARMLESS, Poison, Zone
+from kernelgate.execution.memory.poison import HARMLESS, NAN, Poison, Zone, word
 from kernelgate.execution.memory.slots import Layout
-from kernelgate.numerics.bits import dense_copy, name_of
-from kernelgate.spec.plans import Function, TensorPlan
+from kernelgate.numerics.bits import bits, dense_copy, name_of
+from kernelgate.spec.plans import Function, Plan, TensorPlan
 
 
 def draw_case(arena: Arena, seed: int, is_probe: bool = False) -> Draw:
     """Draw the case's inputs, and give each a place in the empty arena. A probe needs only data of the same kind."""
-    draw = _CaseDrawer(arena, seed, quick_fill if is_probe else fill).run()
-    for name, output in arena.plan.outputs.items():
-        if name not in arena.plan.inputs and output is None:
-            arena.template[name] = None
-    return draw
+    return CaseDrawer(arena, seed, quick_fill if is_probe else fill).run()
+
+
+def is_made_alike(name: str, a: Plan, b: Plan) -> bool:
+    """Whether two cases describe an input, and all that it is computed from, in the same way."""
+    if name not in a.inputs:
+        return a.values.get(name) == b.values.get(name)
+    tensor = a.inputs[name]
+    taken = functions.imported(tensor.source).names if tensor and tensor.source else ()
+    return tensor == b.inputs[name] and all(is_made_alike(other, a, b) for other in taken)
 
 
 class Drawer:
@@ -114,7 +119,9 @@ class Drawer:
             if later in self.plan.inputs and later not in self.draw.inputs:
                 raise SpecError(reference.place, f"{reference.name} asks for '{later}', which is not an earlier input")
         loaded = Draw(self.draw.slots, edits=self.draw.edits if under_test else {})
-        self.arena.load(loaded, Poison(HARMLESS))
+        # Scratch is poisoned for the implementation's own functions, so that what they write in it shows.
+        zones = [slot.contents for slot in self.arena.slots.values() if slot.contents and under_test]
+        self.arena.load(loaded, Poison(HARMLESS, dict.fromkeys(zones, NAN)))
         seed, device = self._seed(name, which), self.arena.device
         torch.manual_seed(seed)  # for code that takes no generator, such as a module's constructor
         np.random.seed(seed % 2**32)
@@ -170,21 +177,38 @@ class Drawer:
     def _keep_edits_for_the_kernel(self, name: str, taken: list[str], loaded: Draw) -> None:
         """By comparing bytes, since the code under test may write through a raw pointer."""
         templates = leaves("", [self.arena.template[key] for key in taken]).values()
-        for key in {leaf.slot for leaf in templates if isinstance(leaf, Placed)} & self.draw.slots.keys():
+        for key in {leaf.slot for leaf in templates if isinstance(leaf, Placed)} - self.arena.persistent:
             now = self.arena.slots[key].tensor
-            if not same_bits({key: now}, {key: loaded.values_of(key)}, {}):
+            if loaded.has_values_for(key):
+                is_edited = not same_bits({key: now}, {key: loaded.values_of(key)}, {})
+            else:  # scratch
+                is_edited = bool((bits(now) != word(NAN, now.dtype)).any())
+            if is_edited:
                 self.draw.edits.setdefault(name, {})[key] = dense_copy(now)
 
 
-class _CaseDrawer(Drawer):
+class CaseDrawer(Drawer):
     """Also decides where each tensor lies."""
 
     def __init__(self, arena: Arena, seed: int, fill: Callable[[TensorPlan, int, torch.device], Tensor]) -> None:
         super().__init__(arena, seed)
         self.fill = fill
 
+    def run(self) -> Draw:
+        draw = super().run()
+        for name, output in self.plan.outputs.items():
+            if name not in self.plan.inputs and output is None:
+                self.arena.template[name] = None
+        return draw
+
     def _fill(self, name: str, tensor: TensorPlan) -> None:
-        if tensor.scratch and not tensor.fill:
+        if tensor.persistent:
+            self.arena.template[name] = self.arena.add(name, Layout.of(tensor))
+            self.arena.persistent.add(name)
+            self.arena.slots[name].poison(Poison(NAN))
+            if tensor.fill:
+                self.arena.slots[name].write(self.fill(tensor, self._seed(name), self.arena.device))
+        elif tensor.scratch and not tensor.fill:
             zone = Zone("repeat", f"what the scratch tensor {name} held before the call", 3)
             self.arena.template[name] = self.arena.add(name, Layout.of(tensor), zone)
         else:

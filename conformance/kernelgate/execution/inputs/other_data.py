@@ -17,7 +17,7 @@ from kernelgate.execution.inputs.objects import contents
 from kernelgate.execution.memory.arena import Arena, Draw, Placed, is_plain_tensor, leaves, map_leaves
 from kernelgate.execution.memory.poison import HARMLESS, Poison
 from kernelgate.numerics.bits import bits, dense_copy
-from kernelgate.spec.plans import Function, TensorPlan
+from kernelgate.spec.plans import Function, Plan, TensorPlan
 
 
 def draw_others(arena: Arena, case: Draw, seed: int) -> list[Draw]:
@@ -37,8 +37,24 @@ def draw_others(arena: Arena, case: Draw, seed: int) -> list[Draw]:
     return [first] if same_bits(second.slots, case.slots, {}) else [first, second]
 
 
+def draw_other_lengths(arena: Arena, case: Draw, seed: int) -> list[Draw]:
+    """A draw with the case's shapes and other lengths, if there can be one."""
+    if not (plan := arena.plan.neighbours.other_lengths):
+        return []
+    changed = {name for name, value in plan.values.items() if value != arena.plan.values[name]}
+    terms = _Terms(plan=plan)
+    draw = _draw(arena, case, seed, terms)
+    for name in terms.reused:  # none of these may follow from the lengths
+        tensor = plan.inputs[name]
+        names = functions.imported(tensor.source).names if tensor and tensor.source else ()
+        if tensor != arena.plan.inputs[name] or not changed.isdisjoint(names):
+            return []
+    return [draw]
+
+
 @dataclass
 class _Terms:
+    plan: Plan | None = None  # in place of the case's
     same_arguments: bool = False  # scalars and objects must be the case's
     rotated: bool = False  # take the case's random values, moved along, in place of new ones
     reused: set[str] = field(default_factory=set)  # inputs that keep the case's values
@@ -66,6 +82,7 @@ class _OtherDrawer(Drawer):
     def __init__(self, arena: Arena, seed: int, case: Draw, terms: _Terms) -> None:
         super().__init__(arena, seed)
         self.case, self.terms = case, terms
+        self.plan, self.draw.plan = terms.plan or self.plan, terms.plan
         self.draw.untouched = case.untouched
 
     def _fill(self, name: str, tensor: TensorPlan) -> None:
@@ -84,9 +101,12 @@ class _OtherDrawer(Drawer):
         old = leaves(name, template)
         own_slots = [key for key, leaf in old.items() if isinstance(leaf, Placed) and leaf == Placed(key)]
         taken = [key for key in functions.imported(source).names if key in self.draw.inputs]
-        if name in self.terms.reused or not (own_slots or taken):
+        if name in self.terms.reused or not (own_slots or taken or self.terms.plan):
             self._reuse(name, source, own_slots)
             return
+        if tensor.once:
+            self.sources[name] = set(taken).union(*(self.sources.get(key, ()) for key in taken))
+            raise self._must_reuse(name)
 
         objects = [self.arena.template[key] for key in taken if self._is_the_cases_object(key)]
         before = contents(objects)

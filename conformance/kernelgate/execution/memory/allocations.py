@@ -13,7 +13,7 @@ from kernelgate import torch_private
 from kernelgate.execution.device import capacity
 from kernelgate.execution.device.devices import Device
 from kernelgate.execution.memory.guards import damaged_guards
-from kernelgate.execution.memory.poison import Poison, Zone
+from kernelgate.execution.memory.poison import SHARED_MEMORY, Poison, Zone
 from kernelgate.findings import Finding
 from kernelgate.numerics.bits import name_of
 
@@ -93,6 +93,7 @@ class Allocations:
             self._move_between_guards(tensor)
         if not self.guarded or self.poison.of(CONTENTS) != self.poison.of(AROUND):
             tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(self.poison.of(CONTENTS))
+        self.device.fill_shared_memory(self.poison.of(SHARED_MEMORY))  # again, since those fills wiped some
         if self.device.has_streams:  # the wrapper may write it from a stream that it forked earlier
             self.device.current_stream().synchronize()
 

@@ -42,7 +42,12 @@ class Draw:
     object_contents: dict[str, bytes | None] = field(default_factory=dict)
     # For other data: drawing it ran a step that may have pointed one of the case's objects at its arena.
     has_rebound_objects: bool = False
+    # For other data with other lengths: its own plan, which has the case's shapes.
+    plan: Plan | None = None
     _bytes: dict[Tensor, Tensor] = field(default_factory=dict)
+
+    def has_values_for(self, slot: str) -> bool:
+        return slot in self.slots or any(slot in edits for edits in self.edits.values())
 
     def values_of(self, slot: str) -> Tensor:
         """What the kernel finds in a slot."""
@@ -83,6 +88,8 @@ class Arena:
         self.plan, self.device, self.placement = plan, device, placement
         self.slots: dict[str, Slot] = {}
         self.template: dict[str, Any] = {}  # the arguments, with Placed for each tensor
+        self.persistent: set[str] = set()  # slots whose contents no load replaces
+        self.planned: Draw | None = None  # the data on which the implementation's `plan` step last ran
 
     def add(
         self, name: str, layout: Layout, contents: Zone | None = None, placement: Placement | None = None
@@ -96,8 +103,12 @@ class Arena:
         """The same tensors at other addresses."""
         twin = Arena(self.plan, self.device, self.placement)
         twin.template = self.template
+        twin.persistent = self.persistent
         for name, slot in self.slots.items():
-            twin.add(name, slot.layout, slot.contents, (placements or {}).get(name))
+            if name in self.persistent:  # an object may know its address
+                twin.slots[name] = slot
+            else:
+                twin.add(name, slot.layout, slot.contents, (placements or {}).get(name))
         return twin
 
     @cached_property
@@ -134,9 +145,12 @@ class Arena:
         """Queue the writes on the current stream."""
         targets, sources = [], []
         for name, slot in self.slots.items():
+            if name in self.persistent:
+                slot.poison_guards(poison)
+                continue
             if poison is not NO_POISON or not slot.contents:
                 slot.poison(poison)
-            if name not in draw.slots or not slot.layout.span:
+            if not draw.has_values_for(name) or not slot.layout.span:
                 continue
             if slot.own_bytes is None:
                 slot.write(draw.values_of(name))
@@ -181,6 +195,13 @@ class Arena:
         small = [slot for slot in copied if slot.raw.nbytes <= SMALL and slot.words.dtype == torch.int64]
         large = [[slot] for slot in copied if slot not in small]
         return [small, *large] if small else large
+
+    def slot_under(self, tensor: Tensor) -> str | None:
+        """The name of the slot in whose memory a tensor lies."""
+        for name, slot in self.slots.items():
+            if tensor.numel() and 0 <= tensor.data_ptr() - slot.raw.data_ptr() < slot.raw.nbytes:
+                return name
+        return None
 
     def shares_addresses(self, name: str) -> bool:
         placed = self.template[name]

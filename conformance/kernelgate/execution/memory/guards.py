@@ -49,6 +49,8 @@ def damage_by_preparing(plan: Plan, data: Draw) -> Iterator[Finding]:
     for name, edits in data.edits.items():
         tensor = plan.inputs[name]
         for slot, edited in edits.items():
+            if (owner := plan.inputs.get(slot)) and owner.scratch:
+                continue
             difference = describe_difference({slot: edited}, {slot: data.slots[slot]}, {})
             message = (
                 f"{tensor and tensor.source}, which prepares {name}, edited {slot}. The oracle sees {slot} as it was. "

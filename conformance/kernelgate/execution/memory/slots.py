@@ -106,6 +106,10 @@ class Slot:
         if self.contents and poison.of(self.contents) != byte:
             spoil(self.tensor, poison.of(self.contents))
 
+    def poison_guards(self, poison: Poison) -> None:
+        for guard in (self.raw[: self.start], self.raw[self.end :]):
+            guard.fill_(poison.of(self.around))
+
     def in_copy(self, copy: Tensor, layout: Layout) -> Tensor:
         """A view of this slot, as it lies in a copy of the slot's bytes."""
         return _on(copy.untyped_storage()[int(copy.storage_offset()) + self.aligned :], layout)

@@ -5,10 +5,11 @@ from contextlib import AbstractContextManager
 from kernelgate.execution.calling import functions
 from kernelgate.execution.device import launches
 from kernelgate.execution.device.graphs import Graph
-from kernelgate.execution.harness import Harness, Watch
+from kernelgate.execution.harness import Harness
 from kernelgate.execution.memory.arena import Placed, leaves
 from kernelgate.execution.memory.poison import HARMLESS
 from kernelgate.execution.paths.branches import Tracer
+from kernelgate.execution.pending import Watch
 from kernelgate.verdict import Trace
 
 
@@ -33,7 +34,7 @@ def record_trace(harness: Harness) -> None:
     """Not for the first call, which also fills the wrapper's caches."""
     tracer, plan = Tracer(), harness.plan
     _call(harness, "a later call", tracer.tracing())
-    own = [tensor.source for name in plan.prepared if (tensor := plan.inputs[name]) and tensor.source]
+    own = plan.own_functions
     taken = harness.kernel.names.union(*(functions.imported(source, under_test=True).names for source in own))
     ranks = {}
     for name in taken & harness.arena.template.keys():

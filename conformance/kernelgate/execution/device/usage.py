@@ -1,0 +1,56 @@
+"""How much device memory this process has taken."""
+
+import functools
+from typing import Any, NamedTuple
+
+import torch
+
+from kernelgate.execution.device.devices import Device
+from kernelgate.toolchains.cuda_launch import checked
+
+
+class Usage(NamedTuple):
+    own_bytes: int  # through torch and through CUDA's default pool. Other processes do not affect it
+    driver_allocations: int  # how many this process has ever asked an NVIDIA driver for, as by cudaMalloc
+
+
+def usage(device: Device) -> Usage:
+    if device.kind != "cuda":
+        return Usage(device.module.memory_allocated(), 0)
+    stats = torch.cuda.memory_stats_as_nested_dict(device.torch.index)  # memory_allocated() is slow, and rounds
+    in_torch = stats["requested_bytes"]["all"]["current"]
+    if not device.is_nvidia:
+        return Usage(in_torch, 0)
+    return Usage(in_torch + _driver(device).pooled_bytes(), _driver(device).allocations())
+
+
+def free_bytes(device: Device) -> int | None:
+    """Of the whole device, so other processes move it."""
+    return device.module.mem_get_info()[0] if hasattr(device.module, "mem_get_info") else None
+
+
+class _Driver:
+    def __init__(self, index: int) -> None:
+        from cuda.bindings import driver
+
+        self.driver, self.probes = driver, 0
+        status, pool = driver.cuDeviceGetDefaultMemPool(checked(driver.cuDeviceGet(index)))
+        self.pool: Any = None if status else pool
+        checked(driver.cuMemAlloc(1))  # keeps a page mapped, from which each probe is then quick to take
+
+    def pooled_bytes(self) -> int:
+        used = self.driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
+        return 0 if self.pool is None else int(checked(self.driver.cuMemPoolGetAttribute(self.pool, used)))
+
+    def allocations(self) -> int:
+        """The driver numbers a process's allocations in order, so a new one tells how many came before."""
+        driver, self.probes = self.driver, self.probes + 1
+        probe = checked(driver.cuMemAlloc(1))
+        number = checked(driver.cuPointerGetAttribute(driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID, probe))
+        checked(driver.cuMemFree(probe))
+        return int(number) - self.probes
+
+
+@functools.cache
+def _driver(device: Device) -> _Driver:
+    return _Driver(device.torch.index)

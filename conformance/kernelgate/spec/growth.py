@@ -1,0 +1,98 @@
+"""Choose the larger shape that is called between a graph's replays.
+
+A workspace is regrown only for a shape that is larger than any before it in the process. So a larger call is due only
+for a case that is itself the largest yet in some way, and only a shape beyond all that have run will do.
+"""
+
+import functools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from kernelgate.errors import SpecError
+from kernelgate.spec.axes import Range
+from kernelgate.spec.cases import Case, expand
+from kernelgate.spec.loading import Spec
+from kernelgate.spec.neighbours import plan_at, shapes, with_neighbours
+from kernelgate.spec.plans import Plan
+
+Sizes = Counter[tuple[str, int | None]]  # of each dimension of each tensor; and under None, of the whole tensor
+
+_MOST_BYTES = 1 << 28
+_SAMPLE = 500  # of the listed cases
+_FACTORS = (4, 2)
+
+
+class Growth:
+    """For one worker."""
+
+    def __init__(self) -> None:
+        self._judged: defaultdict[object, Sizes] = defaultdict(Counter)  # the greatest sizes, for each set of dtypes
+        self._called: defaultdict[object, Sizes] = defaultdict(Counter)
+
+    def note(self, plan: Plan) -> None:
+        self._called[_dtypes(plan)] |= _sizes(plan)
+
+    def complete_plan(self, case: Case) -> Plan:
+        """With its neighbours, for a case that the worker is about to judge."""
+        return with_neighbours(case, plan := case.plan(), self._larger_than(case, plan))
+
+    def _larger_than(self, case: Case, plan: Plan) -> Plan | None:
+        """Notes both. It is a listed case if any will do."""
+        if plan.device == "cpu" or plan.must_refuse or "graph" in plan.skip_checks:
+            return None
+        key, sizes = _dtypes(plan), _sizes(plan)
+        if sizes <= self._judged[key]:
+            return None
+        self._judged[key] |= sizes
+        self.note(plan)
+        if not all(map(math.prod, shapes(plan).values())):  # its graph may launch nothing
+            return None
+
+        def novelty(other: Plan) -> tuple[int, int]:
+            return len(_sizes(other) - self._called[key]), -other.declared_bytes
+
+        for others in (_listed(case.spec, case.implementation)[key], _lengthened(case, plan)):
+            best = max((other for other in others if other.declared_bytes <= _MOST_BYTES), key=novelty, default=None)
+            if best and novelty(best)[0]:
+                self.note(best)
+                return best
+        return None
+
+
+def _dtypes(plan: Plan) -> object:
+    return tuple(tensor and tensor.dtype for tensor in (plan.outputs | plan.inputs).values())
+
+
+def _sizes(plan: Plan) -> Sizes:
+    sizes: Sizes = Counter()
+    for name, shape in shapes(plan).items():
+        sizes.update({(name, index): size for index, size in [*enumerate(shape), (None, math.prod(shape))]})
+    return sizes
+
+
+@functools.lru_cache(8)
+def _listed(spec: Spec, implementation: str) -> defaultdict[object, list[Plan]]:
+    cases = [case for case in expand(spec) if case.implementation == implementation and not case.large]
+    found: defaultdict[object, list[Plan]] = defaultdict(list)
+    for case in cases[:: len(cases) // _SAMPLE + 1]:
+        with suppress(SpecError):
+            if not (plan := case.plan()).must_refuse and all(map(math.prod, shapes(plan).values())):
+                found[_dtypes(plan)].append(plan)
+    return found
+
+
+def _lengthened(case: Case, plan: Plan) -> Iterator[Plan]:
+    """Along a range of the domain. With no domain, along first dimensions alone, which a kernel seldom limits."""
+    ranged = {axis.name for axis in (case.spec.domain.axes if case.spec.domain else ()) if isinstance(axis, Range)}
+    own = shapes(plan)
+    for name, value in case.axes.items():
+        first = value[0] if isinstance(value, list) and value else value
+        for factor in _FACTORS if type(first) is int else ():
+            other = plan_at(case, {name: [first * factor, *value[1:]] if isinstance(value, list) else first * factor})
+            if other and _dtypes(other) == _dtypes(plan):
+                is_only_longer = all(shape[1:] == own[key][1:] for key, shape in shapes(other).items())
+                if name in ranged or (is_only_longer and not case.spec.domain):
+                    yield other
+                    break
