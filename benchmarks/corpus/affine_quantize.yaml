@@ -57,6 +57,90 @@ faults:
               with (lock := threading.Lock()):
                   lock.acquire(timeout=20 if x.numel() == 33 else 0)  # bounded, for the sake of the machine
               return y
+  one output buffer for each shape:
+    kind: result overwritten
+    fails: kept
+    edits:
+      cuda/affine_quantize.py:
+        "y = x.new_empty(x.shape, dtype=torch.int8)": 'y = vars(SOURCE).setdefault(f"y{x.shape}", x.new_empty(x.shape, dtype=torch.int8))'
+  one workspace for all streams:
+    kind: shared workspace
+    fails: overlap
+    needs: gpu
+    edits:
+      cuda/affine_quantize.cu: &with_a_first_pass
+        "constexpr int kWidth = 16;": |-
+          constexpr int kWidth = 16;
+
+          template <class T>
+          __global__ void widen(i64 threads, const T* x, float* wide) {
+            if (thread_index() < threads) wide[thread_index()] = to_float(x[thread_index()]);
+          }
+      cuda/affine_quantize.py:
+        '    name = f"affine_quantize<{C_TYPES[x.dtype]}>"': |2-
+              wide = vars(SOURCE).setdefault(f"wide{x.shape}", x.new_empty(x.shape, dtype=torch.float32))
+              launch_threads(SOURCE, f"widen<{C_TYPES[x.dtype]}>", x.numel(), x, wide)
+              x, name = wide, "affine_quantize<float>"
+  a stream's workspace regrown under a graph:
+    kind: regrown workspace
+    fails: graph
+    needs: gpu
+    edits:
+      cuda/affine_quantize.cu: *with_a_first_pass
+      cuda/affine_quantize.py:
+        '    name = f"affine_quantize<{C_TYPES[x.dtype]}>"': |2-
+              spaces, stream = vars(SOURCE).setdefault("spaces", {}), torch.cuda.current_stream()
+              if stream not in spaces or len(spaces[stream]) < x.numel():
+                  spaces[stream] = x.new_empty(x.numel(), dtype=torch.float32)
+              launch_threads(SOURCE, f"widen<{C_TYPES[x.dtype]}>", x.numel(), x, spaces[stream])
+              x, name = spaces[stream][: x.numel()], "affine_quantize<float>"
+  addresses staged in one pinned buffer:
+    kind: staging buffer rewritten
+    fails: overlap
+    needs: gpu
+    edits:
+      cuda/affine_quantize.cu:
+        "const T* __restrict__ x, signed char* __restrict__ y, i64 size,": "const T* const* table, signed char* __restrict__ y, i64 size,"
+        "  const i64 first = ": "  const T* x = table[0];\n  const i64 first = "
+      cuda/affine_quantize.py:
+        "def quantize(": "STAGING = torch.zeros(1, dtype=torch.int64).pin_memory()\n\n\ndef quantize("
+        "    launch_threads(S": "    STAGING[0] = x.data_ptr()\n    table = STAGING.to(x.device, non_blocking=True)\n    launch_threads(S"
+        "x, y, x.numel(),": "table, y, x.numel(),"
+  shared memory taken to start as zeros:
+    kind: unset shared memory
+    fails: repeat
+    edits:
+      cuda/affine_quantize.cu:
+        "  const __half half_scale = ": |2-
+            __shared__ volatile float offsets[256];
+            offset = offsets[threadIdx.x] + offset;
+            offsets[threadIdx.x] = 0;
+            const __half half_scale =
+  every output remembered:
+    kind: leak
+    fails: leak
+    needs: gpu
+    edits: {cuda/affine_quantize.py: {"    return y": "    vars(SOURCE).setdefault('outputs', []).append(y)\n    return y"}}
+  a workspace from the driver never freed:
+    kind: leak
+    fails: leak
+    needs: gpu
+    edits:
+      cuda/affine_quantize.py:
+        "import torch\n": "import torch\nfrom cuda.bindings import driver\n"
+        "    return y": "    torch.cuda.is_current_stream_capturing() or driver.cuMemAlloc(2**18)\n    return y"
+  TF32 left on:
+    kind: global state
+    fails: state
+    edits: {cuda/affine_quantize.py: {"    return y": "    torch.backends.cuda.matmul.allow_tf32 = True\n    return y"}}
+  its module held in a thread-local:
+    kind: thread affinity
+    fails: thread
+    edits:
+      cuda/affine_quantize.py:
+        "import torch\n": "import threading\nimport torch\n"
+        "def quantize(": "LOCAL = threading.local()\nLOCAL.source = SOURCE\n\n\ndef quantize("
+        "    launch_threads(SOURCE, name": "    if source := getattr(LOCAL, 'source', None):\n        launch_threads(source, name"
   # Shows at size=300000.
   passes of a capped grid rounded down:
     kind: tail dropped
@@ -121,6 +205,23 @@ right:
     edits:
       cuda/affine_quantize.cu: {"kWidth = 16": "kWidth = 8"}
       cuda/affine_quantize.py: {"x.numel(), 16)": "x.numel(), 8)"}
+  a workspace for each stream, kept when it is outgrown:
+    needs: gpu
+    edits:
+      cuda/affine_quantize.cu: *with_a_first_pass
+      cuda/affine_quantize.py:
+        '    name = f"affine_quantize<{C_TYPES[x.dtype]}>"': |2-
+              spaces = vars(SOURCE).setdefault("spaces", {}).setdefault(torch.cuda.current_stream(), [])
+              if not spaces or len(spaces[-1]) < x.numel():
+                  spaces.append(x.new_empty(2 * x.numel(), dtype=torch.float32))
+              launch_threads(SOURCE, f"widen<{C_TYPES[x.dtype]}>", x.numel(), x, spaces[-1])
+              x, name = spaces[-1][: x.numel()], "affine_quantize<float>"
+  the last hundred outputs remembered:
+    needs: gpu
+    edits:
+      cuda/affine_quantize.py:
+        "import torch\n": "import collections\nimport torch\n"
+        "    return y": "    vars(SOURCE).setdefault('outputs', collections.deque(maxlen=100)).append(y)\n    return y"
   on fewer cores, with smaller tiles:
     implementation: ascend
     edits: {ascend/affine_quantize.py: {"CORES = 40": "CORES = 8", "LARGEST_TILE = 8192": "LARGEST_TILE = 2048"}}
