@@ -73,9 +73,10 @@ def test_a_plan_in_ordinary_scratch_is_lost_and_the_message_says_so(segments, ju
     assert "`persistent`" in verdict.failures["repeat"]
 
 
-def test_what_a_from_function_writes_in_scratch_stays_there(segments, judge_all, passed, device):
+@pytest.mark.parametrize("workspace", [{}, {"persistent": True}])
+def test_what_a_from_function_writes_in_scratch_stays_there(segments, judge_all, passed, device, workspace):
     implementation = {"inputs": {"wrapper": {"from": f"{CODE}:planned"}}}
-    assert passed(judge_all(segments(device, workspace={}, implementation=implementation))[0])
+    assert passed(judge_all(segments(device, workspace=workspace, implementation=implementation))[0])
 
 
 @pytest.mark.parametrize(("fault", "failures"), [(None, []), ("never resets", ["repeat"])])

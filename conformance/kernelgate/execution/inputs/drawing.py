@@ -177,9 +177,12 @@ class Drawer:
     def _keep_edits_for_the_kernel(self, name: str, taken: list[str], loaded: Draw) -> None:
         """By comparing bytes, since the code under test may write through a raw pointer."""
         templates = leaves("", [self.arena.template[key] for key in taken]).values()
-        for key in {leaf.slot for leaf in templates if isinstance(leaf, Placed)} - self.arena.persistent:
+        for key in {leaf.slot for leaf in templates if isinstance(leaf, Placed)}:
             now = self.arena.slots[key].tensor
-            if loaded.has_values_for(key):
+            if key in self.arena.persistent:
+                self.arena.persistent[key] = None
+                is_edited = not ((tensor := self.plan.inputs[name]) and tensor.once)
+            elif loaded.has_values_for(key):
                 is_edited = not same_bits({key: now}, {key: loaded.values_of(key)}, {})
             else:  # scratch
                 is_edited = bool((bits(now) != word(NAN, now.dtype)).any())
@@ -204,7 +207,7 @@ class CaseDrawer(Drawer):
     def _fill(self, name: str, tensor: TensorPlan) -> None:
         if tensor.persistent:
             self.arena.template[name] = self.arena.add(name, Layout.of(tensor))
-            self.arena.persistent.add(name)
+            self.arena.persistent[name] = None
             self.arena.slots[name].poison(Poison(NAN))
             if tensor.fill:
                 self.arena.slots[name].write(self.fill(tensor, self._seed(name), self.arena.device))

@@ -88,7 +88,8 @@ class Arena:
         self.plan, self.device, self.placement = plan, device, placement
         self.slots: dict[str, Slot] = {}
         self.template: dict[str, Any] = {}  # the arguments, with Placed for each tensor
-        self.persistent: set[str] = set()  # slots whose contents no load replaces
+        # Slots that keep their contents. If a `from` function fills one, this has the values that were last put there.
+        self.persistent: dict[str, Tensor | None] = {}
         self.planned: Draw | None = None  # the data on which the implementation's `plan` step last ran
 
     def add(
@@ -147,6 +148,9 @@ class Arena:
         for name, slot in self.slots.items():
             if name in self.persistent:
                 slot.poison_guards(poison)
+                if draw.has_values_for(name) and self.persistent[name] is not (values := draw.values_of(name)):
+                    slot.write(values)
+                    self.persistent[name] = values
                 continue
             if poison is not NO_POISON or not slot.contents:
                 slot.poison(poison)
