@@ -151,7 +151,7 @@ def allocates_from_the_driver(x, how):
     if not torch.cuda.is_current_stream_capturing():
         stream = torch.cuda.current_stream().cuda_stream
         y = x * 2
-        _, address = driver.cuMemAllocAsync(4096, stream) if "async" in how else driver.cuMemAlloc(2**20)
+        _, address = driver.cuMemAllocAsync(4096, stream) if "async" in how else driver.cuMemAlloc(3000)
         if "frees" in how:
             driver.cuMemFreeAsync(address, stream) if "async" in how else driver.cuMemFree(address)
         return y

@@ -1,12 +1,16 @@
 """How much device memory this process has taken."""
 
 import functools
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
 from kernelgate.execution.device.devices import Device
 from kernelgate.toolchains.cuda_launch import checked
+
+_PAGE, _LEAST = 2 << 20, 512  # bytes: the units in which the driver takes memory, and gives it out
+_WIDEST = 1 << 38  # a wider reservation is some other library's, and would take seconds to search
 
 
 class Usage(NamedTuple):
@@ -22,6 +26,13 @@ def usage(device: Device) -> Usage:
     if not device.is_nvidia:
         return Usage(in_torch, 0)
     return Usage(in_torch + _driver(device).pooled_bytes(), _driver(device).allocations())
+
+
+def bytes_outside_torch(device: Device) -> int:
+    """That this process holds from an NVIDIA driver, as by cudaMalloc. Counting them takes some tens of milliseconds."""
+    if not device.is_nvidia:
+        return 0
+    return _driver(device).allocated_bytes() - torch.cuda.memory_reserved(device.torch.index)
 
 
 def free_bytes(device: Device) -> int | None:
@@ -41,6 +52,21 @@ class _Driver:
     def pooled_bytes(self) -> int:
         used = self.driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
         return 0 if self.pool is None else int(checked(self.driver.cuMemPoolGetAttribute(self.pool, used)))
+
+    def allocated_bytes(self) -> int:
+        """The driver gives no total for one process. But it reserves host addresses for each, and can be asked."""
+        total = 0
+        for span, permissions, *_ in map(str.split, Path("/proc/self/maps").read_text(errors="replace").splitlines()):
+            low, high = (int(end, 16) for end in span.split("-"))
+            address = low + -low % _PAGE
+            while address < high and permissions.startswith("---") and high - low < _WIDEST:
+                status, base, size = self.driver.cuMemGetAddressRange(address)
+                if status:  # small allocations share a page, from its start
+                    address += _LEAST if address % _PAGE else _PAGE
+                else:
+                    total, end = total + size, int(base) + size
+                    address = end + -end % _LEAST
+        return total
 
     def allocations(self) -> int:
         """The driver numbers a process's allocations in order, so a new one tells how many came before."""
