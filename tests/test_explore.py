@@ -195,7 +195,9 @@ def test_it_goes_on_after_a_crash_and_a_hang(spec, explore):
 
 def test_ctrl_c_reports_and_saves_what_it_has(spec, environment, tmp_path):
     path = spec(code=TWO_PATHS.replace("WRONG", "1"), domain=DOMAIN | PLAIN)
-    words = [sys.executable, "-m", "kernelgate", "explore", path, "--time=200", "--save=more.yaml"]
+    # A shell starts a job in the background with Ctrl-C ignored.
+    words = ["env", "--default-signal=INT", sys.executable, "-m", "kernelgate", "explore", path]
+    words += ["--time=200", "--save=more.yaml"]
     with subprocess.Popen(
         words, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as process:

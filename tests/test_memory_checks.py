@@ -29,7 +29,12 @@ def only(verdict, *checks):
 def test_a_right_kernel_passes_every_check(cuda_kernel, passed, device, way):
     verdict = cuda_kernel("staged<true>", way, grids=ROUND)
     assert passed(verdict)
-    assert set(CHECKS) - set(verdict.checks) == {"batch", *(["stream", "overlap", "leak", "graph"] * (device == "cpu"))}
+    assert set(CHECKS) - set(verdict.checks) == {
+        "batch",
+        "grad",
+        "compile",
+        *(["stream", "overlap", "leak", "graph"] * (device == "cpu")),
+    }
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -50,9 +50,11 @@ CHECKS = (
     Check("kept", since="0.2.0", is_often_not_promised=True),
     Check("thread", since="0.2.0", is_often_not_promised=True),
     Check("batch", since="0.2.0", is_often_not_promised=True, is_on_request=True),
+    Check("grad", since="0.2.0", is_on_request=True),
     Check("stream", since="0.1.0", needs=Feature.STREAMS),
     Check("overlap", since="0.2.0", needs=Feature.STREAMS, is_often_not_promised=True),
     Check("leak", since="0.2.0", needs=Feature.MEMORY_COUNT, is_often_not_promised=True),
+    Check("compile", since="0.2.0", is_on_request=True),
     Check("graph", since="0.1.0", needs=Feature.GRAPHS),
     Check("run", since="0.1.0", skippable=False),  # has no file: it fails when any call of the kernel goes wrong
 )

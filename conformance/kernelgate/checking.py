@@ -10,7 +10,7 @@ from kernelgate.errors import SpecError, unknown
 from kernelgate.failures import failure
 from kernelgate.findings import Kind
 from kernelgate.spec.vocabulary import CHECKS, SKIPPABLE_CHECKS
-from kernelgate.verdict import INCONCLUSIVE, Verdict
+from kernelgate.verdict import ILL_CONDITIONED, INCONCLUSIVE, Verdict
 
 if TYPE_CHECKING:
     from kernelgate.spec.expressions import Expression
@@ -28,8 +28,8 @@ def check(
     """Raise AssertionError unless `kernel(*args, **kwargs)` is right, where `oracle(*args, **kwargs)` says what is.
 
     Both get copies of the tensors, and the kernel's have the strides and offsets of the originals. A tensor that the
-    oracle writes in place is an output too. `tolerance` is written as in a spec, such as
-    `{"auto": {"steps": torch.bfloat16}}`. `skip_checks` names checks that the kernel need not pass.
+    oracle writes in place is an output too, and so is the gradient of one that requires it. `tolerance` is written as
+    in a spec, such as `{"auto": {"steps": torch.bfloat16}}`. `skip_checks` names checks that the kernel need not pass.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     from kernelgate.execution import run_inline  # imports torch
@@ -77,7 +77,7 @@ def _problem(verdict: Verdict) -> str | None:
     if verdict.skip:
         return f"the kernel was not judged: {verdict.skip}"
     for name, judged in verdict.judged.items():
-        if not judged.elements and not judged.is_empty:
+        if not judged.elements and not judged.is_empty and judged.why_none != ILL_CONDITIONED:  # only a gradient may be
             return f"no element of {name} was judged: {judged.why_none}"
     return None
 

@@ -148,6 +148,15 @@ def without_compiling() -> AbstractContextManager[object]:
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
+def is_graph_break(error: BaseException) -> bool:
+    """Of what a call raised under torch.compile."""
+    return isinstance(error, torch._dynamo.exc.Unsupported | torch._dynamo.exc.UserError)
+
+
+def lacks_a_compiler(error: BaseException) -> bool:
+    return any(words in f"{type(error).__name__} {error}" for words in ("InvalidCxxCompiler", "TritonMissing"))
+
+
 class OperatorFacts(NamedTuple):
     name: str  # without its namespace and overload, or the underscore of an in-place form
     is_aten: bool

@@ -16,6 +16,7 @@ REPORT_VERSION = 1
 SKIPPED_BY_SPEC = "skipped by the spec"
 INCONCLUSIVE = "inconclusive"
 EMPTY = "it is empty"  # why no element of an output was judged
+ILL_CONDITIONED = "it is too ill-conditioned for `auto`"
 
 KERNEL_MARK = "kernelgate: calling the kernel"
 SANITIZER_LAG = 0.1  # seconds allowed for compute-sanitizer, another process, to print what it found

@@ -52,7 +52,7 @@ def make_first_call(harness: Harness, reference_after: Callable[[Observation], R
     reference = reference_after(seen)
     comparisons = reference.judge(seen.copies, explain=True)
     bitwise = plan.deterministic and "repeat" not in plan.skip_checks
-    if bitwise and not (settings.save_failures or settings.bench or seen.also_returned):
+    if bitwise and not (settings.save_failures or settings.bench or seen.also_returned or plan.requested_checks):
         reference.forget_values()
     return FirstCall(seen, reference, comparisons, bitwise)
 

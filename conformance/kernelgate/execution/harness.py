@@ -1,9 +1,11 @@
 """The one way to call a kernel. Every check, timing and the sanitizer go through `Harness.launch`."""
 
+import copy
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -53,9 +55,10 @@ class Harness:
     def poison(self, byte: int = NAN, exceptions: Mapping[Zone, int] | None = None) -> Poison:
         return Poison(byte, exceptions or {}, frozenset(self.plan.skip_checks))
 
-    def reference_for(self, data: Draw) -> Reference:
-        """Runs the oracle."""
-        return Reference(SpecCode(data.plan or self.plan, data, self.device, self.journal.restart_clock))
+    def reference_for(self, data: Draw, is_unusual: bool = False) -> Reference:
+        """Runs the oracle. `is_unusual` is for data of another kind than the tolerance was chosen for."""
+        plan = replace(self.plan, has_unusual_data=True) if is_unusual else data.plan or self.plan
+        return Reference(SpecCode(plan, data, self.device, self.journal.restart_clock))
 
     def draw_other_data(self) -> list[Draw]:
         arena, seed = self.arena, self.settings.seed
@@ -118,12 +121,20 @@ class Harness:
         """The same kernel on another case, or on this one with tensors and objects of its own."""
         self.journal.engine_stage("making the inputs of another case")
         kernel, arena = Kernel(plan), Arena(plan, self.device.torch, self.arena.placement)
+        kernel.passes = self.kernel.passes if plan.outputs.keys() == self.plan.outputs.keys() else kernel.passes
         with self.device.stream_kept():
             data = draw(arena, self.settings.seed)
         kernel.add_buffers(arena)
         other = Harness(kernel, self.device, arena, data, self.settings, self.journal)
         other.is_judged = False
         self.arena.planned = None  # the two may share an object
+        return other
+
+    def with_kernel(self, kernel: Kernel) -> Self:
+        """This case, for another form of its kernel, which may give fewer outputs."""
+        other = copy.copy(self)
+        other.kernel, other.is_judged = kernel, False
+        other.forms = {name: form for name, form in self.forms.items() if name in (*kernel.returned, *kernel.written)}
         return other
 
     def is_larger_call_due(self) -> bool:

@@ -67,5 +67,9 @@ def run_oracle(harness: Harness) -> Reference:
     """Also tells the harness's data which regions the oracle leaves untouched."""
     harness.journal.engine_stage("running the oracle")
     reference = harness.reference_for(harness.data)
+    if harness.kernel.passes:
+        # An output that the oracle does not differentiate gets no upstream gradient in the kernel either.
+        used = tuple(filter(reference.code.joined.__contains__, harness.plan.upstreams))
+        harness.kernel.passes = replace(harness.kernel.passes, used=used, joined=reference.code.joined)
     harness.data = replace(harness.data, untouched=reference.untouched)
     return reference

@@ -106,7 +106,9 @@ class CaseRun:
 
     def run_checks(self, harness: Harness, reference_after: Callable[[Observation], Reference]) -> None:
         """`reference_after` gives the oracle's answer, once the first call has been made."""
-        checks = [check for check in _LATER_CHECKS if not check.is_on_request or self.plan.batch_axis]
+        checks = [
+            check for check in _LATER_CHECKS if not check.is_on_request or check.name in self.plan.requested_checks
+        ]
         if reason := self._make_shared_calls(harness, reference_after):
             for check in checks:
                 self.journal.note_not_run(check.name, self._reason_to_omit(check) or reason)

@@ -29,6 +29,8 @@ def properties(case: Case, verdict: Verdict, plan: Plan | None, options: Options
     }.items()
     if verdict.margin is not None:
         yield "margin", _figure(verdict.margin)
+    if plan and plan.backward:
+        yield "backward", plan.backward
     if verdict.kernels:
         yield "kernels", printable(" ".join(name.replace(" ", "") for name in verdict.kernels))
     if verdict.after:

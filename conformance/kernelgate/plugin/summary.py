@@ -34,6 +34,7 @@ class Summary:
         self.reported: Counter[str] = Counter()  # likewise, its cases that have ended
         self.skips: Counter[str] = Counter()
         self.not_run: defaultdict[str, dict[str, None]] = defaultdict(dict)  # reason -> checks
+        self.backward: dict[str, None] = {}  # notes on implementations that promise less of it
 
     @property
     def judged(self) -> bool:
@@ -78,6 +79,8 @@ class Summary:
             if name.startswith("not_run."):
                 check = name.removeprefix("not_run.")
                 row.not_run[check] = self.not_run[reason][check] = None
+        if found.get("backward", "deterministic") != "deterministic":
+            self.backward[f"{'/'.join(found['case'].split('/')[:2])}: its backward pass is {found['backward']}"] = None
         if report.skipped and isinstance(report.longrepr, tuple):
             self.skips[report.longrepr[2].removeprefix("Skipped: ")] += 1
         if error := getattr(report, "spec_error", None):
@@ -111,6 +114,7 @@ class Summary:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         notes = [f"not run: {', '.join(checks)} ({reason})" for reason, checks in self.not_run.items()]
+        notes += self.backward
         notes += [f"skipped {count}: {reason}" for reason, count in self.skips.items()]
         if any(evidence == "emulated" for *_, evidence in self.rows):
             notes.append("Emulated results test a kernel's logic on the CPU. They are no evidence for a device.")

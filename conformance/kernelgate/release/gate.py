@@ -107,6 +107,7 @@ def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Dec
     decision.notes += [Remark(f"warning: {warning}") for warning in warnings]
     decision.notes += ungated_outputs
     decision.notes += _newer_checks(policy, records)
+    decision.notes += _backward_notes(policy, records)
     decision.notes += [
         Remark(f"for {counted(len(ids))}, {tool} ran on another case with the same device kernels", tuple(ids))
         for tool, ids in cover.used.items()
@@ -147,7 +148,8 @@ def _shortfall(case: Case, records: list[Record], model: str | None, policy: Pol
     if ran:
         missing, best = min(((record.missing_checks, record) for record in ran), key=lambda pair: len(pair[0]))
         # Required checks may be spread over several runs, such as one for each sanitizer.
-        required = [name for name in policy.file.require_checks if name not in missing]
+        # `compile` is for a few cases alone, so `_proof` looks for it.
+        required = [name for name in policy.file.require_checks if name not in (*missing, "compile")]
         unmet = [name for name in required if _is_lacking(catalog.BY_NAME[name], ran)]
         unmet = [name for name in unmet if not cover.stands_in(name, ran)]
         return [
@@ -207,6 +209,12 @@ def _newer_checks(policy: Policy, records: dict[str, list[Record]]) -> list[Rema
     ]
 
 
+def _backward_notes(policy: Policy, records: dict[str, list[Record]]) -> Iterator[Remark]:
+    for name, cases in proof.by_implementation(policy.cases).items():
+        said = {record.properties.get("backward", "") for case in cases for record in records[case.id]}
+        yield from (Remark(f"{name}: its backward pass is {words}") for words in sorted(said - {"", "deterministic"}))
+
+
 def _proof(policy: Policy, records: dict[str, list[Record]], blocked: bool) -> tuple[list[Remark], list[Remark]]:
     """Blockers for what was not proved, and notes of outputs that the policy does not ask about.
 
@@ -232,6 +240,10 @@ def _proof(policy: Policy, records: dict[str, list[Record]], blocked: bool) -> t
                 for record in found:
                     tally.add(record.properties)
                 remarks += [Remark(f"{title}: {problem}") for problem in tally.problems(absent, due)]
+                must_compile = cases[0].plan().must_compile or "compile" in policy.file.require_checks
+                if must_compile and not any("compile" in r.checks or r.why_not_run("compile") for r in found):
+                    mend = "it needs `compile: true`, and the policy must keep the cases that are chosen for it"
+                    remarks.append(Remark(f"{title}: no gated case had the check compile; {mend}"))
             elif any(record.outcome == "rejected" for record in found):
                 remarks.append(Remark(f"{title} rejected every case that it ran, so no answer was judged"))
     if not (remarks or is_anything_judged or blocked):

@@ -100,8 +100,9 @@ class Record:
         return not reason and "run" not in self.failed_checks
 
     def _allows(self, check: catalog.Check) -> bool:
-        if check.is_on_request and not self.why_not_run(check.name):
-            return False
+        if check.is_on_request:
+            reason = self.why_not_run(check.name)
+            return bool(reason) and not (self.emulated and reason.startswith("an emulated kernel"))
         if check.needs is None:
             return True
         if self.emulated or not check.suits(self.device_type):

@@ -189,6 +189,21 @@ def tolerance(node: Node) -> dict[str, Expression]:
     }
 
 
+def gradient(node: Node) -> dict[str, Expression]:
+    """The rules for a tensor's gradient. `false` gives none."""
+    if isinstance(node.value, bool):
+        return tolerance(Node("auto", node.place, "auto")) if node.value else {}
+    keys = expect(node, dict, "true, false, or {tolerance: RULE}")
+    for key, item in keys.items():
+        if key != "tolerance":
+            raise SpecError(
+                item.place, f"{unknown('key', key, ['tolerance'])}, as in grad: {{tolerance: {{{key}: ...}}}}"
+            )
+    if not (rules := tolerance(keys.get("tolerance", Node("auto", node.place, "auto")))):
+        raise SpecError(node.place, "a gradient needs a rule; for none, say `grad: false`")
+    return rules
+
+
 def _looks_like_a_limit(value: Any) -> bool:
     names = ("dtype", *vocabulary.PRECISIONS, *vocabulary.DTYPE_ALIASES)
     return type(value) in (int, float) or value in names

@@ -24,8 +24,8 @@ def fingerprint(plan: Plan) -> str:
     tensors = f"{_tensors(plan.inputs)}, {_tensors(plan.outputs)}, {_tensors(plan.derived)}"
     rest = _call(plan.oracle, plan.call, plan.device, plan.deterministic, plan.rejections, *sorted(plan.skip_checks))
     text = f"[{_encode([plan.data_key, plan.values])[:-1]}, {tensors}, {rest[2:]}"
-    if plan.must_refuse or plan.step or plan.batch_axis:  # these came after release 0.1.0
-        text += _encode([plan.must_refuse, plan.step and plan.step.name, plan.batch_axis])
+    if any(newer := [plan.must_refuse, plan.step and plan.step.name, plan.batch_axis, plan.must_compile]):
+        text += _encode(newer)  # these came after release 0.1.0
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

@@ -9,10 +9,12 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from kernelgate.errors import SpecError
 from kernelgate.spec.axes import Range
 from kernelgate.spec.cases import Case, expand
+from kernelgate.spec.compiling import backend_for
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.neighbours import plan_at, shapes, with_neighbours
 from kernelgate.spec.plans import Plan
@@ -35,8 +37,11 @@ class Growth:
         self._called[_dtypes(plan)] |= _sizes(plan)
 
     def complete_plan(self, case: Case) -> Plan:
-        """With its neighbours, for a case that the worker is about to judge."""
-        return with_neighbours(case, plan := case.plan(), self._larger_than(case, plan))
+        """With all that depends on other cases, for a case that the worker is about to judge."""
+        plan = case.plan()
+        if plan.must_compile:
+            plan = replace(plan, compiler=backend_for(case))
+        return with_neighbours(case, plan, self._larger_than(case, plan))
 
     def _larger_than(self, case: Case, plan: Plan) -> Plan | None:
         """Notes both. It is a listed case if any will do."""

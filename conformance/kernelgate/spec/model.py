@@ -74,10 +74,10 @@ Fill = Annotated[
 Region = Annotated[Expression | Function, ReadBy(fields.ignore), _schema(STRING, _keys(["from"], STRING))]
 _RULES = _keys(PLAIN_RULES + RULES_WITH_LIMIT, _EXPRESSION)
 _RULES["properties"]["auto"] = {"anyOf": [_EXPRESSION, _keys(AUTO_KEYS, {"type": ["string", "integer"]})]}
-Rules = Annotated[
-    dict[str, Expression],
-    ReadBy(fields.tolerance),
-    _schema({"enum": [*PLAIN_RULES, "none"]}, _RULES),
+_TOLERANCE = {"anyOf": [{"enum": [*PLAIN_RULES, "none"]}, _RULES]}
+Rules = Annotated[dict[str, Expression], ReadBy(fields.tolerance), _schema(_TOLERANCE)]
+Gradient = Annotated[
+    dict[str, Expression], ReadBy(fields.gradient), _schema({"type": "boolean"}, _keys(["tolerance"], _TOLERANCE))
 ]
 Requirements = Annotated[
     tuple[Path | str, ...], ReadBy(fields.requirements), _schema({"type": "array", "items": STRING})
@@ -211,6 +211,8 @@ class Tensor(Section):
     """A slice, or {from: FUNCTION} for a mask, that must not affect the result or is not judged."""
     scratch: Flag | None = None
     """A workspace, whose contents are not judged."""
+    grad: Gradient | None = None
+    """On an input, true asks for its gradient. On an output, false keeps it out of the backward pass."""
     persistent: Flag | None = None
     """Of scratch: it stays at one address, and keeps its contents from call to call."""
     once: Flag | None = None
@@ -267,6 +269,12 @@ class Implementation(Section):
     """An axis along which any slice of the inputs gives the same bits alone."""
     deterministic: Flag = True
     """If false, reruns are judged by the tolerance instead of bit for bit."""
+    forward_only: Flag = False
+    """It has no backward pass, so `grad` is not asked of it."""
+    deterministic_backward: Flag = True
+    """If false, reruns of a case with gradients are judged by the tolerance."""
+    compile: Flag = False
+    """Adds the check `compile` to a few of its cases."""
     skip_checks: Annotated[dict[str, str], ReadBy(fields.skipped_checks), _schema(_keys(SKIPPABLE_CHECKS, STRING))] = {}
     """Checks not to run, each with its reason."""
 

@@ -11,6 +11,7 @@ from typing import Any
 from kernelgate.errors import SpecError
 from kernelgate.spec import variations
 from kernelgate.spec.expressions import Expression
+from kernelgate.spec.gradients import with_gradients
 from kernelgate.spec.loading import EXPLORED, Spec
 from kernelgate.spec.model import Implementation, MayReject, MustReject, Tensor
 from kernelgate.spec.plans import Call, Function, Plan, TensorPlan
@@ -71,6 +72,7 @@ class Planner:
             {name: _Tensors(t, self._axes_behind(n for e in t.expressions() for n in e.names)) for name, t in group}
             for group in (spec.inputs.items(), spec.outputs.items())
         )
+        self.has_gradients = any(tensor.grad for tensor in spec.inputs.values())
         self.shared = self._shared(whole)
 
     def _axes_behind(self, names: Iterable[str]) -> list[str]:
@@ -97,6 +99,7 @@ class Planner:
             "min_capability": own.min_capability,
             "deterministic": own.deterministic,
             "step": own.plan,
+            "must_compile": own.compile,
             "batch_axis": own.batch_invariant,
             "skip_checks": own.skip_checks,
             "unclaimed": {name: place for name, place in declared.items() if name not in exempt and name[0] != "_"},
@@ -134,7 +137,7 @@ class Planner:
         of_values = {name: kind for name, kind in changed.items() if name.endswith(".values")}
         has_new_scalar = self.is_explored and self._has_new_scalar(axes)
         required = _patterns(scope, self.grid.must_reject, self.implementation.must_reject)
-        return Plan(
+        plan = Plan(
             id=identifier,
             data_key=self._data_key(variations.plain(axes) | of_values),
             has_unusual_data=bool(of_values) or has_new_scalar or "broadcast" in changed.values(),
@@ -148,6 +151,16 @@ class Planner:
             must_refuse=bool(required),
             **self.shared,
         )
+        return self._for_training(plan, scope) if self.has_gradients and not plan.must_refuse else plan
+
+    def _for_training(self, plan: Plan, scope: Scope) -> Plan:
+        own = self.implementation
+        if own.forward_only:
+            return replace(plan, backward="not tested: the implementation is forward-only")
+        if not (plan := with_gradients(plan, self.spec, scope)).differentiated:
+            return plan
+        is_steady = own.deterministic and own.deterministic_backward
+        return replace(plan, deterministic=is_steady, backward="deterministic" if is_steady else "not deterministic")
 
     def _data_key(self, axes: dict[str, Any]) -> str:
         """A case that the engine chose has the same data in any grid, so that it can be shrunk and saved."""

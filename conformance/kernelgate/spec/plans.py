@@ -1,8 +1,9 @@
 """A case with every expression evaluated: all that the worker needs to run it."""
 
+import functools
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,7 @@ class TensorPlan:
     persistent: bool = False
     once: bool = False
     fresh: bool = False
+    zeros: tuple[Any, ...] | None = None  # a region that is drawn as zeros
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +121,26 @@ class Plan:
     step: Function | None = None  # the implementation's `plan`
     batch_axis: str | None = None
     neighbours: Neighbours = Neighbours()
+    differentiated: tuple[str, ...] = ()  # inputs whose gradients are among the outputs. See gradients.py
+    upstreams: tuple[str, ...] = ()  # outputs whose upstream gradients are among the inputs
+    backward: str = ""  # what a report says of the backward pass, if the spec has `grad`
+    must_compile: bool = False  # some of the implementation's cases get the check `compile`
+    compiler: str | None = None  # torch.compile's backend, if this is one of them
+
+    @functools.cached_property
+    def forward(self) -> "Plan":
+        """Without the tensors that gradients add."""
+        if not self.differentiated:
+            return self
+        added = {*map(gradient_of, self.differentiated), *map(upstream_of, self.upstreams)}
+        inputs, outputs = ({k: t for k, t in group.items() if k not in added} for group in (self.inputs, self.outputs))
+        return replace(self, inputs=inputs, outputs=outputs, differentiated=(), upstreams=())
+
+    @property
+    def requested_checks(self) -> list[str]:
+        """Of those that apply only on request."""
+        requests = {"batch": self.batch_axis, "grad": self.differentiated, "compile": self.compiler}
+        return [name for name, request in requests.items() if request]
 
     @property
     def is_stateful(self) -> bool:
@@ -142,6 +164,14 @@ class Plan:
         """Of the tensors whose shape and dtype the spec states."""
         tensors = [tensor for tensor in (self.outputs | self.inputs).values() if tensor]
         return sum(math.prod(t.shape) * DTYPES[t.dtype] for t in tensors if t.shape is not None and t.dtype)
+
+
+def gradient_of(name: str) -> str:
+    return f"{name}.grad"
+
+
+def upstream_of(name: str) -> str:
+    return f"{name}.upstream"
 
 
 def unsuited_rule(tolerance: Tolerance, dtype: str) -> str | None:

@@ -153,6 +153,7 @@ def corner(
 
 def options(domain: Domain, plan: Plan, ranks: Mapping[str, int] | None = None) -> Options:
     """The layouts and values that are valid for a case. `ranks` names the tensors that the kernel takes, if known."""
+    plan = plan.forward
     tensors = {name: tensor for name, tensor in (plan.outputs | plan.inputs).items() if tensor and not tensor.scratch}
     if ranks is None:
         ranks = {name: len(tensor.shape) for name, tensor in tensors.items() if tensor.shape is not None}

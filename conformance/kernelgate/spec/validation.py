@@ -100,6 +100,8 @@ def _check_input(name: str, tensor: Tensor) -> None:
     else:
         _forbid(tensor, "once", "without 'from'; a workspace that keeps its contents is `persistent`")
         _require(name, tensor, "shape", "dtype")
+    if tensor.grad and tensor.scratch:
+        raise SpecError(tensor.place("grad"), "'grad' does not apply to scratch")
     if not tensor.ignore:
         _forbid(tensor, "poison", "without 'ignore'")
     if tensor.scratch:
@@ -122,6 +124,10 @@ def _check_output(name: str, output: Output, spec: Spec) -> None:
             )
     _forbid(output, "fill poison", "to an output; one that starts with values is also listed as an input")
     _forbid(output, "once persistent", "to an output")
+    if output.grad:
+        raise SpecError(
+            output.place("grad"), "`grad` asks for an input's gradient; an output may only say `grad: false`"
+        )
     if output.source:
         _forbid(output, "offset align strides fresh", "to a derived output")
         if output.against and output.against not in spec.inputs:

@@ -1,18 +1,21 @@
 """Join a kernel to a case: its arguments, the way that it delivers each output, and names that nothing uses."""
 
+import copy
+import functools
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from kernelgate.errors import SpecError, counted, suggestion
 from kernelgate.execution.calling import functions, importing
+from kernelgate.execution.calling.gradients import Passes, differentiate
 from kernelgate.execution.memory.arena import Arena, Draw, is_plain_tensor, leaves
 from kernelgate.execution.memory.poison import Zone
 from kernelgate.execution.memory.slots import Layout
 from kernelgate.execution.outcomes import WrongForm
-from kernelgate.spec.plans import Call, Plan
+from kernelgate.spec.plans import Call, Plan, gradient_of, upstream_of
 
 
 class AlsoReturned(NamedTuple):
@@ -22,14 +25,28 @@ class AlsoReturned(NamedTuple):
 
 class Kernel:
     def __init__(self, plan: Plan) -> None:
-        self.plan, call = plan, plan.call
+        self.passes = Passes.of(plan)
+        self.plan, self.forward, call = plan, plan.forward, plan.call
         self.callee, self.settings = importing.import_kernel(call.function)
         if self.callee.parameters is None and call.args is None and not call.kwargs:
             raise SpecError(call.function.place, f"the signature of {call.function} names nothing; give `args`")
-        self.names = _names_used(call, self.callee, [*plan.values, *plan.inputs, *plan.outputs])
+        self.names = _names_used(call, self.callee, [*plan.values, *self.forward.inputs, *self.forward.outputs])
+        self.names |= set(map(upstream_of, plan.upstreams))
         present = [name for name, output in plan.outputs.items() if output]
         self.returned = [name for name in present if name not in self.names and name not in plan.inputs]
         self.written = [name for name in present if name not in self.returned]
+
+    def with_passes(self, passes: Passes) -> Self:
+        """This kernel, differentiated in another way."""
+        other = copy.copy(self)
+        left_out = set(map(gradient_of, set(self.plan.differentiated) - set(passes.wanted)))
+        other.passes, other.returned = passes, [name for name in self.returned if name not in left_out]
+        return other
+
+    def with_callee(self, callee: functions.Callee) -> Self:
+        other = copy.copy(self)
+        other.callee = callee
+        return other
 
     def add_buffers(self, arena: Arena) -> None:
         for name in self.written:
@@ -59,6 +76,23 @@ class Kernel:
         return not self.names.isdisjoint([*data.own_arguments, *changed])
 
     def bound(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
+        call = self._bound_forward(arguments)  # at once, so that a mistake in the spec is not taken for the kernel's
+        return (
+            functools.partial(differentiate, self._run_forward, arguments, self.passes, self.plan)
+            if self.passes
+            else call
+        )
+
+    def _run_forward(self, arguments: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        result = self._bound_forward(arguments)()
+        outputs = self._returned_by_forward(result) | {name: arguments.get(name) for name in self.written}
+        return result, outputs
+
+    def _returned_by_forward(self, result: Any) -> dict[str, Any]:
+        wanted = [name for name in self.returned if name in self.forward.outputs]
+        return by_name(result, wanted, self.forward, "the kernel") if wanted else {}
+
+    def _bound_forward(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
         scope = self.plan.values | dict(arguments)
         args = [expression(scope) for expression in self.plan.call.args or ()]
         kwargs = {name: expression(scope) for name, expression in self.plan.call.kwargs.items()}
@@ -66,7 +100,8 @@ class Kernel:
 
     def outputs(self, arena: Arena, result: Any) -> dict[str, Tensor]:
         """Where each output is, after a call that gave `result`."""
-        outputs = by_name(result, self.returned, self.plan, "the kernel") if self.returned else {}
+        outputs = self._returned_by_forward(result.result if self.passes else result)
+        outputs |= result.gradients if self.passes else {}
         for name, value in outputs.items():
             if not isinstance(value, Tensor) or value.layout != torch.strided:
                 raise WrongForm(f"{name}: the kernel returned {type(value).__name__}, not a dense tensor")
@@ -77,6 +112,7 @@ class Kernel:
 
     def also_returned(self, arena: Arena, result: Any, outputs: Mapping[str, Tensor]) -> list[AlsoReturned]:
         """The returned tensors that look like an output which the kernel writes, but are not that tensor."""
+        result = result.result if self.passes else result
         if not self.written or result is None:
             return []
         values = [value for value in leaves("", result).values() if is_plain_tensor(value) and value.numel()]
@@ -95,7 +131,7 @@ class Kernel:
 
     def _unjudged_results(self, result: Any) -> list[Any]:
         """What the kernel returned for outputs that this case lacks, or that an extending spec removed."""
-        named = _named(result, self.returned, self.plan) or {}
+        named = _named(result, [name for name in self.returned if name in self.forward.outputs], self.forward) or {}
         others = [name for name in self.plan.positions if name not in self.written]
         if not isinstance(result, Mapping) and len(values := _in_order(result)) == len(others):
             # By position this could also be a buffer. A kernel that takes one usually returns it, so that comes first.
@@ -154,6 +190,10 @@ def _names_used(call: Call, callee: functions.Callee, available: Collection[str]
 def refuse_unused(plan: Plan, kernel: Kernel) -> None:
     """A name that nothing uses is most likely misspelt, and leaves some argument at its default."""
     oracle = functions.imported(plan.oracle)
+    for name in set(plan.differentiated) - kernel.names:
+        tensor = plan.outputs[gradient_of(name)]
+        assert tensor
+        raise SpecError(tensor.place, f"{name} has `grad`, but {plan.call.function} does not take it")
     defaulted = {*oracle.names, *kernel.callee.names} - {*plan.values, *plan.inputs, *plan.outputs}
     unused = plan.unclaimed.keys() - kernel.names - set(oracle.names)
     others = [*plan.functions, *plan.own_functions, *plan.other_functions, *(c.function for c in plan.other_calls)]

@@ -24,8 +24,8 @@ from kernelgate.numerics.bits import bits_differ, name_of
 from kernelgate.numerics.comparison import Comparison, Ruling, compare, wrong_form
 from kernelgate.numerics.expected import NEEDED_ANSWERS, Expected
 from kernelgate.numerics.rounding import is_integer, round_once
-from kernelgate.spec.plans import Function, Plan, TensorPlan, unsuited_rule
-from kernelgate.verdict import Judged
+from kernelgate.spec.plans import Function, Plan, TensorPlan, gradient_of, unsuited_rule
+from kernelgate.verdict import ILL_CONDITIONED, Judged
 
 _FEW = 2048  # elements
 
@@ -35,7 +35,11 @@ Form = tuple[tuple[int, ...], torch.dtype]
 def output_forms(plan: Plan, draw: Draw) -> dict[str, Form]:
     """The shape and dtype of each output. One that is written in place has its input's."""
     forms = {}
-    for name, output in plan.outputs.items():
+    for name in plan.differentiated:
+        if not isinstance(value := draw.inputs[name], Tensor):
+            raise OracleError(f"`grad` needs a float tensor, and {name} is a {type(value).__name__}")
+        forms[gradient_of(name)] = tuple(value.shape), value.dtype
+    for name, output in plan.forward.outputs.items():
         if output and name not in plan.inputs:
             forms[name] = output.shape or (), getattr(torch, str(output.dtype))
         elif output:
@@ -138,11 +142,13 @@ class Reference:
                 auto = self._auto_in_place_of_limits(name, output, explain)
                 result = unusual_data.by_limit_or_auto(result, got, expected, tolerance, ignored, auto)
         except IllConditioned:
-            if not (self.plan.is_unlisted or self.plan.has_unusual_data):
+            # A gradient may rightly be all zeros, as a query's is when there is one key.
+            is_gradient = name in map(gradient_of, self.plan.differentiated)
+            if not (self.plan.is_unlisted or self.plan.has_unusual_data or is_gradient):
                 raise
             others = {rule: limit for rule, limit in tolerance.items() if rule != "auto"} if "auto" in tolerance else {}
             result = compare(got, expected, others, ignored)
-            return result if others else replace(result, judged=Judged(0, "it is too ill-conditioned for `auto`"))
+            return result if others else replace(result, judged=Judged(0, ILL_CONDITIONED))
         if ignored is not None and output.ignore is None and not output.against and result.judged:
             is_all = bool(result.judged.why_none) and bool(ignored.all())
             return replace(result, judged=Judged(0, "the oracle gives only NaN or Inf")) if is_all else result

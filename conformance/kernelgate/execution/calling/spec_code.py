@@ -1,5 +1,6 @@
 """Call the code that defines a case's right answer: its oracle, and the functions of derived outputs and masks."""
 
+import functools
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -14,12 +15,14 @@ from kernelgate.errors import OracleError
 from kernelgate.execution.calling import functions, settings
 from kernelgate.execution.calling.binding import by_name
 from kernelgate.execution.calling.blame import blaming_kernel, blaming_spec
+from kernelgate.execution.calling.gradients import Differentiated, Forward
+from kernelgate.execution.calling.oracle_gradients import differentiate_oracle
 from kernelgate.execution.device.devices import Device
 from kernelgate.execution.inputs.objects import private_copy
 from kernelgate.execution.memory.arena import Draw, is_plain_tensor, map_leaves
 from kernelgate.execution.outcomes import WrongForm
 from kernelgate.numerics.bits import dense_copy
-from kernelgate.spec.plans import Function, Plan
+from kernelgate.spec.plans import Function, Plan, upstream_of
 
 
 class SpecCode:
@@ -27,6 +30,7 @@ class SpecCode:
 
     def __init__(self, plan: Plan, draw: Draw, device: Device, before_call: Callable[[], None] | None = None) -> None:
         self.plan, self.draw, self.device, self.before_call = plan, draw, device, before_call
+        self.joined: frozenset[str] = frozenset()  # by the oracle's autograd graph, once it has run
 
     def call(
         self,
@@ -35,9 +39,13 @@ class SpecCode:
         on_kernel_outputs: bool = False,
         follower: Follower | None = None,
     ) -> Any:
+        return self._run(self.bound(reference, outputs, follower), reference, on_kernel_outputs, follower)
+
+    def _run(
+        self, call: Callable[[], Any], reference: Function, on_kernel_outputs: bool, follower: Follower | None
+    ) -> Any:
         if self.before_call:
             self.before_call()
-        call = self.bound(reference, outputs, follower)
         blaming = blaming_kernel if on_kernel_outputs else blaming_spec
         with blaming(reference), settings.full_precision(), self.device.stream_kept():
             with follower.following() if follower else nullcontext():
@@ -49,9 +57,31 @@ class SpecCode:
         """The oracle's, by name."""
         present = [name for name, output in self.plan.outputs.items() if output]
         try:
+            if self.plan.differentiated:
+                return self._with_gradients(follower)
             return by_name(self.call(self.plan.oracle, follower=follower), present, self.plan, "the oracle")
         except WrongForm as error:
             raise OracleError(str(error)) from None
+
+    def _with_gradients(self, follower: Follower | None) -> dict[str, Any]:
+        names = [*self.plan.differentiated, *map(upstream_of, self.plan.upstreams)]
+        tensors = {name: self.private(name, self.draw.inputs[name]) for name in names}
+        call = functools.partial(differentiate_oracle, self.forward(), tensors, self.plan, follower is not None)
+        found: Differentiated = self._run(call, self.plan.oracle, False, follower)
+        self.joined = found.joined
+        answers: dict[str, Any] = found.result
+        return answers
+
+    def forward(self) -> Forward:
+        """The oracle, with all its arguments but the tensors that autograd tracks, which it gets when called."""
+        plan, callee = self.plan.forward, functions.imported(self.plan.oracle)
+        scope, present = self._scope(callee, None, None), [name for name, output in plan.outputs.items() if output]
+
+        def forward(tracked: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+            result = callee.bound(scope | tracked)()
+            return result, by_name(result, present, plan, "the oracle")
+
+        return forward
 
     def followed_answers(self, follower: Follower) -> dict[str, Any]:
         """One value for each output, as `auto` needs."""
@@ -70,7 +100,13 @@ class SpecCode:
     def bound(
         self, reference: Function, outputs: Mapping[str, Tensor] | None, follower: Follower | None
     ) -> Callable[[], Any]:
-        callee, device = functions.imported(reference), self.device.oracle_device
+        callee = functions.imported(reference)
+        return callee.bound(self._scope(callee, outputs, follower))
+
+    def _scope(
+        self, callee: functions.Callee, outputs: Mapping[str, Tensor] | None, follower: Follower | None
+    ) -> dict[str, Any]:
+        device = self.device.oracle_device
         scope: dict[str, Any] = {"device": device} | self.plan.values | self.draw.inputs
         if outputs is not None:
             scope |= dict.fromkeys(self.plan.outputs) | dict(outputs)
@@ -82,7 +118,7 @@ class SpecCode:
             scope[name] = buffer and torch.zeros(
                 buffer.shape or (), dtype=getattr(torch, str(buffer.dtype)), device=device
             )
-        return callee.bound(scope)
+        return scope
 
     def private(self, _: str, value: Any) -> Any:
         if is_plain_tensor(value):

@@ -1,7 +1,7 @@
 """A caller's arguments, taken apart into named tensors, and put together again around copies of them."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -62,9 +62,13 @@ class Arguments:
         slot.write(values)
         return slot.tensor
 
-    def copies(self, tensors: Mapping[str, Tensor]) -> Copies:
-        dressed = {name: _dressed(tensors[name], original) for name, original in self.tensors.items()}
+    def copies(self, tensors: Mapping[str, Tensor], tracked: Collection[str] = ()) -> Copies:
+        """Whether the `tracked` ones need a gradient has been decided already."""
+        dressed = {name: _dressed(tensors[name], like, name in tracked) for name, like in self.tensors.items()}
         return Copies(dressed, {name: private_copy(value) for name, value in self.objects.items()})
+
+    def dressed(self, tracked: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {name: _dressed(tensor, self.tensors[name], is_tracked=True) for name, tensor in tracked.items()}
 
     def lengthened(self, kernel: Callable[..., Any]) -> "Iterator[Arguments]":
         """With the first tensor repeated along its first dimension: with all others of that length, and then alone."""
@@ -116,11 +120,13 @@ class _Computed(torch.autograd.Function):
         return None, None
 
 
-def _dressed(tensor: Tensor, like: Tensor) -> Tensor:
+def _dressed(tensor: Tensor, like: Tensor, is_tracked: bool) -> Tensor:
     """With the original's class, gradient and attributes, by which some kernels tell how a weight was packed."""
     if type(like) is not Tensor:
         tensor = tensor.as_subclass(type(like))
     vars(tensor).update({key: private_copy(value) if state_in(value) else value for key, value in vars(like).items()})
+    if is_tracked:
+        return tensor
     if like.is_leaf and like.grad is not None:
         tensor.grad = like.grad.clone()
     if like.requires_grad and not like.is_leaf:

@@ -1,6 +1,5 @@
 """Join a caller's functions to the engine, in place of those that a spec would name."""
 
-import functools
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,6 +12,7 @@ from torch import Tensor
 from kernelgate.auto.following import Follower
 from kernelgate.errors import OracleError
 from kernelgate.execution.calling.binding import Kernel
+from kernelgate.execution.calling.gradients import Forward
 from kernelgate.execution.calling.oracle import Reference, output_forms
 from kernelgate.execution.calling.spec_code import SpecCode
 from kernelgate.execution.device.devices import Device
@@ -21,46 +21,49 @@ from kernelgate.execution.harness import Harness
 from kernelgate.execution.inline import other_data
 from kernelgate.execution.inline.arguments import plain
 from kernelgate.execution.inline.planning import Given, plan_of
-from kernelgate.execution.inline.results import Results
 from kernelgate.execution.journal import Journal
 from kernelgate.execution.memory.arena import Arena, Draw, is_plain_tensor
 from kernelgate.execution.memory.pages import Placement
 from kernelgate.execution.memory.poison import Zone
+from kernelgate.execution.memory.slots import Layout
 from kernelgate.execution.observations import Observation
 from kernelgate.execution.outcomes import CallFailed, Skip
 from kernelgate.execution.pending import Watch
 from kernelgate.numerics.bits import dense_copy
-from kernelgate.spec.plans import Function, Plan
+from kernelgate.spec.plans import Function, Plan, TensorPlan, gradient_of, upstream_of
 from kernelgate.verdict import INCONCLUSIVE, Settings
 
 
 class GivenKernel(Kernel):
     def __init__(self, plan: Plan, given: Given) -> None:
         self.plan, self.given, self.settings = plan, given, {}
-        self.names = set(given.arguments.tensors)
-        self.returned, self.written = list(given.results.returned), given.results.written
-        self.interruption: BaseException | None = None  # Ctrl-C, or pytest's skip: the caller's business
+        self.forward, self.passes = plan.forward, given.training.passes if given.training else None
+        self.names = {*given.arguments.tensors, *map(upstream_of, plan.upstreams)}
+        self.returned = [*given.results.returned, *map(gradient_of, plan.differentiated)]
+        self.written = given.results.written
+        self.interruptions: list[BaseException] = []  # Ctrl-C, or pytest's skip: the caller's business
         self.times_returned: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
 
-    def bound(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
-        return functools.partial(self._call, arguments)
+    def _bound_forward(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
+        return lambda: self._run_forward(dict(arguments))[0]
 
-    def _call(self, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    def _run_forward(self, arguments: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """Objects are copied as part of the call, so that a graph's replay starts from their first state too."""
         given = self.given
-        if self.interruption:
-            raise self.interruption
+        if self.interruptions:
+            raise self.interruptions[0]
+        copies = given.arguments.copies(arguments, self.plan.differentiated)
         try:
-            result = given.arguments.call(given.kernel, copies := given.arguments.copies(tensors))
+            result = given.arguments.call(given.kernel, copies)
         except BaseException as error:
-            self.interruption = None if isinstance(error, Exception | SystemExit) else error
+            self.interruptions += [] if isinstance(error, Exception | SystemExit) else [error]
             raise
-        outputs = {
-            name: given.results.as_output(value) for name, value in given.results.by_name(result, copies).items()
-        }
-        for storage in {outputs[name].untyped_storage() for name in self.returned if is_plain_tensor(outputs[name])}:
+        tracked = given.results.by_name(result, copies)
+        outputs = {name: given.results.as_output(value) for name, value in tracked.items()}
+        returned = [outputs[name] for name in given.results.returned]
+        for storage in {tensor.untyped_storage() for tensor in returned if is_plain_tensor(tensor)}:
             self.times_returned[storage] = self.times_returned.get(storage, 0) + 1
-        return outputs
+        return outputs, tracked
 
 
 class _GivenOracle(SpecCode):
@@ -71,15 +74,26 @@ class _GivenOracle(SpecCode):
     def bound(
         self, reference: Function, outputs: Mapping[str, Tensor] | None, follower: Follower | None
     ) -> Callable[[], Any]:
+        forward = self.forward()
+        return lambda: forward({})[0]
+
+    def forward(self) -> Forward:
         arguments, results, device = self.given.arguments, self.given.results, self.device.oracle_device
         values = {name: plain(arguments.tensors[name]) for name in results.buffers} | self.draw.inputs
-        copies = arguments.copies({name: arguments.laid_out(name, t.to(device)) for name, t in values.items()})
+        tensors = {name: arguments.laid_out(name, values[name].to(device)) for name in arguments.tensors}
+        copies = arguments.copies(tensors, self.plan.differentiated)
 
-        def call() -> dict[str, Any]:
+        def call(tracked: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+            copies.tensors.update(arguments.dressed({name: tracked[name] for name in self.plan.differentiated}))
             result = arguments.call(self.given.oracle, copies)
-            return results.by_name(result, copies) | {name: copies.tensors[name] for name in results.written}
+            answers = results.by_name(result, copies) | {name: copies.tensors[name] for name in results.written}
+            return answers, answers
 
         return call
+
+    def private(self, name: str, value: Any) -> Any:
+        copy = super().private(name, value)
+        return self.given.arguments.laid_out(name, copy) if name in self.given.arguments.tensors else copy
 
 
 class InlineHarness(Harness):
@@ -93,20 +107,23 @@ class InlineHarness(Harness):
             contents = None if name in plan.inputs else Zone("unwritten", f"what {name} held before the call")
             arena.template[name] = arena.add(name, layout, contents)
         values = {name: tensor for name, tensor in given.arguments.values().items() if name in plan.inputs}
+        for name, tensor in given.training.upstreams.items() if given.training else ():
+            key = upstream_of(name)
+            values[key], arena.template[key] = tensor, arena.add(key, Layout.of(TensorPlan(plan.oracle.place), tensor))
         super().__init__(GivenKernel(plan, given), device, arena, Draw(values, dict(values)), settings, journal)
         # An oracle may answer in a wider dtype, so the first call shows which one the kernel gives.
         self.forms = {name: (shape, None) for name, (shape, _) in self.forms.items()}
 
     def reference_after(self, first: Observation) -> Reference:
-        dtypes = {name: first.copies[name].dtype for name in self.kernel.returned}
+        dtypes = {name: first.copies[name].dtype for name in self.given.results.returned}
         for name, dtype in dtypes.items():
             self.given.results.check_dtype(name, dtype)
         self.plan = plan_of(self.given, dtypes)
         self.forms = output_forms(self.plan, self.data)
         return self.reference_for(self.data)
 
-    def reference_for(self, data: Draw) -> Reference:
-        return Reference(_GivenOracle(self.plan, data, self.device, self.given))
+    def reference_for(self, data: Draw, is_unusual: bool = False) -> Reference:
+        return Reference(_GivenOracle(replace(self.plan, has_unusual_data=is_unusual), data, self.device, self.given))
 
     def spoil(self, outputs: Mapping[str, Tensor]) -> None:
         """An output whose memory outlives a call may be the caller's, as in a closure."""
@@ -123,7 +140,7 @@ class InlineHarness(Harness):
         given = self.given
         for arguments in given.arguments.lengthened(given.kernel):
             with suppress(OracleError, Skip):
-                longer = given._replace(arguments=arguments, results=Results(given.oracle, arguments))
+                longer = Given.of(given.kernel, given.oracle, arguments, given.rules, given.skip_checks)
                 other = InlineHarness(longer, self.device, self.settings, self.journal)
                 other.is_judged = False
                 return other

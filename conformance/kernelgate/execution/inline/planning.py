@@ -10,8 +10,10 @@ from torch import Tensor
 from kernelgate.errors import Place
 from kernelgate.execution.inline.arguments import Arguments
 from kernelgate.execution.inline.results import Results
+from kernelgate.execution.inline.training import Training, find_training
 from kernelgate.numerics.bits import name_of
 from kernelgate.spec.expressions import Expression
+from kernelgate.spec.gradients import with_tensors
 from kernelgate.spec.plans import Call, Function, Plan, TensorPlan
 from kernelgate.spec.tensors import plan_tolerance
 from kernelgate.spec.vocabulary import DTYPES
@@ -28,6 +30,21 @@ class Given(NamedTuple):
     results: Results
     rules: Mapping[str, Expression]
     skip_checks: dict[str, str]
+    training: Training | None
+
+    @classmethod
+    def of(
+        cls,
+        kernel: Callable[..., Any],
+        oracle: Callable[..., Any],
+        arguments: Arguments,
+        rules: Mapping[str, Expression],
+        skip_checks: dict[str, str],
+    ) -> "Given":
+        """Runs the oracle, to learn the outputs."""
+        results = Results(oracle, arguments)
+        training = None if "grad" in skip_checks else find_training(arguments, results)
+        return cls(kernel, oracle, arguments, results, rules, skip_checks, training)
 
 
 def plan_of(given: Given, dtypes: Mapping[str, torch.dtype] | None = None) -> Plan:
@@ -46,7 +63,7 @@ def plan_of(given: Given, dtypes: Mapping[str, torch.dtype] | None = None) -> Pl
     }
     outputs |= {name: output(tensors[name], tensors[name].dtype) for name in results.written}
     inputs = {name: tensor for name, tensor in tensors.items() if name not in results.buffers}
-    return Plan(
+    plan = Plan(
         id="kernelgate.check",
         data_key="",
         large=False,
@@ -70,6 +87,11 @@ def plan_of(given: Given, dtypes: Mapping[str, torch.dtype] | None = None) -> Pl
         other_functions=(),
         has_spec=False,
     )
+    if not (training := given.training):
+        return plan
+    gradients = {name: output(tensors[name], tensors[name].dtype) for name in training.passes.wanted}
+    upstreams = {name: TensorPlan(_PLACE, tuple(t.shape), name_of(t.dtype)) for name, t in training.upstreams.items()}
+    return with_tensors(plan, gradients, upstreams)
 
 
 def _function(target: Callable[..., Any]) -> Function:

@@ -28,7 +28,7 @@ class Results:
     def __init__(self, oracle: Callable[..., Any], arguments: Arguments) -> None:
         self._oracle, self._arguments = oracle, arguments
         values = arguments.values()
-        result, copies, edited = self._run(values)
+        result, copies, edited = self.run(values)
         self.written = [name for name in values if name in edited or _differ(copies.tensors[name], values[name])]
         for name in self.written:
             if copies.tensors[name].shape != values[name].shape:
@@ -56,7 +56,7 @@ class Results:
         answers = examples | {name: copies.tensors[name] for name in self.written}
         self.buffers = [name for name in self.written if self._is_never_read(name, values, answers)]
 
-    def _run(self, values: Mapping[str, Tensor]) -> tuple[Any, Copies, list[str]]:
+    def run(self, values: Mapping[str, Tensor]) -> tuple[Any, Copies, list[str]]:
         """The oracle's result, its arguments afterwards, and the names of those that torch wrote to."""
         arguments = self._arguments
         copies = arguments.copies({name: arguments.laid_out(name, tensor) for name, tensor in values.items()})
@@ -74,7 +74,7 @@ class Results:
         for filling in (0, 1 if is_integer(like.dtype) else math.nan):
             try:
                 filled = round_once(torch.full_like(like, filling, dtype=torch.float32), like.dtype)
-                result, copies, _ = self._run({**values, name: filled})
+                result, copies, _ = self.run({**values, name: filled})
                 now = self.by_name(result, copies) | copies.tensors
             except (OracleError, WrongForm):
                 return False

@@ -14,7 +14,6 @@ from kernelgate.execution.device.probes import require_placement
 from kernelgate.execution.inline.arguments import Arguments
 from kernelgate.execution.inline.harness import InlineHarness
 from kernelgate.execution.inline.planning import Given, plan_of
-from kernelgate.execution.inline.results import Results
 from kernelgate.execution.journal import Journal
 from kernelgate.execution.outcomes import Skip
 from kernelgate.execution.run import CaseRun
@@ -35,7 +34,7 @@ def run_inline(
     arguments = Arguments(kernel, args, kwargs)
     with _outside_inference_mode():
         try:
-            given = Given(kernel, oracle, arguments, Results(oracle, arguments), rules, skip_checks)
+            given = Given.of(kernel, oracle, arguments, rules, skip_checks)
         except OracleError as error:
             return Verdict(error=str(error))
         except Skip as skip:
@@ -55,8 +54,8 @@ def _run(given: Given, settings: Settings) -> Verdict:
         require_placement(device)
         harness = InlineHarness(given, device, settings, journal)
         case.run_checks(harness, harness.reference_after)
-    if harness and harness.kernel.interruption:
-        raise harness.kernel.interruption
+    if harness and harness.kernel.interruptions:
+        raise harness.kernel.interruptions[0]
     return journal.verdict
 
 

@@ -79,6 +79,8 @@ class Drawer:
 
     def _store(self, key: str, values: Tensor) -> None:
         slot = self.arena.slots[key]
+        if (tensor := self.plan.inputs.get(key)) and tensor.zeros is not None:
+            values[tensor.zeros] = 0
         if slot.layout.overlaps:  # elements that share an address share a value
             slot.write(values)
             values = dense_copy(slot.tensor)

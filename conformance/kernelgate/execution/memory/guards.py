@@ -12,7 +12,7 @@ from kernelgate.execution.memory.poison import Poison
 from kernelgate.execution.memory.slots import Slot
 from kernelgate.findings import Finding, Kind
 from kernelgate.numerics.bits import pieces
-from kernelgate.spec.plans import Plan
+from kernelgate.spec.plans import Plan, upstream_of
 
 
 class Snapshot:
@@ -63,6 +63,8 @@ def _describe(slot: Slot, before: Tensor, plan: Plan) -> Iterator[Finding]:
     if text := describe_difference({slot.name: slot.tensor}, {slot.name: slot.in_copy(before, slot.layout)}, {}):
         mend = f"list {slot.name} under `outputs` too" if plan.has_spec else f"let the oracle write {slot.name} too"
         hint = f"If the kernel is meant to work in place, {mend}."
+        if slot.name in map(upstream_of, plan.upstreams):
+            hint = "The backward pass overwrites its upstream gradient, which autograd may pass to other steps too."
         yield Finding("inputs", Kind.CHANGED_INPUT, slot.name, f"{text}\n{hint}")
         slot.update_copy(before, slot.layout)
     yield from _stray_writes(slot.name, slot.raw, before, slot.start, slot.end, slot.layout.dtype.itemsize)

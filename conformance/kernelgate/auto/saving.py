@@ -1,0 +1,48 @@
+"""A backward pass may read a result that was saved in 16 bits, as softmax's and attention's do."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# Steps, by the names of their nodes in autograd's graph, whose derivative is computed from their own result.
+_IN_ATTENTION_OR_A_LOSS = ("Softmax", "LogSoftmax", "SafeSoftmax", "Exp")
+_AS_THE_LAST_STEP = ("Sigmoid", "Tanh", "Sqrt", "Rsqrt", "Reciprocal", "Expm1", "Logsumexp", "LinalgVectorNorm", "Elu")
+_PASSED_OVER = ("ToCopy", "View", "UnsafeView", "Clone", "Squeeze", "Unsqueeze")
+
+
+class SavedResults:
+    """For one followed run. A cast there is exact in the exact run, and adds one rounding's noise in the others."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self.dtype, self.steps = dtype, set(_IN_ATTENTION_OR_A_LOSS)
+
+    @contextmanager
+    def rounded(self) -> Iterator[None]:
+        with torch.autograd.graph.saved_tensors_hooks(_pack, self._unpack):
+            yield
+
+    def note_output(self, output: Any) -> None:
+        node = output.grad_fn if isinstance(output, Tensor) else None
+        while _step(node) in _PASSED_OVER:
+            node = node.next_functions[0][0]  # type: ignore[union-attr]
+        self.steps |= {_step(node)}.intersection(_AS_THE_LAST_STEP)
+
+    def _unpack(self, packed: tuple[Tensor, str]) -> Tensor:
+        tensor, step = packed
+        return (
+            tensor.double().to(self.dtype).to(tensor.dtype)
+            if step in self.steps and not tensor.is_complex()
+            else tensor
+        )
+
+
+def _pack(tensor: Tensor) -> tuple[Tensor, str]:
+    """With these hooks autograd does not see a saved tensor being overwritten, so the values are copied."""
+    return tensor.detach().clone(), _step(tensor.grad_fn)
+
+
+def _step(node: Any) -> str:
+    return "" if node is None else str(node.name().partition("Backward")[0])

@@ -1,0 +1,120 @@
+"""Run a forward pass and its backward pass as one call. The kernel and the oracle both go through here."""
+
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from kernelgate.execution.calling.blame import is_deliberate
+from kernelgate.execution.outcomes import WrongForm
+from kernelgate.spec.plans import Plan, gradient_of, upstream_of
+
+Forward = Callable[[dict[str, Any]], tuple[Any, Mapping[str, Any]]]  # arguments -> the result, and its outputs by name
+
+_MEND = "If it is meant to have no gradient, give it `grad: false`; with no backward pass, say `forward_only: true`"
+_MEND_INLINE = 'If the kernel has no backward pass, pass skip_checks=["grad"]'
+
+
+def _unchanged(tensor: Tensor) -> Tensor:
+    return tensor
+
+
+@dataclass(frozen=True)
+class Passes:
+    """How one call is differentiated."""
+
+    wanted: tuple[str, ...]  # the inputs that need a gradient. With none, there is no backward pass
+    used: tuple[str, ...]  # the outputs that get an upstream gradient
+    # The inputs and outputs that the oracle's graph joins, and so the kernel's must.
+    joined: Collection[str] = ()
+    upstream: Callable[[Tensor], Tensor] = _unchanged  # makes what arrives from what was drawn
+    zeroed: Collection[str] = ()  # outputs whose upstream gradient is zeros
+    twice: bool = False  # the gradients are those of a second backward pass, unless that is refused
+    mode: Callable[[], AbstractContextManager[object]] = torch.enable_grad
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Passes | None":
+        return cls(plan.differentiated, plan.upstreams) if plan.differentiated else None
+
+    def arriving(self, name: str, drawn: Tensor) -> Tensor:
+        """The upstream gradient of an output."""
+        return torch.zeros_like(drawn) if name in self.zeroed else self.upstream(drawn)
+
+
+class Differentiated(NamedTuple):
+    result: Any  # of the forward pass
+    gradients: dict[str, Tensor]  # by names such as `x.grad`. Zeros stand for one that autograd did not give
+    joined: frozenset[str]  # the inputs that got a gradient, and the outputs that are part of the graph
+
+
+def differentiate(forward: Forward, arguments: Mapping[str, Any], passes: Passes, plan: Plan) -> Differentiated:
+    """Raises WrongForm if something that should be `joined` is not."""
+    arguments, leaves = dict(arguments), {}
+    for name in passes.wanted or plan.differentiated:
+        if isinstance(tensor := arguments.get(name), Tensor):
+            arguments[name], leaves[name] = _tracked(tensor, is_written=name in plan.outputs)
+    with passes.mode():
+        result, outputs = forward(arguments)
+    if not passes.wanted:
+        return Differentiated(result, {}, frozenset())
+
+    roots = {name: root for name in passes.used if isinstance(root := outputs[name], Tensor) and root.requires_grad}
+    for name, root in roots.items():
+        if root.shape != (shape := arguments[upstream_of(name)].shape):
+            raise WrongForm(f"{name}: shape {list(root.shape)}, expected {list(shape)}")
+    upstreams = [passes.arriving(name, arguments[upstream_of(name)]).to(root.dtype) for name, root in roots.items()]
+    found = _backward(list(roots.values()), leaves, upstreams, passes.twice) if roots and leaves else {}
+    for name in passes.used:
+        if name in passes.joined and name not in roots:
+            raise WrongForm(f"{name} is cut off from autograd's graph. {_MEND if plan.has_spec else _MEND_INLINE}")
+    for name in passes.wanted:
+        if gradient_of(name) in passes.joined and name not in found:
+            raise WrongForm(f"{gradient_of(name)} is missing: the backward pass gave no gradient for {name}")
+    gradients = {
+        gradient_of(name): found[name] if name in found else torch.zeros_like(leaf) for name, leaf in leaves.items()
+    }
+    return Differentiated(result, gradients, frozenset([*roots, *map(gradient_of, found)]))
+
+
+def _backward(
+    roots: list[Tensor], leaves: dict[str, Tensor], upstreams: list[Tensor], twice: bool
+) -> dict[str, Tensor]:
+    def run(retain: bool) -> dict[str, Tensor]:
+        found = torch.autograd.grad(roots, list(leaves.values()), upstreams, retain_graph=retain, allow_unused=True)
+        return {name: each.to_dense() for name, each in zip(leaves, found, strict=True) if each is not None}
+
+    first = run(retain=twice)
+    if not twice:
+        return first
+    first = {name: gradient.clone() for name, gradient in first.items()}  # the second pass may reuse that memory
+    try:
+        return run(retain=False)
+    except Exception as error:
+        if not is_deliberate(error):
+            raise
+        return first
+
+
+class _Result(torch.autograd.Function):
+    """Makes a tensor the result of some step, since a leaf that needs a gradient may not be written in place."""
+
+    @staticmethod
+    def forward(context: Any, tensor: Tensor, leaf: Tensor) -> Tensor:
+        context.mark_dirty(tensor)
+        return tensor
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        return None, gradients[0]
+
+
+def _tracked(tensor: Tensor, is_written: bool) -> tuple[Tensor, Tensor]:
+    """The tensor to pass, and the one whose gradient to ask for."""
+    if not is_written:
+        return tensor.requires_grad_(), tensor
+    leaf = tensor.new_empty(()).expand(tensor.shape).requires_grad_()
+    with torch.enable_grad():
+        return _Result.apply(tensor, leaf), leaf

@@ -1,0 +1,43 @@
+"""What `kernelgate.check` differentiates: the arguments that need a gradient, and the results that follow from them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from kernelgate.execution.calling import settings
+from kernelgate.execution.calling.blame import blaming_spec
+from kernelgate.execution.calling.gradients import Passes
+from kernelgate.execution.inline.arguments import Arguments
+from kernelgate.execution.inline.results import Results
+from kernelgate.spec.plans import gradient_of
+
+
+class Training(NamedTuple):
+    passes: Passes
+    upstreams: dict[str, Tensor]  # the values, by the name of their output
+
+
+def find_training(arguments: Arguments, results: Results) -> Training | None:
+    """From one backward pass of the oracle. An argument that is written in place is left out."""
+    wanted = [name for name, t in arguments.tensors.items() if t.requires_grad and name not in results.written]
+    if not wanted or not torch.is_grad_enabled() or arguments.in_inference_mode:
+        return None
+    result, copies, _ = results.run(arguments.values())
+    outputs = results.by_name(result, copies)
+    roots = {name: t for name in results.returned if isinstance(t := outputs[name], Tensor) and t.requires_grad}
+    if not roots:
+        return None
+    with blaming_spec("the oracle's backward pass"), settings.full_precision():
+        leaves, ones = [copies.tensors[name] for name in wanted], list(map(torch.ones_like, roots.values()))
+        found = torch.autograd.grad(list(roots.values()), leaves, ones, allow_unused=True)
+    if not (reached := [name for name, gradient in zip(wanted, found, strict=True) if gradient is not None]):
+        return None
+
+    # An oracle may answer in a wider dtype than the kernel, whose own is then most often that of an input.
+    narrowest = min((arguments.tensors[name].dtype for name in reached), key=lambda dtype: dtype.itemsize)
+    generator, upstreams = torch.Generator().manual_seed(0), {}
+    for name, root in roots.items():
+        dtype = root.dtype if root.dtype in results.input_dtypes or root.is_complex() else narrowest.to_real()
+        upstreams[name] = torch.randn(root.shape, generator=generator, device="cpu").to(results.device, dtype)
+    return Training(Passes(tuple(reached), tuple(roots), {*roots, *map(gradient_of, reached)}), upstreams)

@@ -1,0 +1,210 @@
+"""`grad: true`. The corpus has more faulty backward passes."""
+
+import pytest
+import torch
+
+import kernelgate
+from kernelgate.audit.command import audit
+from kernelgate.errors import SpecError
+from kernelgate.spec import loading
+from kernelgate.spec.cases import expand
+from kernelgate.spec.fingerprint import fingerprint
+
+T = {"shape": ["rows", "n"], "dtype": "float32"}
+SQUARE = """
+    def oracle(x):
+        return x * x
+
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.x = x.clone()
+            return x * x
+
+        @staticmethod
+        def backward(context, dy):
+            x = context.x
+            return {}
+
+    def kernel(x):
+        return Square.apply(x)
+"""
+RIGHT = "2 * x * dy"
+
+
+@pytest.fixture
+def square(spec):
+    def square(backward=RIGHT, *, grad=True, **keys):
+        keys = {"inputs": {"x": T | {"grad": grad}}, "outputs": {"y": T}} | keys
+        return spec(code=SQUARE.format(backward), oracle="ops.py:oracle", **keys)
+
+    return square
+
+
+def test_a_right_backward_pass_gets_every_check(square, judge_all, passed, streaming):
+    [verdict] = judge_all(square(device=streaming))
+    assert passed(verdict) and not verdict.not_run and "grad" in verdict.checks
+    assert verdict.judged["x.grad"].elements == 6 * 37
+
+
+@pytest.mark.parametrize(
+    ("backward", "check", "words"),
+    [
+        ("x * dy", "accuracy", "x.grad: 222 of 222 elements are wrong"),
+        ("None", "accuracy", "x.grad is missing"),
+        ("dy.mul_(2 * x)", "inputs", "overwrites its upstream gradient"),
+        ("torch.empty_like(x).add_(2 * x * dy)", "unwritten", "x.grad"),
+        ("2 * x * dy.as_strided(x.shape, x.stride())", "grad", "expanded from a scalar"),
+        ("2 * x * (dy if 0 in dy.stride() else dy.view(-1).view(x.shape))", "grad", "upstream gradient is transposed"),
+        ("x.mul_(2) * dy", "grad", "a second backward pass"),
+    ],
+)
+def test_a_faulty_backward_pass(square, judge_all, device, backward, check, words):
+    assert words in judge_all(square(backward, device=device))[0].failures[check]
+
+
+def test_a_second_backward_pass_may_be_refused(square, judge_all, passed):
+    assert passed(judge_all(square("2 * (x if x is not None else int('no')) * (setattr(context, 'x', None) or dy)"))[0])
+
+
+def test_a_gradient_may_have_a_rule_of_its_own(square, judge_all, passed):
+    assert judge_all(square("2.001 * x * dy"))[0].failures
+    assert passed(judge_all(square("2.001 * x * dy", grad={"tolerance": {"rtol": 1e-3}}))[0])
+
+
+def test_an_implementation_may_promise_less_and_the_report_says_so(square, run, write, command):
+    keys = {"grad": {"tolerance": {"rtol": 1e-4}}, "implementation": {"deterministic_backward": False}}
+    noisy = square("2 * x * dy * (1 + 1e-5 * torch.rand(()))", **keys)
+    outcome = run(noisy)
+    assert outcome.status == 0 and outcome.cases[0]["backward"] == "not deterministic"
+    outcome = run(square("None", implementation={"forward_only": True}))
+    assert outcome.status == 0 and "forward-only" in outcome.output and "output.x.grad.judged" not in outcome.cases[0]
+    write("policy.yaml", "version: 1\nspecs: [double.yaml]\n")
+    assert "forward-only" in command("kernelgate", "gate", "report.xml", "--policy=policy.yaml").output
+
+
+def test_outputs_that_are_written_ignored_or_not_differentiable(judge, passed, device):
+    code = """
+        def oracle(x, w):
+            return x.mul_(w), w.argmax(), w.detach() * 2, w.sum()
+
+        def kernel(x, w):
+            x[:, :30] *= w[:30]
+            return w.argmax(), w * 2, w.sum().detach()
+    """
+    vector = {"shape": ["n"], "dtype": "float32"}
+    outputs = {"x": {"ignore": "[:, 30:]"}, "best": {"shape": [], "dtype": "int64"}, "statistic": vector}
+    outputs["total"] = {"shape": [], "dtype": "float32", "grad": False}
+    inputs = {"x": T | {"grad": True}, "w": vector | {"grad": True}}
+    assert passed(judge(code=code, device=device, oracle="ops.py:oracle", inputs=inputs, outputs=outputs))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_backward_pass_may_read_its_rounded_output(judge, passed, device, dtype):
+    code = "def oracle(x):\n    return x.float().softmax(-1)\n\ndef kernel(x):\n    return x.softmax(-1)\n"
+    tensor = T | {"dtype": dtype}
+    keys = {"inputs": {"x": tensor | {"grad": True}}, "outputs": {"y": tensor}}
+    assert passed(judge(code=code, device=device, oracle="ops.py:oracle", **keys))
+
+
+def test_an_oracle_that_autograd_cannot_follow_is_an_error(judge):
+    code = "def oracle(x):\n    return x.detach() * 2\n"
+    verdict = judge("values.py:returns", code=code, oracle="ops.py:oracle", inputs={"x": T | {"grad": True}})
+    assert "autograd finds no way from x" in verdict.error
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"inputs": {"x": T | {"dtype": "int32", "grad": True}}}, "needs a float dtype"),
+        ({"grad": {"atol": 1}}, r"as in grad: \{tolerance: \{atol"),
+        ({"outputs": {"y": T | {"grad": True}}}, "asks for an input's gradient"),
+        ({"outputs": {"y": T | {"grad": False}}}, "needs a float output"),
+    ],
+)
+def test_a_mistake_is_named(square, keys, words):
+    with pytest.raises(SpecError, match=words):
+        expand(loading.load(square(**keys)))
+
+
+def test_asking_for_no_gradient_changes_no_definition(square):
+    definitions = [
+        fingerprint(expand(loading.load(square(**keys)))[0].plan())
+        for keys in ({"inputs": {"x": T}}, {"grad": False}, {})
+    ]
+    assert definitions[0] == definitions[1] != definitions[2]
+
+
+def test_audit_applies_its_faults_to_gradients(square, capsys):
+    assert audit([loading.load(square(grad={"tolerance": {"cosine": 0.9}}))], 0)
+    assert "in x.grad" in capsys.readouterr().out
+
+
+def test_a_saved_failure_holds_the_gradients(square, judge_all, tmp_path):
+    saved = torch.load(judge_all(square("x * dy"), save_failures=tmp_path)[0].saved)
+    assert torch.equal(saved["outputs"]["x.grad"], saved["inputs"]["x"] * saved["inputs"]["y.upstream"])
+    assert torch.allclose(saved["expected"]["x.grad"], 2 * saved["outputs"]["x.grad"])
+
+
+def test_explore_finds_and_shrinks_a_fault_in_the_backward_pass(square, command):
+    domain = {"axes": {"rows": {"range": [1, 99]}, "n": {"range": [1, 9]}}}
+    outcome = command(
+        "kernelgate", "explore", square(f"{RIGHT} if len(x) < 40 else dy", domain=domain), "--time=60", "-x"
+    )
+    assert "The smallest:\n  double/impl/explored/rows=40,n=1\n" in outcome.output
+
+
+def test_check_differentiates_the_arguments_that_require_it(device):
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, w):
+            context.save_for_backward(x, w)
+            return x * w
+
+        @staticmethod
+        def backward(context, dy):
+            x, w = context.saved_tensors
+            return dy * w, (dy * x).mean(0)
+
+    x, w = torch.randn(5, 8, device=device), torch.nn.Parameter(torch.randn(8, device=device))
+    kernelgate.check(lambda x, w: Product.apply(x, w), torch.mul, (x.clone().requires_grad_(), w.detach()))
+    with pytest.raises(AssertionError, match=r"w\.grad: 8 of 8 elements are wrong"):
+        kernelgate.check(lambda x, w: Product.apply(x, w), torch.mul, (x, w))
+    with pytest.raises(AssertionError, match=r'cut off from autograd.*skip_checks=\["grad"\]'):
+        kernelgate.check(lambda x, w: x * w.detach(), torch.mul, (x, w))
+    kernelgate.check(lambda x, w: x * w.detach(), torch.mul, (x, w), skip_checks=["grad"])
+    assert w.grad is None
+
+
+def test_a_gradient_that_is_all_zeros_is_no_error():
+    def attention(q, k, v):
+        return (q @ k.mT).softmax(-1) @ v
+
+    kernelgate.check(attention, attention, [torch.randn(1, 16, requires_grad=True) for _ in range(3)])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("name", ["FLASH", "EFFICIENT", "CUDNN", "layer_norm", "rms_norm", "softmax", "cross_entropy"])
+def test_no_alarm_for_torchs_backward_passes(name, dtype):
+    functional, attention = torch.nn.functional, torch.nn.attention
+
+    def draw(*shape):
+        return torch.randn(shape, device="cuda", dtype=dtype, requires_grad=True)
+
+    torch.manual_seed(0)
+    if name.isupper():
+        with attention.sdpa_kernel(getattr(attention.SDPBackend, f"{name}_ATTENTION")):
+            function, args = functional.scaled_dot_product_attention, [draw(2, 2, 200, 64) for _ in range(3)]
+            kernelgate.check(function, function, args, skip_checks=["repeat"])  # they add with atomics
+        return
+    function, args = {
+        "layer_norm": (lambda x, w: functional.layer_norm(x, w.shape, w), (draw(70, 1000), draw(1000))),
+        "rms_norm": (lambda x, w: functional.rms_norm(x, w.shape, w, 1e-6), (draw(70, 1000), draw(1000))),
+        "softmax": (lambda x: x.softmax(-1), (draw(70, 1000),)),
+        "cross_entropy": (
+            lambda x, target: functional.cross_entropy(x.float(), target),
+            (draw(70, 1000), torch.randint(1000, [70], device="cuda")),
+        ),
+    }[name]
+    kernelgate.check(function, function, args)
