@@ -67,7 +67,7 @@ def jobs(folder: Path) -> Iterator[tuple[str, Job]]:
             cases = _spread([case for case in every if case.implementation == name])
             yield (title := f"right: {path.stem}/{name}"), partial(right, title, cases)
     for number, entry in enumerate(corpus.entries()):
-        if entry.fails:
+        if entry.fails and entry.suite == loading.BUNDLED.parent:
             yield f"fault: {entry.title}", partial(fault, entry, entry.plant(folder / str(number)))
         elif not entry.kind and entry.needs == "gpu":
             title = f"right: {entry.title}"

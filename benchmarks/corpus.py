@@ -1,6 +1,7 @@
 """The fault corpus: small edits to the bundled kernels' own source.
 
-corpus/SPEC.yaml holds the axes of three `typical` shapes. Then come `faults` and `right` variants, each by name, with
+corpus/SPEC.yaml holds the axes of three `typical` shapes, and the `suite` in this folder if it is not the bundled one.
+Then come `faults` and `right` variants, each by name, with
 these keys:
 
     edits           file under kernels/ -> {old text: new text}. The old text must occur exactly once
@@ -8,7 +9,7 @@ these keys:
     implementation  by default, cuda
     needs           `gpu` if emulation cannot show it; `large` if only the large grid can
     hides           `size`, `path`, `layout` or `data`: what a fault for `explore` to find hides behind
-    fails           the check that must catch a fault which needs two calls, two streams or a thread
+    fails           the check that must catch it
     timeout         seconds for one call
 """
 
@@ -31,6 +32,7 @@ class Entry:
     name: str
     limits: dict[str, float]  # of the baseline
     typical: dict[str, Any]  # a grid's axes
+    suite: Path  # the folder of specs/, oracles/ and kernels/
     edits: dict[str, dict[str, str]]
     kind: str | None = None  # None for a right variant
     implementation: str = "cuda"
@@ -46,7 +48,7 @@ class Entry:
     def write(self, folder: Path) -> Path:
         """Write the edited suite, and give its spec."""
         for part in ("specs", "oracles", "kernels"):
-            shutil.copytree(loading.BUNDLED.parent / part, folder / part, ignore=shutil.ignore_patterns("__pycache__"))
+            shutil.copytree(self.suite / part, folder / part, ignore=shutil.ignore_patterns("__pycache__"))
         for name, changes in self.edits.items():
             text = (path := folder / "kernels" / name).read_text()
             for old, new in changes.items():
@@ -77,8 +79,9 @@ def entries() -> list[Entry]:
     found = []
     for path in sorted(Path(__file__).with_name("corpus").glob("*.yaml")):
         file = yaml.safe_load(path.read_text())
+        suite = Path(__file__).with_name(file["suite"]) if "suite" in file else loading.BUNDLED.parent
         for name, keys in (file["faults"] | file["right"]).items():
             if ("kind" in keys) != (name in file["faults"]):
                 raise ValueError(f"{path.name}: '{name}': a fault has a kind, and a right variant has none")
-            found.append(Entry(path.stem, name, file.get("assert_close", {}), file["typical"], **keys))
+            found.append(Entry(path.stem, name, file.get("assert_close", {}), file["typical"], suite, **keys))
     return found
