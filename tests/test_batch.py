@@ -54,6 +54,13 @@ def test_an_operation_that_mixes_rows_proves_nothing(judge, passed):
     assert passed(verdict) and verdict.not_run["batch"].startswith("inconclusive")
 
 
+def test_a_broadcast_input_is_cut_as_it_is(judge, passed):
+    grids = {"g": {"axes": {"rows, n": [[3, 5]], "x.layout": ["broadcast"]}}}
+    assert (
+        passed(verdict := judge("values.py:returns", implementation=PROMISE, grids=grids)) and "batch" in verdict.checks
+    )
+
+
 def test_a_grids_condition_does_not_limit_the_slices(judge):
     grids = {"g": {"axes": {"rows, n": [[300, 2]]}, "where": "rows > 299"}}
     assert (

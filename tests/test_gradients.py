@@ -63,6 +63,12 @@ def test_a_faulty_backward_pass(square, judge_all, device, backward, check, word
     assert words in judge_all(square(backward, device=device))[0].failures[check]
 
 
+def test_an_activation_that_is_saved_where_the_next_call_overwrites_it(spec, judge_all, device):
+    code = SQUARE.format(RIGHT).replace("context.x", "Square.x")
+    path = spec(code=code, device=device, oracle="ops.py:oracle", inputs={"x": T | {"grad": True}}, outputs={"y": T})
+    assert "a buffer that all calls share" in judge_all(path)[0].failures["grad"]
+
+
 def test_a_second_backward_pass_may_be_refused(square, judge_all, passed):
     assert passed(judge_all(square("2 * (x if x is not None else int('no')) * (setattr(context, 'x', None) or dy)"))[0])
 
@@ -176,11 +182,21 @@ def test_check_differentiates_the_arguments_that_require_it(device):
     assert w.grad is None
 
 
-def test_a_gradient_that_is_all_zeros_is_no_error():
-    def attention(q, k, v):
-        return (q @ k.mT).softmax(-1) @ v
+def test_check_follows_written_arguments_and_stopped_gradients():
+    x, t, out = torch.randn(8, requires_grad=True), torch.randn(8, requires_grad=True), torch.zeros(8)
+    kernelgate.check(lambda x, out: out.copy_(x + x), lambda x, out: out.copy_(x * 2), (x, out))
+    with pytest.raises(AssertionError, match="out is cut off"):
+        kernelgate.check(lambda x, out: out.copy_(x.detach() * 2), lambda x, out: out.copy_(x * 2), (x, out))
+    with pytest.raises(AssertionError, match=r"t\.grad"):
+        kernelgate.check(lambda x, t: x * t, lambda x, t: x * t.detach(), (x, t))
+    with pytest.warns(UserWarning, match="judged no gradient"):
+        kernelgate.check(lambda x: x * 2, lambda x: x.detach() * 2, (x,))
 
-    kernelgate.check(attention, attention, [torch.randn(1, 16, requires_grad=True) for _ in range(3)])
+
+def test_a_gradient_that_is_all_zeros_is_no_error():
+    attention, generator = torch.nn.functional.scaled_dot_product_attention, torch.Generator().manual_seed(0)
+    shapes = [(1, 2, rows, 64) for rows in (9, 1, 1)]
+    kernelgate.check(attention, attention, [torch.randn(s, generator=generator, requires_grad=True) for s in shapes])
 
 
 @pytest.mark.gpu

@@ -1,6 +1,7 @@
 """`kernelgate.check`: every check on one call's arguments, for a test that someone already has."""
 
 import json
+import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -88,7 +89,8 @@ def _hints(verdict: Verdict) -> Iterable[str]:
     if verdict.has_finding(Kind.CHANGED_INPUT):
         yield 'If that argument is a workspace, pass skip_checks=["inputs"].'
     for finding in verdict.findings:
-        if finding.kind == Kind.WRONG_VALUES and not str(finding.tensor).startswith(("output", "result")):
+        is_argument = not re.search(r"^(output|result)|\.grad$", str(finding.tensor))
+        if finding.kind == Kind.WRONG_VALUES and is_argument:
             yield f"{finding.tensor} is judged because the oracle writes it in place."
     if "graph" in verdict.failures and len(verdict.failures) == 1:
         yield 'If it need not work in a CUDA graph, pass skip_checks=["graph"].'

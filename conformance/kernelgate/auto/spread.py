@@ -107,7 +107,8 @@ class Spread:
         """How much the size of a whole run's error varies. It is near 0 unless many elements share one rounding."""
         if not self._sizes:
             return 0.0
-        return min(math.sqrt(max(self.runs * self._squared_sizes / self._sizes**2 - 1, 0)), 0.75)
+        variance = self.runs * self._squared_sizes / self._sizes / self._sizes - 1
+        return min(math.sqrt(max(variance, 0)), 0.75) if math.isfinite(variance) else 0.75
 
 
 def _unit_of(exact: Exact) -> float:

@@ -7,9 +7,8 @@ from kernelgate.errors import SpecError
 from kernelgate.spec.cases import Case, expand
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.plans import Plan
-from kernelgate.spec.variations import varied
 
-_MOST = 6
+_MOST = 10
 _SAMPLE = 2000  # of the listed cases
 
 
@@ -23,36 +22,35 @@ def backend_for(case: Case) -> str | None:
 
 @functools.lru_cache(16)
 def _chosen(spec: Spec, implementation: str) -> list[str]:
-    """A case for each set of dtypes and optional tensors, and then for each kind of layout."""
+    """A case for each set of dtypes and optional tensors, and then for each kind of layout of each input."""
     cases = [case for case in expand(spec) if case.implementation == implementation]
     candidates = []
     for case in cases[:: len(cases) // _SAMPLE + 1]:
         with suppress(SpecError):
             if not (plan := case.plan()).must_refuse:
-                candidates.append((_cost(case, plan), plan))
+                candidates.append((_cost(plan), plan))
     plans = [plan for _, plan in sorted(candidates, key=lambda pair: pair[0])]
-    firsts: dict[object, str] = {}
-    for trait in (_dtypes, _layouts):
-        for plan in plans:
-            if not firsts or not plan.large:
-                firsts.setdefault(trait(plan), plan.id)
-    return list(dict.fromkeys(firsts.values()))[:_MOST]
+    plans = [plan for plan in plans if not plan.large] or plans[:1]
+    by_dtypes: dict[object, str] = {}
+    by_layout: dict[tuple[int, str], str] = {}
+    for plan in plans:
+        by_dtypes.setdefault(
+            tuple(tensor and tensor.dtype for tensor in (plan.outputs | plan.inputs).values()), plan.id
+        )
+        for layout in _layouts(plan):
+            by_layout.setdefault(layout, plan.id)
+    return list(dict.fromkeys([*by_dtypes.values(), *(by_layout[key] for key in sorted(by_layout))]))[:_MOST]
 
 
-def _cost(case: Case, plan: Plan) -> tuple[object, ...]:
-    """torch.compile treats the sizes 0 and 1 specially, so those test less."""
+def _cost(plan: Plan) -> tuple[object, ...]:
+    """torch.compile treats the sizes 0 and 1 specially, and a round size can hide a fake kernel's wrong shape."""
     sizes = [size for tensor in plan.inputs.values() if tensor for size in tensor.shape or ()]
-    return plan.large, 0 in sizes, len(varied(case.axes)), bool(_layouts(plan)), sizes.count(1), plan.most_elements
+    is_varied = len(_layouts(plan)), plan.has_unusual_data
+    return 0 in sizes, *is_varied, sizes.count(1), sum(size % 8 == 0 for size in sizes), plan.most_elements
 
 
-def _dtypes(plan: Plan) -> object:
-    return tuple(tensor and tensor.dtype for tensor in (plan.outputs | plan.inputs).values())
-
-
-def _layouts(plan: Plan) -> object:
-    """The first way in which some tensor is not dense, or nothing."""
-    tensors = filter(None, (plan.outputs | plan.inputs).values())
-    kinds = (
-        tensor.layout or ("offset" if tensor.offset else "strides" if tensor.strides else "") for tensor in tensors
-    )
-    return next(filter(None, kinds), "")
+def _layouts(plan: Plan) -> list[tuple[int, str]]:
+    """The position of each input that is not dense, and how it is not."""
+    tensors = filter(None, plan.inputs.values())
+    kinds = (t.layout or ("offset" if t.offset else "strides" if t.strides else "") for t in tensors)
+    return [(position, kind) for position, kind in enumerate(kinds) if kind]

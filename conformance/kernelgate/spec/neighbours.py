@@ -11,6 +11,7 @@ from kernelgate.spec.axes import Axes
 from kernelgate.spec.cases import Case
 from kernelgate.spec.plans import Neighbours, Plan
 from kernelgate.spec.sizes import layout_names
+from kernelgate.spec.variations import varied
 
 _SLICE_LENGTHS = (1, 7, 33, 129)  # either side of the sizes at which kernels tend to switch
 _SEARCH = 130  # lengths, among which one that the spec allows is looked for
@@ -56,11 +57,12 @@ def _slices(case: Case, plan: Plan, axis: str) -> tuple[Plan, ...]:
     if type(whole := plan.values.get(axis)) is not int:
         place = case.spec.implementations[case.implementation].place("batch_invariant")
         raise SpecError(place, f"`batch_invariant` needs an axis of whole numbers, but '{axis}' is {whole!r}")
-    found = {}
+    # A broadcast input's values are cut as they are. In a shorter slice, another dimension might be the one repeated.
+    found, dense = {}, {name: "dense" for name, kind in varied(case.axes).items() if kind == "broadcast"}
     for wanted in sorted({*_SLICE_LENGTHS, whole // 2, whole - 1}):
         least = max(wanted, 1)
         for length in [*range(least, least + _SEARCH), *(1 << bits for bits in range(least.bit_length(), 40))]:
-            if length < whole and (shorter := plan_at(case, {axis: length}, within_grid=False)):
+            if length < whole and (shorter := plan_at(case, dense | {axis: length}, within_grid=False)):
                 found[length] = shorter
                 break
     return tuple(found.values())

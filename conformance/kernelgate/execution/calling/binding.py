@@ -190,10 +190,9 @@ def _names_used(call: Call, callee: functions.Callee, available: Collection[str]
 def refuse_unused(plan: Plan, kernel: Kernel) -> None:
     """A name that nothing uses is most likely misspelt, and leaves some argument at its default."""
     oracle = functions.imported(plan.oracle)
-    for name in set(plan.differentiated) - kernel.names:
-        tensor = plan.outputs[gradient_of(name)]
-        assert tensor
-        raise SpecError(tensor.place, f"{name} has `grad`, but {plan.call.function} does not take it")
+    for name in plan.differentiated:
+        if name not in kernel.names and (gradient := plan.outputs[gradient_of(name)]):
+            raise SpecError(gradient.place, f"{name} has `grad`, but {plan.call.function} does not take it")
     defaulted = {*oracle.names, *kernel.callee.names} - {*plan.values, *plan.inputs, *plan.outputs}
     unused = plan.unclaimed.keys() - kernel.names - set(oracle.names)
     others = [*plan.functions, *plan.own_functions, *plan.other_functions, *(c.function for c in plan.other_calls)]

@@ -32,6 +32,7 @@ class Passes:
     joined: Collection[str] = ()
     upstream: Callable[[Tensor], Tensor] = _unchanged  # makes what arrives from what was drawn
     zeroed: Collection[str] = ()  # outputs whose upstream gradient is zeros
+    meanwhile: Mapping[str, Any] | None = None  # the arguments of another forward pass, before the backward pass
     twice: bool = False  # the gradients are those of a second backward pass, unless that is refused
     mode: Callable[[], AbstractContextManager[object]] = torch.enable_grad
 
@@ -52,12 +53,12 @@ class Differentiated(NamedTuple):
 
 def differentiate(forward: Forward, arguments: Mapping[str, Any], passes: Passes, plan: Plan) -> Differentiated:
     """Raises WrongForm if something that should be `joined` is not."""
-    arguments, leaves = dict(arguments), {}
-    for name in passes.wanted or plan.differentiated:
-        if isinstance(tensor := arguments.get(name), Tensor):
-            arguments[name], leaves[name] = _tracked(tensor, is_written=name in plan.outputs)
+    names = passes.wanted or plan.differentiated
+    arguments, leaves = _with_tracking(arguments, names, plan)
     with passes.mode():
         result, outputs = forward(arguments)
+        if passes.meanwhile:
+            forward(_with_tracking(passes.meanwhile, names, plan)[0])
     if not passes.wanted:
         return Differentiated(result, {}, frozenset())
 
@@ -111,8 +112,15 @@ class _Result(torch.autograd.Function):
         return None, gradients[0]
 
 
+def _with_tracking(
+    arguments: Mapping[str, Any], names: Collection[str], plan: Plan
+) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The arguments to pass, and the tensors whose gradients to ask for."""
+    pairs = {name: _tracked(arguments[name], is_written=name in plan.outputs) for name in names}
+    return {**arguments, **{name: pair[0] for name, pair in pairs.items()}}, {n: pair[1] for n, pair in pairs.items()}
+
+
 def _tracked(tensor: Tensor, is_written: bool) -> tuple[Tensor, Tensor]:
-    """The tensor to pass, and the one whose gradient to ask for."""
     if not is_written:
         return tensor.requires_grad_(), tensor
     leaf = tensor.new_empty(()).expand(tensor.shape).requires_grad_()

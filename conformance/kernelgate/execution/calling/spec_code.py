@@ -69,8 +69,7 @@ class SpecCode:
         call = functools.partial(differentiate_oracle, self.forward(), tensors, self.plan, follower is not None)
         found: Differentiated = self._run(call, self.plan.oracle, False, follower)
         self.joined = found.joined
-        answers: dict[str, Any] = found.result
-        return answers
+        return {name: found.result[name] for name, output in self.plan.outputs.items() if output}
 
     def forward(self) -> Forward:
         """The oracle, with all its arguments but the tensors that autograd tracks, which it gets when called."""

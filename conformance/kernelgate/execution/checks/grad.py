@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.execution.calling.gradients import Passes
+from kernelgate.execution.device import capacity
 from kernelgate.execution.differences import Outputs, same_bits
 from kernelgate.execution.harness import Harness
 from kernelgate.execution.memory.poison import HIGH
@@ -60,6 +61,12 @@ def _ways(harness: Harness) -> Iterator[_Way]:
     for name in usual.wanted if len(usual.wanted) > 1 else ():
         joined = [other for other in usual.joined if other not in usual.used]
         yield _Way(f"in which only {name} needs a gradient", replace(usual, wanted=(name,), joined=joined))
+    if not plan.is_stateful and not capacity.is_large(plan):
+        arena, other = harness.arena.twin(), harness.baseline.on_other_data[0].seen.data
+        arena.load(other, harness.poison(HIGH))
+        between = replace(usual, meanwhile=harness.kernel.arguments(arena, other))
+        shared = ": does it save something in a buffer that all calls share?"
+        yield _Way("with another forward pass before its backward pass", between, cause=shared)
     overwritten = ": does the backward pass overwrite something that was saved for it?"
     yield _Way("with a second backward pass, after retain_graph=True,", replace(usual, twice=True), cause=overwritten)
     yield _Way("under torch.no_grad()", replace(usual, wanted=(), mode=torch.no_grad))

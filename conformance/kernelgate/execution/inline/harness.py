@@ -63,7 +63,7 @@ class GivenKernel(Kernel):
         returned = [outputs[name] for name in given.results.returned]
         for storage in {tensor.untyped_storage() for tensor in returned if is_plain_tensor(tensor)}:
             self.times_returned[storage] = self.times_returned.get(storage, 0) + 1
-        return outputs, tracked
+        return outputs, tracked | {name: copies.tensors[name] for name in self.written}
 
 
 class _GivenOracle(SpecCode):

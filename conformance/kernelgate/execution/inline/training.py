@@ -1,10 +1,12 @@
 """What `kernelgate.check` differentiates: the arguments that need a gradient, and the results that follow from them."""
 
+import warnings
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from kernelgate.auto.shadows import is_float
 from kernelgate.execution.calling import settings
 from kernelgate.execution.calling.blame import blaming_spec
 from kernelgate.execution.calling.gradients import Passes
@@ -19,14 +21,20 @@ class Training(NamedTuple):
 
 
 def find_training(arguments: Arguments, results: Results) -> Training | None:
-    """From one backward pass of the oracle. An argument that is written in place is left out."""
+    """From one backward pass of the oracle. An argument that is written in place gets no gradient."""
     wanted = [name for name, t in arguments.tensors.items() if t.requires_grad and name not in results.written]
     if not wanted or not torch.is_grad_enabled() or arguments.in_inference_mode:
         return None
     result, copies, _ = results.run(arguments.values())
-    outputs = results.by_name(result, copies)
-    roots = {name: t for name in results.returned if isinstance(t := outputs[name], Tensor) and t.requires_grad}
-    if not roots:
+    outputs = results.by_name(result, copies) | {name: copies.tensors[name] for name in results.written}
+    floats = {
+        name: t
+        for name in (*results.returned, *results.written)
+        if isinstance(t := outputs[name], Tensor) and is_float(t.dtype)
+    }
+    if not (roots := {name: tensor for name, tensor in floats.items() if tensor.requires_grad}):
+        if floats:
+            warnings.warn("kernelgate judged no gradient, since no output of the oracle has one", stacklevel=5)
         return None
     with blaming_spec("the oracle's backward pass"), settings.full_precision():
         leaves, ones = [copies.tensors[name] for name in wanted], list(map(torch.ones_like, roots.values()))
@@ -39,5 +47,6 @@ def find_training(arguments: Arguments, results: Results) -> Training | None:
     generator, upstreams = torch.Generator().manual_seed(0), {}
     for name, root in roots.items():
         dtype = root.dtype if root.dtype in results.input_dtypes or root.is_complex() else narrowest.to_real()
-        upstreams[name] = torch.randn(root.shape, generator=generator, device="cpu").to(results.device, dtype)
-    return Training(Passes(tuple(reached), tuple(roots), {*roots, *map(gradient_of, reached)}), upstreams)
+        # The first value is negative, since for a loss it is the only one.
+        upstreams[name] = -torch.randn(root.shape, generator=generator, device="cpu").to(results.device, dtype)
+    return Training(Passes(tuple(wanted), tuple(roots), {*roots, *map(gradient_of, reached)}), upstreams)
