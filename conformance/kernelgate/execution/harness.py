@@ -66,8 +66,7 @@ class Harness:
 
     def describe(self, other: Draw) -> str:
         """Other data, for a message."""
-        values = other.plan.values if other.plan else {}
-        return spelt({name: value for name, value in values.items() if value != self.plan.values[name]}) or "other data"
+        return spelt(self.plan.changes_in(other.plan)) or "other data"
 
     def call(self, data: Draw, label: str, poison: Poison | None = None, arena: Arena | None = None) -> Observation:
         """A plain call: the device is idle before it and waited for after it, and all memory is inspected."""

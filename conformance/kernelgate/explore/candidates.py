@@ -4,15 +4,13 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from kernelgate.errors import SpecError
 from kernelgate.spec import domain as domains
 from kernelgate.spec import sampling, variations
 from kernelgate.spec.axes import Axes, Range
-from kernelgate.spec.cases import Case
+from kernelgate.spec.cases import Case, plans_of
 from kernelgate.spec.domain import Domain
 from kernelgate.spec.loading import EXPLORED
 from kernelgate.spec.plans import Plan
@@ -49,13 +47,6 @@ def point_in(domain: Domain, axes: Axes | None) -> Point | None:
 
 def in_turn(*streams: Iterable[T | None]) -> Iterator[T]:
     return (item for items in itertools.zip_longest(*streams) for item in items if item is not None)
-
-
-def plans_of(cases: Iterable[Case]) -> Iterator[Plan]:
-    """A case with no plan reports its mistake when it is judged."""
-    for case in cases:
-        with suppress(SpecError):
-            yield case.plan()
 
 
 class Candidates:

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 
 from kernelgate.earlier import Result, Runner
 from kernelgate.errors import SpecError
-from kernelgate.explore.candidates import Candidates, Point, plans_of
+from kernelgate.explore.candidates import Candidates, Point
 from kernelgate.explore.novelty import Novelty
 from kernelgate.explore.paths import Mark, Path, Switch, Switches, path_of
 from kernelgate.spec import variations
-from kernelgate.spec.cases import Case
+from kernelgate.spec.cases import Case, plans_of
 from kernelgate.spec.domain import MOST
 from kernelgate.spec.sampling import Dice
 from kernelgate.verdict import Verdict

@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
-from kernelgate.errors import SpecError
 from kernelgate.shrink.search import Point
 from kernelgate.spec import domain as domains
 from kernelgate.spec import variations
 from kernelgate.spec.axes import Axes, Range, as_yaml
-from kernelgate.spec.cases import Case
+from kernelgate.spec.cases import Case, plans_of
 from kernelgate.spec.domain import Domain
 from kernelgate.spec.loading import EXPLORED
 from kernelgate.spec.plans import Plan
@@ -67,7 +65,8 @@ def domain_around(case: Case, others: Sequence[Case]) -> Domain:
         parts = [part for condition in declared.conditions for part in condition.conjuncts()]
         conditions += [part for part in parts if around.with_conditions(part).plan_if_sound(case.axes)]
     known = {name for axis in axes for name in axis.names}
-    plans = [case.plan(), *_accepted(others[:: len(others) // _SAMPLE + 1])]
+    sample = plans_of(others[:: len(others) // _SAMPLE + 1])
+    plans = [case.plan(), *(plan for plan in sample if not plan.rejections)]
     axes += [_inferred(size, case, plans) for size in _sizes(case) if size.name not in known]
     return replace(around, axes=tuple(axes)).with_conditions(*conditions)
 
@@ -81,14 +80,6 @@ def _inferred(size: Range, case: Case, plans: Sequence[Plan]) -> Range:
     variant = case.spec.variants[case.implementation]
     is_offset = size.name in layout_names(variant) - layout_names(variant, shapes_only=True)
     return replace(size, low=min(0 if is_offset else step, listed.low), step=step)
-
-
-def _accepted(cases: Sequence[Case]) -> Iterator[Plan]:
-    """The plans of those that the kernel may not refuse."""
-    for case in cases:
-        with suppress(SpecError):
-            if not (plan := case.plan()).rejections:
-                yield plan
 
 
 def _sizes(case: Case) -> Iterator[Range]:

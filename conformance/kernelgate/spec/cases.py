@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -85,6 +86,13 @@ def expand(spec: Spec) -> list[Case]:
         if len(cases) == before:
             raise SpecError(implementation.place("where"), f"'{name}' has no cases: `where` keeps none")
     return cases
+
+
+def plans_of(cases: Iterable[Case]) -> Iterator[Plan]:
+    """A case with no plan is left out. It reports its mistake when it is judged."""
+    for case in cases:
+        with suppress(SpecError):
+            yield case.plan()
 
 
 def explored_case(spec: Spec, identifier: str) -> Case | None:

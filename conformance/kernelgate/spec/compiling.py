@@ -1,10 +1,8 @@
 """Choose the few cases that get the check `compile`. The choice follows from the spec alone, so all shards agree."""
 
 import functools
-from contextlib import suppress
 
-from kernelgate.errors import SpecError
-from kernelgate.spec.cases import Case, expand
+from kernelgate.spec.cases import Case, expand, plans_of
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.plans import Plan
 
@@ -24,19 +22,13 @@ def backend_for(case: Case) -> str | None:
 def _chosen(spec: Spec, implementation: str) -> list[str]:
     """A case for each set of dtypes and optional tensors, and then for each kind of layout of each input."""
     cases = [case for case in expand(spec) if case.implementation == implementation]
-    candidates = []
-    for case in cases[:: len(cases) // _SAMPLE + 1]:
-        with suppress(SpecError):
-            if not (plan := case.plan()).must_refuse:
-                candidates.append((_cost(plan), plan))
-    plans = [plan for _, plan in sorted(candidates, key=lambda pair: pair[0])]
+    sample = plans_of(cases[:: len(cases) // _SAMPLE + 1])
+    plans = sorted((plan for plan in sample if not plan.must_refuse), key=_cost)
     plans = [plan for plan in plans if not plan.large] or plans[:1]
     by_dtypes: dict[object, str] = {}
     by_layout: dict[tuple[int, str], str] = {}
     for plan in plans:
-        by_dtypes.setdefault(
-            tuple(tensor and tensor.dtype for tensor in (plan.outputs | plan.inputs).values()), plan.id
-        )
+        by_dtypes.setdefault(plan.dtypes, plan.id)
         for layout in _layouts(plan):
             by_layout.setdefault(layout, plan.id)
     return list(dict.fromkeys([*by_dtypes.values(), *(by_layout[key] for key in sorted(by_layout))]))[:_MOST]

@@ -8,12 +8,10 @@ import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
-from kernelgate.errors import SpecError
 from kernelgate.spec.axes import Range
-from kernelgate.spec.cases import Case, expand
+from kernelgate.spec.cases import Case, expand, plans_of
 from kernelgate.spec.compiling import backend_for
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.neighbours import plan_at, shapes, with_neighbours
@@ -34,7 +32,7 @@ class Growth:
         self._called: defaultdict[object, Sizes] = defaultdict(Counter)
 
     def note(self, plan: Plan) -> None:
-        self._called[_dtypes(plan)] |= _sizes(plan)
+        self._called[plan.dtypes] |= _sizes(plan)
 
     def complete_plan(self, case: Case) -> Plan:
         """With all that depends on other cases, for a case that the worker is about to judge."""
@@ -47,7 +45,7 @@ class Growth:
         """Notes both. It is a listed case if any will do."""
         if plan.device == "cpu" or plan.must_refuse or "graph" in plan.skip_checks:
             return None
-        key, sizes = _dtypes(plan), _sizes(plan)
+        key, sizes = plan.dtypes, _sizes(plan)
         if sizes <= self._judged[key]:
             return None
         self._judged[key] |= sizes
@@ -66,10 +64,6 @@ class Growth:
         return None
 
 
-def _dtypes(plan: Plan) -> object:
-    return tuple(tensor and tensor.dtype for tensor in (plan.outputs | plan.inputs).values())
-
-
 def _sizes(plan: Plan) -> Sizes:
     sizes: Sizes = Counter()
     for name, shape in shapes(plan).items():
@@ -81,10 +75,9 @@ def _sizes(plan: Plan) -> Sizes:
 def _listed(spec: Spec, implementation: str) -> defaultdict[object, list[Plan]]:
     cases = [case for case in expand(spec) if case.implementation == implementation and not case.large]
     found: defaultdict[object, list[Plan]] = defaultdict(list)
-    for case in cases[:: len(cases) // _SAMPLE + 1]:
-        with suppress(SpecError):
-            if not (plan := case.plan()).must_refuse and all(map(math.prod, shapes(plan).values())):
-                found[_dtypes(plan)].append(plan)
+    for plan in plans_of(cases[:: len(cases) // _SAMPLE + 1]):
+        if not plan.must_refuse and all(map(math.prod, shapes(plan).values())):
+            found[plan.dtypes].append(plan)
     return found
 
 
@@ -96,7 +89,7 @@ def _lengthened(case: Case, plan: Plan) -> Iterator[Plan]:
         first = value[0] if isinstance(value, list) and value else value
         for factor in _FACTORS if type(first) is int else ():
             other = plan_at(case, {name: [first * factor, *value[1:]] if isinstance(value, list) else first * factor})
-            if other and _dtypes(other) == _dtypes(plan):
+            if other and other.dtypes == plan.dtypes:
                 is_only_longer = all(shape[1:] == own[key][1:] for key, shape in shapes(other).items())
                 if name in ranged or (is_only_longer and not case.spec.domain):
                     yield other

@@ -154,6 +154,15 @@ class Plan:
         return list(filter(None, [*sources, self.step]))
 
     @property
+    def dtypes(self) -> tuple[str | None, ...]:
+        """Of every tensor. None stands for one that is absent, or whose dtype the spec does not state."""
+        return tuple(tensor.dtype if tensor else None for tensor in (self.outputs | self.inputs).values())
+
+    def changes_in(self, other: "Plan | None") -> dict[str, Any]:
+        """The values in which a neighbour differs from this case."""
+        return {name: value for name, value in other.values.items() if value != self.values[name]} if other else {}
+
+    @property
     def most_elements(self) -> int:
         """Of any tensor whose shape the spec states."""
         tensors = [tensor for tensor in (self.outputs | self.inputs).values() if tensor]

@@ -71,9 +71,7 @@ class Kernel:
 
     def has_own_scalars_in(self, data: Draw) -> bool:
         """Whether it takes a scalar or an object in which this data differs from the case's."""
-        values = data.plan.values if data.plan else {}
-        changed = [name for name, value in values.items() if value != self.plan.values[name]]
-        return not self.names.isdisjoint([*data.own_arguments, *changed])
+        return not self.names.isdisjoint([*data.own_arguments, *self.plan.changes_in(data.plan)])
 
     def bound(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
         call = self._bound_forward(arguments)  # at once, so that a mistake in the spec is not taken for the kernel's

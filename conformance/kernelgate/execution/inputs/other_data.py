@@ -41,7 +41,7 @@ def draw_other_lengths(arena: Arena, case: Draw, seed: int) -> list[Draw]:
     """A draw with the case's shapes and other lengths, if there can be one."""
     if not (plan := arena.plan.neighbours.other_lengths):
         return []
-    changed = {name for name, value in plan.values.items() if value != arena.plan.values[name]}
+    changed = set(arena.plan.changes_in(plan))
     terms = _Terms(plan=plan)
     draw = _draw(arena, case, seed, terms)
     for name in terms.reused:  # none of these may follow from the lengths
