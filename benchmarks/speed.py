@@ -9,12 +9,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from kernelgate.cli import pytest_arguments
 from kernelgate.plugin.items import RUN
+from kernelgate.spec import loading
+from kernelgate.spec.cases import Case, expand
+from kernelgate.spec.selection import matches
+from kernelgate.verdict import Settings
+from kernelgate.worker.supervisor import Supervisor
 
 HERE = Path(__file__).parent
 RUN_COMMAND = ("-m", "kernelgate", "run", "-q", "--require=cuda")
@@ -100,6 +106,39 @@ def auto() -> str:
     return "\n".join([f"a small case on {device}:", *lines])
 
 
+def gradients() -> str:
+    """The cases with and without gradients take turns. With no GPU it runs on the CPU."""
+    lines, cases = [], expand(loading.load(HERE / "specs/gradients.yaml"))
+    with closing(Supervisor(Settings())) as first, closing(Supervisor(Settings())) as second:
+        for operation in ("matmul", "rms_norm", "attention"):
+            both, forward = (
+                [case for case in cases if matches(f"*/{name}/*={operation},*,rule=auto", case.id)]
+                for name in ("both", "forward")
+            )
+            times = [(_time_of(a, first), _time_of(b, second)) for a, b in zip(both, forward, strict=True)]
+            slow, fast = (1000 * statistics.median(column) for column in zip(*times, strict=True))
+            lines.append(f"{operation}: {slow:.1f} ms with gradients, {fast:.1f} ms without, {slow / fast:.2f} times")
+    return "\n".join(["a small case:", *lines])
+
+
+def _time_of(case: Case, supervisor: Supervisor) -> float:
+    plan, start = case.plan(), time.monotonic()
+    verdict = supervisor.run(plan)
+    if verdict.failures or verdict.error or verdict.skip:
+        sys.exit(f"{plan.id} did not pass: {verdict}")
+    return time.monotonic() - start
+
+
+def compiling() -> str:
+    spec = HERE / "training/specs/add_norm.yaml"
+    seconds(*RUN_COMMAND, spec, "--case", "*/rows=0,*")  # builds the kernel itself
+    kernel = ("--kernel", f"{spec.parents[1]}/kernels/add_norm.py:add_norm")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(TORCHINDUCTOR_CACHE_DIR=f"{folder}/inductor", TRITON_CACHE_DIR=f"{folder}/triton")
+        with_check, without = seconds(*RUN_COMMAND, spec), seconds(*RUN_COMMAND, spec, *kernel)
+    return f"`compile` adds {with_check - without:.1f} s to a run of {without:.1f} s, with a cold cache"
+
+
 def fault() -> str:
     with tempfile.NamedTemporaryFile("r") as file:
         os.environ["CALLS"] = file.name
@@ -120,7 +159,9 @@ def creep() -> str:
     return "\n".join([f"{len(watch.ends):,} cases at {watch.milliseconds:.1f} ms; after every 2,000:", *lines])
 
 
-PARTS: dict[str, Callable[[], str]] = {part.__name__: part for part in (suite, ratio, small, auto, fault, creep)}
+PARTS: dict[str, Callable[[], str]] = {
+    part.__name__: part for part in (suite, ratio, small, auto, gradients, compiling, fault, creep)
+}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - PARTS.keys():

@@ -17,6 +17,7 @@ from kernelgate.execution.differences import Outputs, same_bits
 from kernelgate.execution.harness import Harness
 from kernelgate.execution.memory.poison import HIGH
 from kernelgate.execution.outcomes import NotRun
+from kernelgate.execution.pending import Watch
 from kernelgate.findings import Finding
 from kernelgate.numerics.bits import dense_copy
 from kernelgate.numerics.comparison import problems
@@ -29,14 +30,17 @@ class _Way(NamedTuple):
     passes: Passes
     plainly: Passes | None = None  # the same values in the usual form, if they are not the case's
     cause: str = ""
+    watch: Watch = Watch.EVERYTHING  # less will do where the kernel sees the usual arguments
 
 
 def check(harness: Harness) -> Iterator[Finding]:
     if problems(harness.first.comparisons):
         raise NotRun("its first call is wrong")
     for way in _ways(harness):
-        outputs = _outputs(harness, way.passes, f"a call {way.words}")
-        expected = _outputs(harness, way.plainly, "a later call") if way.plainly else harness.first.seen.copies
+        outputs = _outputs(harness, way.passes, f"a call {way.words}", way.watch)
+        expected = harness.first.seen.copies
+        if way.plainly:
+            expected = _outputs(harness, way.plainly, "a later call", Watch.NOTHING)
         is_same = same_bits(outputs, expected, harness.first.reference.masks)
         if not is_same and (problem := _problem(harness, expected | outputs, way.plainly)):
             harness.baseline.require_steady()
@@ -66,9 +70,10 @@ def _ways(harness: Harness) -> Iterator[_Way]:
         arena.load(other, harness.poison(HIGH))
         between = replace(usual, meanwhile=harness.kernel.arguments(arena, other))
         shared = ": does it save something in a buffer that all calls share?"
-        yield _Way("with another forward pass before its backward pass", between, cause=shared)
+        yield _Way("with another forward pass before its backward pass", between, cause=shared, watch=Watch.ARGUMENTS)
     overwritten = ": does the backward pass overwrite something that was saved for it?"
-    yield _Way("with a second backward pass, after retain_graph=True,", replace(usual, twice=True), cause=overwritten)
+    words = "with a second backward pass, after retain_graph=True,"
+    yield _Way(words, replace(usual, twice=True), cause=overwritten, watch=Watch.ARGUMENTS)
     yield _Way("under torch.no_grad()", replace(usual, wanted=(), mode=torch.no_grad))
     yield _Way("under torch.inference_mode()", replace(usual, wanted=(), mode=torch.inference_mode))
 
@@ -82,9 +87,9 @@ def _transposed(drawn: Tensor) -> Tensor:
     return drawn.as_strided(drawn.shape, strides_of("transposed", tuple(drawn.shape), 0))
 
 
-def _outputs(harness: Harness, passes: Passes, label: str) -> Outputs:
+def _outputs(harness: Harness, passes: Passes, label: str, watch: Watch) -> Outputs:
     other = harness.with_kernel(harness.kernel.with_passes(passes))
-    return other.call(harness.data, label, harness.poison(HIGH)).copies
+    return other.launch(harness.data, label, harness.poison(HIGH), watch=watch).observe().copies
 
 
 def _problem(harness: Harness, outputs: Outputs, passes: Passes | None) -> str | None:

@@ -24,6 +24,7 @@ _ALIGN = 512  # as torch's CUDA allocator gives
 _LEAST_GUARD, _MOST_GUARD = 16 << 10, 1 << 20
 _HELD = 1 << 29  # bytes, beyond which freed buffers are inspected and let go during a call
 _KEPT_BYTES, _KEPT_COUNT = 1 << 27, 64  # the largest buffer, and the most buffers, that later calls still watch
+_AT_ONCE = 32  # buffers whose guards are inspected together
 _M_PERTURB = -6
 _mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
 
@@ -114,8 +115,19 @@ class Allocations:
         self.room -= len(raw)
 
     def _inspect(self, buffers: list[_Buffer], names: Mapping[int, str]) -> None:
-        for buffer in buffers:
+        for buffer in _suspects(buffers):
             name = names.get(buffer.raw.data_ptr() + buffer.start, buffer.description)
             for finding in damaged_guards(name, buffer.raw, buffer.byte, buffer.start, buffer.end, buffer.itemsize):
                 self.found.append(finding)
                 self.device.needs_restart = True  # the write may have gone on, into anything
+
+
+def _suspects(buffers: list[_Buffer]) -> Iterator[_Buffer]:
+    """Those that may have damaged guards. Many are looked at together, since each look waits for the device."""
+    for byte in dict.fromkeys(buffer.byte for buffer in buffers):
+        alike = [buffer for buffer in buffers if buffer.byte == byte]
+        for start in range(0, len(alike), _AT_ONCE):
+            some = alike[start : start + _AT_ONCE]
+            guards = torch.cat([part for each in some for part in (each.raw[: each.start], each.raw[each.end :])])
+            if torch.stack(guards.aminmax()).tolist() != [byte, byte]:
+                yield from some

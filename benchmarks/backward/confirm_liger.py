@@ -1,0 +1,45 @@
+"""Show what the specs find in Liger's kernels, with no kernelgate. It needs a GPU."""
+
+import torch
+from liger_kernel.transformers import functional
+from torch import Tensor
+
+
+def draw(*shape: int) -> Tensor:
+    return torch.randn(shape, device="cuda", requires_grad=True)
+
+
+def error(got: Tensor, expected: Tensor) -> str:
+    return f"off by {float((got - expected).detach().norm() / expected.detach().norm()):.0%}"
+
+
+def rms_norm_overwrites_its_upstream_gradient() -> str:
+    """A sum hands one gradient tensor to both of its terms, so the other term gets the overwritten one."""
+    x, weight, other, upstream = draw(70, 1000), draw(1000), draw(70, 1000), draw(70, 1000).detach()
+    (other * 1 + functional.liger_rms_norm(x, weight, 1e-6)).backward(upstream.clone())
+    assert other.grad is not None
+    return f"the gradient of a tensor that is added to its result is {error(other.grad, upstream)}"
+
+
+def swiglu_overwrites_what_it_saved() -> str:
+    gate, up, upstream = draw(70, 1000), draw(70, 1000), draw(70, 1000).detach()
+    y = functional.liger_swiglu(gate * 1, up * 1)
+    first = torch.autograd.grad(y, gate, upstream, retain_graph=True)[0].clone()
+    return f"a second backward pass raises nothing, and is {error(torch.autograd.grad(y, gate, upstream)[0], first)}"
+
+
+def cross_entropy_overwrites_the_logits() -> str:
+    logits = draw(70, 1000) * 1
+    before = logits.clone()
+    functional.liger_cross_entropy(logits, torch.randint(1000, [70], device="cuda"))
+    return f"after the forward pass they are {error(logits, before)}"
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    for show in (
+        rms_norm_overwrites_its_upstream_gradient,
+        swiglu_overwrites_what_it_saved,
+        cross_entropy_overwrites_the_logits,
+    ):
+        print(f"{show.__name__.replace('_', ' ')}: {show()}")
