@@ -107,7 +107,7 @@ def auto() -> str:
 
 
 def gradients() -> str:
-    """The cases with and without gradients take turns. With no GPU it runs on the CPU."""
+    """The cases with and without gradients take turns."""
     lines, cases = [], expand(loading.load(HERE / "specs/gradients.yaml"))
     with closing(Supervisor(Settings())) as first, closing(Supervisor(Settings())) as second:
         for operation in ("matmul", "rms_norm", "attention"):

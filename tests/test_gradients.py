@@ -1,5 +1,7 @@
 """`grad: true`. The corpus has more faulty backward passes."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -10,6 +12,7 @@ from kernelgate.spec import loading
 from kernelgate.spec.cases import expand
 from kernelgate.spec.fingerprint import fingerprint
 
+KERNELS = Path(__file__).with_name("kernels")
 T = {"shape": ["rows", "n"], "dtype": "float32"}
 SQUARE = """
     def oracle(x):
@@ -73,6 +76,11 @@ def test_a_second_backward_pass_may_be_refused(square, judge_all, passed):
     assert passed(judge_all(square("2 * (x if x is not None else int('no')) * (setattr(context, 'x', None) or dy)"))[0])
 
 
+def test_retaining_the_graph_may_be_refused(square, judge_all, passed):
+    refusing = f"int('no') if torch._C._autograd._get_current_graph_task_keep_graph() else {RIGHT}"
+    assert passed(judge_all(square(refusing))[0])
+
+
 def test_a_gradient_may_have_a_rule_of_its_own(square, judge_all, passed):
     assert judge_all(square("2.001 * x * dy"))[0].failures
     assert passed(judge_all(square("2.001 * x * dy", grad={"tolerance": {"rtol": 1e-3}}))[0])
@@ -111,6 +119,51 @@ def test_a_backward_pass_may_read_its_rounded_output(judge, passed, device, dtyp
     tensor = T | {"dtype": dtype}
     keys = {"inputs": {"x": tensor | {"grad": True}}, "outputs": {"y": tensor}}
     assert passed(judge(code=code, device=device, oracle="ops.py:oracle", **keys))
+
+
+def test_softmax_may_round_the_product_of_its_result_and_the_upstream_gradient(judge, passed):
+    code = """
+        def oracle(x):
+            return x.softmax(-1)
+
+        class Softmax(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x):
+                context.y = x.float().softmax(-1).half()
+                return context.y.clone()
+
+            @staticmethod
+            def backward(context, dy):
+                product = (dy * context.y).float()
+                return (product - context.y * product.sum(-1, keepdim=True)).half()
+
+        def kernel(x):
+            return Softmax.apply(x)
+    """
+    tensor, grids = T | {"dtype": "float16"}, {"long": {"axes": {"rows, n": [[63, 4096]]}}}
+    keys = {"inputs": {"x": tensor | {"grad": True}}, "outputs": {"y": tensor}, "grids": grids}
+    assert passed(judge(code=code, oracle="ops.py:oracle", **keys))
+
+
+@pytest.mark.parametrize("formula", ["softmax", "torch", "logsumexp", "a_late_division", "einsum"])
+def test_fused_attention_may_find_its_mean_from_its_stored_output(spec, judge_all, passed, formula):
+    rows = [[246, 4, "normal"], [80, 8, "outliers"], [33, 200, "shifted"], [33, 1, "normal"]]
+    shapes = {"q": [2, "rows", 64], "k": [2, "n", 64], "v": [2, "n", 64]}
+
+    def verdicts(factor, rows):
+        return judge_all(
+            spec(
+                "fused_attention.py:kernel",
+                oracle=f"{KERNELS}/fused_attention.py:with_{formula}",
+                params={"mean_factor": factor},
+                grids={"g": {"axes": {"rows, n, v.values": rows}}},
+                inputs={name: {"shape": shape, "dtype": "float16", "grad": True} for name, shape in shapes.items()},
+                outputs={"y": {"shape": shapes["q"], "dtype": "float16"}},
+            )
+        )
+
+    assert all(map(passed, verdicts(1.0, rows)))
+    assert "q.grad" in verdicts(1.01, rows[:1])[0].failures["accuracy"]
 
 
 def test_an_oracle_that_autograd_cannot_follow_is_an_error(judge):

@@ -7,6 +7,7 @@ implementations:
     call: in_liger.py:cross_entropy
     requires: [liger_kernel]
     params: {in_place: false}
+    skip_checks: {graph: &waits it waits for the device, stream: *waits, overlap: *waits}
     inputs:
       logits: {grad: {tolerance: {auto: {steps: dtype}}}}  # it stores the gradient, and later scales it
   liger_in_place: {<<: *liger, params: {in_place: true}, where: rows == 70}

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, flex_attention, sdpa_kernel
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 def sdpa(q: Tensor, k: Tensor, v: Tensor, causal: bool, backend: str) -> Tensor:
@@ -25,7 +25,9 @@ def _hide_later(score: Tensor, batch: Tensor, head: Tensor, row: Tensor, column:
 
 @functools.cache
 def _compiled_flex() -> Any:
-    return torch.compile(flex_attention.flex_attention, fullgraph=True, dynamic=False)
+    from torch.nn.attention.flex_attention import flex_attention  # slow to import
+
+    return torch.compile(flex_attention, fullgraph=True, dynamic=False)
 
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:

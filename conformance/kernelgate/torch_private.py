@@ -109,6 +109,18 @@ def edit_count(tensor: Tensor) -> int:
     return tensor._version
 
 
+def operands_of_running_product() -> tuple[Tensor, Tensor] | None:
+    """In a hook on autograd's node for `mm` or `bmm`. None unless both are real, and it has saved both."""
+    node: Any = torch._C._current_autograd_node()
+    a, b = node._saved_self, node._saved_mat2
+    return None if a is None or b is None or a.is_complex() else (a, b)
+
+
+def result_shape(node: Any) -> tuple[int, ...]:
+    """Of the forward step that a node of autograd's graph belongs to."""
+    return tuple(node._input_metadata[0].shape)
+
+
 def default_device() -> torch.device | None:
     """What `torch.set_default_device` was last given. The public getter cannot tell None from the CPU."""
     context = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)

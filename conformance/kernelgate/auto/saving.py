@@ -26,9 +26,15 @@ class SavedResults:
 
     def note_output(self, output: Any) -> None:
         node = output.grad_fn if isinstance(output, Tensor) else None
-        while _step(node) in _PASSED_OVER:
+        while step_of(node) in _PASSED_OVER:
             node = node.next_functions[0][0]  # type: ignore[union-attr]
-        self.steps |= {_step(node)}.intersection(_AS_THE_LAST_STEP)
+        self.steps |= {step_of(node)}.intersection(_AS_THE_LAST_STEP)
+        if node is not None and step_of(node) == "Softmax":
+            node.register_hook(self._round_gradient)
+
+    def _round_gradient(self, gradients: Any, _: Any) -> tuple[Tensor]:
+        """torch's softmax on a GPU stores the product of its result and the upstream gradient, in their dtype."""
+        return (gradients[0].double().to(self.dtype).double().to(gradients[0].dtype),)
 
     def _unpack(self, packed: tuple[Tensor, str]) -> Tensor:
         tensor, step = packed
@@ -41,8 +47,8 @@ class SavedResults:
 
 def _pack(tensor: Tensor) -> tuple[Tensor, str]:
     """With these hooks autograd does not see a saved tensor being overwritten, so the values are copied."""
-    return tensor.detach().clone(), _step(tensor.grad_fn)
+    return tensor.detach().clone(), step_of(tensor.grad_fn)
 
 
-def _step(node: Any) -> str:
+def step_of(node: Any) -> str:
     return "" if node is None else str(node.name().partition("Backward")[0])

@@ -85,6 +85,8 @@ class Spread:
             plausible = torch.minimum(plausible, own.mean(-1, keepdim=True) * 2)
         # A kernel's own formula may round a value of the usual size where the oracle's happens to be exact.
         for_all = max(min(floor, 2 * self.roundoff * self._usual_size), self.least)
+        if self._usual_size < self._typical:  # the values are only what rounding leaves of terms that cancel
+            for_all = max(for_all, self._typical)
         return torch.maximum(own, plausible).clamp_(min=for_all)
 
     @cached_property

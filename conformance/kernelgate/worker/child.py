@@ -7,10 +7,12 @@ import gc
 import importlib
 import os
 import resource
-import sys
+import site
 import threading
 import time
+from importlib.machinery import SourceFileLoader
 from multiprocessing.connection import Connection
+from typing import Any
 
 import torch
 
@@ -59,11 +61,25 @@ def preload() -> None:
     gc.freeze()  # a full collection of torch's objects takes as long as several cases
 
 
+def _keep_bytecode_of_installed_packages_only() -> None:
+    """Stale bytecode can outlive a quick edit to a kernel's file.
+
+    But some installers compile nothing, and each worker would then spend seconds on the parts of torch that load late.
+    """
+    installed, write = tuple(site.getsitepackages()), SourceFileLoader.set_data
+
+    def write_if_installed(loader: SourceFileLoader, *args: Any, **kwargs: Any) -> None:
+        if loader.path.startswith(installed):
+            write(loader, *args, **kwargs)
+
+    SourceFileLoader.set_data = write_if_installed  # type: ignore[method-assign, assignment]
+
+
 def serve(descriptor: int, progress: int) -> None:
     os.set_inheritable(descriptor, False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     faulthandler.enable(all_threads=False)
-    sys.dont_write_bytecode = True  # stale bytecode can outlive a quick edit to a kernel's file
+    _keep_bytecode_of_installed_packages_only()
     if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "0")):
         torch.set_num_threads(max(torch.get_num_threads() // workers, 1))
     channel, libc = _Channel(Connection(descriptor), progress), ctypes.CDLL(None)

@@ -87,16 +87,19 @@ def _backward(
         found = torch.autograd.grad(roots, list(leaves.values()), upstreams, retain_graph=retain, allow_unused=True)
         return {name: each.to_dense() for name, each in zip(leaves, found, strict=True) if each is not None}
 
-    first = run(retain=twice)
-    if not twice:
-        return first
-    first = {name: gradient.clone() for name, gradient in first.items()}  # the second pass may reuse that memory
-    try:
-        return run(retain=False)
-    except Exception as error:
-        if not is_deliberate(error):
-            raise
-        return first
+    def unless_refused(retain: bool) -> dict[str, Tensor] | None:
+        try:
+            return {name: gradient.clone() for name, gradient in run(retain).items()}  # it may reuse that memory
+        except Exception as error:
+            if not is_deliberate(error):
+                raise
+            return None
+
+    # A compiled backward pass may refuse `retain_graph` itself.
+    if twice and (first := unless_refused(retain=True)):
+        second = unless_refused(retain=False)
+        return first if second is None else second
+    return run(retain=False)
 
 
 class _Result(torch.autograd.Function):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from kernelgate.answers import Bounded, MulAdd, OneOf
 from kernelgate.auto.saving import SavedResults
+from kernelgate.auto.weighted_means import allow_means_from_outputs
 from kernelgate.errors import OracleError
 from kernelgate.execution.calling.gradients import Differentiated, Forward, Passes, differentiate
 from kernelgate.execution.memory.arena import map_leaves
@@ -29,8 +30,10 @@ def differentiate_oracle(
         with saved.rounded() if is_followed else nullcontext():
             answers = oracle(tracked)[1]
             values = {name: _one_value(answers[name]) for name in plan.upstreams}
-        for value in values.values():
-            saved.note_output(value)
+        if is_followed:
+            allow_means_from_outputs(values.values(), saved.dtype)
+            for value in values.values():
+                saved.note_output(value)
         return answers, values
 
     # On this thread, where the follower's state is.
