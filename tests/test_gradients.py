@@ -166,6 +166,74 @@ def test_fused_attention_may_find_its_mean_from_its_stored_output(spec, judge_al
     assert "q.grad" in verdicts(1.01, rows[:1])[0].failures["accuracy"]
 
 
+@pytest.mark.parametrize("copies", ["x.repeat(3, 1, 1)", "x[None].repeat_interleave(3, 0)", "x.expand(3, -1, -1)"])
+def test_each_copy_of_an_input_may_have_its_gradient_stored(judge, passed, copies):
+    code = f"""
+        def oracle(x, w):
+            return {copies} * w
+
+        def with_no_copies(x, w):
+            return x * w
+
+        def kernel(x, w):
+            return {copies} * w
+    """
+    half = T | {"dtype": "bfloat16"}
+    wide = half | {"shape": [3, "rows", "n"]}
+    keys = {"inputs": {"x": half | {"grad": True}, "w": wide}, "outputs": {"y": wide}}
+    assert passed(judge(code=code, oracle="ops.py:oracle", **keys))
+    assert "x.grad" in judge(code=code, oracle="ops.py:with_no_copies", **keys).failures["accuracy"]
+
+
+def test_a_nan_may_spread_further_through_the_products_of_a_backward_pass(judge, passed):
+    code = """
+        def product(x, w):
+            return x.square() @ w.T @ w
+
+        def rowwise(x, w):
+            return x.square() * w
+
+        def kernel(x, w, formula, factor):
+            if x.requires_grad:
+                x.register_hook(lambda gradient, total=x.detach().sum(): gradient * factor + 0 * total)
+            return globals()[formula](x, w)
+    """
+
+    def verdict(formula, values, factor=1):
+        grids = {"g": {"axes": {"rows, n, x.values": [[40, 8, values]]}}}
+        keys = {"inputs": {"x": T | {"grad": True}, "w": T}, "outputs": {"y": T}, "grids": grids}
+        return judge(code=code, oracle=f"ops.py:{formula}", params={"formula": repr(formula), "factor": factor}, **keys)
+
+    assert passed(verdict("product", "nonfinite"))
+    assert "x.grad" in verdict("product", "outliers", "nan").failures["accuracy"]
+    assert "x.grad" in verdict("rowwise", "nonfinite").failures["accuracy"]
+
+
+def test_a_function_may_be_approximate_where_its_answer_is_round(judge, passed):
+    code = """
+        def oracle(x):
+            return (x.log() * 0).exp() * (x > 0.9)
+
+        def kernel(x, error):
+            return oracle(x) * (1 - error)
+    """
+    keys = {"inputs": {"x": T | {"fill": {"uniform": [0.1, 1]}}}, "outputs": {"y": T}, "oracle": "ops.py:oracle"}
+    assert passed(judge(code=code, params={"error": "2**-24"}, **keys))
+    assert "accuracy" in judge(code=code, params={"error": "2**-20"}, **keys).failures
+
+
+def test_a_compiled_kernel_is_compiled_for_every_case(spec, judge_all, passed):
+    code = """
+        def oracle(x):
+            return x * x
+
+        kernel = torch.compile(oracle, fullgraph=True, dynamic=False, backend="eager")
+    """
+    grids = {"g": {"axes": {"rows": [2, 3, 4], "n": [5, 6, 7, 8]}}}
+    keys = {"inputs": {"x": T}, "outputs": {"y": T}, "oracle": "ops.py:oracle", "grids": grids}
+    assert all(map(passed, judge_all(spec(code=code, **keys))))
+
+
 def test_an_oracle_that_autograd_cannot_follow_is_an_error(judge):
     code = "def oracle(x):\n    return x.detach() * 2\n"
     verdict = judge("values.py:returns", code=code, oracle="ops.py:oracle", inputs={"x": T | {"grad": True}})

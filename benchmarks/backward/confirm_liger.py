@@ -35,11 +35,22 @@ def cross_entropy_overwrites_the_logits() -> str:
     return f"after the forward pass they are {error(logits, before)}"
 
 
+def cross_entropy_has_no_gradient_for_transposed_logits() -> str:
+    """It asks its own dense copy whether a gradient is needed, and then passes the logits off as their gradient."""
+    logits, target = draw(1000, 70), torch.randint(1000, [70], device="cuda")
+    [got], [expected] = (
+        torch.autograd.grad(loss((logits * 1).T, target), logits)
+        for loss in (functional.liger_cross_entropy, torch.nn.functional.cross_entropy)
+    )
+    return f"the gradient is {error(got, expected)}"
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
     for show in (
         rms_norm_overwrites_its_upstream_gradient,
         swiglu_overwrites_what_it_saved,
         cross_entropy_overwrites_the_logits,
+        cross_entropy_has_no_gradient_for_transposed_logits,
     ):
         print(f"{show.__name__.replace('_', ' ')}: {show()}")

@@ -160,6 +160,24 @@ def without_compiling() -> AbstractContextManager[object]:
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
+@contextmanager
+def recompiling_freely() -> Iterator[None]:
+    """After eight variants, torch.compile would raise, or silently run the function as written in place of its kernel.
+
+    This changes the defaults, which all threads share. A limit that the kernel's own code has set still holds.
+    """
+    config = sys.modules.get("torch._dynamo.config")
+    limits = [config._config[name] for name in ("recompile_limit", "accumulated_recompile_limit")] if config else []
+    usual = [limit.default for limit in limits]
+    for limit in limits:
+        limit.default = 2**20
+    try:
+        yield
+    finally:
+        for limit, value in zip(limits, usual, strict=True):
+            limit.default = value
+
+
 def is_graph_break(error: BaseException) -> bool:
     """Of what a call raised under torch.compile."""
     return isinstance(error, torch._dynamo.exc.Unsupported | torch._dynamo.exc.UserError)

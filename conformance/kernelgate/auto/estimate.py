@@ -38,8 +38,11 @@ class Estimate:
         self.oracle, self.precision, self.runs = oracle, precision, 0
         may_flush = exact.trace.kinds & {Kind.FUNCTION, Kind.EXPONENTIAL, Kind.POWER, Kind.PRODUCT}
         least = precision.working.tiny if may_flush else 0.0
+        has_functions = bool(exact.trace.kinds & {Kind.FUNCTION, Kind.EXPONENTIAL})
         self.spreads = {
-            name: Spread(_exact(exact, name, oracle.dtypes[name], *place), least, precision.steps.roundoff)
+            name: Spread(
+                _exact(exact, name, oracle.dtypes[name], *place), least, precision.steps.roundoff, has_functions
+            )
             for name, place in places.items()
         }
 

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate.auto.nodes import step_of
+
 # Steps, by the names of their nodes in autograd's graph, whose derivative is computed from their own result.
 _IN_ATTENTION_OR_A_LOSS = ("Softmax", "LogSoftmax", "SafeSoftmax", "Exp")
 _AS_THE_LAST_STEP = ("Sigmoid", "Tanh", "Sqrt", "Rsqrt", "Reciprocal", "Expm1", "Logsumexp", "LinalgVectorNorm", "Elu")
@@ -48,7 +50,3 @@ class SavedResults:
 def _pack(tensor: Tensor) -> tuple[Tensor, str]:
     """With these hooks autograd does not see a saved tensor being overwritten, so the values are copied."""
     return tensor.detach().clone(), step_of(tensor.grad_fn)
-
-
-def step_of(node: Any) -> str:
-    return "" if node is None else str(node.name().partition("Backward")[0])

@@ -46,9 +46,9 @@ def is_whole(values: Tensor) -> bool:
 class Spread:
     """Only sums are kept, so its memory does not grow with the number of runs."""
 
-    def __init__(self, exact: Exact, least: float, roundoff: float) -> None:
+    def __init__(self, exact: Exact, least: float, roundoff: float, has_functions: bool) -> None:
         """`least` is a spread that every element has, since hardware flushes tiny results. `roundoff` is a step's."""
-        self.exact, self.least, self.roundoff = exact, least, roundoff
+        self.exact, self.least, self.roundoff, self.has_functions = exact, least, roundoff, has_functions
         self.runs = 0
         self._squares = torch.zeros_like(exact.values, dtype=torch.float64, memory_format=torch.contiguous_format)
         self._leans = 0.0  # the sum of each run's squared lean
@@ -87,6 +87,8 @@ class Spread:
         for_all = max(min(floor, 2 * self.roundoff * self._usual_size), self.least)
         if self._usual_size < self._typical:  # the values are only what rounding leaves of terms that cancel
             for_all = max(for_all, self._typical)
+        if self.has_functions:  # hardware's are approximate even where the answer is a round number, as exp(0) / 1 is
+            plausible = torch.maximum(plausible, values.abs().nan_to_num_(0, 0, 0).mul_(self.roundoff / 2))
         return torch.maximum(own, plausible).clamp_(min=for_all)
 
     @cached_property

@@ -6,52 +6,37 @@ and their difference is added here to the gradient of the scores. In the exact r
 """
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from kernelgate import torch_private
-from kernelgate.auto.saving import step_of
+from kernelgate.auto.nodes import REARRANGING, first_input, nodes_behind, step_of
 
 # Steps, by the names of their nodes in autograd's graph.
 _PRODUCTS = ("Mm", "Bmm")
 _SOFTMAXES = ("Softmax", "SafeSoftmax")
-_REARRANGING = ("View", "UnsafeView", "ReshapeAlias", "Expand", "Permute", "Transpose", "T", "Squeeze", "Unsqueeze")
 _ELEMENTWISE = ("ToCopy", "Clone", "MaskedFill", "Where", "NanToNum", "Div", "Mul")
 _NORMALIZING = ("Sub", "LogSoftmax")  # before an `exp`
 
 
 def allow_means_from_outputs(outputs: Iterable[Any], dtype: torch.dtype) -> None:
     """For one followed run, between its two passes. `dtype` is that in which a kernel may store y."""
-    for node in _nodes(outputs):
+    for node in nodes_behind(outputs):
         if step_of(node) in _PRODUCTS:
             for position, (operand, _) in enumerate(node.next_functions):
                 if way := _way_to_scores(operand):
                     node.register_hook(functools.partial(_add_difference, way, position, dtype))
 
 
-def _nodes(outputs: Iterable[Any]) -> Iterator[Any]:
-    pending, seen = [output.grad_fn for output in outputs if isinstance(output, Tensor)], set()
-    while pending:
-        if (node := pending.pop()) is not None and node not in seen:
-            seen.add(node)
-            pending += [earlier for earlier, _ in node.next_functions]
-            yield node
-
-
-def _first_input(node: Any) -> Any:
-    return next((earlier for earlier, _ in node.next_functions if earlier is not None), None)
-
-
 def _way_to_scores(node: Any) -> list[Any]:
     """The steps from a product's operand back to the one that takes the scores. Empty if it is no softmax."""
     way = []
-    while step_of(node) in _REARRANGING + _ELEMENTWISE:
+    while step_of(node) in REARRANGING + _ELEMENTWISE:
         way.append(node)
-        node = _first_input(node)
-    if step_of(node) == "Exp" and step_of(before := _first_input(node)) in _NORMALIZING:
+        node = first_input(node)
+    if step_of(node) == "Exp" and step_of(before := first_input(node)) in _NORMALIZING:
         return [*way, before]
     return [*way, node] if step_of(node) in (*_SOFTMAXES, "Exp") else []
 
@@ -68,7 +53,7 @@ def _add_difference(way: list[Any], position: int, dtype: torch.dtype, gradients
     )
     extra = (weights * (difference / weights.sum(keys, keepdim=True))).nan_to_num(0, 0, 0)
     for node in way:
-        if step_of(node) in _REARRANGING:
+        if step_of(node) in REARRANGING:
             if extra.shape != torch_private.result_shape(node):  # a step between has broadcast it
                 return
             extra = node(extra)

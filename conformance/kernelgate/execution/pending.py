@@ -137,6 +137,7 @@ class Pending:
         allocations = self._allocations
         with ExitStack() as entered:
             entered.enter_context(around)
+            entered.enter_context(torch_private.recompiling_freely())
             stream = entered.enter_context(self.harness.device.stream_kept())
             entered.enter_context(allocations.watching() if allocations else torch_private.allocation_hook(None))
             try:

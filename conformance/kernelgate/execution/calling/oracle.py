@@ -78,6 +78,7 @@ class Reference:
         answers = code.answers() if self.outputs.keys() - in_float64 else {}
         oracle = Oracle(code.followed_answers, with_auto)
         exact = self._follow(oracle) if with_auto else None
+        self._has_products = bool(exact and exact.trace.operands)
         for name, output in self.outputs.items():
             shape, dtype = self.forms[name]
             answer = exact.values[name] if exact and name in in_float64 else answers[name]
@@ -100,6 +101,7 @@ class Reference:
 
     def judge(self, outputs: Mapping[str, Tensor], explain: bool = False) -> dict[str, Comparison]:
         """With `explain`, `auto` looks for a precision with which a failure would pass."""
+        outputs = {**outputs, **self._without_spread_nan(outputs)}
         results = {
             name: self._compare(outputs[name], self.expected[name], output, explain)
             for name, output in self.outputs.items()
@@ -127,6 +129,19 @@ class Reference:
         """Free the answer's memory. Nothing can be judged after this."""
         self.expected = {name: replace(expected, terms=(), error=None) for name, expected in self.expected.items()}
         self.auto_rules, self._stand_in_rules = {}, {}
+
+    def _without_spread_nan(self, outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """How far a NaN spreads through a backward pass's products depends on which zeros a kernel multiplies by."""
+        may_spread = self.plan.has_unusual_data and self._has_products
+        names = list(map(gradient_of, self.plan.differentiated)) if may_spread else []
+        if not any(self.expected[name].terms[0][0].isnan().any() for name in names):
+            return {}
+        pairs = {name: (outputs[name], self._answers[name].to(outputs[name].device)) for name in names}
+        return {
+            name: torch.where(got.isnan(), answer, got)
+            for name, (got, answer) in pairs.items()
+            if not wrong_form(name, got, *self.forms[name])
+        }
 
     def _for_this_data(self, output: TensorPlan) -> TensorPlan:
         if not self.plan.has_unusual_data:

@@ -1,0 +1,36 @@
+"""Where an oracle repeats an input, as for grouped heads, a kernel may store each copy's gradient before adding."""
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate import torch_private
+from kernelgate.auto.nodes import REARRANGING, first_input, nodes_behind, step_of
+
+_REPEATING = ("Expand", "Repeat", "Index", "IndexSelect")
+_KEEPING_VALUES = (*REARRANGING, "ToCopy", "Clone", "Slice", "Select")
+
+
+def allow_stored_copies(outputs: Iterable[Any], dtype: torch.dtype) -> None:
+    """For one followed run, between its two passes. `dtype` is that in which a kernel may store a gradient."""
+    for node in nodes_behind(outputs):
+        if step_of(node) in _REPEATING and _repeats_an_input(node):
+            node.register_prehook(functools.partial(_stored, dtype))
+
+
+def _repeats_an_input(node: Any) -> bool:
+    source = first_input(node)
+    if math.prod(torch_private.result_shape(node)) <= math.prod(torch_private.result_shape(source)):
+        return False
+    while step_of(source) in _KEEPING_VALUES:
+        source = first_input(source)
+    return first_input(source) is None
+
+
+def _stored(dtype: torch.dtype, gradients: Any) -> tuple[Tensor] | None:
+    [gradient] = gradients
+    return None if gradient is None or gradient.is_complex() else (gradient.double().to(dtype).to(gradient.dtype),)
