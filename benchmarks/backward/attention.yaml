@@ -5,6 +5,7 @@ implementations:
     call: in_torch.py:sdpa
     params: {backend: "'FLASH'"}
     where: rows == keys or not causal
+    skip_checks: {bounds: its forward pass writes past its log-sum-exp buffer}
     deterministic_backward: false
   efficient:
     call: in_torch.py:sdpa
