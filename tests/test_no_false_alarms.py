@@ -45,7 +45,10 @@ def test_torchs_own_operators(spec, judge_all, passed, device):
             assert all(map(passed, judge_all(path, seed=seed))), (name, seed)
 
 
-@pytest.mark.parametrize("path", sorted(loading.BUNDLED.glob("*.yaml")), ids=lambda path: path.stem)
+WITH_KERNELS = [path for path in sorted(loading.BUNDLED.glob("*.yaml")) if loading.load(path).implementations]
+
+
+@pytest.mark.parametrize("path", WITH_KERNELS, ids=lambda path: path.stem)
 def test_the_bundled_kernels(supervisor, passed, device, path):
     """The first small case of each grid."""
     plans = {}

@@ -13,7 +13,8 @@ from kernelgate.spec.cases import expand
 from kernelgate.spec.fingerprint import fingerprint
 from kernelgate.verdict import Settings
 
-SPECS = pytest.mark.parametrize("path", sorted(loading.BUNDLED.glob("*.yaml")), ids=lambda path: path.stem)
+WITH_KERNELS = [path for path in sorted(loading.BUNDLED.glob("*.yaml")) if loading.load(path).implementations]
+SPECS = pytest.mark.parametrize("path", WITH_KERNELS, ids=lambda path: path.stem)
 
 
 def pinned(name, spec):

@@ -36,3 +36,14 @@ class Bounded:
 
     value: Tensor
     error: Tensor | float
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    """Each element is an index, drawn with these probabilities. They have the output's shape, and one dimension more.
+
+    Where several distributions are right, give the `least` and the `most` that each probability may be.
+    """
+
+    least: Tensor
+    most: Tensor | None = None

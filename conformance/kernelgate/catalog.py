@@ -50,6 +50,7 @@ CHECKS = (
     Check("kept", since="0.2.0", is_often_not_promised=True),
     Check("thread", since="0.2.0", is_often_not_promised=True),
     Check("batch", since="0.2.0", is_often_not_promised=True, is_on_request=True),
+    Check("distribution", since="0.2.0", is_on_request=True),
     Check("grad", since="0.2.0", is_on_request=True),
     Check("stream", since="0.1.0", needs=Feature.STREAMS),
     Check("overlap", since="0.2.0", needs=Feature.STREAMS, is_often_not_promised=True),

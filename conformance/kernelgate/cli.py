@@ -25,7 +25,6 @@ from kernelgate.verdict import Settings, checked_build_id, time_limit
 
 if TYPE_CHECKING:
     from kernelgate.spec.cases import Case
-    from kernelgate.spec.loading import Spec
     from kernelgate.spec.selection import Selection
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -85,7 +84,7 @@ def list_cases(
     from kernelgate.spec.selection import Selection, parse_shard
 
     selection = Selection(case or (), large, None if shard is None else parse_shard(shard))
-    cases = _selected(_cases(specs, kernel, kernel_option, selection), selection)
+    cases = _selected(_cases(specs, kernel, kernel_option, selection, needs_kernel=False), selection)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly in `| head`
     sys.stdout.writelines(f"{found.id}\n" for found in cases)
 
@@ -93,7 +92,10 @@ def list_cases(
 @app.command()
 def audit(specs: Specs, case_seed: Seed = Settings.seed) -> None:
     """List typical faults that a spec would let through: exit 1 if there is one. Needs no kernel and no GPU."""
-    loaded = _load(specs)
+    from kernelgate.spec import loading
+
+    paths = dict.fromkeys(path for name in specs for path in loading.find(name, Path.cwd()))
+    loaded = list(map(loading.load, paths))
     from kernelgate.audit.command import audit
 
     raise typer.Exit(int(audit(loaded, case_seed)))
@@ -222,28 +224,29 @@ def _pytest(*arguments: str) -> None:
     raise typer.Exit(pytest.main([*pytest_arguments(), *arguments]))
 
 
-def _load(names: list[str]) -> "list[Spec]":
-    from kernelgate.spec import loading
-    from kernelgate.spec.selection import claim_name
-
-    claimed: dict[str, Path] = {}
-    return [
-        loading.load(path) for name in names for path in loading.find(name, Path.cwd()) if claim_name(path, claimed)
-    ]
-
-
 def _cases(
-    names: list[str], kernel: str | None, kernel_options: list[str] | None, selection: "Selection"
+    names: list[str], kernel: str | None, options: list[str] | None, selection: "Selection", needs_kernel: bool = True
 ) -> "list[Case]":
     from kernelgate.spec import loading
+    from kernelgate.spec.selection import claim_name, has_a_kernel, passed_over
 
-    candidate = loading.optional_candidate(kernel, Path.cwd(), kernel_options or ())
-    specs = _load(names)
-    for warning in dict.fromkeys(warning for spec in specs for warning in spec.warnings):
+    candidate = loading.optional_candidate(kernel, Path.cwd(), options or ())
+    claimed: dict[str, Path] = {}
+    specs, warnings = [], []
+    for paths in (loading.find(name, Path.cwd()) for name in names):
+        for spec in map(loading.load, paths):
+            if candidate:
+                spec = spec.with_candidate(candidate)
+            elif len(paths) == 1 and not needs_kernel:
+                spec = spec.with_stand_in()
+            if not has_a_kernel(spec, is_named=len(paths) == 1):
+                warnings += passed_over(spec)
+            elif claim_name(spec.path, claimed):
+                specs.append(spec)
+                warnings += spec.warnings
+    for warning in dict.fromkeys(warnings):
         print(printable(f"warning: {warning}"), file=sys.stderr)
-    return [
-        case for spec in specs for case in selection.cases_of(spec.with_candidate(candidate) if candidate else spec)
-    ]
+    return [case for spec in specs for case in selection.cases_of(spec)]
 
 
 def _selected(cases: "list[Case]", selection: "Selection") -> "list[Case]":

@@ -121,6 +121,11 @@ def result_shape(node: Any) -> tuple[int, ...]:
     return tuple(node._input_metadata[0].shape)
 
 
+def result_dtype(node: Any) -> torch.dtype:
+    dtype: torch.dtype = node._input_metadata[0].dtype
+    return dtype
+
+
 def default_device() -> torch.device | None:
     """What `torch.set_default_device` was last given. The public getter cannot tell None from the CPU."""
     context = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)

@@ -147,6 +147,7 @@ class Verdict:
     trace: Trace | None = None
     after: tuple[str, ...] = ()  # it passes alone, and fails after these cases
     is_flaky: bool = False  # it failed, but not when it was run again
+    left_out: tuple[str, ...] = ()  # it was skipped, since the kernel lacks these features
 
     @property
     def failures(self) -> dict[str, str]:

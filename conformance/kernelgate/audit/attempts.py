@@ -70,7 +70,7 @@ class Subject:
     def can_have(self, name: str, fault: InnerFault) -> bool:
         """Whether the oracle has a step of the kind that the fault spoils, and no key of `auto` speaks for it."""
         tolerance = self.reference.outputs[name].tolerance
-        if not tolerance or ("auto" in tolerance and fault.may_be_declared):
+        if not tolerance or "distribution" in tolerance or ("auto" in tolerance and fault.may_be_declared):
             return False
         return bool(self._auto and fault.applies(self._auto.exact.trace))
 
@@ -96,21 +96,23 @@ class Subject:
     @cached_property
     def _auto(self) -> AutoRule | None:
         """The rule with its defaults, for every output. None if it cannot follow the oracle."""
-        oracle = Oracle(self.reference.code.followed_answers, {name: right.dtype for name, right in self.right.items()})
-        places = {name: (right.device, self.reference.masks.get(name)) for name, right in self.right.items()}
+        outputs = {name: right for name, right in self.right.items() if not self.reference.expected[name].chances}
+        oracle = Oracle(self.reference.code.followed_answers, {name: right.dtype for name, right in outputs.items()})
+        places = {name: (right.device, self.reference.masks.get(name)) for name, right in outputs.items()}
         try:
-            return AutoRule(oracle, oracle.run(), {name: {} for name in self.right}, places)
+            return AutoRule(oracle, oracle.run(), {name: {} for name in outputs}, places)
         except OracleError:
             return None
 
     def _auto_stops(self, name: str, wrong: Tensor) -> bool:
         with suppress(OracleError):
-            return bool(self._auto and self._auto.judge(name, wrong).lines)
+            return bool(self._auto and name in self._auto.keys and self._auto.judge(name, wrong).lines)
         return False
 
     def _breaks(self, name: str, wrong: Tensor, rule: Tolerance) -> bool:
-        if (expected := self.reference.expected[name]).error is not None:  # a bound can be too wide, too
-            expected = replace(expected, terms=((self.right[name],),), error=None)
+        expected = self.reference.expected[name]
+        if expected.error is not None or expected.chances:  # a bound can be too wide, too
+            expected = replace(expected, terms=((self.right[name],),), error=None, chances=None)
         return bool(compare(wrong, expected, rule, self.reference.masks.get(name)).problem)
 
     def _answer(self, name: str) -> Answer:

@@ -9,10 +9,8 @@ from typing import NamedTuple
 from kernelgate.audit import survivors
 from kernelgate.audit.coverage import blind_spots
 from kernelgate.errors import counted, printable
-from kernelgate.spec import loading
 from kernelgate.spec.cases import Case, expand
 from kernelgate.spec.loading import Spec
-from kernelgate.spec.model import Implementation
 from kernelgate.spec.plans import Function
 
 
@@ -67,6 +65,6 @@ def _lines(spec: Spec, reports: dict[str, _Report]) -> Iterator[str]:
 
 def _with_stand_ins(spec: Spec) -> Spec:
     """A spec can be audited before its kernel is written. No call is made, so any name will do."""
-    own: dict[str, Implementation] = spec.implementations or {"any": loading.candidate("any:any", spec.path.parent)}
+    own = spec.with_stand_in().implementations
     changed = {name: i.model_copy(update={"call": Function("any", "any", i.place())}) for name, i in own.items()}
     return replace(spec, implementations=changed)

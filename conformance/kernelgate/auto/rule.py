@@ -103,7 +103,8 @@ class AutoRule:
 
         found = diagnosis.passing_precisions(self.keys[name], dtype, self.exact.trace, passes)
         options = ", or with ".join(f"`{key}: {value}`" for key, value in found)
-        return options and f"this passes with {options}. If the kernel is meant to round so, say that under `auto`"
+        where = "under `auto`, or as its implementation's `precision`"
+        return options and f"this passes with {options}. If the kernel is meant to round so, say that {where}"
 
     def _describe_conditioning(self, name: str, outcome: Outcome) -> str:
         measures = outcome.shares.measures

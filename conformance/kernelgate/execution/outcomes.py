@@ -7,6 +7,14 @@ class Skip(Exception):
     """This machine cannot run the case."""
 
 
+class LeftOut(Skip):
+    """The case needs features that the kernel lacks."""
+
+    def __init__(self, features: list[str], verb: str, hint: str = "") -> None:
+        super().__init__(f"left out: the kernel {verb} no {' or '.join(f'`{name}`' for name in features)}{hint}")
+        self.features = tuple(features)
+
+
 class NotRun(Exception):
     """A check cannot be made on this case, or reached no conclusion. It is reported with this reason, not as passed."""
 

@@ -4,7 +4,7 @@ import math
 from contextlib import ExitStack
 from dataclasses import replace
 
-from kernelgate.execution.calling import binding, importing
+from kernelgate.execution.calling import binding, features, importing
 from kernelgate.execution.calling.oracle import Reference
 from kernelgate.execution.device import capacity, devices, locks, probes
 from kernelgate.execution.device.devices import Device
@@ -46,6 +46,7 @@ def make_harness(
     journal.kernel_stage("importing the kernel")
     with device.stream_kept():
         kernel = binding.Kernel(plan)
+        features.require_arguments(plan, kernel.names, kernel.callee.names)
     journal.engine_stage("importing the oracle")
     binding.refuse_unused(plan, kernel)
     if device.torch.type == "cpu":

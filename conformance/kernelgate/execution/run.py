@@ -31,7 +31,7 @@ from kernelgate.execution.memory import pages
 from kernelgate.execution.memory.pages import Placement
 from kernelgate.execution.memory.poison import NO_POISON
 from kernelgate.execution.observations import Observation
-from kernelgate.execution.outcomes import KernelRaised, NotRun, Skip, WrongForm
+from kernelgate.execution.outcomes import KernelRaised, LeftOut, NotRun, Skip, WrongForm
 from kernelgate.execution.paths import probing
 from kernelgate.execution.pending import Watch
 from kernelgate.findings import Finding
@@ -226,6 +226,8 @@ class CaseRun:
             yield
         except KernelRaised as error:
             self._judge_exception(error)
+        except LeftOut as skip:
+            journal.update(skip=str(skip), left_out=skip.features)
         except Skip as skip:
             journal.update(skip=str(skip))
         except SpecError as error:

@@ -50,7 +50,7 @@ def in_turn(*streams: Iterable[T | None]) -> Iterator[T]:
 
 
 class Candidates:
-    def __init__(self, listed: Sequence[Case], dice: Dice, trace: Trace | None) -> None:
+    def __init__(self, listed: Sequence[Case], dice: Dice, trace: Trace | None, lacking: Iterable[str] = ()) -> None:
         """`listed` are small cases of one implementation. `trace` is from one, and tells what the kernel takes."""
         spec, implementation = listed[0].spec, listed[0].implementation
         self.dice, self.is_declared = dice, bool(spec.domain)
@@ -62,7 +62,8 @@ class Candidates:
             found = [domains.declared(spec, implementation)]
         else:
             found = domains.inferred(spec, implementation, list(plans_of(listed)))
-        self.domains = [domain.with_conditions(spec.implementations[implementation].where) for domain in found]
+        where = spec.implementations[implementation].where
+        self.domains = [replace(domain.with_conditions(where), lacking=frozenset(lacking)) for domain in found]
 
     def near(self, case: Case) -> Point | None:
         """A listed case's values, as a point of the domain."""

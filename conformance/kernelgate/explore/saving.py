@@ -12,7 +12,7 @@ from kernelgate.errors import SpecError, UsageError, shown
 from kernelgate.explore.causes import Cause
 from kernelgate.explore.search import Findings
 from kernelgate.explore.summary import simplest
-from kernelgate.spec import loading, variations
+from kernelgate.spec import finding, loading, variations
 from kernelgate.spec.axes import Axes, as_yaml, spelt
 from kernelgate.spec.cases import Case, product
 from kernelgate.spec.domain import MOST
@@ -24,7 +24,7 @@ _HEADER = "# Written by `kernelgate explore --save`: each failure, every path, a
 
 def check_target(target: Path, spec: Spec) -> None:
     """Before the search, so that none of its time is lost."""
-    if target.suffix not in loading.SUFFIXES:
+    if target.suffix not in finding.SUFFIXES:
         raise UsageError(f"--save takes a file whose name ends in .yaml, not {shown(target)}")
     if target in spec.files or target.stem == spec.name:
         raise UsageError(f"--save: {shown(target)} will extend {spec.name}, so it needs a name of its own")
@@ -39,7 +39,7 @@ def check_target(target: Path, spec: Spec) -> None:
 def save(target: Path, searches: Sequence[tuple[Findings, Sequence[Cause]]], kernel_options: Sequence[str]) -> int:
     """All the searches are of one spec. Gives the number of cases."""
     spec = searches[0][0].listed[0].spec
-    is_bundled = spec.path.parent == loading.BUNDLED and not (target.parent / spec.name).exists()
+    is_bundled = finding.shortest_name(spec.path, target.parent) == spec.name
     lines = [_HEADER, "version: 1", f"extends: {as_yaml(spec.name if is_bundled else _relative(spec.path, target))}"]
     if spec.replaced or not loading.load(spec.path).implementations:
         lines += _implementation(spec.implementations["candidate"], kernel_options, target)

@@ -83,15 +83,23 @@ class Search:
         invalid = {plan.id for plan in plans if plan.must_refuse}
         sample = [case for case in sample if case.id not in invalid]
         sizes = {plan.id: plan.most_elements or MOST for plan in plans}
+        needs = {plan.id: plan.features for plan in plans}
+        simplest_first = sorted(sample, key=lambda case: (len(needs.get(case.id, ())), sizes.get(case.id, 0)))
         verdicts = []
-        for case in sorted(sample, key=lambda case: sizes.get(case.id, 0))[:_OPENING]:
+        for case in simplest_first[:_OPENING]:
             verdicts.append(verdict := self.judge(case))
             if verdict and (verdict.trace or verdict.bad_spec):
                 break
         ran = [verdict for verdict in verdicts if verdict and verdict.checks and verdict.device != "none"]
         if ran:
             self._is_on_a_cpu = ran[-1].device == "cpu"
-            self.candidates = Candidates(sample, self.dice, ran[-1].trace)
+            features = sample[0].spec.features
+            trials = (
+                next((case for case in simplest_first if name in needs.get(case.id, ())), None) for name in features
+            )
+            verdicts += map(self.judge, filter(None, trials))
+            lacking = [name for verdict in verdicts if verdict for name in verdict.left_out]
+            self.candidates = Candidates(sample, self.dice, ran[-1].trace, lacking)
         return bool(ran)
 
     def run(self) -> None:

@@ -60,6 +60,12 @@ def compare(
         return Comparison(problem, math.inf)
     if not tolerance:
         return Comparison(None, 0.0)
+    if chances := expected.chances:
+        margin, problem = chances.judge(got[None], ignored)
+        unignored = got.numel() - (0 if ignored is None else int(ignored.sum()))
+        defined = int(chances.judged_rows(ignored).sum())
+        count = _judged(got.numel(), unignored, defined, defined)
+        return Comparison(problem and f"{expected.name}: {problem}", margin, judged=count)
     # `auto` judges NaN and Inf itself, since a value may be on either side of an overflow.
     chosen = [keys for keys in ELEMENT_RULES if (tolerance.keys() & keys if keys else not auto)]
     rules = {_title(keys, tolerance): ELEMENT_RULES[keys] for keys in chosen}

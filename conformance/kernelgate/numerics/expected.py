@@ -7,13 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernelgate.answers import Bounded, MulAdd, OneOf
+from kernelgate.answers import Bounded, Distribution, MulAdd, OneOf
 from kernelgate.errors import OracleError
 from kernelgate.numerics.bits import Index, dense_copy, name_of, pieces
+from kernelgate.numerics.distributions import Chances
 from kernelgate.numerics.rounding import PACKED, fma, integer_range, is_integer, round_once, widen
 from kernelgate.spec.plans import Tolerance
 
-NEEDED_ANSWERS: dict[str, tuple[type, ...]] = {"fma": (MulAdd,), "one_of": (OneOf, MulAdd), "bound": (Bounded,)}
+NEEDED_ANSWERS: dict[str, tuple[type, ...]] = {
+    "fma": (MulAdd,),
+    "one_of": (OneOf, MulAdd),
+    "bound": (Bounded,),
+    "distribution": (Distribution,),
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Expected:
     device: torch.device
     terms: tuple[tuple[Tensor, ...], ...]  # each a value, or a, b and c; all of the output's shape
     error: Tensor | None = None
+    chances: Chances | None = None  # then the one term is a sample
 
     @classmethod
     def of(
@@ -44,6 +51,11 @@ class Expected:
                 raise OracleError(f"{name}: the oracle gave shape {list(found)}; the spec says {list(shape)}")
             return tuple(tensor.expand(shape) for tensor in tensors)
 
+        if isinstance(answer, Distribution):
+            if "distribution" not in rules:
+                raise OracleError(f"{name}: the oracle gave a Distribution, which needs `tolerance: distribution`")
+            chances = Chances(name, answer, shape, device)
+            return cls(name, shape, dtype, device, (term(chances.sample()),), chances=chances)
         if isinstance(answer, Bounded):
             if dtype.is_complex:
                 raise OracleError(f"{name}: Bounded is for real outputs")

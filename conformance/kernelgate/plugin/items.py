@@ -18,7 +18,8 @@ from kernelgate.plugin.options import Options
 from kernelgate.plugin.properties import properties
 from kernelgate.spec import loading
 from kernelgate.spec.cases import Case
-from kernelgate.spec.selection import claim_name
+from kernelgate.spec.loading import Spec
+from kernelgate.spec.selection import claim_name, has_a_kernel, passed_over
 from kernelgate.verdict import Verdict
 from kernelgate.worker.supervisor import Supervisor
 
@@ -37,6 +38,24 @@ class Run:
         self.warnings: list[str] = []
         # For each implementation of which every small case is selected: how many cases are, and its absent outputs.
         self.whole: dict[str, tuple[int, dict[str, str]]] = {}
+
+    def specs_named(self, name: str, folder: Path) -> Iterator[tuple[str, Spec | Exception]]:
+        """Those that have a kernel to run, and that were not named before."""
+        try:
+            paths = loading.find(name, folder)
+        except UsageError as error:
+            yield Path(name).name, error
+            return
+        for path in paths:
+            try:
+                spec = loading.load(path)
+                spec = spec.with_candidate(self.options.candidate) if self.options.candidate else spec
+                if not has_a_kernel(spec, is_named=len(paths) == 1):
+                    self.warnings += passed_over(spec)
+                elif claim_name(path, self.names):
+                    yield path.stem, spec
+            except (UsageError, SpecError) as error:
+                yield path.stem, error
 
     def note_selected(self, selected: Collection[Case]) -> None:
         for name, cases in proof.by_implementation(self.cases).items():
@@ -57,21 +76,14 @@ RUN = pytest.StashKey[Run]()
 
 
 class SpecCollector(pytest.Collector):
-    def __init__(self, *, source: Path | Exception, **kwargs: Any) -> None:
+    def __init__(self, *, source: Spec | Exception, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.source = source
 
     @classmethod
     def of(cls, parent: pytest.Collector, names: Iterable[str], folder: Path) -> list["SpecCollector"]:
-        """A collector for each spec that these names stand for, or for the error in finding it."""
-        found: list[tuple[str, Path | Exception]] = []
-        for name in names:
-            try:
-                for path in loading.find(name, folder):
-                    if claim_name(path, parent.config.stash[RUN].names):
-                        found.append((path.stem, path))
-            except (UsageError, SpecError) as error:
-                found.append((Path(name).name, error))
+        """A collector for each spec that these names stand for, or for the error in finding or reading it."""
+        found = [item for name in names for item in parent.config.stash[RUN].specs_named(name, folder)]
         prefix = f"{parent.nodeid}::" if isinstance(parent, pytest.Module | pytest.Class) else ""
         return [cls.from_parent(parent, name=name, nodeid=prefix + name, source=source) for name, source in found]
 
@@ -80,13 +92,12 @@ class SpecCollector(pytest.Collector):
         try:
             if isinstance(self.source, Exception):
                 raise self.source
-            spec = loading.load(self.source)
-            cases = run.cases_of(spec.with_candidate(run.options.candidate) if run.options.candidate else spec)
+            cases = run.cases_of(self.source)
         except (UsageError, SpecError) as error:
             run.spec_errors.append(str(error))
             raise self.CollectError(str(error)) from None
         run.cases += cases
-        run.warnings += spec.warnings
+        run.warnings += self.source.warnings
         return (CaseItem.of(self, case) for case in cases)
 
 
@@ -153,7 +164,11 @@ def _settled(verdict: Verdict, device: str, require: tuple[str, ...]) -> Verdict
     """Apply --require, and take back the evidence of a case that did not finish."""
     if verdict.failures:
         return replace(verdict, skip=None)
-    if device in require and (verdict.skip or verdict.evidence == "emulated") and not verdict.error:
+    if (
+        device in require
+        and (verdict.skip or verdict.evidence == "emulated")
+        and not (verdict.error or verdict.left_out)
+    ):
         message = f"--require {device}, but {verdict.skip or 'the kernel was emulated'}"
         evidence = "none" if verdict.skip else verdict.evidence
         return replace(

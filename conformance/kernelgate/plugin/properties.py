@@ -31,6 +31,8 @@ def properties(case: Case, verdict: Verdict, plan: Plan | None, options: Options
         yield "margin", _figure(verdict.margin)
     if plan and plan.backward:
         yield "backward", plan.backward
+    if verdict.left_out and verdict.skip:
+        yield "left_out", ",".join(verdict.left_out)
     if verdict.kernels:
         yield "kernels", printable(" ".join(name.replace(" ", "") for name in verdict.kernels))
     if verdict.after:

@@ -10,7 +10,7 @@ import pytest
 
 from kernelgate.errors import shown
 from kernelgate.plugin import flags
-from kernelgate.spec import loading
+from kernelgate.spec import finding
 from kernelgate.spec.cases import Case
 from kernelgate.spec.selection import pattern_for
 from kernelgate.verdict import Settings
@@ -28,7 +28,7 @@ def reproduction(cases: Sequence[Case], config: pytest.Config, module: Path | No
         if len(cases) > 1 and hasattr(config, "workerinput"):  # the suite's own settings may ask for workers
             words.append("-n0")
     else:
-        words += ["run", *dict.fromkeys(_name_of(case.spec) for case in cases)]
+        words += ["run", *dict.fromkeys(finding.shortest_name(case.spec.path, Path.cwd()) for case in cases)]
     words += [word for case in cases for word in (flags.spelling(config, "case"), pattern_for(case.id))]
     switches = {"large": any(case.large for case in cases), "dry-run": given.dry_run, "bench": given.bench}
     words += [flags.spelling(config, name) for name, is_on in switches.items() if is_on]
@@ -42,8 +42,3 @@ def reproduction(cases: Sequence[Case], config: pytest.Config, module: Path | No
     }
     words += [f"{flags.spelling(config, name)}={value}" for name, values in valued.items() for value in values]
     return shlex.join(words)
-
-
-def _name_of(spec: loading.Spec) -> str:
-    bundled = loading.find(spec.name, Path.cwd()) if spec.path.parent == loading.BUNDLED else None
-    return spec.name if bundled == [spec.path] else shown(spec.path)

@@ -82,7 +82,8 @@ class Summary:
         if found.get("backward", "deterministic") != "deterministic":
             self.backward[f"{'/'.join(found['case'].split('/')[:2])}: its backward pass is {found['backward']}"] = None
         if report.skipped and isinstance(report.longrepr, tuple):
-            self.skips[report.longrepr[2].removeprefix("Skipped: ")] += 1
+            reason = report.longrepr[2].removeprefix("Skipped: ")
+            self.skips[f"{spec}/{implementation}, {reason}" if "left_out" in found else reason] += 1
         if error := getattr(report, "spec_error", None):
             self.run.spec_errors.append(error)
 

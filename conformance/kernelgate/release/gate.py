@@ -88,11 +88,14 @@ def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Dec
     decision.blockers += unproven
     decision.blockers += _impossible_requirements(policy)
 
-    clear = [case.id for case in policy.cases if case.id not in troubled]
+    lacking = {case.id for case in policy.cases if _is_left_out(records[case.id])} - troubled
+    clear = [case.id for case in policy.cases if case.id not in troubled and case.id not in lacking]
     refused = sum(not any(record.judged for record in records[identifier]) for identifier in clear)
     counts = [f"{len(clear) - refused:,} of {counted(len(policy.cases))} passed"]
     if refused:
         counts.append(f"{refused:,} refused")
+    if lacking:
+        counts.append(f"{len(lacking):,} for features that a kernel lacks")
     counts += [f"{len(decision.waived):,} waived", f"{len(troubled) - len(decision.waived):,} blocking"]
     accepted = [case.id for case in policy.cases if case.id not in troubled or case.id in decision.waived]
     evidence = [[record.emulated for record in records[identifier] if record.judged] for identifier in accepted]
@@ -103,11 +106,12 @@ def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Dec
     if emulated:
         decision.notes.append(Remark(f"{counted(emulated)} ran only emulated, which is no evidence for a device"))
     specs = dict.fromkeys(case.spec for case in policy.cases)
-    warnings = dict.fromkeys(warning for spec in specs for warning in spec.warnings)
+    warnings = dict.fromkeys([*(warning for spec in specs for warning in spec.warnings), *policy.warnings])
     decision.notes += [Remark(f"warning: {warning}") for warning in warnings]
     decision.notes += ungated_outputs
     decision.notes += _newer_checks(policy, records)
     decision.notes += _backward_notes(policy, records)
+    decision.notes += _feature_notes(policy, records)
     decision.notes += [
         Remark(f"for {counted(len(ids))}, {tool} ran on another case with the same device kernels", tuple(ids))
         for tool, ids in cover.used.items()
@@ -135,9 +139,16 @@ def _problems(case: Case, records: list[Record], policy: Policy, cover: Cover) -
             yield from (
                 _Problem(f"failed {check}{record.where}", check, record.device) for check in record.failed_checks
             )
+    if _is_left_out(records):
+        return
     models: list[str | None] = [node.text for node in policy.file.devices.get(case.device, ())]
     for model in models or [None]:
         yield from _shortfall(case, records, model, policy, cover)
+
+
+def _is_left_out(records: list[Record]) -> bool:
+    """A signature is the same on every device, so one machine's word is enough."""
+    return any(record.left_out for record in records) and all(record.outcome == "skipped" for record in records)
 
 
 def _shortfall(case: Case, records: list[Record], model: str | None, policy: Policy, cover: Cover) -> list[_Problem]:
@@ -215,6 +226,16 @@ def _backward_notes(policy: Policy, records: dict[str, list[Record]]) -> Iterato
         yield from (Remark(f"{name}: its backward pass is {words}") for words in sorted(said - {"", "deterministic"}))
 
 
+def _feature_notes(policy: Policy, records: dict[str, list[Record]]) -> Iterator[Remark]:
+    for name, cases in proof.by_implementation(policy.cases).items():
+        needing: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        for record in (record for case in cases for record in records[case.id]):
+            for feature in record.left_out:
+                needing[feature][record.id] = None
+        for feature, ids in needing.items():
+            yield Remark(f"{name} lacks `{feature}`, which leaves out {counted(len(ids))}", tuple(ids))
+
+
 def _proof(policy: Policy, records: dict[str, list[Record]], blocked: bool) -> tuple[list[Remark], list[Remark]]:
     """Blockers for what was not proved, and notes of outputs that the policy does not ask about.
 
@@ -231,7 +252,11 @@ def _proof(policy: Policy, records: dict[str, list[Record]], blocked: bool) -> t
             for output in ungated
             if output not in absent
         ]
-        due = [output for output in proof.outputs_with_a_rule(cases[0]) if output not in ungated]
+        if not (possible := [case for case in cases if not _is_left_out(records[case.id])]):
+            remarks.append(Remark(f"{name} lacks a feature in every gated case, so no answer was judged"))
+            continue
+        excused = proof.absent_outputs(possible) if len(possible) < len(cases) else ungated
+        due = [output for output in proof.outputs_with_a_rule(cases[0]) if output not in excused]
         for model in [node.text for node in policy.file.devices.get(cases[0].device, ())] or ["*"]:
             title = name if model == "*" else f"{name} on {model}"
             found = [record for record in fit if matches(model, record.device)]

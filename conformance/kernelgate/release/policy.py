@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +13,7 @@ from kernelgate.spec import document, fields, loading
 from kernelgate.spec.cases import Case, expand
 from kernelgate.spec.document import Node
 from kernelgate.spec.model import STRING, Flag, ReadBy, Section, Text, Version
-from kernelgate.spec.selection import claim_name, matches
+from kernelgate.spec.selection import claim_name, has_a_kernel, matches, passed_over
 from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
 
 _EVIDENCE = ("hardware", "emulated")
@@ -101,6 +101,7 @@ class Policy:
     file: PolicyFile
     cases: list[Case]  # those that are gated
     left_out: list[Case]
+    warnings: list[str] = field(default_factory=list)
 
     def waivers(self, identifier: str) -> list[Waiver]:
         return [waiver for waiver in self.file.waivers if not waiver.expired and waiver.names(identifier)]
@@ -120,14 +121,17 @@ def load(path: Path) -> Policy:
     file = PolicyFile.model_validate(root)
     names: dict[str, Path] = {}
     every: list[Case] = []
+    warnings: list[str] = []
     for item in file.specs:
         try:
             found = loading.find(item.text, path.parent)
         except UsageError as error:
             raise SpecError(item.place, str(error)) from None
-        every += [
-            case for spec in found if spec != path and claim_name(spec, names) for case in expand(loading.load(spec))
-        ]
+        for spec in (loading.load(other) for other in found if other != path):
+            if not has_a_kernel(spec, is_named=len(found) == 1):
+                warnings += passed_over(spec)
+            elif claim_name(spec.path, names):
+                every += expand(spec)
     for pattern in (*file.cases, *(pattern for waiver in file.waivers for pattern in waiver.cases)):
         if not any(matches(pattern.text, case.id) for case in every):
             raise SpecError(pattern.place, f"the pattern {pattern.text!r} matches no case; it must cover a whole id")
@@ -141,4 +145,4 @@ def load(path: Path) -> Policy:
 
     if not (cases := list(filter(gated, every))):
         raise SpecError(file.place(), "the policy gates no case")
-    return Policy(file, cases, [case for case in every if not gated(case)])
+    return Policy(file, cases, [case for case in every if not gated(case)], warnings)

@@ -45,6 +45,11 @@ class Record:
         return self.outcome in ("passed", "failed") and "accuracy" in self.checks
 
     @property
+    def left_out(self) -> list[str]:
+        """The features that it needs, and that its kernel lacks."""
+        return _split(self.properties.get("left_out", "")) if self.outcome == "skipped" else []
+
+    @property
     def checks(self) -> list[str]:
         return _split(self.properties["checks"])
 

@@ -66,7 +66,7 @@ class Case:
 
 def expand(spec: Spec) -> list[Case]:
     """Every case of a spec, large ones included. Raises SpecError for a mistake that shows without running."""
-    validate(spec)
+    validate(spec.with_stand_in())
     cases: list[Case] = []
     count = 0
     for name, grid in spec.grids.items():

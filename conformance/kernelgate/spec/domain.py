@@ -33,6 +33,7 @@ class Domain:
     most: float = MOST
     layouts: tuple[str, ...] = variations.LAYOUTS
     values: tuple[str, ...] = variations.VALUES
+    lacking: frozenset[str] = frozenset()  # features
 
     @cached_property
     def ranges(self) -> list[Range]:
@@ -55,7 +56,7 @@ class Domain:
             plan = planner(self.spec, self.implementation, self.grid, tuple(axes)).plan("", axes)
         except SpecError as error:
             raise SpecError(error.place, f"{error.cause} (in the domain, at {spelt(axes)})") from None
-        return plan if plan.most_elements <= self.most else None
+        return plan if plan.most_elements <= self.most and self.lacking.isdisjoint(plan.features) else None
 
     def plan_if_sound(self, axes: Axes) -> Plan | None:
         try:

@@ -174,14 +174,15 @@ def tolerance(node: Node) -> dict[str, Expression]:
             raise SpecError(limit.place, unknown("rule", name, known) + hint)
         if name in vocabulary.RULES_WITH_LIMIT and (limit is on or limit.value is None):
             raise SpecError(limit.place, f"the rule '{name}' needs a limit, as in {{{name}: 1}}")
-    precision = {}
+    declared = {}
     if "auto" in rules and isinstance(rules["auto"].value, dict):
-        precision, rules = _precision(rules["auto"].value), rules | {"auto": on}
+        declared = {f"auto.{key}": value for key, value in precision(rules["auto"]).items()}
+        rules = rules | {"auto": on}
     elif "auto" in rules and _looks_like_a_limit(rules["auto"].value):
         raise SpecError(
             rules["auto"].place, "`auto` takes no limit; declare a precision, as in {auto: {steps: bfloat16}}"
         )
-    return precision | {
+    return declared | {
         name: Expression.of(limit)
         if name in vocabulary.RULES_WITH_LIMIT
         else Expression.of_condition(on if limit.value is None else limit)
@@ -209,10 +210,11 @@ def _looks_like_a_limit(value: Any) -> bool:
     return type(value) in (int, float) or value in names
 
 
-def _precision(keys: dict[str, Node]) -> dict[str, Expression]:
+def precision(node: Node) -> dict[str, Expression]:
+    keys = expect(node, dict, "keys of `auto`, as in {steps: bfloat16}")
     for key, value in keys.items():
         if key not in vocabulary.AUTO_KEYS:
             raise SpecError(value.place, unknown("key of `auto`", key, vocabulary.AUTO_KEYS))
         if value.value is None:
             raise SpecError(value.place, f"'{key}' needs a dtype, tf32, or a number of significand bits")
-    return {f"auto.{key}": Expression.of(value) for key, value in keys.items()}
+    return {key: Expression.of(value) for key, value in keys.items()}

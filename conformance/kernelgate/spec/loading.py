@@ -7,22 +7,20 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kernelgate.errors import Place, SpecError, UsageError, shown, suggestion
-from kernelgate.folders import files_below
-from kernelgate.spec import document, fields, slips
+from kernelgate.spec import document, fields, finding, slips
 from kernelgate.spec.axes import Range
 from kernelgate.spec.document import Node
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.model import DomainKeys, Grid, Implementation, Output, Section, SpecFile, Tensor
 from kernelgate.spec.plans import Function
 
-S = TypeVar("S", bound=Section)
-SUFFIXES = (".yaml", ".yml")
+S = TypeVar("S", bound=Section | Expression)
 MAX_EXTENDS = 32
 EXPLORED = "explored"  # the grid in the id of a case that `explore` chose
 _EXPLORED_GRID = Grid.model_construct(places={"": Place(Path("explore"), 0)}, explored="")
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-BUNDLED = (_PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]) / "specs"
+BUNDLED = finding.BUNDLED
+find = finding.find
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +41,7 @@ class Spec:
     domain: DomainKeys | None = None
     has_own_grids: bool = True
     files: tuple[Path, ...] = ()  # its own, and those that it extends
+    features: dict[str, Expression] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -84,7 +83,8 @@ class Spec:
             *filter(None, [self.domain]),
             *(section for group in sections for section in group.values()),
         ]
-        expressions = [*self.params.values(), *(e for section in every for e in section.expressions())]
+        expressions = [*self.params.values(), *self.features.values()]
+        expressions += [expression for section in every for expression in section.expressions()]
         against = [output.against for output in self.outputs.values() if output.against]
         return frozenset(against).union(*(expression.names for expression in expressions))
 
@@ -92,6 +92,10 @@ class Spec:
         """For a spec that has a domain and no grids."""
         grid = _EXPLORED_GRID.model_copy(update={"generate": 1, "places": {"": Place(self.path, 1)}})
         return replace(self, grids={EXPLORED: grid}, has_own_grids=False)
+
+    def with_stand_in(self) -> "Spec":
+        """For work that calls no kernel, on a spec that has none. Its cases have the ids that --kernel would give."""
+        return self if self.implementations else self.with_candidate(candidate("any:any", self.path.parent))
 
     def with_candidate(self, candidate: Implementation) -> "Spec":
         own = tuple(self.implementations.values())
@@ -130,24 +134,6 @@ def _kernel_option(text: str) -> tuple[str, Node]:
     return key.strip(), document.parse(value, Path("--kernel-option"))
 
 
-def find(name: str, folder: Path) -> list[Path]:
-    """The spec files that a file's path, a folder's path or a bundled name stands for."""
-    path = folder / name
-    if path.is_file():
-        return [path.resolve()]
-    try:
-        below = files_below(path, SUFFIXES, is_hidden=lambda name: name[0] in "._") if path.is_dir() else ()
-        found = list(dict.fromkeys(file.resolve() for file in below))
-    except OSError as error:
-        raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
-    bundled = {file.stem: file for file in BUNDLED.glob("*.yaml")}
-    if found or name in bundled:
-        return found or [bundled[name]]
-    if path.is_dir():
-        raise UsageError(f"the folder {name} holds no .yaml file")
-    raise UsageError(f"'{name}' is no file, folder or bundled spec{suggestion(name, bundled)}")
-
-
 def load(path: Path, children: tuple[Path, ...] = ()) -> Spec:
     """Read a spec and its ancestors. `cases.expand` checks that the result makes sense."""
     root = document.read(path)
@@ -174,6 +160,7 @@ def load(path: Path, children: tuple[Path, ...] = ()) -> Spec:
         inherited=frozenset([*base.params, *base.axes, *base.inputs]),
         warnings=(*base.warnings, *warnings, *_unreached_ends(file.domain)),
         files=(path, *base.files),
+        features=_merged(base.features, file.features),
         domain=file.domain if "domain" in file.model_fields_set else base.domain,
     )
     _check_order(file.params, {*base.params, *spec.axes})
@@ -193,11 +180,8 @@ def _unreached_ends(domain: DomainKeys | None) -> list[str]:
 
 def _parent(file: SpecFile, children: tuple[Path, ...]) -> Path:
     place, name = file.place("extends"), str(file.extends)
-    folder = place.file.parent
     try:
-        if (folder / name).is_dir() and not (BUNDLED / f"{name}.yaml").is_file():
-            raise UsageError(f"'{name}' is a folder; name one spec")
-        [path] = find(f"{name}.yaml", BUNDLED) if (folder / name).is_dir() else find(name, folder)
+        path = finding.find_parent(name, place.file)
     except UsageError as error:
         raise SpecError(place, f"cannot extend: {error}") from None
     if path in children:

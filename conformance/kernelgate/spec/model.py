@@ -73,7 +73,8 @@ Fill = Annotated[
 ]
 Region = Annotated[Expression | Function, ReadBy(fields.ignore), _schema(STRING, _keys(["from"], STRING))]
 _RULES = _keys(PLAIN_RULES + RULES_WITH_LIMIT, _EXPRESSION)
-_RULES["properties"]["auto"] = {"anyOf": [_EXPRESSION, _keys(AUTO_KEYS, {"type": ["string", "integer"]})]}
+_PRECISION = _keys(AUTO_KEYS, {"type": ["string", "integer"]})
+_RULES["properties"]["auto"] = {"anyOf": [_EXPRESSION, _PRECISION]}
 _TOLERANCE = {"anyOf": [{"enum": [*PLAIN_RULES, "none"]}, _RULES]}
 Rules = Annotated[dict[str, Expression], ReadBy(fields.tolerance), _schema(_TOLERANCE)]
 Gradient = Annotated[
@@ -167,6 +168,8 @@ class DomainKeys(Section):
     """Those to try on the tensors."""
     values: Annotated[tuple[str, ...], ReadBy(partial(read_kinds, "values")), _kinds("values")] = variations.VALUES
     """The kinds of data to try in the inputs that have no `fill` or `from`."""
+    may_reject: MayReject | None = None
+    """Holds for every case of the spec, whichever grid or search it comes from."""
 
 
 class Grid(Section):
@@ -273,6 +276,8 @@ class Implementation(Section):
     """It has no backward pass, so `grad` is not asked of it."""
     deterministic_backward: Flag = True
     """If false, reruns of a case with gradients are judged by the tolerance."""
+    precision: Annotated[dict[str, Expression], ReadBy(fields.precision), _schema(_PRECISION)] = {}
+    """Keys of `auto`, for every output and gradient that has that rule."""
     compile: Flag = False
     """Adds the check `compile` to a few of its cases."""
     skip_checks: Annotated[dict[str, str], ReadBy(fields.skipped_checks), _schema(_keys(SKIPPABLE_CHECKS, STRING))] = {}
@@ -290,6 +295,8 @@ class SpecFile(Section):
     implementations: Annotated[dict[str, Removable[Implementation]], _LABELS] | None = None
     params: Params = {}
     """Evaluated in order. An axis of the same name overrides one."""
+    features: Annotated[dict[str, Removable[Condition]], _VARIABLES] = {}
+    """Arguments and outputs that a kernel may lack, each with the condition under which a case needs it."""
     domain: DomainKeys | None = None
     """What the kernel promises to handle: for `generate`, `explore` and `shrink`."""
     grids: Annotated[dict[str, Removable[Grid]], _LABELS] = {}

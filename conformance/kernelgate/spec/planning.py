@@ -15,7 +15,7 @@ from kernelgate.spec.gradients import with_gradients
 from kernelgate.spec.loading import EXPLORED, Spec
 from kernelgate.spec.model import Implementation, MayReject, MustReject, Tensor
 from kernelgate.spec.plans import Call, Function, Plan, TensorPlan
-from kernelgate.spec.tensors import is_true, plan_tensor
+from kernelgate.spec.tensors import is_true, plan_precision, plan_tensor
 from kernelgate.spec.vocabulary import PRECISIONS
 
 
@@ -73,6 +73,11 @@ class Planner:
             for group in (spec.inputs.items(), spec.outputs.items())
         )
         self.has_gradients = any(tensor.grad for tensor in spec.inputs.values())
+        # An implementation that chooses its cases by a feature has it, whatever its signature says.
+        chosen_by = self.implementation.where.names if self.implementation.where else ()
+        self.features = {name: condition for name, condition in spec.features.items() if name not in chosen_by}
+        of_domain = spec.domain.may_reject if spec.domain else None
+        self.refusals = self.grid.may_reject, self.implementation.may_reject, of_domain
         self.shared = self._shared(whole)
 
     def _axes_behind(self, names: Iterable[str]) -> list[str]:
@@ -147,11 +152,15 @@ class Planner:
             outputs=outputs,
             derived=derived,
             emulate=is_true(self.implementation.emulate, scope, default=False),
-            rejections=required or _patterns(scope, self.grid.may_reject, self.implementation.may_reject),
+            rejections=required or _patterns(scope, *self.refusals),
             must_refuse=bool(required),
+            features={name: condition.names for name, condition in self.features.items() if is_true(condition, scope)},
             **self.shared,
         )
-        return self._for_training(plan, scope) if self.has_gradients and not plan.must_refuse else plan
+        if self.has_gradients and not plan.must_refuse:
+            plan = self._for_training(plan, scope)
+        declared = plan_precision(self.implementation.precision, scope)
+        return _with_precision(plan, declared) if declared else plan
 
     def _for_training(self, plan: Plan, scope: Scope) -> Plan:
         own = self.implementation
@@ -201,6 +210,15 @@ class Planner:
 
 
 planner = functools.lru_cache(512)(Planner)
+
+
+def _with_precision(plan: Plan, declared: Mapping[str, str | int]) -> Plan:
+    def changed(tensor: TensorPlan) -> TensorPlan:
+        rules = tensor.tolerance
+        return replace(tensor, tolerance=rules | {"auto": {**rules["auto"], **declared}}) if "auto" in rules else tensor
+
+    outputs = {name: tensor and changed(tensor) for name, tensor in plan.outputs.items()}
+    return replace(plan, outputs=outputs, derived={name: changed(tensor) for name, tensor in plan.derived.items()})
 
 
 def _patterns(scope: Scope, *rules: MayReject | MustReject | None) -> tuple[str, ...]:

@@ -126,6 +126,8 @@ class Plan:
     backward: str = ""  # what a report says of the backward pass, if the spec has `grad`
     must_compile: bool = False  # some of the implementation's cases get the check `compile`
     compiler: str | None = None  # torch.compile's backend, if this is one of them
+    # What this case needs that a kernel may lack, each with the names in its condition.
+    features: dict[str, frozenset[str]] = field(default_factory=dict)
 
     @functools.cached_property
     def forward(self) -> "Plan":
@@ -139,8 +141,17 @@ class Plan:
     @property
     def requested_checks(self) -> list[str]:
         """Of those that apply only on request."""
-        requests = {"batch": self.batch_axis, "grad": self.differentiated, "compile": self.compiler}
+        requests = {
+            "batch": self.batch_axis,
+            "distribution": self.is_random,
+            "grad": self.differentiated,
+            "compile": self.compiler,
+        }
         return [name for name, request in requests.items() if request]
+
+    @property
+    def is_random(self) -> bool:
+        return any(output and "distribution" in output.tolerance for output in self.outputs.values())
 
     @property
     def is_stateful(self) -> bool:
@@ -186,6 +197,8 @@ def upstream_of(name: str) -> str:
 def unsuited_rule(tolerance: Tolerance, dtype: str) -> str | None:
     if dtype in FLOATS and "lsb" in tolerance:
         return f"'lsb' is for integers; for {dtype}, use 'ulp'"
+    if "distribution" in tolerance and (dtype in FLOATS or len(tolerance) > 1):
+        return "'distribution' is for an output of integers, and stands alone"
     if dtype not in FLOATS and "ulp" in tolerance:
         return f"'ulp' is for floats; for {dtype}, use 'lsb'"
     return None

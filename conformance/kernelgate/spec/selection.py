@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgate.errors import Place, SpecError, UsageError, shown
+from kernelgate.spec import finding
 from kernelgate.spec.cases import Case, expand, explored_case
 from kernelgate.spec.loading import Spec
 
@@ -57,6 +58,22 @@ def claim_name(path: Path, claimed: dict[str, Path]) -> bool:
         raise SpecError(Place(path, 1), f"{shown(other)} has the same name, so their cases would share ids")
     claimed[path.stem] = path
     return other is None
+
+
+def has_a_kernel(spec: Spec, is_named: bool) -> bool:
+    """A folder may hold a spec that is only for extending, or for --kernel. Raises SpecError if one `is_named`."""
+    if spec.implementations or not is_named:
+        return bool(spec.implementations)
+    cause = "the spec has no 'implementations': give `kernelgate run` a --kernel FUNCTION, or extend it"
+    adapters = finding.adapters_of(spec.name) if spec.path.parent == finding.BUNDLED else []
+    raise SpecError(Place(spec.path, 1), f"{cause}; or run {' or '.join(adapters)}" if adapters else cause)
+
+
+def passed_over(spec: Spec) -> list[str]:
+    """A warning for a spec with no kernel that a folder holds, unless it is a bundled one. Raises SpecError."""
+    expand(spec)
+    is_bundled = spec.path.parent == finding.BUNDLED
+    return [] if is_bundled else [f"{shown(spec.path)} has no 'implementations', so it has no cases"]
 
 
 @dataclass(frozen=True)

@@ -171,12 +171,16 @@ def plan_tolerance(rules: Mapping[str, Expression], place: Place, dtype: str | N
             limits[rule] = limit
     if "auto" in limits:
         given = {key: rules[f"auto.{key}"] for key in AUTO_KEYS if f"auto.{key}" in rules}
-        limits["auto"] = {key: value for key in given if (value := _precision(given[key], scope)) is not None}
+        limits["auto"] = plan_precision(given, scope)
     if rules and not limits:
         raise SpecError(place, "every rule is switched off")
     if dtype and (cause := unsuited_rule(limits, dtype)):
         raise SpecError(place, cause)
     return limits
+
+
+def plan_precision(keys: Mapping[str, Expression], scope: Scope) -> dict[str, str | int]:
+    return {key: value for key in keys if (value := _precision(keys[key], scope)) is not None}
 
 
 def _precision(expression: Expression, scope: Scope) -> str | int | None:

@@ -10,7 +10,7 @@ from kernelgate.spec.variations import is_variation
 
 
 def validate(spec: Spec) -> None:
-    for key in ("oracle", "implementations", "grids", "outputs"):
+    for key in ("oracle", "grids", "outputs"):
         if not getattr(spec, key):
             hint = "; take cases from its domain with `grids: {sweep: {generate: 200}}`"
             cause = f"the spec has no '{key}'{hint if key == 'grids' and spec.domain else ''}"
@@ -64,9 +64,14 @@ def _check_names(spec: Spec, implementation: Implementation) -> None:
     for expression in arguments:
         expression.check_names(known | {name for name, _ in tensors})
     sections = [implementation, *spec.grids.values(), *(tensor for _, tensor in tensors)]
-    for expression in [*spec.params.values(), *(e for section in sections for e in section.expressions())]:
+    loose = [*spec.params.values(), *spec.features.values()]
+    for expression in [*loose, *(e for section in sections for e in section.expressions())]:
         if expression not in arguments:
             expression.check_names(known)
+    names = [*known, *spec.inputs, *spec.positions]
+    for name, condition in spec.features.items():
+        if name not in names:
+            raise SpecError(condition.place, f"a feature is an argument or an output; {unknown('name', name, names)}")
 
 
 def _check_batch_axis(spec: Spec, implementation: Implementation) -> None:
@@ -130,6 +135,8 @@ def _check_output(name: str, output: Output, spec: Spec) -> None:
         )
     if output.source:
         _forbid(output, "offset align strides fresh", "to a derived output")
+        if "distribution" in (output.tolerance or ()):
+            raise SpecError(output.place("tolerance"), "'distribution' does not apply to a derived output")
         if output.against and output.against not in spec.inputs:
             raise SpecError(output.place("against"), unknown("input", output.against, spec.inputs))
     else:

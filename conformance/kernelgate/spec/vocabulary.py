@@ -10,7 +10,8 @@ FILLS = ("normal", "uniform", "bits", "zeros", "edges", "nonfinite")
 FILLS_WITH_ARGUMENTS = ("normal", "uniform", "constant", "values")
 
 AUTO_KEYS = ("steps", "operands", "sums", "functions")
-PLAIN_RULES = ("auto", "exact", "fma", "one_of", "bound")
+PLAIN_RULES = ("auto", "exact", "fma", "one_of", "bound", "distribution")
+SEED = "seed"  # the param that the check `distribution` varies
 RULES_WITH_LIMIT = ("lsb", "ulp", "atol", "rtol", "exact_fraction", "cosine", "relative_l2")
 
 DEVICES = ("cpu", "cuda", "npu", "xpu", "mps", "hpu", "xla", "mtia", "musa", "mlu")

@@ -3,19 +3,21 @@
 import copy
 import functools
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from kernelgate.errors import SpecError, counted, suggestion
-from kernelgate.execution.calling import functions, importing
+from kernelgate.execution.calling import features, functions, importing
 from kernelgate.execution.calling.gradients import Passes, differentiate
 from kernelgate.execution.memory.arena import Arena, Draw, is_plain_tensor, leaves
 from kernelgate.execution.memory.poison import Zone
 from kernelgate.execution.memory.slots import Layout
-from kernelgate.execution.outcomes import WrongForm
+from kernelgate.execution.outcomes import LeftOut, WrongForm
 from kernelgate.spec.plans import Call, Plan, gradient_of, upstream_of
+from kernelgate.spec.vocabulary import SEED
 
 
 class AlsoReturned(NamedTuple):
@@ -32,6 +34,8 @@ class Kernel:
             raise SpecError(call.function.place, f"the signature of {call.function} names nothing; give `args`")
         self.names = _names_used(call, self.callee, [*plan.values, *self.forward.inputs, *self.forward.outputs])
         self.names |= set(map(upstream_of, plan.upstreams))
+        if plan.is_random and SEED not in self.names:  # it has a generator of its own
+            self.plan = replace(plan, deterministic=False)
         present = [name for name, output in plan.outputs.items() if output]
         self.returned = [name for name in present if name not in self.names and name not in plan.inputs]
         self.written = [name for name in present if name not in self.returned]
@@ -88,6 +92,10 @@ class Kernel:
 
     def _returned_by_forward(self, result: Any) -> dict[str, Any]:
         wanted = [name for name in self.returned if name in self.forward.outputs]
+        if optional := [name for name in features.optional_outputs(self.plan, self.names) if name in wanted]:
+            named = _named(result, wanted, self.forward) or {}
+            if lacking := [name for name in optional if name not in named]:
+                raise LeftOut(lacking, "returns")
         return by_name(result, wanted, self.forward, "the kernel") if wanted else {}
 
     def _bound_forward(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:

@@ -14,7 +14,10 @@ from kernelgate.spec.plans import Plan, gradient_of, upstream_of
 
 Forward = Callable[[dict[str, Any]], tuple[Any, Mapping[str, Any]]]  # arguments -> the result, and its outputs by name
 
-_MEND = "If it is meant to have no gradient, give it `grad: false`; with no backward pass, say `forward_only: true`"
+_MEND = (
+    "If it is meant to have no gradient, give it `grad: false`; with no backward pass, say `forward_only: true`, "
+    "or add --kernel-option forward_only=true to --kernel"
+)
 _MEND_INLINE = 'If the kernel has no backward pass, pass skip_checks=["grad"]'
 
 

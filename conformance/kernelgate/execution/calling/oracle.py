@@ -100,12 +100,12 @@ class Reference:
             self._prepare_derived()
 
     def judge(self, outputs: Mapping[str, Tensor], explain: bool = False) -> dict[str, Comparison]:
-        """With `explain`, `auto` looks for a precision with which a failure would pass."""
+        """With `explain`, `auto` looks for a precision with which the first failure would pass. That is slow."""
         outputs = {**outputs, **self._without_spread_nan(outputs)}
-        results = {
-            name: self._compare(outputs[name], self.expected[name], output, explain)
-            for name, output in self.outputs.items()
-        }
+        results: dict[str, Comparison] = {}
+        for name, output in self.outputs.items():
+            results[name] = self._compare(outputs[name], self.expected[name], output, explain)
+            explain = explain and not results[name].problem
         unjudged = Comparison(None, 0.0, judged=Judged(0, "the oracle's own outputs miss the tolerance"))
         results |= dict.fromkeys(self.plan.derived.keys() - self.derived.keys(), unjudged)
         for name, output in self.derived.items():

@@ -1,4 +1,8 @@
-"""Where an oracle repeats an input, as for grouped heads, a kernel may store each copy's gradient before adding."""
+"""Where a backward pass may store a gradient in 16 bits on its way to an input.
+
+One place is a cast, whose rounding autograd makes in both passes. The other is where an oracle repeats an input, as for
+grouped heads: a kernel may store each copy's gradient before it adds them.
+"""
 
 import functools
 import math
@@ -15,11 +19,13 @@ _REPEATING = ("Expand", "Repeat", "Index", "IndexSelect")
 _KEEPING_VALUES = (*REARRANGING, "ToCopy", "Clone", "Slice", "Select")
 
 
-def allow_stored_copies(outputs: Iterable[Any], dtype: torch.dtype) -> None:
+def allow_stored_gradients(outputs: Iterable[Any], dtype: torch.dtype) -> None:
     """For one followed run, between its two passes. `dtype` is that in which a kernel may store a gradient."""
     for node in nodes_behind(outputs):
         if step_of(node) in _REPEATING and _repeats_an_input(node):
             node.register_prehook(functools.partial(_stored, dtype))
+        elif step_of(node) == "ToCopy" and (narrow := torch_private.result_dtype(node)).itemsize == 2:
+            node.register_prehook(functools.partial(_stored, narrow))
 
 
 def _repeats_an_input(node: Any) -> bool:

@@ -1,0 +1,4 @@
+version: 1
+extends: sampling
+implementations:
+  cuda: {call: calls.py:sample, requires: [flashinfer]}

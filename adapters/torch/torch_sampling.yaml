@@ -1,0 +1,5 @@
+version: 1
+extends: sampling
+implementations:
+  cuda: {call: calls.py:sample}
+  cpu: {call: calls.py:sample, device: cpu, where: rows * vocab < 2**16}

@@ -1,0 +1,4 @@
+version: 1
+extends: attention
+implementations:
+  plain: {call: ../kernels/attention.py:attention, device: cpu}

@@ -1,0 +1,4 @@
+version: 1
+extends: mx_quantize
+implementations:
+  plain: {call: ../kernels/choices.py:mx_quantize, device: cpu}

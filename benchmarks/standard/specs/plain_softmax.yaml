@@ -1,0 +1,4 @@
+version: 1
+extends: softmax
+implementations:
+  plain: {call: ../kernels/rows.py:softmax, device: cpu}

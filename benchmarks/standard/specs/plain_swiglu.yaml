@@ -1,0 +1,4 @@
+version: 1
+extends: swiglu
+implementations:
+  plain: {call: ../kernels/rows.py:swiglu, device: cpu}

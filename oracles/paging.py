@@ -1,0 +1,59 @@
+"""Decoding over a paged cache. Token t of sequence s is in the page block_table[s, t // page_size]."""
+
+import torch
+from torch import Tensor
+
+from .attention import attend
+
+
+def decode(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    k_new: Tensor | None,
+    v_new: Tensor | None,
+    block_table: Tensor,
+    seq_lens: Tensor,
+    scale: float,
+) -> dict[str, Tensor]:
+    slots = _slots(block_table, k_cache.shape[1])
+    if k_new is not None and v_new is not None:
+        last = slots.gather(1, seq_lens[:, None].long() - 1)[:, 0]
+        k_cache.flatten(0, 1)[last], v_cache.flatten(0, 1)[last] = k_new, v_new
+    k, v = (cache.flatten(0, 1)[slots].transpose(1, 2) for cache in (k_cache, v_cache))
+    y, _ = attend(q[:, :, None], k, v, _are_before(seq_lens, slots)[:, None, None], scale)
+    return {"y": y[:, :, 0], "k_cache": k_cache, "v_cache": v_cache}
+
+
+def _slots(block_table: Tensor, page_size: int) -> Tensor:
+    """[batch, tokens]: each token's place among all the pages' slots."""
+    return (block_table[..., None].long() * page_size + torch.arange(page_size, device=block_table.device)).flatten(1)
+
+
+def _are_before(ends: Tensor, places: Tensor) -> Tensor:
+    return torch.arange(places.shape[1], device=places.device) < ends[:, None]
+
+
+def lengths(longest: int, _shares: Tensor) -> Tensor:
+    drawn = (_shares[:, -1].double() * longest).int() + 1
+    return drawn.index_fill(0, drawn.argmax(), longest)
+
+
+def table(seq_lens: Tensor, page_size: int, shared: int, _shares: Tensor) -> Tensor:
+    """Pages lie in a random order. Page 0 is never used, and fills the table past each sequence's end."""
+    pages = _shares[:, :-1].flatten().argsort(stable=True).view(len(seq_lens), -1) + 1
+    before_the_last = (seq_lens - 1) // page_size
+    pages = torch.where(_are_before(before_the_last.clamp(max=shared), pages), pages[:1], pages)
+    return (pages * _are_before(before_the_last + 1, pages)).int()
+
+
+def unused(block_table: Tensor, seq_lens: Tensor, page_size: int) -> Tensor:
+    """The slots that hold no token once the new ones are in."""
+    slots = _slots(block_table, page_size)
+    is_unused = torch.ones(slots.numel() + page_size, dtype=torch.bool, device=slots.device)
+    return is_unused.index_fill(0, slots[_are_before(seq_lens, slots)], False).view(-1, page_size, 1, 1)
+
+
+def unfilled(block_table: Tensor, seq_lens: Tensor, page_size: int, append: bool) -> Tensor:
+    """Those that hold none before the call."""
+    return unused(block_table, seq_lens - int(append), page_size)

@@ -1,0 +1,50 @@
+version: 1
+summary: Scaled dot-product attention with grouped heads, a causal mask, a sliding window and the log-sum-exp.
+oracle: ../oracles/attention.py:attention
+
+params:
+  {causal: false, window: null, return_lse: false, sharpness: 1, kv_len: q_len, scale: sharpness * size**-0.5,
+   shift: kv_len - q_len,  # under `causal`, query i sees the keys up to i + shift
+   _blind: "max(-shift, 0) if causal else 0"}  # the first queries see no key: y is 0 there, and lse is not judged
+features: {causal: causal, window: window != null, scale: sharpness != 1, lse: return_lse}
+
+domain:
+  axes:
+    batch, kv_heads, group: [[1, 1, 1], [2, 3, 1], [2, 2, 3], [1, 1, 4]]
+    q_len: {range: [1, 65537]}
+    kv_len: {range: [1, 65537]}
+    size: [32, 64, 80, 128, 256]
+    causal, window: [[false, null], [true, null], [true, 1], [true, 70]]
+    sharpness, return_lse: [[1, false], [1, true], [0.5, false]]
+    dtype: [bfloat16, float16]
+  where: batch * kv_heads * group * (q_len + size) * (kv_len + size) < 2**23
+  values: [normal, shifted, tiny, same_sign, clustered, tied, outliers, zero_rows]
+  may_reject: {match: ".", when: "size not in [64, 128]"}
+
+grids:
+  sweep: {generate: 40, where: &small batch * kv_heads * group * (q_len + size) * (kv_len + size) < 2**19}
+  plain: {generate: 16, axes: {"causal, window, sharpness, return_lse": [[false, null, 1, false]]}, where: *small}
+  masks:
+    axes:
+      batch, kv_heads, group, size, dtype: [[1, 2, 2, 64, bfloat16]]
+      q_len, kv_len: [[130, 130], [33, 200], [150, 70]]
+      causal, window, return_lse: [[true, null, false], [true, null, true], [true, 40, false]]
+  edges:
+    axes: {"batch, q_len": [[0, 5], [65537, 1]], "kv_heads, group, size, dtype": [[1, 1, 32, float16]]}
+  models:  # Llama 3 8B on one of eight devices: prefill and decode
+    axes:
+      batch, q_len, kv_len, causal: [[1, 512, 512, true], [2, 1, 2048, false]]
+      kv_heads, group, size, dtype: [[1, 4, 128, bfloat16]]
+  large:  # Llama 3 8B, and Mistral 7B on one of eight devices
+    large: true
+    axes:
+      q_len, kv_heads, window: [[2048, 8, null], [8192, 1, 4096]]
+      batch, group, size, causal, dtype: [[1, 4, 128, true, bfloat16]]
+
+inputs:
+  q: {shape: [batch, kv_heads * group, q_len, size], dtype: dtype, grad: true}
+  k: &keys {shape: [batch, kv_heads, kv_len, size], dtype: dtype, grad: true}
+  v: *keys
+outputs:
+  y: {shape: [batch, kv_heads * group, q_len, size], dtype: dtype}
+  lse: {shape: [batch, kv_heads * group, q_len], dtype: float32, when: return_lse, grad: false, ignore: "[..., :_blind]"}

@@ -1,0 +1,50 @@
+# yaml-language-server: $schema=../schemas/spec.json
+version: 1
+summary: One step of decoding over a paged cache, which may first take in the new key and value.
+oracle: ../oracles/paging.py:decode
+
+params: {append: false, shared: 0, sharpness: 1, scale: sharpness * size**-0.5, _width: "cdiv(longest, page_size)"}
+features: {k_new: append, scale: sharpness != 1}
+
+domain:
+  axes:
+    batch: {range: [1, 65537]}
+    longest: {range: [1, 65537]}  # of the sequences
+    page_size: [1, 16, 64, 256]
+    shared: [0, 2]  # leading pages that the sequences have in common
+    kv_heads, group: [[1, 1], [3, 1], [2, 4], [1, 8]]
+    size: [64, 128, 256]
+    append, sharpness: [[false, 1], [true, 1], [false, 0.5]]
+    dtype: [bfloat16, float16]
+  where: batch * _width * page_size * kv_heads * group * size < 2**25
+  values: [normal, shifted, tiny, same_sign, clustered, tied, outliers, zero_rows]
+  may_reject: {match: ".", when: page_size != 16 or size == 256}
+
+grids:
+  sweep: {generate: 50, where: batch * _width * page_size * kv_heads * group * size < 2**19}
+  pages:
+    axes:
+      batch, page_size, kv_heads, group, size, dtype: [[5, 16, 2, 4, 64, bfloat16]]
+      longest, shared: [[1, 0], [16, 0], [17, 0], [150, 2]]
+      append: [false, true]
+  models:  # Llama 3 8B on one of eight devices
+    axes: {"batch, longest, page_size, kv_heads, group, size, dtype": [[4, 2100, 16, 1, 4, 128, bfloat16]]}
+  large:
+    large: true
+    axes: {"batch, longest, page_size, kv_heads, group, size, dtype": [[8, 8192, 16, 8, 4, 128, bfloat16]]}
+
+inputs:
+  q: {shape: [batch, kv_heads * group, size], dtype: dtype}
+  k_cache: &cache
+    {shape: [batch * _width + 1, page_size, kv_heads, size], dtype: dtype, ignore: {from: ../oracles/paging.py:unfilled}}
+  v_cache: *cache
+  k_new: &new {shape: [batch, kv_heads, size], dtype: dtype, when: append}
+  v_new: *new
+  _shares: {shape: [batch, _width + 1], dtype: float32, fill: uniform, align: 16}
+  seq_lens: {from: ../oracles/paging.py:lengths, shape: [batch], dtype: int32}  # with the new token
+  block_table: {from: ../oracles/paging.py:table, shape: [batch, _width], dtype: int32}
+
+outputs:
+  y: {shape: [batch, kv_heads * group, size], dtype: dtype}
+  k_cache: &appended {when: append, tolerance: exact, ignore: {from: ../oracles/paging.py:unused}}
+  v_cache: *appended

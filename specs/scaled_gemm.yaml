@@ -1,0 +1,46 @@
+# yaml-language-server: $schema=../schemas/spec.json
+version: 1
+summary: A matrix product of FP8 operands, each with fp32 scales by tensor, by row or by blocks of 128.
+oracle: ../oracles/gemm.py:scaled_gemm
+
+params:
+  _blocks: cdiv(k, 128) if scaling == 'block' else 1
+  _columns: 1 if scaling == 'tensor' else n if scaling == 'row' else cdiv(n, 128)
+
+domain:
+  axes:
+    m: {range: [0, 65537]}
+    n: {range: [16, 65552], step: 16}
+    k: {range: [16, 16384], step: 16}
+    scaling: [tensor, row, block]
+    dtype: [bfloat16, float16]
+  where: m * n + (m + n) * k < 2**25
+  values: [normal, tiny, tied, outliers, zero_rows, same_sign]
+  may_reject: {match: "^AssertionError|^NotImplementedError|(?i:scal|support)"}  # few kernels take every scaling
+
+grids:
+  sweep: {generate: 70, where: m * n + (m + n) * k < 2**19}
+  whole_blocks:
+    axes:
+      m, n, k: [[4, 128, 128], [132, 384, 512], [257, 256, 1024]]
+      scaling: [tensor, row, block]
+      dtype: [bfloat16]
+  unaligned:
+    axes: {"m, n, k, scaling, dtype": [[5, 32, 48, row, bfloat16]], scale_a.layout: [offset]}
+  models:  # DeepSeek-V3's key-value projection, and Llama 3 8B's key projection
+    axes:
+      m, n, k, scaling: [[64, 512, 7168, block], [1, 1024, 4096, row], [128, 1024, 4096, tensor]]
+      dtype: [bfloat16]
+  large:
+    large: true
+    axes:
+      m, n, k, scaling, dtype: [[4096, 7168, 2048, block, bfloat16], [2048, 14336, 4096, row, bfloat16]]
+
+inputs:
+  a: {shape: [m, k], dtype: float8_e4m3fn}
+  b: {shape: [k, n], strides: [1, k], dtype: float8_e4m3fn}
+  scale_a: {shape: [1 if scaling == 'tensor' else m, _blocks], dtype: float32, fill: {uniform: [0.05, 1]}}
+  scale_b: {shape: [_blocks, _columns], dtype: float32, fill: {uniform: [0.05, 1]}}
+
+outputs:
+  y: {shape: [m, n], dtype: dtype, tolerance: {auto: {sums: 14}}}  # as Hopper's tensor cores add

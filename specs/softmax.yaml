@@ -1,0 +1,32 @@
+# yaml-language-server: $schema=../schemas/spec.json
+version: 1
+summary: The softmax of each row.
+oracle: ../oracles/activations.py:softmax
+
+domain:
+  axes:
+    rows: {range: [0, 65537]}
+    n: {range: [1, 262147]}
+    dtype: [bfloat16, float16, float32]
+  where: rows * n < 2**24
+  may_reject: {match: ".", when: n > 32768}
+
+grids:
+  sweep: {generate: 60, where: rows * n < 2**18}
+  data:
+    axes:
+      rows, n: [[17, 1000], [5, 20011]]
+      x.values: [masked, large, shifted, clustered]
+      dtype: [bfloat16, float32]
+  models:  # DeepSeek-V3's router, a row of attention scores, and Llama 3's vocabulary
+    axes:
+      rows, n, dtype: [[512, 256, float32], [32, 8192, bfloat16], [2, 128256, float32]]
+  large:
+    large: true
+    axes: {"rows, n, dtype": [[1024, 128256, bfloat16]]}
+
+inputs:
+  x: {shape: [rows, n], dtype: dtype, grad: true}
+
+outputs:
+  y: {shape: [rows, n], dtype: dtype}

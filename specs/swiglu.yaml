@@ -1,0 +1,34 @@
+# yaml-language-server: $schema=../schemas/spec.json
+version: 1
+summary: The gated activation silu(gate) * up.
+oracle: ../oracles/activations.py:swiglu
+
+domain:
+  axes:
+    rows: {range: [0, 65537]}
+    n: {range: [1, 262147]}
+    dtype: [bfloat16, float16, float32]
+  where: rows * n < 2**24
+  may_reject: {match: ".", when: n > 32768 or dtype == float32}
+
+grids:
+  sweep: {generate: 60, where: rows * n < 2**18}
+  data:
+    axes:
+      rows, n: [[17, 1000], [3, 20011]]
+      gate.values: [masked, large, shifted, outliers]
+      dtype: [bfloat16, float16]
+  models:  # Llama 3 8B, Qwen2.5 72B, and an expert of DeepSeek-V3
+    axes:
+      rows, n: [[16, 14336], [1, 29568], [128, 2048]]
+      dtype: [bfloat16]
+  large:
+    large: true
+    axes: {"rows, n, dtype": [[8192, 14336, bfloat16]]}
+
+inputs:
+  gate: {shape: [rows, n], dtype: dtype, grad: true}
+  up: {shape: [rows, n], dtype: dtype, grad: true}
+
+outputs:
+  y: {shape: [rows, n], dtype: dtype}

@@ -1,0 +1,47 @@
+# yaml-language-server: $schema=../schemas/spec.json
+version: 1
+summary: Attention over sequences that are packed end to end, some of them empty.
+oracle: ../oracles/attention.py:varlen_attention
+
+params: {causal: false, cached: 0, sharpness: 1, scale: sharpness * size**-0.5}  # `cached` keys have no query
+features: {causal: causal, scale: sharpness != 1}
+
+domain:
+  axes:
+    tokens: {range: [1, 65537]}
+    sequences: {range: [1, 64]}
+    split: [even, uneven, some_empty, one]
+    cached: [0, 150]
+    kv_heads, group: [[1, 1], [3, 1], [2, 3]]
+    size: [32, 64, 80, 128]
+    causal, sharpness: [[false, 1], [true, 1], [true, 0.5]]
+    dtype: [bfloat16, float16]
+  where: kv_heads * group * (tokens + size) * (tokens + cached + size) < 2**23
+  values: [normal, shifted, tiny, same_sign, clustered, tied, outliers, zero_rows]
+  may_reject: {match: ".", when: "size not in [64, 128]"}
+
+grids:
+  sweep: {generate: 40, where: kv_heads * group * (tokens + size) * (tokens + cached + size) < 2**19 and sequences < 20}
+  splits:
+    axes:
+      tokens, sequences, kv_heads, group, size, dtype: [[300, 6, 2, 2, 64, bfloat16]]
+      split, cached: [[uneven, 0], [some_empty, 0], [some_empty, 150], [one, 0]]
+      causal: [false, true]
+  models:  # Llama 3 8B on one of eight devices
+    axes: {"tokens, sequences, split, kv_heads, group, size, causal, dtype": [[700, 4, uneven, 1, 4, 128, true, bfloat16]]}
+  large:
+    large: true
+    axes: {"tokens, sequences, split, kv_heads, group, size, causal, dtype": [[4096, 16, uneven, 8, 4, 128, true, bfloat16]]}
+
+inputs:
+  q: {shape: [tokens, kv_heads * group, size], dtype: dtype, grad: true}
+  k: &keys {shape: [tokens + cached, kv_heads, size], dtype: dtype, grad: true}
+  v: *keys
+  _shares: {shape: [2, sequences], dtype: float32, fill: uniform, align: 16}
+  cu_seqlens_q: {from: ../oracles/packing.py:query_offsets, shape: [sequences + 1], dtype: int32}
+  cu_seqlens_k: {from: ../oracles/packing.py:key_offsets, shape: [sequences + 1], dtype: int32}
+  max_seqlen_q: {from: ../oracles/packing.py:most_queries}
+  max_seqlen_k: {from: ../oracles/packing.py:most_keys}
+
+outputs:
+  y: {shape: [tokens, kv_heads * group, size], dtype: dtype}
