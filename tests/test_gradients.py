@@ -166,6 +166,19 @@ def test_fused_attention_may_find_its_mean_from_its_stored_output(spec, judge_al
     assert "q.grad" in verdicts(1.01, rows[:1])[0].failures["accuracy"]
 
 
+@pytest.mark.parametrize("formula", ["softmax", "torch"])
+def test_fused_attention_may_find_its_weights_again_from_a_large_lse(spec, judge_all, passed, formula):
+    shapes = {"q": [2, "rows", 128], "k": [2, "n", 128], "v": [2, "n", 128]}
+    path = spec(
+        "fused_attention.py:kernel",
+        oracle=f"{KERNELS}/fused_attention.py:with_{formula}",
+        grids={"g": {"axes": {"rows": [2, 6, 40], "n": [1, 3], "q.values": ["large"]}}},
+        inputs={name: {"shape": shape, "dtype": "bfloat16", "grad": True} for name, shape in shapes.items()},
+        outputs={"y": {"shape": shapes["q"], "dtype": "bfloat16"}},
+    )
+    assert all(map(passed, judge_all(path)))
+
+
 @pytest.mark.parametrize("copies", ["x.repeat(3, 1, 1)", "x[None].repeat_interleave(3, 0)", "x.expand(3, -1, -1)"])
 def test_each_copy_of_an_input_may_have_its_gradient_stored(judge, passed, copies):
     code = f"""

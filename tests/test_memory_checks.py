@@ -33,6 +33,7 @@ def test_a_right_kernel_passes_every_check(cuda_kernel, passed, device, way):
         "batch",
         "grad",
         "compile",
+        "distribution",
         *(["stream", "overlap", "leak", "graph"] * (device == "cpu")),
     }
 

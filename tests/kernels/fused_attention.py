@@ -1,6 +1,10 @@
 """Attention that rounds where fused kernels do, and several ways to write its formula."""
 
+import math
+
 import torch
+
+_LOG2_E = math.log2(math.e)
 
 
 class Fused(torch.autograd.Function):
@@ -17,7 +21,7 @@ class Fused(torch.autograd.Function):
     def backward(context, dy):
         dtype, scale = dy.dtype, dy.shape[-1] ** -0.5
         q, k, v, y, lse, dy = (each.float() for each in (*context.saved_tensors, dy))
-        weights = (q @ k.mT * scale - lse).exp()
+        weights = (q @ k.mT * (scale * _LOG2_E) - lse * _LOG2_E).exp2()
         mean = (dy * y).sum(-1, keepdim=True) * context.mean_factor
         of_scores = (weights * (dy @ v.mT - mean)).to(dtype).float()
         gradients = of_scores @ k * scale, of_scores.mT @ q * scale, weights.to(dtype).float().mT @ dy

@@ -126,6 +126,8 @@ class Follower(torch_private.DispatchMode):
         if not facts.is_torchs:
             raise CannotFollow(f"it calls {operator}, whose steps cannot be seen")
         formula = formulas.OPERATORS.get(facts.name) if facts.is_aten else None
+        if Kind.PRODUCT in self.arithmetic.trace.kinds and any(tensor.requires_grad for tensor in found.tensors):
+            formula = formulas.IN_ATTENTION.get(facts.name, formula)
         if not (formula := formula or torch_private.decomposition(operator)):
             result = operator(*args, **kwargs)
             if not any(isinstance(part, Tensor) and is_float(part.dtype) for part in torch_private.leaves(result)):
