@@ -6,7 +6,8 @@ these keys:
 
     edits           file under kernels/ -> {old text: new text}. The old text must occur exactly once
     kind            of fault
-    implementation  by default, cuda
+    spec            by default, the file's name
+    implementation  by default, the file's `implementation`, or cuda
     needs           `gpu` if emulation cannot show it; `large` if only the large grid can
     hides           `size`, `path`, `layout` or `data`: what a fault for `explore` to find hides behind
     fails           the check that must catch it
@@ -47,7 +48,7 @@ class Entry:
 
     def write(self, folder: Path) -> Path:
         """Write the edited suite, and give its spec."""
-        for part in ("specs", "oracles", "kernels"):
+        for part in filter(lambda name: (self.suite / name).is_dir(), ("specs", "oracles", "kernels")):
             shutil.copytree(self.suite / part, folder / part, ignore=shutil.ignore_patterns("__pycache__"))
         for name, changes in self.edits.items():
             text = (path := folder / "kernels" / name).read_text()
@@ -83,5 +84,7 @@ def entries() -> list[Entry]:
         for name, keys in (file["faults"] | file["right"]).items():
             if ("kind" in keys) != (name in file["faults"]):
                 raise ValueError(f"{path.name}: '{name}': a fault has a kind, and a right variant has none")
-            found.append(Entry(path.stem, name, file.get("assert_close", {}), file["typical"], suite, **keys))
+            shared = {"spec": path.stem, "implementation": file.get("implementation", "cuda"), "suite": suite}
+            limits, typical = file.get("assert_close", {}), file.get("typical", {})
+            found.append(Entry(name=name, limits=limits, typical=typical, **shared | keys))
     return found

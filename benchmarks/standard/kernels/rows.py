@@ -22,7 +22,7 @@ def softmax(x: Tensor) -> Tensor:
     halves = x.float().tensor_split(min(2, x.shape[1]), 1)
     tops = torch.cat([half.detach().amax(1, keepdim=True) for half in halves], 1)
     floors = tops.nan_to_num(neginf=0)
-    sums = torch.cat([(half - floors[:, [i]]).exp().sum(1, keepdim=True) for i, half in enumerate(halves)], 1)
+    sums = torch.cat([(half - floors[:, i, None]).exp().sum(1, keepdim=True) for i, half in enumerate(halves)], 1)
     top = tops.amax(1, keepdim=True)
     return ((x.float() - top).exp() / (sums * (tops - top).exp()).sum(1, keepdim=True)).to(x.dtype)
 

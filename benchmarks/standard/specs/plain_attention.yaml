@@ -1,4 +1,4 @@
 version: 1
 extends: attention
 implementations:
-  plain: {call: ../kernels/attention.py:attention, device: cpu}
+  plain: {call: ../kernels/attention.py:attention, emulate: true}

@@ -1,4 +1,4 @@
 version: 1
 extends: cross_entropy
 implementations:
-  plain: {call: ../kernels/rows.py:cross_entropy, device: cpu}
+  plain: {call: ../kernels/rows.py:cross_entropy, emulate: true}

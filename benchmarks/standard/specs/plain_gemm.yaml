@@ -1,4 +1,4 @@
 version: 1
 extends: gemm
 implementations:
-  plain: {call: ../kernels/products.py:gemm, device: cpu}
+  plain: {call: ../kernels/products.py:gemm, emulate: true}

@@ -1,4 +1,4 @@
 version: 1
 extends: mx_quantize
 implementations:
-  plain: {call: ../kernels/choices.py:mx_quantize, device: cpu}
+  plain: {call: ../kernels/choices.py:mx_quantize, emulate: true}

@@ -1,4 +1,4 @@
 version: 1
 extends: paged_attention
 implementations:
-  plain: {call: ../kernels/attention.py:paged_attention, device: cpu}
+  plain: {call: ../kernels/attention.py:paged_attention, emulate: true}

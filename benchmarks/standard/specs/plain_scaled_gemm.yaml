@@ -1,4 +1,4 @@
 version: 1
 extends: scaled_gemm
 implementations:
-  plain: {call: ../kernels/products.py:scaled_gemm, device: cpu}
+  plain: {call: ../kernels/products.py:scaled_gemm, emulate: true}

@@ -1,4 +1,4 @@
 version: 1
 extends: softmax
 implementations:
-  plain: {call: ../kernels/rows.py:softmax, device: cpu}
+  plain: {call: ../kernels/rows.py:softmax, emulate: true}

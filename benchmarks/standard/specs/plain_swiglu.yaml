@@ -1,4 +1,4 @@
 version: 1
 extends: swiglu
 implementations:
-  plain: {call: ../kernels/rows.py:swiglu, device: cpu}
+  plain: {call: ../kernels/rows.py:swiglu, emulate: true}

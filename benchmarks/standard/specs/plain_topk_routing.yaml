@@ -1,4 +1,4 @@
 version: 1
 extends: topk_routing
 implementations:
-  plain: {call: ../kernels/choices.py:topk_routing, device: cpu}
+  plain: {call: ../kernels/choices.py:topk_routing, emulate: true}
