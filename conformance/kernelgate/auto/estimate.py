@@ -22,6 +22,7 @@ from kernelgate.numerics.rounding import is_integer
 _ROUNDS = ((1, 0.65), (4, 0.8), (12, 0.8), (32, math.inf))
 _GROSS = 20  # times the limit on all errors together, which no number of further runs would make up
 _MOST_EDGE_RUNS = 256
+_KEPT_ELEMENTS = 2**22  # of edge runs, for the next output or answer that needs them
 
 
 class Outcome(NamedTuple):
@@ -45,6 +46,10 @@ class Estimate:
             )
             for name, place in places.items()
         }
+        self._kept_runs: list[Run | None] = []
+        size = sum(values.numel() for values in exact.values.values() if isinstance(values, Tensor))
+        # The edge runs of a sort follow the kernel's own order, so they serve no other answer.
+        self._most_kept = 0 if Kind.SORT in exact.trace.kinds else _KEPT_ELEMENTS // max(size, 1)
 
     def judge(self, name: str, got: Tensor) -> Outcome:
         """`got` is real, and on the device of the comparison."""
@@ -87,12 +92,18 @@ class Estimate:
     def _edge_runs(self, name: str, got: Tensor) -> Iterator[Tensor | None]:
         """None for a run that the oracle's own assertions stop, or whose shape is another."""
         for number in range(_MOST_EDGE_RUNS):
-            noise = Noise(self.precision, f"edge {number}", edges.GAIN if number > 1 else 0)
-            noise.limits_range, noise.keeps_scalars, noise.kernels_answer = number % 2 == 1, number % 4 in (1, 2), got
-            try:
-                yield _like(self.oracle.run(noise).values[name], self.spreads[name].exact)
-            except OracleError:
-                yield None
+            run = self._kept_runs[number] if number < len(self._kept_runs) else self._edge_run(number, got)
+            if number == len(self._kept_runs) < self._most_kept:
+                self._kept_runs.append(run)
+            yield None if run is None else _like(run.values[name], self.spreads[name].exact)
+
+    def _edge_run(self, number: int, got: Tensor) -> Run | None:
+        noise = Noise(self.precision, f"edge {number}", edges.GAIN if number > 1 else 0)
+        noise.limits_range, noise.keeps_scalars, noise.kernels_answer = number % 2 == 1, number % 4 in (1, 2), got
+        try:
+            return self.oracle.run(noise)
+        except OracleError:
+            return None
 
 
 def _exact(run: Run, name: str, dtype: torch.dtype, device: torch.device, ignored: Tensor | None) -> Exact:
