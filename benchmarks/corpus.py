@@ -1,8 +1,7 @@
 """The fault corpus: small edits to the bundled kernels' own source.
 
-corpus/SPEC.yaml holds the axes of three `typical` shapes, and the `suite` in this folder if it is not the bundled one.
-Then come `faults` and `right` variants, each by name, with
-these keys:
+corpus/SPEC.yaml holds the `suite` in this folder if it is not the bundled one, and the axes of three `typical` shapes if
+it is also for `benchmarks.explore`. Then come `faults` and `right` variants, each by name, with these keys:
 
     edits           file under kernels/ -> {old text: new text}. The old text must occur exactly once
     kind            of fault
@@ -25,6 +24,8 @@ import yaml
 from kernelgate.spec import loading
 from kernelgate.spec.cases import Case, expand
 from kernelgate.verdict import Settings
+
+_SMALL = 2**17  # elements
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,13 @@ class Entry:
         return folder / "specs" / f"{self.spec}.yaml"
 
     def plant(self, folder: Path) -> list[Case]:
-        """Write the edited suite, and give its cases. The grids take turns, so that a failure comes early."""
+        """Write the edited suite, and give its cases. Small ones come first and the grids take turns, to fail early."""
         cases = expand(loading.load(self.write(folder)))
         sized = [case for case in cases if (case.grid == "large" if self.needs == "large" else not case.large)]
         own = [case for case in sized if case.implementation == self.implementation]
         grids = [list(grid) for _, grid in itertools.groupby(own, lambda case: case.grid)]
-        return [case for turn in itertools.zip_longest(*grids) for case in turn if case]
+        in_turn = [case for turn in itertools.zip_longest(*grids) for case in turn if case]
+        return sorted(in_turn, key=lambda case: case.plan().most_elements > _SMALL)
 
     def plant_cut_down(self, folder: Path, has_domain: bool) -> list[Case]:
         """Likewise, with the typical shapes in place of the spec's grids."""

@@ -1,4 +1,4 @@
-"""Score `run` and `explore` on the whole fault corpus, with each spec cut down to three typical shapes.
+"""Score `run` and `explore` on the fault corpus, with each spec cut down to three typical shapes.
 
 Exits 1 on a false alarm, or if `explore` catches under 95% of the faults.
 """
@@ -126,7 +126,7 @@ def main() -> int:
             print(failure(score.found.verdict), flush=True)
         return score
 
-    chosen = [entry for entry in corpus.entries() if re.search(options.pattern, entry.title)]
+    chosen = [entry for entry in corpus.entries() if entry.typical and re.search(options.pattern, entry.title)]
     with ThreadPoolExecutor(options.jobs) as pool:  # the longest first; the large last, since they need the GPU alone
         order = sorted(chosen, key=lambda entry: (entry.needs == "large", bool(entry.kind), not entry.hides))
         scores = list(pool.map(judge, order))

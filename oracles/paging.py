@@ -36,24 +36,19 @@ def _are_before(ends: Tensor, places: Tensor) -> Tensor:
 
 def lengths(longest: int, _shares: Tensor) -> Tensor:
     drawn = (_shares[:, -1].double() * longest).int() + 1
-    return drawn.index_fill(0, drawn.argmax(), longest)
+    return drawn.index_fill(0, drawn.argsort(stable=True)[-1:], longest)
 
 
 def table(seq_lens: Tensor, page_size: int, shared: int, _shares: Tensor) -> Tensor:
     """Pages lie in a random order. Page 0 is never used, and fills the table past each sequence's end."""
-    pages = _shares[:, :-1].flatten().argsort(stable=True).view(len(seq_lens), -1) + 1
+    pages = _shares[:, :-1].flatten().argsort(stable=True).view_as(_shares[:, :-1]) + 1
     before_the_last = (seq_lens - 1) // page_size
     pages = torch.where(_are_before(before_the_last.clamp(max=shared), pages), pages[:1], pages)
     return (pages * _are_before(before_the_last + 1, pages)).int()
 
 
-def unused(block_table: Tensor, seq_lens: Tensor, page_size: int) -> Tensor:
-    """The slots that hold no token once the new ones are in."""
-    slots = _slots(block_table, page_size)
-    is_unused = torch.ones(slots.numel() + page_size, dtype=torch.bool, device=slots.device)
-    return is_unused.index_fill(0, slots[_are_before(seq_lens, slots)], False).view(-1, page_size, 1, 1)
-
-
 def unfilled(block_table: Tensor, seq_lens: Tensor, page_size: int, append: bool) -> Tensor:
-    """Those that hold none before the call."""
-    return unused(block_table, seq_lens - int(append), page_size)
+    """The slots that hold no token before the call."""
+    slots = _slots(block_table, page_size)
+    is_unfilled = torch.ones(slots.numel() + page_size, dtype=torch.bool, device=slots.device)
+    return is_unfilled.index_fill(0, slots[_are_before(seq_lens - int(append), slots)], False).view(-1, page_size, 1, 1)

@@ -16,7 +16,7 @@ domain:
   axes:
     rows: {range: [0, 65537]}
     vocab: {range: [2, 262147]}
-    dtype: [bfloat16, float32]
+    dtype: [bfloat16, float16, float32]
     ignored, ignore_index: [[0, -100], [0.4, -100], [0.4, 1], [1, -100]]
     label_smoothing, reduction: [[0.0, mean], [0.0, "none"], [0.1, mean], [0.1, "none"], [0.0, sum]]
   where: rows * vocab < 2**24

@@ -1,8 +1,6 @@
-# yaml-language-server: $schema=../schemas/spec.json
 version: 1
 summary: One step of decoding over a paged cache, which may first take in the new key and value.
 oracle: ../oracles/paging.py:decode
-
 params: {append: false, shared: 0, sharpness: 1, scale: sharpness * size**-0.5, _width: "cdiv(longest, page_size)"}
 features: {k_new: append, scale: sharpness != 1}
 
@@ -10,15 +8,15 @@ domain:
   axes:
     batch: {range: [1, 65537]}
     longest: {range: [1, 65537]}  # of the sequences
-    page_size: [1, 16, 64, 256]
+    page_size: [1, 16, 48, 256]
     shared: [0, 2]  # leading pages that the sequences have in common
     kv_heads, group: [[1, 1], [3, 1], [2, 4], [1, 8]]
-    size: [64, 128, 256]
+    size: [64, 80, 128, 256]
     append, sharpness: [[false, 1], [true, 1], [false, 0.5]]
     dtype: [bfloat16, float16]
   where: batch * _width * page_size * kv_heads * group * size < 2**25
   values: [normal, shifted, tiny, same_sign, clustered, tied, outliers, zero_rows]
-  may_reject: {match: ".", when: page_size != 16 or size == 256}
+  may_reject: {match: ".", when: "page_size != 16 or size not in [64, 128]"}
 
 grids:
   sweep: {generate: 50, where: batch * _width * page_size * kv_heads * group * size < 2**19}
@@ -27,6 +25,8 @@ grids:
       batch, page_size, kv_heads, group, size, dtype: [[5, 16, 2, 4, 64, bfloat16]]
       longest, shared: [[1, 0], [16, 0], [17, 0], [150, 2]]
       append: [false, true]
+  edges:
+    axes: {"batch, longest, page_size": [[0, 5, 16], [65537, 2, 1]], "kv_heads, group, size, dtype": [[1, 1, 32, float16]]}
   models:  # Llama 3 8B on one of eight devices
     axes: {"batch, longest, page_size, kv_heads, group, size, dtype": [[4, 2100, 16, 1, 4, 128, bfloat16]]}
   large:
@@ -46,5 +46,5 @@ inputs:
 
 outputs:
   y: {shape: [batch, kv_heads * group, size], dtype: dtype}
-  k_cache: &appended {when: append, tolerance: exact, ignore: {from: ../oracles/paging.py:unused}}
+  k_cache: &appended {when: append, tolerance: exact}
   v_cache: *appended

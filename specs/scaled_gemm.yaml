@@ -1,4 +1,3 @@
-# yaml-language-server: $schema=../schemas/spec.json
 version: 1
 summary: A matrix product of FP8 operands, each with fp32 scales by tensor, by row or by blocks of 128.
 oracle: ../oracles/gemm.py:scaled_gemm
@@ -25,16 +24,17 @@ grids:
       m, n, k: [[4, 128, 128], [132, 384, 512], [257, 256, 1024]]
       scaling: [tensor, row, block]
       dtype: [bfloat16]
-  unaligned:
-    axes: {"m, n, k, scaling, dtype": [[5, 32, 48, row, bfloat16]], scale_a.layout: [offset]}
+  edges:
+    axes: {"m, n, k, scaling, dtype": [[5, 32, 48, row, bfloat16], [65537, 16, 16, tensor, float16]], scale_a.layout: [offset]}
+  whole_range:  # as a quantizer leaves them. The sums overflow float16
+    axes: {"m, n, k, dtype": [[12, 128, 256, bfloat16]], scaling: [tensor, row, block], "a.values, b.values": [[large, large]]}
   models:  # DeepSeek-V3's key-value projection, and Llama 3 8B's key projection
     axes:
       m, n, k, scaling: [[64, 512, 7168, block], [1, 1024, 4096, row], [128, 1024, 4096, tensor]]
       dtype: [bfloat16]
   large:
     large: true
-    axes:
-      m, n, k, scaling, dtype: [[4096, 7168, 2048, block, bfloat16], [2048, 14336, 4096, row, bfloat16]]
+    axes: {"m, n, k, scaling, dtype": [[4096, 7168, 2048, block, bfloat16], [2048, 14336, 4096, row, bfloat16]]}
 
 inputs:
   a: {shape: [m, k], dtype: float8_e4m3fn}
