@@ -1,7 +1,7 @@
 """The fault corpus: small edits to the bundled kernels' own source.
 
-corpus/SPEC.yaml holds the `suite` in this folder if it is not the bundled one, and the axes of three `typical` shapes if
-it is also for `benchmarks.explore`. Then come `faults` and `right` variants, each by name, with these keys:
+corpus/SPEC.yaml holds the `suite` in this folder if it is not the bundled one, and the axes of three `typical` shapes
+if it is also for `benchmarks.explore`. Then come `faults` and `right` variants, each by name, with these keys:
 
     edits           file under kernels/ -> {old text: new text}. The old text must occur exactly once
     kind            of fault
