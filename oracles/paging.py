@@ -34,16 +34,22 @@ def _are_before(ends: Tensor, places: Tensor) -> Tensor:
     return torch.arange(places.shape[1], device=places.device) < ends[:, None]
 
 
+def _longest(lengths: Tensor) -> Tensor:
+    """Its index, or none for an empty batch."""
+    return lengths.argsort(stable=True)[-1:]
+
+
 def lengths(longest: int, _shares: Tensor) -> Tensor:
     drawn = (_shares[:, -1].double() * longest).int() + 1
-    return drawn.index_fill(0, drawn.argsort(stable=True)[-1:], longest)
+    return drawn.index_fill(0, _longest(drawn), longest)
 
 
 def table(seq_lens: Tensor, page_size: int, shared: int, _shares: Tensor) -> Tensor:
     """Pages lie in a random order. Page 0 is never used, and fills the table past each sequence's end."""
     pages = _shares[:, :-1].flatten().argsort(stable=True).view_as(_shares[:, :-1]) + 1
     before_the_last = (seq_lens - 1) // page_size
-    pages = torch.where(_are_before(before_the_last.clamp(max=shared), pages), pages[:1], pages)
+    of_the_longest = pages[_longest(seq_lens)]  # no other's will do: a last page is written, so it is never shared
+    pages = torch.where(_are_before(before_the_last.clamp(max=shared), pages), of_the_longest, pages)
     return (pages * _are_before(before_the_last + 1, pages)).int()
 
 

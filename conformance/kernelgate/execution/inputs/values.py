@@ -36,8 +36,8 @@ def _shifted(rows: Tensor, random: Generator, largest: float) -> None:
 
 
 def _large(rows: Tensor, random: Generator, largest: float) -> None:
-    """Squares overflow float16, and so do some values of a wider dtype."""
-    rows.mul_(2.0 ** min(15, int(math.log2(largest)) - 5))
+    """Squares overflow float16, and so do some values of a wider dtype. E4M3 is filled as a quantizer fills it."""
+    rows.mul_(2.0 ** min(15, int(math.log2(largest)) - 5) if largest > 1000 else 64)
 
 
 def _tiny(rows: Tensor, random: Generator, largest: float) -> None:
