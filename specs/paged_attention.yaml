@@ -26,7 +26,7 @@ grids:
       longest, shared: [[1, 0], [16, 0], [17, 0], [150, 2]]
       append: [false, true]
   edges:
-    axes: {"batch, longest, page_size": [[0, 5, 16], [65537, 2, 1]], "kv_heads, group, size, dtype": [[1, 1, 32, float16]]}
+    axes: {"batch, longest, page_size, size": [[0, 5, 16, 64], [65537, 1, 1, 64]], "kv_heads, group, dtype": [[1, 1, float16]]}
   models:  # Llama 3 8B on one of eight devices
     axes: {"batch, longest, page_size, kv_heads, group, size, dtype": [[4, 2100, 16, 1, 4, 128, bfloat16]]}
   large:

@@ -27,7 +27,7 @@ grids:
       split, cached: [[uneven, 0], [some_empty, 0], [some_empty, 150], [one, 0]]
       causal: [false, true]
   edges:
-    axes: {"tokens, sequences": [[0, 2], [9, 65537]], "split, kv_heads, group, size, dtype": [[even, 1, 1, 32, float16]]}
+    axes: {"tokens, sequences": [[0, 2], [9, 65537]], "split, kv_heads, group, size, dtype": [[even, 1, 1, 64, float16]]}
   models:  # Llama 3 8B on one of eight devices
     axes: {"tokens, sequences, split, kv_heads, group, size, causal, dtype": [[700, 4, uneven, 1, 4, 128, true, bfloat16]]}
   large:

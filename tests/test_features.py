@@ -168,12 +168,20 @@ def test_an_implementation_may_declare_its_precision(spec, judge_all):
     assert len(definitions) == 2  # or the gate would take a looser run's report for the stricter spec
 
 
-def test_a_domains_refusals_hold_in_every_grid(spec, judge_all):
+@pytest.mark.parametrize(
+    ("error", "is_clean"),
+    [
+        ("ValueError('too wide')", True),
+        ("ZeroDivisionError('too wide')", False),
+        ("RuntimeError('CUDA error: too wide')", False),
+    ],
+)
+def test_a_domains_refusals_hold_in_every_grid_if_they_are_clean(spec, judge_all, error, is_clean):
     path = spec(
-        code="def kernel(x):\n    raise ValueError('too wide')",
+        code=f"def kernel(x):\n    raise {error}",
         domain={"axes": {"rows": [1], "n": [4, 40]}, "may_reject": {"match": "too wide", "when": "n > 10"}},
         grids={"listed": {"axes": {"rows": [2], "n": [5, 50]}}},
     )
     narrow, wide = judge_all(path)
     assert list(narrow.failures) == ["run"]
-    assert (wide.failures, wide.evidence) == ({}, "rejected")
+    assert (list(wide.failures), wide.evidence == "rejected") == ([] if is_clean else ["run"], is_clean)

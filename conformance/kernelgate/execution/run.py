@@ -245,7 +245,8 @@ class CaseRun:
     def _judge_exception(self, raised: KernelRaised) -> None:
         """The kernel gave no answer. That is a pass only as a refusal that the spec permits."""
         texts = (str(raised.error), f"{type(raised.error).__name__}: {raised.error}")
-        is_permitted = any(re.search(pattern, text) for pattern in self.plan.rejections for text in texts)
+        patterns = self.plan.rejections + (self.plan.clean_rejections if is_deliberate(raised.error) else ())
+        is_permitted = any(re.search(pattern, text) for pattern in patterns for text in texts)
         is_permitted |= is_deliberate(raised.error) and self._may_refuse()
         has_answered = "run" in self.journal.verdict.checks
         has_faulted = self.device.has_faulted()
@@ -256,9 +257,9 @@ class CaseRun:
             judged = dict.fromkeys(outputs, Judged(0, "the kernel refused"))
             self.journal.update(evidence="rejected", judged=judged, refusal=texts[1].partition("\n")[0])
             self.journal.note_ran("run")
-        elif self.plan.rejections:
+        elif patterns:
             rule = "`must_reject` asks for" if self.plan.must_refuse else "`may_reject` permits"
-            note = f"\nThis is not the refusal that {rule}: {' or '.join(self.plan.rejections)}"
+            note = f"\nThis is not the refusal that {rule}: {' or '.join(patterns)}"
             self.journal.add(raised.finding("run", after=note))
         else:
             self.journal.add(raised.finding("run"))

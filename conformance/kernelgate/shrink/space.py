@@ -66,7 +66,7 @@ def domain_around(case: Case, others: Sequence[Case]) -> Domain:
         conditions += [part for part in parts if around.with_conditions(part).plan_if_sound(case.axes)]
     known = {name for axis in axes for name in axis.names}
     sample = plans_of(others[:: len(others) // _SAMPLE + 1])
-    plans = [case.plan(), *(plan for plan in sample if not plan.rejections)]
+    plans = [case.plan(), *(plan for plan in sample if not (plan.rejections or plan.clean_rejections))]
     axes += [_inferred(size, case, plans) for size in _sizes(case) if size.name not in known]
     return replace(around, axes=tuple(axes)).with_conditions(*conditions)
 

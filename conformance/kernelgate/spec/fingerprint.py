@@ -26,8 +26,8 @@ def fingerprint(plan: Plan) -> str:
     text = f"[{_encode([plan.data_key, plan.values])[:-1]}, {tensors}, {rest[2:]}"
     if any(newer := [plan.must_refuse, plan.step and plan.step.name, plan.batch_axis, plan.must_compile]):
         text += _encode(newer)  # these came after release 0.1.0
-    if plan.features:
-        text += _encode(sorted(plan.features))
+    if plan.features or plan.clean_rejections:
+        text += _encode([sorted(plan.features), plan.clean_rejections])
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

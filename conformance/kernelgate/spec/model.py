@@ -169,7 +169,7 @@ class DomainKeys(Section):
     values: Annotated[tuple[str, ...], ReadBy(partial(read_kinds, "values")), _kinds("values")] = variations.VALUES
     """The kinds of data to try in the inputs that have no `fill` or `from`."""
     may_reject: MayReject | None = None
-    """Holds for every case of the spec, whichever grid or search it comes from."""
+    """Holds for every case of the spec, whichever grid or search it comes from. The refusal must be a clean one."""
 
 
 class Grid(Section):

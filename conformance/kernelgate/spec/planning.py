@@ -76,8 +76,7 @@ class Planner:
         # An implementation that chooses its cases by a feature has it, whatever its signature says.
         chosen_by = self.implementation.where.names if self.implementation.where else ()
         self.features = {name: condition for name, condition in spec.features.items() if name not in chosen_by}
-        of_domain = spec.domain.may_reject if spec.domain else None
-        self.refusals = self.grid.may_reject, self.implementation.may_reject, of_domain
+        self.refusal_of_domain = spec.domain.may_reject if spec.domain else None
         self.shared = self._shared(whole)
 
     def _axes_behind(self, names: Iterable[str]) -> list[str]:
@@ -152,7 +151,8 @@ class Planner:
             outputs=outputs,
             derived=derived,
             emulate=is_true(self.implementation.emulate, scope, default=False),
-            rejections=required or _patterns(scope, *self.refusals),
+            rejections=required or _patterns(scope, self.grid.may_reject, self.implementation.may_reject),
+            clean_rejections=() if required else _patterns(scope, self.refusal_of_domain),
             must_refuse=bool(required),
             features={name: condition.names for name, condition in self.features.items() if is_true(condition, scope)},
             **self.shared,

@@ -117,6 +117,7 @@ class Plan:
     is_unlisted: bool = False  # the engine chose it, so nobody has seen to it that it is well-conditioned
     has_unusual_data: bool = False  # other values or scalars than the tolerance was chosen for
     may_refuse: bool = False  # the spec does not promise that the kernel handles it
+    clean_rejections: tuple[str, ...] = ()  # like `rejections`, but these permit no accident such as a failed launch
     must_refuse: bool = False  # with one of the `rejections`
     step: Function | None = None  # the implementation's `plan`
     batch_axis: str | None = None
