@@ -13,8 +13,8 @@ from kernelgate.spec.cases import expand
 from kernelgate.spec.fingerprint import fingerprint
 from kernelgate.verdict import Settings
 
-WITH_KERNELS = [path for path in sorted(loading.BUNDLED.glob("*.yaml")) if loading.load(path).implementations]
-SPECS = pytest.mark.parametrize("path", WITH_KERNELS, ids=lambda path: path.stem)
+SPECS = sorted(loading.BUNDLED.glob("*.yaml"))
+WITH_KERNELS = [path for path in SPECS if loading.load(path).implementations]
 
 
 def pinned(name, spec):
@@ -23,14 +23,14 @@ def pinned(name, spec):
     return {identifier: value for value, identifier in rows if identifier.startswith(f"{spec.stem}/")}
 
 
-@SPECS
+@pytest.mark.parametrize("path", SPECS, ids=lambda path: path.stem)
 def test_every_case_keeps_its_id_and_definition(path):
-    found = {case.id: fingerprint(case.plan()) for case in expand(loading.load(path))}
+    found = {case.id: fingerprint(case.plan()) for case in expand(loading.load(path).with_stand_in())}
     assert found == pinned("definitions.txt", path)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the digests are those of emulated kernels")
-@SPECS
+@pytest.mark.parametrize("path", WITH_KERNELS, ids=lambda path: path.stem)
 def test_a_case_of_each_grid_keeps_its_digest(supervisor, path):
     if not (wanted := pinned("digests.txt", path)):
         pytest.skip("its kernel calls the host's BLAS, whose bits depend on the processor")

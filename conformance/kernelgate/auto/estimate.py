@@ -21,6 +21,7 @@ from kernelgate.numerics.rounding import is_integer
 # So many runs, and the margin under which they settle a pass.
 _ROUNDS = ((1, 0.65), (4, 0.8), (12, 0.8), (32, math.inf))
 _GROSS = 20  # times the limit on all errors together, which no number of further runs would make up
+_GUESSES = ((1, 8), (4, 2))  # runs, and times that limit
 _MOST_EDGE_RUNS = 256
 _KEPT_ELEMENTS = 2**22  # of edge runs, for the next output or answer that needs them
 
@@ -67,6 +68,15 @@ class Estimate:
                 if outcome.shares.typical > _GROSS:
                     return outcome
         return self._with_edges(name, got, shares)
+
+    def is_far_off(self, name: str, got: Tensor) -> bool:
+        """A guess from few runs, which is good enough for advice and never for a verdict."""
+        spread = self.spreads[name]
+        for runs, too_far in () if spread.exact.is_discrete else _GUESSES:
+            self._extend(runs)
+            if measure(got, spread).typical > too_far:
+                return True
+        return False
 
     def _with_edges(self, name: str, got: Tensor, shares: Shares) -> Outcome:
         spread = self.spreads[name]

@@ -44,7 +44,7 @@ class AutoRule:
         if outcome.shares.margin > 1 and self.exact.trace.has_quantized:
             # A cast permits a rounding and does not demand it, so a kernel may also keep more than 8 bits.
             oracle = self.oracle._replace(quantizes=False)
-            unquantized = self._judge_otherwise(name, got, self.keys[name], oracle, oracle.run())
+            unquantized = self._other_estimate(name, self.keys[name], oracle, oracle.run()).judge(name, got)
             outcome = unquantized if unquantized.shares.margin <= 1 else outcome
         shares, wrong = outcome.shares, Mismatches(got.shape)
         if shares.margin <= 1:
@@ -61,9 +61,8 @@ class AutoRule:
             lines.append(advice)
         return Ruling(shares.margin, shares.measures.bounded, lines, wrong)
 
-    def _judge_otherwise(self, name: str, got: Tensor, keys: Keys, oracle: Oracle, exact: Run) -> Outcome:
-        estimate = Estimate(oracle, exact, Precision.declared(keys, oracle.dtypes[name]), {name: self.places[name]})
-        return estimate.judge(name, got)
+    def _other_estimate(self, name: str, keys: Keys, oracle: Oracle, exact: Run) -> Estimate:
+        return Estimate(oracle, exact, Precision.declared(keys, oracle.dtypes[name]), {name: self.places[name]})
 
     def _title(self, name: str) -> str:
         keys = ", ".join(f"{key}: {value}" for key, value in self.keys[name].items())
@@ -97,8 +96,10 @@ class AutoRule:
 
         def passes(keys: Keys) -> bool:
             with suppress(OracleError):
-                shares = self._judge_otherwise(name, got, keys, self.oracle, self.exact).shares
-                return shares.margin <= 1 and shares.conditioning < 1
+                estimate = self._other_estimate(name, keys, self.oracle, self.exact)
+                if not estimate.is_far_off(name, got):
+                    shares = estimate.judge(name, got).shares
+                    return shares.margin <= 1 and shares.conditioning < 1
             return False
 
         found = diagnosis.passing_precisions(self.keys[name], dtype, self.exact.trace, passes)

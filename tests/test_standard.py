@@ -1,0 +1,61 @@
+"""The standard specs, and their adapters for kernels that run on a CPU."""
+
+import collections
+
+import pytest
+
+from kernelgate.spec import finding, loading
+from kernelgate.spec.cases import expand
+from kernelgate.verdict import Settings
+
+STANDARD = [path for path in sorted(loading.BUNDLED.glob("*.yaml")) if not loading.load(path).implementations]
+ADAPTERS = sorted(finding.ADAPTERS.glob("*/*.yaml"))
+
+
+def stem(path):
+    return path.stem
+
+
+@pytest.mark.parametrize("path", STANDARD, ids=stem)
+def test_a_standard_spec_is_short_and_has_an_adapter(path):
+    assert len(path.read_text().splitlines()) <= 50
+    assert finding.adapters_of(path.stem)
+
+
+@pytest.mark.parametrize("path", ADAPTERS, ids=stem)
+def test_an_adapter_adds_no_case_and_each_of_its_kernels_has_some(path):
+    spec = loading.load(path)
+    assert {case.implementation for case in expand(spec) if not case.large} == set(spec.implementations)
+    assert all(grid.place().file.parent == loading.BUNDLED for grid in spec.grids.values())
+
+
+def on_the_cpu(supervisor, name):
+    supervisor.settings = Settings()
+    cases = expand(loading.load(finding.bundled()[name]))
+    return {case.id: supervisor.run(case.plan()) for case in cases if case.implementation == "cpu" and not case.large}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [path.stem for path in ADAPTERS if path.parent.name == "torch" and "cpu" in loading.load(path).implementations],
+)
+def test_torchs_cpu_kernels_pass(supervisor, name):
+    verdicts = on_the_cpu(supervisor, name)
+    assert {case: verdict for case, verdict in verdicts.items() if verdict.failures or verdict.error} == {}
+    counts = collections.Counter("judged" if "accuracy" in verdict.checks else "other" for verdict in verdicts.values())
+    assert counts["judged"] >= 10 and counts["judged"] > counts["other"]
+
+
+def test_torchao_fails_only_on_blocks_with_the_smallest_scale(supervisor):
+    pytest.importorskip("torchao")
+    verdicts = on_the_cpu(supervisor, "torchao_mx_quantize")
+    failed = {case for case, verdict in verdicts.items() if verdict.failures or verdict.error}
+    assert failed == {case for case in verdicts if "data=scales" in case} and len(failed) == 6
+
+
+def test_a_kernel_with_no_backward_pass_opts_out_on_the_command_line(write, run):
+    write("mine.py", "def kernel(x):\n    return x.detach().float().softmax(-1).to(x.dtype)")
+    words = ["softmax", "--kernel", "mine.py:kernel@cpu", "--case", "*/models/rows=512,*"]
+    outcome = run(*words)
+    assert outcome.status == 1 and "--kernel-option forward_only=true" in outcome.output
+    assert run(*words, "--kernel-option", "forward_only=true").status == 0
