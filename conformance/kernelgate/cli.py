@@ -136,7 +136,7 @@ def gate(
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the verdict as Markdown.")] = None,
 ) -> None:
     """Say whether the release may ship: exit 0 if so, 1 if not."""
-    from kernelgate.release import gate, writing
+    from kernelgate.release import gate, merging, writing
     from kernelgate.release import policy as policies
     from kernelgate.release.reports import read
 
@@ -147,7 +147,7 @@ def gate(
     decision = gate.decide(found, rules, build_id)
     print(writing.text(decision))
     if junitxml:
-        _write(junitxml, writing.junit(decision, found), [*found.paths, policy])
+        _write(junitxml, merging.junit(decision, found), [*found.paths, policy])
     if markdown:
         _write(markdown, writing.markdown(decision).encode(), [*found.paths, policy])
     raise typer.Exit(int(bool(decision.blockers)))

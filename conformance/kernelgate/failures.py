@@ -4,6 +4,7 @@ import textwrap
 from pathlib import Path
 
 from kernelgate.errors import printable, shown
+from kernelgate.findings import without_numbers
 from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
 from kernelgate.verdict import Verdict
 
@@ -13,6 +14,16 @@ _LIMIT = 3000  # characters of one check's message
 def capped(text: str) -> str:
     half = _LIMIT // 2
     return text if len(text) <= _LIMIT else f"{text[:half]}\n[... {len(text) - _LIMIT} characters ...]\n{text[-half:]}"
+
+
+def cause(verdict: Verdict) -> str:
+    """Of a failure or an error, in words that stay the same when only the sizes change."""
+    if not verdict.findings:
+        return f"not judged: {without_numbers(str(verdict.error))[:200]}"
+    first = min(verdict.findings, key=lambda finding: (CHECKS + SANITIZERS).index(finding.check))
+    words = ": ".join(filter(None, first.origin))[:200] if first.origin else first.kind.replace("_", " ")
+    where = f" in {first.tensor}" if first.tensor else ""
+    return f"{first.check}: {words}{where}{', after an earlier case' if verdict.after else ''}"
 
 
 def failure(verdict: Verdict, command: str | None = None) -> str:

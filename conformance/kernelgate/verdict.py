@@ -133,6 +133,7 @@ class Verdict:
     checks: tuple[str, ...] = ()
     not_run: dict[str, str] = field(default_factory=dict)  # check -> why
     margin: float | None = None
+    closest: str = ""  # the output and the rule that give the margin
     digest: str = ""
     figures: dict[str, dict[str, float]] = field(default_factory=dict)  # output -> figure -> value
     judged: dict[str, Judged] = field(default_factory=dict)  # for each output that has a rule

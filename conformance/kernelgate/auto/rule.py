@@ -47,19 +47,21 @@ class AutoRule:
             unquantized = self._other_estimate(name, self.keys[name], oracle, oracle.run()).judge(name, got)
             outcome = unquantized if unquantized.shares.margin <= 1 else outcome
         shares, wrong = outcome.shares, Mismatches(got.shape)
+        spread = shares.measures.spread / shares.measures.size if shares.measures.size else 0.0
+        ruling = Ruling(shares.margin, shares.measures.bounded, [], wrong, self._title(name), spread)
         if shares.margin <= 1:
             if shares.conditioning >= 1:
                 raise IllConditioned(self._describe_conditioning(name, outcome))
             orders = self.exact.trace.orders if self.places[name][1] is None else ()
             if repeated := ordering.repeated_index(got, self.exact.values[name], orders):
-                return Ruling(math.inf, shares.measures.bounded, [repeated], wrong)
-            return Ruling(shares.margin, shares.measures.bounded, [], wrong)
+                return ruling._replace(margin=math.inf, lines=[repeated])
+            return ruling
         lines = list(self._describe_failure(name, got, outcome, wrong))
         if lean := diagnosis.lean(got, outcome):
             lines.append(lean)
         if explain and (advice := self._advise(name, got)):
             lines.append(advice)
-        return Ruling(shares.margin, shares.measures.bounded, lines, wrong)
+        return ruling._replace(lines=lines)
 
     def _other_estimate(self, name: str, keys: Keys, oracle: Oracle, exact: Run) -> Estimate:
         return Estimate(oracle, exact, Precision.declared(keys, oracle.dtypes[name]), {name: self.places[name]})

@@ -151,10 +151,12 @@ class CaseRun:
             return "its outputs have the wrong form"
         journal.note_ran("run")
         results, reference = first.comparisons, first.reference
+        closest = max(results, key=lambda name: (results[name].margin, bool(results[name].closest)))
         journal.update(
             digest=digest(first.seen.copies, reference.masks),
             error_maps={name: result.error_map for name, result in results.items() if result.error_map},
-            margin=max(result.margin for result in results.values()),
+            margin=results[closest].margin,
+            closest=f"{closest}: {results[closest].closest}",
             judged={name: result.judged for name, result in results.items() if result.judged is not None},
             figures={name: result.figures | reference.figures.get(name, {}) for name, result in results.items()},
         )

@@ -25,6 +25,7 @@ class Comparison:
     met: str | None = None  # the whole-output rules of an output that passed, in words
     error_map: str | None = None
     judged: Judged | None = None  # None for an output with no rule
+    closest: str = ""  # the rule that gives the margin, in words
 
 
 class Ruling(NamedTuple):
@@ -34,6 +35,8 @@ class Ruling(NamedTuple):
     bounded: int  # elements whose allowance rules out some other value
     lines: list[str]  # empty for a pass
     wrong: Mismatches
+    title: str  # with the declared precision
+    spread: float  # the mean, as a share of the values' mean size
 
 
 def problems(comparisons: Mapping[str, Comparison]) -> str | None:
@@ -65,7 +68,9 @@ def compare(
         unignored = got.numel() - (0 if ignored is None else int(ignored.sum()))
         defined = int(chances.judged_rows(ignored).sum())
         count = _judged(got.numel(), unignored, defined, defined)
-        return Comparison(problem and f"{expected.name}: {problem}", margin, judged=count)
+        return Comparison(
+            problem and f"{expected.name}: {problem}", margin, judged=count, closest="the rule distribution"
+        )
     # `auto` judges NaN and Inf itself, since a value may be on either side of an overflow.
     chosen = [keys for keys in ELEMENT_RULES if (tolerance.keys() & keys if keys else not auto)]
     rules = {_title(keys, tolerance): ELEMENT_RULES[keys] for keys in chosen}
@@ -93,7 +98,7 @@ def compare(
     verdicts = []
     for rule in filter(tolerance.__contains__, TOTAL_RULES):
         share, holds, figure = TOTAL_RULES[rule](totals, tolerance[rule])
-        margins[rule] = min(share, 1.0) if holds else max(share, 1.001)
+        margins[_title((rule,), tolerance)] = min(share, 1.0) if holds else max(share, 1.001)
         verdicts.append(f"{figure}, which {'meets' if holds else 'misses'} {_title((rule,), tolerance)}")
     lines += verdicts if max(margins.values(), default=0) > 1 else []
     if lines and not wrong.count:  # no element is wrong by itself, so show those that differ most
@@ -101,10 +106,6 @@ def compare(
             unequal.add(index, judged, torch.where(piece.equal, 0, 2 + piece.difference), piece.got, [piece.expected])
         lines += [f"{unequal.count:,} of {totals.count:,} elements differ", *unequal.lines()]
     error_map = wrong.map() or unequal.map()
-    if auto:
-        ruling = auto(got)
-        margins["auto"], bounded = ruling.margin, min(bounded, ruling.bounded)
-        lines, error_map = ruling.lines + lines, ruling.wrong.map() or error_map
     figures = {
         "max_error": totals.largest_error,
         "match_rate": totals.match_rate,
@@ -112,10 +113,16 @@ def compare(
         "relative_l2": totals.relative_l2,
         "mean_signed_error": totals.mean_signed_error,
     }
+    if auto:
+        ruling = auto(got)
+        margins[f"the rule {ruling.title}"], bounded = ruling.margin, min(bounded, ruling.bounded)
+        lines, error_map = ruling.lines + lines, ruling.wrong.map() or error_map
+        figures["spread"] = ruling.spread
+    closest = max(reversed(margins), key=margins.__getitem__)  # the first is about NaN, which only matters if broken
     problem = f"{expected.name}: " + "\n  ".join(lines) if lines else None
     met = f"{expected.name} passes: {'; '.join(verdicts)}" if verdicts and not lines else None
     judged_count = _judged(got.numel(), totals.count, finite, bounded)
-    return Comparison(problem, max(margins.values()), figures, met, error_map, judged_count)
+    return Comparison(problem, margins[closest], figures, met, error_map, judged_count, closest)
 
 
 def within_limits(got: Tensor, expected: Expected, tolerance: Tolerance) -> Tensor:

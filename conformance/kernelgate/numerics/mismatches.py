@@ -106,7 +106,9 @@ class Mismatches:
         """The shape, then a coarse picture: a digit for each cell, from 0 for no wrong element to 9 for all."""
         if self._cells is None:
             return None
-        digits = (9 * self._cells * self._cells.numel() / math.prod(self._plane)).ceil().clamp(max=9).int().tolist()
+        heights, widths = map(_cell_sizes, self._plane, self._cells.shape)
+        sizes = heights[:, None] * widths
+        digits = ((8 * self._cells + sizes - 1) // sizes + (self._cells == sizes)).tolist()
         return f"{','.join(map(str, self.shape))};{'/'.join(''.join(map(str, row)) for row in digits)}"
 
     def _note_values(self, got: Tensor, expected: Tensor | None) -> None:
@@ -133,6 +135,11 @@ class Mismatches:
         elif self.count >= _ENOUGH and math.isfinite(high - low) and high - low < 0.1 * min(abs(low), abs(low - 1)):
             lines.append(f"pattern: every wrong element is about {(low + high) / 2:.3g} times what it should be")
         return lines + [line for _, line in self._worst]
+
+
+def _cell_sizes(length: int, cells: int) -> Tensor:
+    """How many of the indices up to `length` fall in each cell. Index i is in the cell i * cells // length."""
+    return torch.tensor([-(-cell * length // cells) for cell in range(cells + 1)]).diff()
 
 
 def number(element: Tensor) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 
 import pytest
 
-from kernelgate.plugin import covering, flags, options
+from kernelgate.plugin import covering, flags, options, sizing
+from kernelgate.plugin.folding import Folding
 from kernelgate.plugin.interrupts import end_gently_on_sigterm
 from kernelgate.plugin.items import RUN, CaseItem, Run, SpecCollector
 from kernelgate.plugin.summary import Summary
@@ -28,6 +29,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if getattr(config, "workerinput", {}).get("kernelgate_controller") == os.getppid():
         die_with_parent()
     config.pluginmanager.register(Summary(config, run), "kernelgate-summary")
+    config.pluginmanager.register(Folding(), "kernelgate-folding")
 
 
 def pytest_pycollect_makeitem(collector: pytest.Collector, obj: object) -> list[SpecCollector] | None:
@@ -56,6 +58,11 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 def pytest_collection_finish(session: pytest.Session) -> None:
     session.config.stash[RUN].note_selected({item.case for item in session.items if isinstance(item, CaseItem)})
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers() -> int | None:
+    return sizing.workers()
 
 
 @pytest.hookimpl(optionalhook=True)

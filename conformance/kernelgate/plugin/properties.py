@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from kernelgate.errors import printable
-from kernelgate.failures import capped
+from kernelgate.failures import capped, cause
 from kernelgate.plugin.options import Options
 from kernelgate.spec.cases import Case
 from kernelgate.spec.fingerprint import fingerprint, helpers_fingerprint
@@ -29,6 +29,13 @@ def properties(case: Case, verdict: Verdict, plan: Plan | None, options: Options
     }.items()
     if verdict.margin is not None:
         yield "margin", _figure(verdict.margin)
+    if verdict.closest:
+        yield "closest", verdict.closest
+    if verdict.failures or verdict.error:
+        yield "cause", printable(cause(verdict))
+        yield "elements", str(plan.most_elements if plan else 0)
+    if verdict.evidence == "rejected":
+        yield "refusal", capped(printable(verdict.refusal))
     if plan and plan.backward:
         yield "backward", plan.backward
     if verdict.left_out and verdict.skip:

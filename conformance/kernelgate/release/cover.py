@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from kernelgate.release.reports import Record
+from kernelgate.release.records import Record
 from kernelgate.spec.vocabulary import SANITIZERS
 
 
@@ -13,7 +13,10 @@ class Cover:
             (tool, _key(record))
             for record in records
             for tool in SANITIZERS
-            if tool in record.checks and tool not in record.failed_checks and record.kernels and _did_work(record)
+            if tool in record.run.checks
+            and tool not in record.run.failed_checks
+            and record.run.kernels
+            and _did_work(record)
         }
         self.used: defaultdict[str, dict[str, None]] = defaultdict(dict)  # for each tool, the cases that relied on it
 
@@ -26,9 +29,9 @@ class Cover:
 
 def _did_work(record: Record) -> bool:
     """An empty case may launch the same kernels, and leave them nothing to do."""
-    counts = [count for name, count in record.properties.items() if name.endswith(".judged")]
+    counts = [count for name, count in record.own.items() if name.endswith(".judged")]
     return set(counts) != {"0"}
 
 
 def _key(record: Record) -> tuple[object, ...]:
-    return *record.id.split("/")[:2], record.device, frozenset(record.kernels)
+    return *record.id.split("/")[:2], record.run.device, record.run.kernels

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from kernelgate.errors import counted
 from kernelgate.proof import judged_elements
-from kernelgate.release.gate import Remark
-from kernelgate.release.reports import Record, Reports
+from kernelgate.release.decisions import Remark
+from kernelgate.release.records import Record
+from kernelgate.release.reports import Reports
 from kernelgate.verdict import Timing, duration
 
 REGRESSIONS = ("new failures", "gone", "newly skipped", "less evidence", "slower")
@@ -33,8 +34,10 @@ def compare(old: Reports, new: Reports, allowance: float = 0.05) -> tuple[list[R
     for identifier in {**before, **after}:
         then, now = before.get(identifier, {}), after.get(identifier, {})
         # One model may replace another, but the case must not run on fewer.
-        had, has = ([r for r in side.values() if r.outcome != "skipped" and not r.emulated] for side in (then, now))
-        lost = [r for r in had if r.device not in now] if 0 < len(has) < len(had) else []
+        had, has = (
+            [r for r in side.values() if r.run.outcome != "skipped" and not r.run.emulated] for side in (then, now)
+        )
+        lost = [r for r in had if r.run.device not in now] if 0 < len(has) < len(had) else []
         lines["gone"] += [_line(record, "") for record in (lost if now else then.values())]
         for device, record in now.items():
             counterpart = then.get(device) or max(then.values(), key=_rank, default=None)
@@ -50,53 +53,60 @@ def compare(old: Reports, new: Reports, allowance: float = 0.05) -> tuple[list[R
 
 
 def _rank(record: Record) -> tuple[bool, int]:
-    return not record.emulated and record.judged, _WORST_LAST.index(record.outcome)
+    return not record.run.emulated and record.run.judged, _WORST_LAST.index(record.run.outcome)
 
 
 def _by_case(reports: Reports) -> dict[str, dict[str, Record]]:
     """Each case's most telling record on each device. A skip for want of a device yields to any other."""
     cases: defaultdict[str, dict[str, Record]] = defaultdict(dict)
-    for record in sorted(reports.records, key=lambda r: (_WORST_LAST.index(r.outcome), "time.seconds" in r.properties)):
+    for record in sorted(
+        reports.records, key=lambda r: (_WORST_LAST.index(r.run.outcome), "time.seconds" in r.properties)
+    ):
         found = cases[record.id]
-        if record.device != "none" and "none" in found and found["none"].outcome == "skipped":
+        if record.run.device != "none" and "none" in found and found["none"].run.outcome == "skipped":
             del found["none"]
-        if record.device != "none" or record.outcome != "skipped" or not found:
-            found[record.device] = record
+        if record.run.device != "none" or record.run.outcome != "skipped" or not found:
+            found[record.run.device] = record
     return cases
 
 
 def _line(record: Record, detail: str) -> str:
-    return f"{record.id}{record.where}: {detail}" if detail else f"{record.id}{record.where}"
+    return f"{record.id}{record.run.where}: {detail}" if detail else f"{record.id}{record.run.where}"
 
 
 def _changes(old: Record | None, new: Record, alone: bool) -> Iterator[tuple[str, str]]:
     def troubles(record: Record | None) -> list[str]:
-        return [] if not record else ["error"] if record.outcome == "error" else record.failed_checks
+        return [] if not record else ["error"] if record.run.outcome == "error" else record.run.failed_checks
 
     if fresh := [check for check in troubles(new) if check not in troubles(old)]:
         yield "new failures", ", ".join(fresh)
     elif not old:
-        yield "added", new.outcome
-    elif new.outcome == "skipped" and old.outcome != "skipped":
+        yield "added", new.run.outcome
+    elif new.run.outcome == "skipped" and old.run.outcome != "skipped":
         yield "newly skipped", new.message.partition("\n")[0]
-    elif new.outcome == "rejected" and old.outcome not in ("rejected", "skipped"):
-        yield "less evidence", "now rejected" if old.outcome == "passed" else f"now rejected; before, {old.outcome}"
-    elif new.judged and old.judged and new.emulated and not old.emulated:
+    elif new.run.outcome == "rejected" and old.run.outcome not in ("rejected", "skipped"):
+        yield (
+            "less evidence",
+            "now rejected" if old.run.outcome == "passed" else f"now rejected; before, {old.run.outcome}",
+        )
+    elif new.run.judged and old.run.judged and new.run.emulated and not old.run.emulated:
         if alone:
             yield "less evidence", "no longer on hardware"
-    elif new.outcome == "passed" and (dropped := [check for check in old.checks if check not in new.checks]):
+    elif new.run.outcome == "passed" and (
+        dropped := [check for check in old.run.checks if check not in new.run.checks]
+    ):
         yield "less evidence", f"no longer runs {', '.join(dropped)}"
-    elif new.outcome == "passed" and (unjudged := _no_longer_judged(old, new)):
+    elif new.run.outcome == "passed" and (unjudged := _no_longer_judged(old, new)):
         yield "less evidence", f"no longer judges any of {', '.join(unjudged)}"
     elif troubles(old) and not troubles(new):
         yield "fixed", ""
-    elif old.outcome == new.outcome == "passed":
+    elif old.run.outcome == new.run.outcome == "passed":
         yield from _drift(old, new)
 
 
 def _no_longer_judged(old: Record, new: Record) -> list[str]:
     before = judged_elements(old.properties)
-    was_judged = not before and "accuracy" in old.failed_checks  # release 0.1.0 did not count
+    was_judged = not before and "accuracy" in old.run.failed_checks  # release 0.1.0 did not count
     return [
         name for name, count in judged_elements(new.properties).items() if not count and before.get(name, was_judged)
     ]
@@ -104,8 +114,8 @@ def _no_longer_judged(old: Record, new: Record) -> list[str]:
 
 def _drift(old: Record, new: Record) -> Iterator[tuple[str, str]]:
     """Bits and margins mean something only for the same data and rules, on the same model."""
-    helpers = {record.properties.get("helpers", "") for record in (old, new)} - {""}
-    if old.properties["definition"] != new.properties["definition"] or len(helpers) > 1:
+    helpers = {record.run.properties.get("helpers", "") for record in (old, new)} - {""}
+    if old.definition != new.definition or len(helpers) > 1:
         yield "definition changed", ""
     elif all(old.properties.get(name) == new.properties.get(name) for name in ("seed", "device")):
         if old.properties.get("digest") != new.properties.get("digest"):
@@ -116,8 +126,17 @@ def _drift(old: Record, new: Record) -> Iterator[tuple[str, str]]:
 
 def _path(old: Record | None, new: Record) -> Iterator[tuple[str, str]]:
     """Another model rightly has other kernels, and a report from before they were recorded has none."""
-    if old and old.device == new.device and old.kernels and new.kernels and old.kernels != new.kernels:
-        changes = {"now launches": new.kernels - old.kernels, "no longer launches": old.kernels - new.kernels}
+    if (
+        old
+        and old.run.device == new.run.device
+        and old.run.kernels
+        and new.run.kernels
+        and old.run.kernels != new.run.kernels
+    ):
+        changes = {
+            "now launches": new.run.kernels - old.run.kernels,
+            "no longer launches": old.run.kernels - new.run.kernels,
+        }
         yield (
             "path changed",
             "; ".join(f"{verb} {', '.join(sorted(names))}" for verb, names in changes.items() if names),
@@ -128,11 +147,11 @@ def _speed(old: Record | None, new: Record, allowance: float) -> Iterator[tuple[
     """A change must pass the allowance and every sign of noise, all together."""
     if not old or not (then := Timing.of(old.properties)):
         return
-    if not (now := Timing.of(new.properties)) or (old.device, then.bytes) != (new.device, now.bytes):
+    if not (now := Timing.of(new.properties)) or (old.run.device, then.bytes) != (new.run.device, now.bytes):
         yield "times not compared", "another device or size" if now else "no longer timed"
         return
     machine = max(then.copy_rate, now.copy_rate) / min(then.copy_rate, now.copy_rate) - 1
-    share = allowance + machine + (_CPU_DRIFT if new.device == "cpu" else 0)
+    share = allowance + machine + (_CPU_DRIFT if new.run.device == "cpu" else 0)
     noise = _RESOLUTION + then.seconds * then.spread + now.seconds * now.spread
     if abs(now.seconds - then.seconds) > share * min(then.seconds, now.seconds) + noise:
         change = f"{duration(then.seconds)} to {duration(now.seconds)} ({now.seconds / then.seconds - 1:+.0%})"

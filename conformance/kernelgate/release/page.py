@@ -1,7 +1,6 @@
 """One HTML page that needs no network. Tables and plots are made here; the browser lists the cases."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,82 +8,97 @@ import jinja2
 
 import kernelgate
 from kernelgate.errors import counted
-from kernelgate.release.gate import Decision, Remark, report_blockers
-from kernelgate.release.reports import Record, Reports
-
-_BINS = 10  # of margins from 0 to 1; one more holds exact zeros, and one those beyond
-
-
-@dataclass
-class _Cell:
-    counts: Counter[str] = field(default_factory=Counter)
-    bins: list[int] = field(default_factory=lambda: [0] * (_BINS + 2))
-    worst: float = 0.0
-
-    def add(self, record: Record, outcome: str) -> None:
-        self.counts[outcome] += 1
-        if (margin := record.margin) is not None:
-            self.bins[_BINS + 1 if margin > 1 else max(int(-(-margin * _BINS // 1)), 0)] += 1
-            self.worst = max(self.worst, margin)
+from kernelgate.release.cells import Cell, path_of
+from kernelgate.release.decisions import Decision, Remark
+from kernelgate.release.gate import faults_of, report_blockers
+from kernelgate.release.records import Circumstances
+from kernelgate.release.reports import Reports
+from kernelgate.release.rows import EMULATED, NO_DEVICE, TONES, Row, rows
 
 
 def _without_policy(reports: Reports) -> Decision:
-    failed = {record.id: None for record in reports.records if record.outcome in ("failed", "error")}
-    failed |= dict.fromkeys(sorted(reports.other_failures))
+    failed = [record for record in reports.records if record.run.outcome in ("failed", "error")]
     blockers = report_blockers(reports)
-    if failed:
-        blockers.append(Remark(f"{counted(len(failed))} did not pass", tuple(failed)))
-    if not any(record.judged for record in reports.records):
+    if ids := dict.fromkeys([*(record.id for record in failed), *sorted(reports.other_failures)]):
+        blockers.append(Remark(f"{counted(len(ids))} did not pass", tuple(ids)))
+    if not any(record.run.judged for record in reports.records):
         blockers.append(Remark("no kernel's answer was judged"))
-    counts = Counter(f"{r.outcome} emulated" if r.emulated and r.judged else r.outcome for r in reports.records)
-    notes = [Remark("No policy was given, so this is not a release verdict: missing and skipped cases go unnoticed.")]
-    return Decision(blockers, notes, ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items()))
+    decision = Decision(blockers, faults=faults_of(failed, reports))
+    counts = Counter(
+        f"{row.outcome} emulated" if row.device == EMULATED else row.outcome for row in rows(reports, decision)
+    )
+    decision.summary = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
+    decision.notes = [
+        Remark("No policy was given, so this is not a release verdict: missing and skipped cases go unnoticed.")
+    ]
+    return decision
 
 
 def render(reports: Reports, decision: Decision | None) -> str:
     headline = decision.headline if decision else None
     decision = decision or _without_policy(reports)
-    cells: defaultdict[tuple[str, str, str], _Cell] = defaultdict(_Cell)
-    cases: list[list[Any]] = []
-    for record in reports.records:
-        spec, implementation, *_ = *record.id.split("/"), ""
-        device = "emulated" if record.emulated else "no device" if record.device == "none" else record.device
-        outcome = "waived" if record.id in decision.waived and record.outcome in ("failed", "error") else record.outcome
-        cells[spec, implementation, device].add(record, outcome)
-        cases.append([record.id, spec, implementation, device, outcome, record.properties.get("margin", "")])
-        if record.outcome != "passed" or record.missing_checks:
-            cases[-1].append(_details(record, decision.waived.get(record.id, "")))
-    versions: defaultdict[str, set[str]] = defaultdict(set)
-    for record in reports.records:
-        for name, value in record.properties.items():
-            if name.startswith("version.") or (name in ("seed", "build_id") and value):
-                versions[name.removeprefix("version.").replace("_", " ")].add(value)
+    cells: defaultdict[tuple[str, str, str], Cell] = defaultdict(Cell)
+    for row in (every := rows(reports, decision)):
+        cells[row.cell].add(row)
+    blocked = {spec for (spec, _, _), cell in cells.items() if cell.blocks}
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
+    templates.filters["counted"] = counted
     return templates.get_template("page.html").render(
         headline=headline or ("FAILED" if decision.blockers else "NO FAILURES"),
-        tone="bad" if decision.blockers else "good" if headline and not decision.emulated else "unproven",
+        tone="bad" if decision.blockers else "good" if headline and not decision.emulated else "warn",
         decision=decision,
         cells=dict(sorted(cells.items())),
-        specs=sorted({spec for spec, _, _ in cells}),
-        columns=sorted({(device in ("emulated", "no device"), device, name) for _, name, device in cells}),
-        cases=cases,
-        versions=versions,
+        specs=sorted({spec for spec, _, _ in cells}, key=lambda spec: (spec not in blocked, spec)),
+        columns=sorted({(device in (EMULATED, NO_DEVICE), device, name) for _, name, device in cells}),
+        tones=TONES,
+        data=_data(every, decision),
+        versions=_versions(reports),
         version=kernelgate.__version__,
     )
 
 
-def _details(record: Record, waiver: str) -> dict[str, Any]:
-    properties = record.properties
-    skipped = [f"{check} did not run: {record.why_not_run(check)}" for check in record.missing_checks]
-    return {
-        "checks": record.failed_checks,
-        "message": "\n".join([record.message.partition("\nreproduce: ")[0].strip(), *skipped]).strip(),
-        "waiver": waiver,
-        "command": properties.get("reproduce", ""),
-        "maps": {name.partition(".")[2]: value for name, value in properties.items() if name.startswith("error_map.")},
+def _data(every: list[Row], decision: Decision) -> dict[str, Any]:
+    """For page.js. What results share is given once, under `runs`."""
+    runs: dict[Circumstances, int] = {}
+    fault_of = {
+        (failure.id, failure.properties["device"]): number
+        for number, fault in enumerate(decision.faults, 1)
+        for failure in fault.failures
     }
+    commands = {case: remark.command for remark in decision.blockers for case in remark.cases if remark.command}
+    reruns = {command: number for number, command in enumerate(dict.fromkeys(commands.values()))}
+    cases = []
+    for row in every:
+        case: dict[str, Any] = {"blocks": row.blocks, "waiver": decision.waived.get(row.id)}
+        if record := row.record:
+            case |= {"own": record.own, "message": record.message.partition("\nreproduce: ")[0].strip()}
+            case |= {"fault": fault_of.get((row.id, record.run.device))} if TONES[row.outcome] == "bad" else {}
+        case = {key: value for key, value in case.items() if value}
+        case |= {"run": runs.setdefault(record.run, len(runs))} if record else {}
+        case |= {"rerun": reruns[commands[row.id]]} if row.blocks and row.id in commands else {}
+        cases.append({"id": row.id, "device": row.device, "outcome": row.outcome} | case)
+    return {"tones": list(TONES.items()), "cases": cases, "runs": list(map(_shared, runs)), "reruns": list(reruns)}
+
+
+def _shared(run: Circumstances) -> dict[str, Any]:
+    return {
+        "failed": run.failed_checks,
+        "path": path_of(run),
+        "notRun": [f"{check} did not run: {run.why_not_run(check)}" for check in run.missing_checks],
+        "closest": run.properties.get("closest", ""),
+        "backward": run.properties.get("backward", ""),
+    }
+
+
+def _versions(reports: Reports) -> dict[str, set[str]]:
+    versions: defaultdict[str, set[str]] = defaultdict(set)
+    for run in {record.run for record in reports.records}:
+        for name, value in run.properties.items():
+            if name.startswith("version.") or (name in ("seed", "build_id") and value):
+                versions[name.removeprefix("version.").replace("_", " ")].add(value)
+    return versions

@@ -1,16 +1,11 @@
-"""A decision as text, as Markdown and as JUnit."""
+"""A decision as text and as Markdown."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from io import BytesIO
 
-from junitparser import Failure, JUnitXml, Properties, Property, TestCase, TestSuite
-
+from kernelgate import faults
 from kernelgate.errors import printable
-from kernelgate.outdating import GATE
-from kernelgate.release.gate import Decision, Remark
-from kernelgate.release.reports import Reports
+from kernelgate.release.decisions import Decision, Remark
 
 _REMARKS, _EXAMPLES = 12, 2
 
@@ -19,55 +14,47 @@ def lines(remarks: Sequence[Remark], prefix: str = "", examples: int = _EXAMPLES
     """A few lines, however much went wrong."""
     for remark in remarks[:_REMARKS]:
         yield printable(f"{prefix}{remark.text}")
-        yield from (printable(f"    {case}") for case in remark.cases[:examples])
-        if len(remark.cases) > examples:
-            yield f"    and {len(remark.cases) - examples:,} more"
+        yield from (printable(f"    {case}") for case in _examples(remark, examples))
+        if remark.command:
+            yield printable(f"    rerun: {remark.command}")
     if len(remarks) > _REMARKS:
         yield f"{prefix}and {len(remarks) - _REMARKS} more"
 
 
+def _examples(remark: Remark, count: int) -> list[str]:
+    more = len(remark.cases) - count
+    return [*remark.cases[:count], *([f"and {more:,} more"] if more > 0 else [])]
+
+
 def text(decision: Decision) -> str:
-    parts = [*lines(decision.blockers, "blocks: "), *lines(decision.notes, "note: ")]
+    parts = [*faults.lines(decision.faults), *lines(decision.blockers, "blocks: "), *lines(decision.notes, "note: ")]
     return "\n".join([decision.headline, printable(decision.summary), *parts])
 
 
 def markdown(decision: Decision) -> str:
-    def escaped(words: str) -> str:
-        entities = printable(words).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-        return re.sub(r"([\\`*\[\]|~$@#!]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(entities.split()))
-
-    parts = [f"## kernelgate: {decision.headline}", "", escaped(decision.summary)]
-    for title, remarks in (("Blocks the release", decision.blockers), ("Notes", decision.notes)):
-        if remarks:
-            parts += ["", f"### {title}", ""]
-        for line in lines(remarks, examples=10):
-            bullet = "  -" if line.startswith(" ") else "-"
-            parts.append(f"{bullet} {escaped(line)}")
+    of_faults = [
+        _item(fault.title, [f"{name}: {text}" for name, text in fault.facts.items()], fault.command)
+        for fault in decision.faults
+    ]
+    blockers, notes = (
+        [_item(remark.text, _examples(remark, _EXAMPLES), remark.command) for remark in remarks]
+        for remarks in (decision.blockers, decision.notes)
+    )
+    parts = [f"## kernelgate: {decision.headline}", "", _escaped(decision.summary)]
+    for title, items in (("Faults", of_faults), ("Blocks the release", blockers), ("Notes", notes)):
+        parts += ["", f"### {title}", "", *items[:_REMARKS]] if items else []
+        parts += [f"- and {len(items) - _REMARKS} more"] if len(items) > _REMARKS else []
     return "\n".join([*parts, ""])
 
 
-def junit(decision: Decision, reports: Reports) -> bytes:
-    """A suite for each device, since dashboards fold equal names within one. A refusal to ship is a failure too."""
-    groups: defaultdict[str, list[TestCase]] = defaultdict(list)
-    for record in reports.records:
-        groups[f"kernelgate on {record.device}"].append(record.testcase)
-    if reports.others:
-        groups["other tests"] = reports.others
-    if decision.blockers:
-        verdict, failure = TestCase("release", GATE, 0), Failure(printable(decision.blockers[0].text))
-        failure.text = text(decision)
-        properties = Properties()
-        for number, problem in enumerate(reports.problems):
-            properties.add_property(Property(f"problem.{number}", printable(problem)))
-        if reports.problems:
-            verdict._elem.append(properties._elem)
-        verdict.result = [failure]
-        groups["kernelgate gate"].append(verdict)
-    merged = JUnitXml("kernelgate")
-    for name, testcases in groups.items():
-        suite = TestSuite(name)
-        suite.add_testcases(testcases)
-        merged.append(suite)
-    merged.update_statistics()
-    merged.write(stream := BytesIO())
-    return stream.getvalue()
+def _item(title: str, details: list[str], command: str) -> str:
+    parts = [f"- {_escaped(title)}", *(f"  - {_escaped(detail)}" for detail in details)]
+    if command:
+        fence = "```" + max(re.findall("`*", command), key=len)  # longer than any run of backticks within it
+        parts += ["", *(f"  {line}" for line in [f"{fence}sh", *printable(command).splitlines(), fence])]
+    return "\n".join(parts)
+
+
+def _escaped(words: str) -> str:
+    entities = printable(words).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"([\\`*\[\]|~$@#!]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(entities.split()))

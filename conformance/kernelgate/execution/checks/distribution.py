@@ -27,7 +27,8 @@ def check(harness: Harness) -> Iterator[Finding]:
     for name, found in chances.items():
         draws = torch.stack([outputs[name] for outputs in calls])
         margin, problem = found.judge(draws, reference.masks.get(name))
-        harness.journal.update(margin=max(margin, harness.journal.verdict.margin or 0))
+        if margin > (harness.journal.verdict.margin or 0):
+            harness.journal.update(margin=margin, closest=f"{name}: the rule distribution")
         if problem:
             if (draws == draws[0]).all():
                 problem += (

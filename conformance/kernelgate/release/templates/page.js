@@ -1,82 +1,87 @@
-"use strict";
-// Only one page of cases is in the document at a time. Text from reports is only ever set as text.
+// The address after # is the only state, so every view has a link and Back works. One page of cases is shown at a time.
 const PAGE = 100;
-const ORDER = ["failed", "error", "waived", "skipped", "rejected", "passed"];
 const byId = (id) => document.getElementById(id);
-const cases = JSON.parse(byId("data").textContent)
-  .map(([id, spec, implementation, device, outcome, margin, details]) => (
-    { id, spec, implementation, device, outcome, details, margin: margin === "inf" ? Infinity : parseFloat(margin), check: details?.checks ?? [] }))
-  .sort((a, b) => ORDER.indexOf(a.outcome) - ORDER.indexOf(b.outcome) || (b.margin || 0) - (a.margin || 0));
+const data = JSON.parse(byId("data").textContent);
+const tones = new Map(data.tones);
+const rank = new Map(data.tones.map(([outcome], place) => [outcome, place]));
+const cases = data.cases.map((item) => {
+  const [spec, implementation] = item.id.split("/");
+  const own = item.own ?? {};
+  const run = data.runs[item.run] ?? { failed: [], notRun: [] };
+  return {
+    ...item, spec, implementation, own, run, check: run.failed, path: run.path, fault: item.fault?.toString(),
+    tone: tones.get(item.outcome), margin: parsed(own.margin), command: own.reproduce ?? data.reruns[item.rerun],
+  };
+}).sort((a, b) => rank.get(a.outcome) - rank.get(b.outcome) || (b.margin || 0) - (a.margin || 0));
 const form = byId("filters");
 const menus = [...form.querySelectorAll("select")];
-let start = 0;
+const view = () => new URLSearchParams(location.hash.slice(1));
 
-function element(tag, className, ...children) {
-  const made = Object.assign(document.createElement(tag), { className });
-  made.append(...children);
-  return made;
+function matching(wanted) {
+  const words = (wanted.get("text") ?? "").toLowerCase().split(/[\s*]+/);
+  const chosen = menus.map((menu) => menu.name).filter((name) => wanted.get(name));
+  return cases.filter((item) => (wanted.has("case") ? item.id === wanted.get("case") : words.every((word) => item.id.toLowerCase().includes(word)))
+    && chosen.every((name) => [item[name]].flat().includes(wanted.get(name))));
 }
 
-// A map is "SHAPE;ROW/ROW/...", with a digit for each cell: 0 has no error, and 9 nothing else.
-function errorMap(name, map) {
-  const [shape, cells = ""] = map.split(";");
-  const rows = cells.split("/");
-  const canvas = Object.assign(element("canvas", ""), { width: rows[0].length, height: rows.length });
-  Object.assign(canvas.style, { width: "384px", height: `${Math.min(Math.max(rows.length * 8, 24), 192)}px` });
-  const pen = canvas.getContext("2d");
-  rows.forEach((row, y) => [...row].forEach((digit, x) => {
-    pen.fillStyle = `rgba(214, 40, 30, ${digit === "0" ? 0 : 0.4 + digit / 15})`;
-    pen.fillRect(x, y, 1, 1);
-  }));
-  const axes = element("small", "", "The last axis runs across, and the others down.");
-  return element("figure", "", element("figcaption", "", `Wrong elements of ${name} [${shape}]`, axes), canvas);
+function showPager(pager, text, page, pages) {
+  pager.querySelector(".count").textContent = text;
+  for (const [name, other] of [["previous", page - 1], ["next", page + 1]]) {
+    const link = pager.querySelector(`.${name}`);
+    const there = view();
+    there.set("page", other);
+    if (other >= 1 && other <= pages) link.href = `#${there}`;
+    else link.removeAttribute("href");
+  }
 }
 
-function detail({ details }) {
-  return element("div", "detail",
-    details.waiver && element("p", "waived", `Waived: ${details.waiver}`),
-    ...Object.entries(details.maps).map(([name, map]) => errorMap(name, map)),
-    element("pre", "", details.message),
-    details.command && element("pre", "command", details.command));
+function show() {
+  const wanted = view();
+  for (const menu of menus) menu.value = wanted.get(menu.name) ?? "";
+  form.elements.text.value = wanted.get("case") ?? wanted.get("text") ?? "";
+  const found = matching(wanted);
+  const pages = Math.ceil(found.length / PAGE);
+  const page = Math.max(Math.min(parseInt(wanted.get("page"), 10) || 1, pages), 1);
+  const start = (page - 1) * PAGE;
+  const shown = found.slice(start, start + PAGE);
+  byId("cases").replaceChildren(...shown.map((item, index) => caseLine(item, wanted.has("case") || (index === 0 && item.tone === "bad"))));
+  const text = found.length ? `${start + 1} to ${start + shown.length} of ${found.length.toLocaleString("en")}` : "No case matches.";
+  for (const pager of document.querySelectorAll(".pager")) showPager(pager, text, page, pages);
 }
 
-function row(item, index) {
-  const margin = Number.isNaN(item.margin) ? "" : `margin ${item.margin === Infinity ? "∞" : +item.margin.toPrecision(3)}`;
-  const line = element(item.details ? "summary" : "div", item.device === "emulated" ? "row emulated" : "row",
-    element("span", item.outcome, item.outcome, element("small", "", item.check.join(", "))),
-    element("code", "", item.id), element("span", "", item.device), element("span", "", margin));
-  const made = element(item.details ? "details" : "div", "case", line);
-  if (item.details) made.append(detail(item));
-  made.open = index === 0 && item.check.length > 0;
-  return made;
+function goToList() {
+  show();
+  if (location.hash) byId("cases-title").scrollIntoView();
 }
 
-function show(first = 0) {
-  const words = form.elements.text.value.split(/[\s*]+/);
-  const found = cases.filter((item) => words.every((word) => item.id.includes(word))
-    && menus.every((menu) => !menu.value || [item[menu.name]].flat().includes(menu.value)));
-  start = first;
-  const end = Math.min(start + PAGE, found.length);
-  byId("cases").replaceChildren(...found.slice(start, end).map(row));
-  byId("count").textContent = found.length ? `${start + 1} to ${end} of ${found.length.toLocaleString("en")}` : "No case matches.";
-  byId("previous").disabled = start === 0;
-  byId("next").disabled = end === found.length;
+async function copy(button) {
+  const words = button.previousElementSibling;
+  getSelection().selectAllChildren(words);
+  try {
+    await navigator.clipboard.writeText(words.textContent);
+    button.textContent = "Copied";
+  } catch {
+    button.textContent = "Press Ctrl+C"; // a page that is served over plain HTTP has no clipboard
+  }
 }
 
 for (const menu of menus) {
-  for (const value of [...new Set(cases.flatMap((item) => item[menu.name]))].sort()) menu.add(new Option(value, value));
+  const values = [...new Set(cases.flatMap((item) => item[menu.name]))].filter(Boolean);
+  for (const value of values.sort((a, b) => a.localeCompare(b, "en", { numeric: true }))) menu.add(new Option(value, value));
+  menu.parentElement.hidden = values.length === 0;
 }
-form.addEventListener("input", () => show());
+form.addEventListener("input", (event) => {
+  const before = view();
+  const wanted = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
+  const isStillTyping = event.target.name === "text" && before.has("text"); // Back undoes a whole search
+  history[isStillTyping ? "replaceState" : "pushState"](null, "", `#${wanted}`);
+  show();
+});
 form.addEventListener("submit", (event) => event.preventDefault());
-form.addEventListener("reset", () => setTimeout(() => show()));
-byId("previous").addEventListener("click", () => show(start - PAGE));
-byId("next").addEventListener("click", () => show(start + PAGE));
-for (const button of document.querySelectorAll("#matrix button")) {
-  button.addEventListener("click", () => {
-    for (const menu of menus) menu.value = button.dataset[menu.name] ?? "";
-    form.elements.text.value = "";
-    show();
-    byId("cases-title").scrollIntoView();
-  });
-}
-show();
+document.addEventListener("click", ({ target }) => {
+  if (target.matches(".command button")) copy(target);
+  else if (location.hash && target.closest("a")?.hash === location.hash) goToList(); // no hashchange will come
+});
+addEventListener("hashchange", goToList);
+addEventListener("pageshow", show); // a browser may restore the menus after the script has run
+goToList();

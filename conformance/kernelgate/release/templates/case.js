@@ -1,0 +1,96 @@
+// One case's line, and what it opens to. Text from reports is only ever set as text.
+const FIGURES = {
+  judged: "elements judged", max_error: "largest error", match_rate: "share equal", relative_l2: "relative L2", spread: "auto's spread",
+};
+
+function element(tag, className, ...children) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children.filter(Boolean));
+  return made;
+}
+
+const rounded = (number) => (number === Infinity ? "∞" : (+number.toPrecision(3)).toString());
+const parsed = (text) => (text === "inf" ? Infinity : parseFloat(text));
+const withPrefix = (own, prefix) => Object.entries(own)
+  .filter(([name]) => name.startsWith(prefix)).map(([name, value]) => [name.slice(prefix.length), value]);
+
+function command(text) {
+  const words = Object.assign(element("pre", "", text), { tabIndex: 0, ariaLabel: "Command" });
+  return element("div", "command", words, Object.assign(element("button", "", "Copy"), { type: "button" }));
+}
+
+const shade = (digit) => `rgba(214, 40, 30, ${[0, 0.25, 0.32, 0.39, 0.46, 0.53, 0.6, 0.67, 0.74, 1][digit]})`;
+
+// The indices from the first marked cell to the last, where `length` indices are shared among the cells.
+function span(marks, length) {
+  const start = (cell) => Math.ceil(cell * length / marks.length);
+  return `${start(marks.indexOf(true))} to ${start(marks.lastIndexOf(true) + 1) - 1}`;
+}
+
+// A map is "SHAPE;ROW/ROW/...", with a digit for each cell: 0 has no wrong element, and 9 no right one.
+function errorMap(name, map) {
+  const [shape, cells = ""] = map.split(";");
+  const sizes = shape.split(",").filter(Boolean).map(Number);
+  const columns = sizes.pop() ?? 1;
+  const rows = sizes.reduce((a, b) => a * b, 1);
+  const lines = cells.split("/").map((line) => [...line].map(Number));
+  const words = `Wrong elements lie within rows ${span(lines.map((line) => line.some(Boolean)), rows)}`
+    + ` and columns ${span(lines[0].map((_, x) => lines.some((line) => line[x])), columns)}.`;
+  const canvas = Object.assign(element("canvas", ""), { width: lines[0].length, height: lines.length, role: "img", ariaLabel: words });
+  canvas.style.height = `${Math.min(Math.max(lines.length * 8, 36), 192)}px`;
+  const pen = canvas.getContext("2d");
+  lines.forEach((line, y) => line.forEach((digit, x) => {
+    pen.fillStyle = shade(digit);
+    pen.fillRect(x, y, 1, 1);
+  }));
+  const ends = (kind, length) => element("small", kind, element("span", "", "0"), element("span", "", `${length - 1}`));
+  const key = [[0, "none"], [1, "a few"], [8, "most"], [9, "all wrong"]].flatMap(([digit, label]) => {
+    const swatch = element("span", "swatch");
+    swatch.style.background = shade(digit);
+    return [swatch, ` ${label} `];
+  });
+  return element("figure", "",
+    element("figcaption", "", `${name} [${shape}]`, element("small", "", words),
+      sizes.length > 1 && element("small", "", "Rows run through every axis but the last.")),
+    element("div", "map", ends("down", rows), canvas, ends("across", columns)), element("small", "key", ...key));
+}
+
+function outputTable(own) {
+  const names = withPrefix(own, "output.").filter(([name]) => name.endsWith(".judged")).map(([name]) => name.slice(0, -".judged".length));
+  const cell = (name, figure) => {
+    const value = parsed(own[`output.${name}.${figure}`]);
+    if (figure === "judged") return own[`output.${name}.unjudged`] ?? value.toLocaleString("en");
+    return Number.isNaN(value) ? "" : rounded(value);
+  };
+  return names.length > 0 && element("div", "scroll", element("table", "",
+    element("tr", "", ...["output", ...Object.values(FIGURES)].map((title) => element("th", "", title))),
+    ...names.map((name) => element("tr", "", element("th", "", name),
+      ...Object.keys(FIGURES).map((figure) => element("td", "", cell(name, figure)))))));
+}
+
+function detail(item) {
+  const { own, run } = item;
+  const said = (label, text, tone = "") => text && element("p", tone, `${label}: ${text}`);
+  const permalink = Object.assign(element("a", "", "Link to this case"), { href: `#${new URLSearchParams({ case: item.id, device: item.device })}` });
+  return element("div", "detail",
+    item.command && command(item.command),
+    said("Waived", item.waiver, "warn"),
+    said("Blocks the release", item.blocks?.join("; "), "bad"),
+    said("Refused with", own.refusal),
+    said("Closest to its limit", run.closest),
+    ...withPrefix(own, "error_map.").map(([name, map]) => errorMap(name, map)),
+    (item.message || run.notRun.length > 0) && element("pre", "", [item.message, ...run.notRun].filter(Boolean).join("\n")),
+    outputTable(own), said("Backward pass", run.backward), said("Path", run.path), element("p", "", permalink));
+}
+
+function caseLine(item, isOpen) {
+  const made = element("details", "case", element("summary", item.device === "emulated" ? "row emulated" : "row",
+    element("span", item.tone, item.outcome, element("small", "", item.check.join(", "))),
+    element("code", "", item.id), element("span", "", item.device),
+    element("span", "", !Number.isNaN(item.margin) && `margin ${rounded(item.margin)}`)));
+  const fill = () => made.children.length === 1 && made.append(detail(item));
+  made.addEventListener("toggle", fill);
+  made.open = isOpen;
+  if (isOpen) fill();
+  return made;
+}
