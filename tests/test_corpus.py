@@ -8,6 +8,7 @@ import pytest
 
 from kernelgate.spec import loading
 from kernelgate.spec.cases import expand
+from kernelgate.verdict import Settings
 
 ROOT = Path(__file__).parents[1]
 
@@ -41,9 +42,11 @@ def test_a_vendors_spec_has_no_case_of_its_own(path):
     assert all(grid.place().file.parent == loading.BUNDLED for grid in spec.grids.values())
 
 
-def test_the_bundled_grids_find_torchaos_nan_scales_and_nothing_false(run):
+def test_the_bundled_grids_find_torchaos_nan_scales_and_nothing_false(supervisor):
     pytest.importorskip("torchao")
-    cases = run(ROOT / "docs/examples/torchao_nvfp4.yaml", "--case", "*/cpu/*").cases
-    failed = {case["case"] for case in cases if case["result"] != "passed"}
-    known = {c["case"] for c in cases if "/rows=0," in c["case"] or "data=zeros,global_scale=null" in c["case"]}
-    assert failed == known and len(known) == 6
+    supervisor.settings = Settings()
+    cases = expand(loading.load(ROOT / "docs/examples/torchao_nvfp4.yaml"))
+    verdicts = {case.id: supervisor.run(case.plan()) for case in cases if case.device == "cpu" and not case.large}
+    failed = {case for case, verdict in verdicts.items() if verdict.failures or verdict.error or verdict.skip}
+    assert failed == {case for case in verdicts if "/rows=0," in case or "data=zeros,global_scale=null" in case}
+    assert len(failed) == 6

@@ -63,3 +63,17 @@ def test_a_failures_command_avoids_their_options(suite, spec, write, command, tm
     assert "--kernelgate-case" in again
     subprocess.run(f"{again} --junitxml=report.xml", shell=True, cwd=tmp_path, env=environment)
     assert [case["result"] for case in outcome.cases] == ["failure"]
+
+
+def test_a_suite_can_still_read_a_passs_properties_at_its_end(spec, write, command):
+    spec("values.py:returns")
+    write("test_it.py", "import kernelgate\nsuite = kernelgate.Suite('double.yaml')")
+    conftest = """
+        pytest_plugins = ["kernelgate.plugin"]
+
+        def pytest_terminal_summary(terminalreporter):
+            [report] = terminalreporter.stats["passed"]
+            print("it ran on", dict(report.user_properties)["device"], "as", report.user_properties[0][1])
+    """
+    write("conftest.py", conftest)
+    assert "it ran on cpu as double/impl/main/rows=6,n=37" in command("pytest").output

@@ -159,9 +159,17 @@ def test_a_skip_that_blocks_comes_first_with_its_whole_remedy(page, report, writ
 
 def test_a_pass_shows_its_closest_rule_and_what_was_reached(page, spec, run, report):
     tensor = {"shape": ["rows", "n"], "dtype": "float32"}
+    code = """
+        def oracle(x):
+            return x.exp()
+
+        def kernel(x, n):
+            assert n < 9, f"{n} is wide"
+            return x.exp()
+    """
     run(
         spec(
-            code="def oracle(x):\n    return x.exp()\ndef kernel(x, n):\n    assert n < 9, f'{n} is wide'\n    return x.exp()",
+            code=code,
             oracle="ops.py:oracle",
             grids={"main": {"axes": {"rows": [6], "n": [8, 9, 10]}, "may_reject": {"match": "wide"}}},
             inputs={"x": tensor | {"grad": True}},

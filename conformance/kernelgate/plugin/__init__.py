@@ -10,6 +10,7 @@ from kernelgate.plugin import covering, flags, options, sizing
 from kernelgate.plugin.folding import Folding
 from kernelgate.plugin.interrupts import end_gently_on_sigterm
 from kernelgate.plugin.items import RUN, CaseItem, Run, SpecCollector
+from kernelgate.plugin.slimming import Slimming
 from kernelgate.plugin.summary import Summary
 from kernelgate.suite import Suite
 from kernelgate.worker.processes import die_with_parent
@@ -30,6 +31,7 @@ def pytest_configure(config: pytest.Config) -> None:
         die_with_parent()
     config.pluginmanager.register(Summary(config, run), "kernelgate-summary")
     config.pluginmanager.register(Folding(), "kernelgate-folding")
+    config.pluginmanager.register(Slimming(config), "kernelgate-slimming")
 
 
 def pytest_pycollect_makeitem(collector: pytest.Collector, obj: object) -> list[SpecCollector] | None:
@@ -60,9 +62,10 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     session.config.stash[RUN].note_selected({item.case for item in session.items if isinstance(item, CaseItem)})
 
 
-@pytest.hookimpl(optionalhook=True)
-def pytest_xdist_auto_num_workers() -> int | None:
-    return sizing.workers()
+@pytest.hookimpl(optionalhook=True, tryfirst=True)
+def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
+    suite_has_its_own = len(config.hook.pytest_xdist_auto_num_workers.get_hookimpls()) > 2  # xdist's, and this one
+    return None if suite_has_its_own else sizing.workers()
 
 
 @pytest.hookimpl(optionalhook=True)
