@@ -191,7 +191,16 @@ def test_the_command_needs_no_kernel_and_its_status_tells_survivors_from_mistake
     assert broken.status == 2 and "oops" in broken.output and "Traceback" not in broken.output
 
 
-@pytest.mark.parametrize("path", sorted(loading.BUNDLED.glob("*.yaml")), ids=lambda path: path.stem)
+QUICK_TO_AUDIT = ("affine_quantize", "mx_quantize", "nvfp4_quantize", "sampling", "scaled_gemm")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, id=path.stem, marks=() if path.stem in QUICK_TO_AUDIT else pytest.mark.slow)
+        for path in sorted(loading.BUNDLED.glob("*.yaml"))
+    ],
+)
 def test_every_bundled_spec_passes_with_no_blind_spot(path, capsys):
     with torch.random.fork_rng(devices=[]):
         assert not audit([loading.load(path)], 0)

@@ -13,6 +13,7 @@ from kernelgate.verdict import Settings
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_the_baseline_sees_a_wrong_value_but_not_a_spoilt_input(environment):
     pattern = "pad rows are zero|norms scaled in place$|v of a packed"
     command = [sys.executable, "-m", "benchmarks.score", "--jobs=1", pattern]
@@ -21,16 +22,16 @@ def test_the_baseline_sees_a_wrong_value_but_not_a_spoilt_input(environment):
     assert result.returncode == 0
 
 
-def test_the_edits_of_the_hidden_faults_apply(environment):
-    """`benchmarks.score` applies the others."""
+def test_every_edit_applies(environment):
     code = """
 import pathlib, tempfile
 from benchmarks import corpus
-hidden = [entry for entry in corpus.entries() if entry.hides]
-for entry in hidden:
-    with tempfile.TemporaryDirectory() as folder:
-        assert entry.plant_cut_down(pathlib.Path(folder).resolve(), has_domain=True)
-assert len(hidden) >= 20
+entries = corpus.entries()
+for entry in entries:
+    with tempfile.TemporaryDirectory() as name:
+        folder = pathlib.Path(name).resolve()
+        assert entry.plant_cut_down(folder, has_domain=True) if entry.hides else entry.write(folder).is_file()
+assert sum(bool(entry.hides) for entry in entries) >= 20
 """
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=environment, check=True)
 
@@ -42,6 +43,7 @@ def test_a_vendors_spec_has_no_case_of_its_own(path):
     assert all(grid.place().file.parent == loading.BUNDLED for grid in spec.grids.values())
 
 
+@pytest.mark.slow
 def test_the_bundled_grids_find_torchaos_nan_scales_and_nothing_false(supervisor):
     pytest.importorskip("torchao")
     supervisor.settings = Settings()

@@ -48,6 +48,7 @@ def test_torchs_own_operators(spec, judge_all, passed, device):
 WITH_KERNELS = [path for path in sorted(loading.BUNDLED.glob("*.yaml")) if loading.load(path).implementations]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", WITH_KERNELS, ids=lambda path: path.stem)
 def test_the_bundled_kernels(supervisor, passed, device, path):
     """The first small case of each grid."""

@@ -47,6 +47,7 @@ def test_a_kernel_refuses_what_is_outside_its_contract(bundled, function, argume
         bundled(f"kernels/cuda/{function}")(*arguments)
 
 
+@pytest.mark.slow
 def test_the_walk_through_works_as_written(write, command):
     page = (Path(__file__).parents[1] / "docs/new-operation.md").read_text()
     files = dict(re.findall(r"`([\w.]+)`:\n\n```\w+\n(.*?)```", page, re.DOTALL))

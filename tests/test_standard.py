@@ -10,6 +10,10 @@ from kernelgate.verdict import Settings
 
 STANDARD = [path for path in sorted(loading.BUNDLED.glob("*.yaml")) if not loading.load(path).implementations]
 ADAPTERS = sorted(finding.ADAPTERS.glob("*/*.yaml"))
+OVERFLOWS = (
+    "torch_cross_entropy/cpu/sweep/"
+    "rows=512,vocab=255,dtype=float16,ignored=0.4,ignore_index=-100,label_smoothing=0.1,reduction=mean"
+)
 
 
 def stem(path):
@@ -39,9 +43,12 @@ def on_the_cpu(supervisor, name):
     "name",
     [path.stem for path in ADAPTERS if path.parent.name == "torch" and "cpu" in loading.load(path).implementations],
 )
-def test_torchs_cpu_kernels_pass(supervisor, name):
+def test_torchs_cpu_kernels_pass_but_for_a_known_fault(supervisor, name):
     verdicts = on_the_cpu(supervisor, name)
-    assert {case: verdict for case, verdict in verdicts.items() if verdict.failures or verdict.error} == {}
+    failed = {case: verdict for case, verdict in verdicts.items() if verdict.failures or verdict.error}
+    if name == "torch_cross_entropy":  # benchmarks/confirm/in_torch.py shows it
+        assert "got inf" in failed.pop(OVERFLOWS).failures["accuracy"]
+    assert failed == {}
     counts = collections.Counter("judged" if "accuracy" in verdict.checks else "other" for verdict in verdicts.values())
     assert counts["judged"] >= 10 and counts["judged"] > counts["other"]
 

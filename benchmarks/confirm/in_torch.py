@@ -14,7 +14,13 @@ def grouped_mm_has_no_backward_pass_after_a_sum() -> str:
     return "not in this version"
 
 
+def label_smoothing_overflows_float16() -> str:
+    logits, target = torch.zeros(1, 8192, device=DEVICE), torch.tensor([0], device=DEVICE)
+    got, due = (torch.nn.functional.cross_entropy(x, target, label_smoothing=0.1) for x in (logits.half(), logits))
+    return f"the loss is {got:.3g}, where {due:.3g} is due"
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
-    for show in (grouped_mm_has_no_backward_pass_after_a_sum,):
+    for show in (grouped_mm_has_no_backward_pass_after_a_sum, label_smoothing_overflows_float16):
         print(f"{show.__name__.replace('_', ' ')}: {show()}")
