@@ -106,7 +106,9 @@ def main() -> int:
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression to find in 'SPEC: NAME'")
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 8))
     parser.add_argument("--no-baseline", action="store_true")
-    parser.add_argument("--sample", action="store_true", help="only the first fault of each spec that needs no GPU")
+    parser.add_argument(
+        "--sample", action="store_true", help="one fault of each spec, which needs no GPU and no long axis"
+    )
     options = parser.parse_args()
     gpu = torch.cuda.is_available()
     os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -132,7 +134,8 @@ def main() -> int:
 
     chosen = [entry for entry in corpus.entries() if re.search(options.pattern, entry.title) and not entry.hides]
     if options.sample:
-        chosen = list({entry.spec: entry for entry in reversed(chosen) if entry.kind and not entry.needs}.values())
+        quick = [entry for entry in chosen if entry.kind not in (None, "axis on grid y or z") and not entry.needs]
+        chosen = list({entry.spec: entry for entry in reversed(quick)}.values())
     with ThreadPoolExecutor(options.jobs) as pool:  # the longest first; the large last, since they need the GPU alone
         scores = list(pool.map(judge, sorted(chosen, key=lambda entry: (entry.needs == "large", bool(entry.kind)))))
     while not supervisors.empty():

@@ -179,6 +179,7 @@ def test_advice_on_the_grids(audited):
     assert "x is never drawn at random" in topics(grids=grids, inputs=inputs)[0]
 
 
+@pytest.mark.slow
 def test_the_command_needs_no_kernel_and_its_status_tells_survivors_from_mistakes(spec, command):
     def status(**keys):
         return command("kernelgate", "audit", spec("unwritten.py:kernel", "cuda", **keys))

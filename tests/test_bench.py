@@ -14,6 +14,7 @@ SLEEPS = """
 """
 
 
+@pytest.mark.slow
 def test_only_right_kernels_are_timed_side_by_side_and_on_the_bench_grid(spec, command):
     grids = {"main": {"axes": {"rows, n": [[1, 1]]}}, "bench": {"large": True, "axes": {"rows, n": [[6, 37]]}}}
     kernels = {name: {"call": f"ops.py:{name}", "device": "cpu"} for name in ("kernel", "slow", "wrong")}

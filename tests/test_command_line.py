@@ -108,6 +108,7 @@ def test_a_failures_command_reproduces_it(spec, run, write, tmp_path, environmen
     assert [case["text"] for case in outcome.cases] == [text]
 
 
+@pytest.mark.slow
 def test_a_kernel_on_the_command_line_takes_an_implementations_keys(spec, run, command, write):
     write("k.py", "import torch\ndef noisy(x): return x + x + torch.rand_like(x) * 1e-5")
     path = spec("values.py:returns", outputs={"y": {"shape": ["rows", "n"], "dtype": "fp32", "tolerance": {"atol": 1}}})

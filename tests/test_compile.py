@@ -41,6 +41,7 @@ def test_a_result_that_is_wrong_only_when_compiled(spec, supervisor):
     assert list(failures) == ["compile"] and "the eager one is right" in failures["compile"]
 
 
+@pytest.mark.slow
 def test_the_walk_through_works_as_written(write, command):
     page = (Path(__file__).parents[1] / "docs/training.md").read_text()
     for name, text in re.findall(r"`([\w.]+)`:\n\n```\w+\n(.*?)```", page, re.DOTALL):

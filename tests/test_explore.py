@@ -78,6 +78,7 @@ def smallest(search):
     return [cause.smallest for cause in Grouper(search, 120).causes()]
 
 
+@pytest.mark.slow
 def test_it_finds_a_switch_and_the_saved_spec_gates_on_it(spec, write, explore, run):
     path = spec(code=TWO_PATHS.replace("WRONG", "1"), domain=DOMAIN | PLAIN)
     outcome = explore(path, "--time=4", "--save=found/more.yaml")
@@ -101,6 +102,7 @@ def test_it_finds_a_switch_and_the_saved_spec_gates_on_it(spec, write, explore, 
     }
 
 
+@pytest.mark.slow
 def test_it_takes_a_kernel_option_and_a_spec_with_only_a_domain(spec, explore, run):
     path = spec("values.py:returns", code=TWO_PATHS.replace("WRONG", "1"), domain=DOMAIN | PLAIN)
     path.write_text(

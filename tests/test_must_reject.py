@@ -34,6 +34,7 @@ def test_the_kernel_must_refuse_cleanly_and_in_the_right_words(judge, line, fail
     assert all(words in verdict.failures[check] for check, words in failures.items())
 
 
+@pytest.mark.slow
 def test_such_a_grid_runs_audits_explores_and_ships(spec, run, command, write):
     grids = {"odd": {"axes": {"rows, n": [[1, 1]]}, "must_reject": RULE}, "even": {"axes": {"rows": [2], "n": [4, 8]}}}
     path = spec(code=CODE.format("raise ValueError('n must be even')"), oracle="ops.py:oracle", grids=grids)
