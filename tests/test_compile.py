@@ -4,6 +4,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 from kernelgate.release import gate, policy, reports
 from kernelgate.spec import loading
 from kernelgate.spec.cases import expand
