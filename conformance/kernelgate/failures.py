@@ -18,9 +18,8 @@ def capped(text: str) -> str:
 
 def cause(verdict: Verdict) -> str:
     """Of a failure or an error, in words that stay the same when only the sizes change."""
-    if not verdict.findings:
+    if not (first := verdict.first_finding()):
         return f"not judged: {without_numbers(str(verdict.error))[:200]}"
-    first = min(verdict.findings, key=lambda finding: (CHECKS + SANITIZERS).index(finding.check))
     words = ": ".join(filter(None, first.origin))[:200] if first.origin else first.kind.replace("_", " ")
     where = f" in {first.tensor}" if first.tensor else ""
     return f"{first.check}: {words}{where}{', after an earlier case' if verdict.after else ''}"

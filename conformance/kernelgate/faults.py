@@ -1,6 +1,5 @@
 """Group failures into distinct faults, from their JUnit properties alone. `run`, the gate and the page share this."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,6 +7,8 @@ from typing import NamedTuple
 
 from kernelgate.errors import counted, printable
 from kernelgate.findings import without_numbers
+from kernelgate.spec.axes import parts_of
+from kernelgate.spec.variations import is_variation
 
 _MOST_SHOWN = 12
 
@@ -36,7 +37,7 @@ class Failure(NamedTuple):
     def size(self) -> tuple[bool, int, int]:
         """A case that fails alone is easier to work on, and so is one with no varied tensor."""
         elements = self.properties.get("elements", "")
-        varied = sum("." in value.partition("=")[0] for value in _axis_values(self.id))
+        varied = sum(is_variation(value.partition("=")[0]) for value in _axis_values(self.id))
         return "after" in self.properties, varied, int(elements) if elements.isdecimal() else 0
 
 
@@ -81,12 +82,12 @@ def distinct(failures: Iterable[Failure], passed: Iterable[str]) -> list[Fault]:
     passing: dict[str, list[str]] = {name: [] for name, _ in groups}
     for identifier in passed if groups else ():
         passing.get(_implementation(identifier), []).append(identifier)
+    usual = {name: _common_values(ids) for name, ids in passing.items()}
     faults = []
     for (name, cause), members in groups.items():
         members.sort(key=lambda failure: (failure.size, failure.id))
         ids = list(dict.fromkeys(failure.id for failure in members))
-        usual = _common_values(passing[name])
-        shared = [value for value in _common_values(ids) if value not in usual] if len(ids) > 1 else []
+        shared = [value for value in _common_values(ids) if value not in usual[name]] if len(ids) > 1 else []
         faults.append(Fault(name, cause, members, shared))
     return sorted(faults, key=lambda fault: (-len(fault.failures), fault.title))
 
@@ -105,8 +106,7 @@ def _implementation(identifier: str) -> str:
 
 
 def _axis_values(identifier: str) -> list[str]:
-    """Such as `rows=3`."""
-    return re.split(r",(?=[\w.]+=)", identifier.split("/", 3)[-1])
+    return parts_of(identifier.split("/", 3)[-1])
 
 
 def _common_values(ids: list[str]) -> list[str]:

@@ -158,12 +158,15 @@ class Verdict:
             messages.setdefault(finding.check, []).append(finding.message)
         return {check: "\n".join(lines) for check, lines in messages.items()}
 
+    def first_finding(self, check: str | None = None) -> Finding | None:
+        """Of this check, or of the first that failed."""
+        findings = (finding for finding in self.findings if check in (None, finding.check))
+        return min(findings, key=lambda finding: list(catalog.BY_NAME).index(finding.check), default=None)
+
     def symptom(self, check: str | None = None) -> Symptom | None:
         """Of this check, or of the first that failed. `run` fails in many ways: a refusal is not a crash."""
-        findings = [finding for finding in self.findings if check in (None, finding.check)]
-        if not findings:
+        if not (first := self.first_finding(check)):
             return None
-        first = min(findings, key=lambda finding: list(catalog.BY_NAME).index(finding.check))
         if first.check == "run" or first.kind == Kind.WRONG_FORM:
             return Symptom(first.check, first.kind, first.origin)
         return Symptom(first.check)

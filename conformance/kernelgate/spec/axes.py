@@ -201,6 +201,11 @@ def as_yaml(value: Any, space: str = " ") -> str:
     return str(value) if is_plain else json.dumps(value, ensure_ascii=False)
 
 
+def parts_of(text: str) -> list[str]:
+    """Of the axes in an id, each such as `rows=3`. A list keeps its own commas."""
+    return re.split(r",(?=[\w.]+=)", text)
+
+
 def spelt(axes: Mapping[str, Any]) -> str:
     """The end of an id, for a case that the engine chose. Unlike a listed case's, it can be read back exactly."""
     escapes = str.maketrans({" ": r"\x20", "=": r"\x3d"})  # these occur only in quoted text

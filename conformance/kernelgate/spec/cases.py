@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kernelgate.errors import Place, SpecError, UsageError, unknown
 from kernelgate.spec import document, domain, variations
-from kernelgate.spec.axes import Axes, axis_name, literal, spelt
+from kernelgate.spec.axes import Axes, axis_name, literal, parts_of, spelt
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.generating import generate
 from kernelgate.spec.loading import EXPLORED, Spec
@@ -104,7 +104,7 @@ def explored_case(spec: Spec, identifier: str) -> Case | None:
     known = [*variant.axes, *variant.params, *variant.variation_names]
     try:
         axes = {}
-        for part in re.split(r",(?=[\w.]+=)", found[2]):
+        for part in parts_of(found[2]):
             name, _, text = part.partition("=")
             if axis_name(name, place) not in known:
                 raise SpecError(place, unknown("axis", name, known))
