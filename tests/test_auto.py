@@ -407,7 +407,7 @@ def test_it_is_seeded_and_leaves_torchs_generator_alone(draw):
 
 
 def test_memory_does_not_grow_with_the_runs(monkeypatch):
-    monkeypatch.setattr("kernelgate.auto.estimate._KEPT_ELEMENTS", 7 * 331 - 1)  # as for a large output
+    monkeypatch.setattr("kernelgate.auto.estimate._KEPT_ELEMENTS", 2 * 7 * 331)  # room for two runs
     x, counts = torch.randn(7, 331, generator=torch.Generator().manual_seed(0)).bfloat16(), []
 
     def evaluate(follower):
