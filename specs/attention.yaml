@@ -30,7 +30,7 @@ grids:
       q_len, kv_len: [[130, 130], [33, 200], [150, 70]]
       causal, window, return_lse: [[true, null, false], [true, null, true], [true, 40, false]]
   edges:
-    axes: {"batch, q_len": [[0, 5], [65537, 1]], "kv_heads, group, size, dtype": [[1, 1, 64, float16]]}
+    axes: {"batch, kv_heads, q_len, size": [[0, 1, 5, 64], [65537, 1, 1, 64], [1, 2, 129, 128]], group: [1], dtype: [float16]}
   models:  # Llama 3 8B on one of eight devices: prefill and decode
     axes:
       batch, q_len, kv_len, causal: [[1, 512, 512, true], [2, 1, 2048, false]]

@@ -62,6 +62,26 @@ def test_a_case_is_left_out_only_if_the_signature_lacks_its_feature(spec, judge_
     assert outcomes(judge_all(spec(f"ops.py:{kernel}", **KEYS))) == wanted
 
 
+def test_a_device_fault_in_a_case_that_is_left_out_is_that_cases_failure(spec, judge_all, streaming):
+    code = """
+        def oracle(x, bias):
+            return x * 2, -x
+
+        def faulted():
+            raise RuntimeError("CUDA error: device-side assert triggered")
+
+        def kernel(x):
+            if len(x) == 4 and x.is_cuda:
+                x[torch.full([1], 99, device=x.device)]
+            elif len(x) == 4:
+                kernelgate.execution.device.devices.device_of("fake").module.synchronize = faulted
+            return x * 2
+    """
+    grids = {"main": {"axes": {"rows, n, has_bias, return_minus": [[4, 5, False, True], [3, 5, False, False]]}}}
+    path = spec(device=streaming, **KEYS | {"code": code, "grids": grids})
+    assert outcomes(judge_all(path)) == ["run", "passed"]
+
+
 def test_a_misspelt_argument_is_pointed_out(spec, judge_all):
     assert "is bias its 'bais'?" in judge_all(spec("ops.py:misspelt", **KEYS))[1].skip
 
@@ -174,6 +194,9 @@ def test_an_implementation_may_declare_its_precision(spec, judge_all):
         ("ValueError('too wide')", True),
         ("ZeroDivisionError('too wide')", False),
         ("RuntimeError('CUDA error: too wide')", False),
+        ("RuntimeError('CUDA error: CUBLAS_STATUS_NOT_SUPPORTED, too wide')", True),
+        ("RuntimeError('Check failed: status == cudaSuccess, too wide')", False),
+        ("RuntimeError('too wide: shape [3] is invalid for input of size 4')", False),
     ],
 )
 def test_a_domains_refusals_hold_in_every_grid_if_they_are_clean(spec, judge_all, error, is_clean):

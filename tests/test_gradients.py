@@ -198,6 +198,26 @@ def test_each_copy_of_an_input_may_have_its_gradient_stored(judge, passed, copie
     assert "x.grad" in judge(code=code, oracle="ops.py:with_no_copies", **keys).failures["accuracy"]
 
 
+@pytest.mark.parametrize("square", [torch.square, lambda centred: centred * centred])
+def test_a_variance_may_be_differentiated_with_its_mean_held_fixed(square):
+    """In constant rows, the centred values are nothing but the error of the mean."""
+
+    def formula(x, weight):
+        centred = x - x.mean(-1, keepdim=True)
+        return centred * (square(centred).mean(-1, keepdim=True) + 1e-5).rsqrt() * weight + 1
+
+    def kernel(x, weight, is_right):
+        mean = x.sum(-1, keepdim=True) * (1 / x.shape[1])
+        variance = (x - mean.detach()).square().mean(-1, keepdim=True)
+        return (x - (mean if is_right else mean.detach())) * (variance + 1e-5).rsqrt() * weight + 1
+
+    torch.manual_seed(0)
+    arguments = (torch.randn(300, 1) * 3000).repeat(1, 5).requires_grad_(), torch.randn(5)
+    kernelgate.check(lambda x, weight: kernel(x, weight, True), formula, arguments)
+    with pytest.raises(AssertionError, match=r"x\.grad"):
+        kernelgate.check(lambda x, weight: kernel(x, weight, False), formula, arguments)
+
+
 def test_a_nan_may_spread_further_through_the_products_of_a_backward_pass(judge, passed):
     code = """
         def product(x, w):

@@ -120,3 +120,24 @@ def test_no_process_outlives_pytest(spec, tmp_path, environment, moment):
     parent.send_signal(signal.SIGINT if moment == "interrupted" else signal.SIGKILL)
     parent.wait()
     assert wait_until(lambda: not alive(marker), seconds=3 if "hung" in moment else 60)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("ending", "words"), [("return y", "left a CUDA error unchecked"), ("1 / 0", "ZeroDivision")])
+def test_an_error_that_a_kernel_leaves_in_the_cuda_runtime_is_its_own(spec, judge_all, passed, ending, words):
+    code = f"""
+        import ctypes
+        from cuda import pathfinder
+
+        runtime = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cudart").abs_path)
+
+        def kernel(x):
+            y = x * 2
+            if len(x) == 1:
+                runtime.cudaSetDevice(999)
+                {ending}
+            return y
+    """
+    first, second = judge_all(spec(device="cuda", code=code, grids={"g": {"axes": {"rows": [1, 2], "n": [5]}}}))
+    assert words in first.failures["run"]
+    assert passed(second)

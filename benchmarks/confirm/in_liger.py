@@ -1,16 +1,14 @@
-"""Show what the specs find in Liger's kernels, with no kernelgate. It needs a GPU."""
+"""Liger's kernels. It needs a GPU."""
 
 import torch
 from liger_kernel.transformers import functional
 from torch import Tensor
 
+from benchmarks.confirm.showing import error, show
+
 
 def draw(*shape: int) -> Tensor:
     return torch.randn(shape, device="cuda", requires_grad=True)
-
-
-def error(got: Tensor, expected: Tensor) -> str:
-    return f"off by {float((got - expected).detach().norm() / expected.detach().norm()):.0%}"
 
 
 def rms_norm_overwrites_its_upstream_gradient() -> str:
@@ -45,12 +43,15 @@ def cross_entropy_has_no_gradient_for_transposed_logits() -> str:
     return f"the gradient is {error(got, expected)}"
 
 
+def cross_entropy_raises_on_no_rows() -> None:
+    functional.liger_cross_entropy(draw(0, 2), torch.zeros(0, dtype=torch.long, device="cuda"))
+
+
 if __name__ == "__main__":
-    torch.manual_seed(0)
-    for show in (
+    show(
         rms_norm_overwrites_its_upstream_gradient,
         swiglu_overwrites_what_it_saved,
         cross_entropy_overwrites_the_logits,
         cross_entropy_has_no_gradient_for_transposed_logits,
-    ):
-        print(f"{show.__name__.replace('_', ' ')}: {show()}")
+        cross_entropy_raises_on_no_rows,
+    )

@@ -1,26 +1,46 @@
-"""Show what the specs find in torch's kernels, with no kernelgate."""
+"""torch's products, norms and losses."""
 
 import torch
+from torch.nn import functional
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+from benchmarks.confirm.showing import DEVICE, draw, error, show
 
 
-def grouped_mm_has_no_backward_pass_after_a_sum() -> str:
-    a, b = (torch.randn(shape, device=DEVICE).bfloat16().requires_grad_() for shape in ((16, 8), (2, 8, 8)))
-    try:
-        torch._grouped_mm(a, b, torch.tensor([8, 16], dtype=torch.int32, device=DEVICE)).sum().backward()
-    except RuntimeError as error:
-        return f"it raises: {error}"
-    return "not in this version"
+def grouped_mm_has_no_backward_pass_after_a_sum() -> None:
+    a, b = (draw(*shape, dtype=torch.bfloat16).requires_grad_() for shape in ((16, 8), (2, 8, 8)))
+    torch._grouped_mm(a, b, torch.tensor([8, 16], dtype=torch.int32, device=DEVICE)).sum().backward()
+
+
+def grouped_mm_takes_strided_offsets_for_dense() -> str:
+    a, b = draw(16, 8, dtype=torch.bfloat16), draw(2, 8, 8, dtype=torch.bfloat16)
+    offsets = torch.tensor([8, 9, 16], dtype=torch.int32, device=DEVICE)[::2]
+    return f"the product is {error(torch._grouped_mm(a, b, offsets), torch.cat([a[:8] @ b[0], a[8:] @ b[1]]))}"
+
+
+def layer_norm_cannot_train_its_bias_alone_on_many_rows() -> None:
+    x, weight, bias = draw(65537, 2), draw(2), draw(2).requires_grad_()
+    functional.layer_norm(x, [2], weight, bias).backward(draw(65537, 2))
 
 
 def label_smoothing_overflows_float16() -> str:
     logits, target = torch.zeros(1, 8192, device=DEVICE), torch.tensor([0], device=DEVICE)
-    got, due = (torch.nn.functional.cross_entropy(x, target, label_smoothing=0.1) for x in (logits.half(), logits))
+    got, due = (functional.cross_entropy(x, target, label_smoothing=0.1) for x in (logits.half(), logits))
     return f"the loss is {got:.3g}, where {due:.3g} is due"
 
 
+def a_mean_float16_loss_over_many_rows_has_no_gradient() -> str:
+    logits, target = draw(65537, 2).requires_grad_(), torch.zeros(65537, dtype=torch.long, device=DEVICE)
+    [got], [due] = (
+        torch.autograd.grad(functional.cross_entropy(x, target) * 1024, logits) for x in (logits, logits.float())
+    )
+    return f"its largest element is {got.max():.3g}, where {due.max():.3g} is due"
+
+
 if __name__ == "__main__":
-    torch.manual_seed(0)
-    for show in (grouped_mm_has_no_backward_pass_after_a_sum, label_smoothing_overflows_float16):
-        print(f"{show.__name__.replace('_', ' ')}: {show()}")
+    show(
+        grouped_mm_has_no_backward_pass_after_a_sum,
+        grouped_mm_takes_strided_offsets_for_dense,
+        layer_norm_cannot_train_its_bias_alone_on_many_rows,
+        label_smoothing_overflows_float16,
+        a_mean_float16_loss_over_many_rows_has_no_gradient,
+    )

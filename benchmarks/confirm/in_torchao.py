@@ -1,4 +1,4 @@
-"""Show what `mx_quantize` finds in torchao, with no kernelgate."""
+"""torchao's MX quantizer."""
 
 import torch
 from torchao.prototype.mx_formats.mx_tensor import to_mx

@@ -21,6 +21,7 @@ class Kind(enum.StrEnum):
     IMPORT_ERROR = enum.auto()
     COMPILE_ERROR = enum.auto()
     MISALIGNED_ACCESS = enum.auto()
+    UNCHECKED_ERROR = enum.auto()  # it returned, and left the error of a failed launch for the next caller
     RESIZED_BUFFER = enum.auto()  # the wrapper tried to grow a buffer that has guard bytes behind it
     OUT_OF_MEMORY = enum.auto()  # it asked for far more memory than the case could need
     CRASH = enum.auto()

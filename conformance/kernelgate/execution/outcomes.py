@@ -46,6 +46,6 @@ class KernelRaised(CallFailed):
 
     @property
     def may_be_refusal(self) -> bool:
-        """A kernel that cannot be imported or compiled, runs out of memory or exits has not refused its input."""
-        is_accident = self.kind in (Kind.IMPORT_ERROR, Kind.COMPILE_ERROR, Kind.OUT_OF_MEMORY)
+        """It is none if the kernel cannot be imported or compiled, runs out of memory, exits, or returns."""
+        is_accident = self.kind in (Kind.IMPORT_ERROR, Kind.COMPILE_ERROR, Kind.OUT_OF_MEMORY, Kind.UNCHECKED_ERROR)
         return isinstance(self.error, Exception) and not is_accident

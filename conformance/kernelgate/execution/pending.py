@@ -20,8 +20,8 @@ from kernelgate.execution.memory.guards import Snapshot
 from kernelgate.execution.memory.headers import Headers
 from kernelgate.execution.memory.poison import HIGH, LOW, SHARED_MEMORY, THREAD_ORDER, Poison
 from kernelgate.execution.observations import Observation
-from kernelgate.execution.outcomes import KernelRaised
-from kernelgate.findings import Finding
+from kernelgate.execution.outcomes import KernelRaised, LeftOut
+from kernelgate.findings import Finding, Kind
 from kernelgate.numerics.bits import dense_copy
 from kernelgate.toolchains import interpreters
 from kernelgate.toolchains.state import Emulation
@@ -128,7 +128,11 @@ class Pending:
         self._headers = Headers(arguments, harness.plan) if self._snapshot else None
         with self._as_the_kernels_code():
             result = self._run(functools.partial(caller, function), around)
-        self.live_outputs = kernel.outputs(self.arena, result)
+        try:
+            self.live_outputs = kernel.outputs(self.arena, result)
+        except LeftOut:
+            self.wait()  # or a fault of this call would show in a later case
+            raise
         check_forms(self.live_outputs, harness.forms)
         self._also_returned = kernel.also_returned(self.arena, result, self.live_outputs)
 
@@ -165,6 +169,8 @@ class Pending:
         with blaming_kernel(self.label):
             self.harness.device.synchronize()
         self._ended_at = time.perf_counter()
+        with blaming_kernel(f"{self.label} left a CUDA error unchecked, so torch's next launch", Kind.UNCHECKED_ERROR):
+            self.harness.device.raise_unchecked_error()
         self.harness.journal.kernel_stage(f"judging {self.label}")  # a stray write can still crash the process
         return self._inspect()
 
@@ -190,6 +196,8 @@ class Pending:
         """Even a kernel that refuses its input may do no damage."""
         if not self.harness.device.has_faulted() and not self.harness.device.capture_failed:
             with suppress(RuntimeError):  # the failure that is being reported matters more
+                self.harness.device.raise_unchecked_error()
+            with suppress(RuntimeError):
                 self._inspect()
 
     def _inspect(self) -> list[Finding]:

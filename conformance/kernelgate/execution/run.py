@@ -281,6 +281,8 @@ class CaseRun:
                 journal.update(saved=str(saving.save(*self.to_save, folder)))
             except Exception as error:  # the verdict matters more than its attachment
                 print(f"could not save the failure in {folder}: {error}")
+        if journal.verdict.skip or journal.verdict.error:
+            device.has_faulted()  # the case may have ended with a call still running
         device.needs_restart |= device.broken or torch_settings.has_leaked_mode()
         if device.needs_restart:
             return  # the turn on the device ends with the process, and so does its hold on memory

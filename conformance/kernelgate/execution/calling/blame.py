@@ -19,8 +19,21 @@ _TYPED = (SpecError, OracleError, CallFailed, Skip, NotRun)
 # torch, Triton and the CUDA driver raise plain RuntimeErrors, so only their words tell these apart.
 _KINDS = {"not resizable": Kind.RESIZED_BUFFER, "misaligned address": Kind.MISALIGNED_ACCESS}
 _TRITON_ON_THE_CPU = ("0 active drivers", "cannot be accessed from Triton (cpu tensor?)")
-_FAILED_LAUNCH = ("CUDA error", "CUDA_ERROR", "Triton Error [CUDA]", "HIP error", "invalid launch configuration")
-_BAD_CALL = ("unexpected keyword argument", "positional argument", "invalid combination of arguments")
+_FAILED_LAUNCH = (
+    "CUDA error",
+    "CUDA_ERROR",
+    "cudaSuccess",
+    "Triton Error [CUDA]",
+    "HIP error",
+    "invalid launch configuration",
+)
+_DECLINED = "_STATUS_NOT_SUPPORTED"  # how cuBLAS and its kin refuse, which torch words as a CUDA error
+_BAD_CALL = (
+    "unexpected keyword argument",
+    "positional argument",
+    "invalid combination of arguments",
+    "is invalid for input of size",
+)
 _SLIPS = (ArithmeticError, IndexError, NameError, AttributeError, RecursionError)
 _USE_EMULATE = (
     "\nOn the CPU, Triton needs its interpreter: give the implementation `emulate: true`, "
@@ -75,8 +88,9 @@ def _kind_of(error: BaseException, text: str) -> Kind:
 
 def is_deliberate(error: BaseException) -> bool:
     """Whether an exception can be a clean refusal. A division by zero or a failed launch is an accident."""
-    is_slip = isinstance(error, _SLIPS) or any(words in str(error) for words in _BAD_CALL)
-    return not is_slip and not any(words in str(error) for words in _FAILED_LAUNCH)
+    text = str(error)
+    is_slip = isinstance(error, _SLIPS) or any(words in text for words in _BAD_CALL)
+    return not is_slip and (_DECLINED in text or not any(words in text for words in _FAILED_LAUNCH))
 
 
 def is_clean_refusal(raised: KernelRaised, device: Device) -> bool:

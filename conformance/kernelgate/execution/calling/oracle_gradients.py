@@ -10,6 +10,7 @@ from torch import Tensor
 from kernelgate.answers import Bounded, MulAdd, OneOf
 from kernelgate.auto.saving import SavedResults
 from kernelgate.auto.stored_gradients import allow_stored_gradients
+from kernelgate.auto.variances import allow_fixed_means
 from kernelgate.auto.weighted_means import allow_means_from_outputs
 from kernelgate.errors import OracleError
 from kernelgate.execution.calling.gradients import Differentiated, Forward, Passes, differentiate
@@ -33,6 +34,7 @@ def differentiate_oracle(
             values = {name: _one_value(answers[name]) for name in plan.upstreams}
         if is_followed:
             allow_means_from_outputs(values.values(), saved.dtype)
+            allow_fixed_means(values.values())
             allow_stored_gradients(values.values(), saved.dtype)
             for value in values.values():
                 saved.note_output(value)

@@ -75,6 +75,15 @@ class Device:
             self.faulted = True
             raise
 
+    def raise_unchecked_error(self) -> None:
+        """The runtime keeps the error of a launch that never began. A wait does not show it, but a launch does."""
+        if self.kind == "cuda":
+            self._scratch.fill_(1)
+
+    @functools.cached_property
+    def _scratch(self) -> torch.Tensor:
+        return torch.empty(1, device=self.torch)
+
     def require_capability(self, least: float | None) -> None:
         if least is not None and self.kind == "cuda":
             if torch.version.hip:  # ROCm reports its gfx number in the same place

@@ -1,0 +1,79 @@
+"""torch's attention kernels. It needs a GPU."""
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from benchmarks.confirm.showing import DEVICE, draw, error, show, unaligned
+
+
+def attend(backend: str, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    with sdpa_kernel(SDPBackend.MATH if backend == "MATH" else getattr(SDPBackend, f"{backend}_ATTENTION")):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v)
+
+
+def packed(q: Tensor, k: Tensor, starts: list[int], longest: int) -> Tensor:
+    bounds = torch.tensor(starts, dtype=torch.int32, device=DEVICE)
+    y: Tensor = torch.ops.aten._flash_attention_forward(q, k, k, bounds, bounds, longest, longest, 0.0, False, False)[0]
+    return y
+
+
+def flash_faults_on_an_unaligned_query() -> None:
+    q = draw(1, 1, 1, 32)
+    attend("FLASH", unaligned(q), q, q)
+
+
+def flash_cannot_launch_65537_sequences() -> None:
+    q = draw(65537, 1, 1, 32)
+    attend("FLASH", q, q, q)
+
+
+def flash_cannot_launch_65537_packed_sequences() -> None:
+    packed(draw(1, 1, 32), draw(1, 1, 32), [0] * 65537 + [1], 1)
+
+
+def flash_cannot_decode_grouped_heads_beside_an_empty_sequence() -> None:
+    packed(draw(1, 2, 32), draw(1, 1, 32), [0, 0, 1], 1)
+
+
+def flash_has_no_backward_pass_after_a_sum_of_no_tokens() -> None:
+    packed(draw(0, 1, 32).requires_grad_(), draw(0, 1, 32), [0, 0], 0).sum().backward()
+
+
+def efficient_faults_on_rows_of_a_wider_tensor() -> None:
+    q, k, v = (draw(2, 3, length, 35)[..., :32].requires_grad_() for length in (257, 255, 255))
+    attend("EFFICIENT", q, k, v).backward(draw(2, 3, 257, 32))
+
+
+def cudnn_misreads_unaligned_tensors() -> str:
+    tensors = draw(1, 1, 5, 32), draw(1, 1, 2, 32), draw(1, 1, 2, 32)
+    return f"the result is {error(attend('CUDNN', *map(unaligned, tensors)), attend('MATH', *tensors))}"
+
+
+def cudnn_gives_nothing_for_an_empty_batch() -> str:
+    q = draw(0, 1, 5, 64)
+    return f"it returns {attend('CUDNN', q, q, q)}"
+
+
+def cudnn_keeps_the_strides_of_an_earlier_upstream_gradient() -> str:
+    q, k, v = (draw(1, 3, 6, 64).requires_grad_() for _ in range(3))
+    dense = draw(1, 3, 6, 64)
+    [due], [got] = (
+        torch.autograd.grad(attend("CUDNN", q, k, v), v, upstream)
+        for upstream in (dense, dense.transpose(1, 2).contiguous().transpose(1, 2))
+    )
+    return f"the same values in another layout give a gradient that is {error(got, due)}"
+
+
+if __name__ == "__main__":
+    show(
+        flash_faults_on_an_unaligned_query,
+        flash_cannot_launch_65537_sequences,
+        flash_cannot_launch_65537_packed_sequences,
+        flash_cannot_decode_grouped_heads_beside_an_empty_sequence,
+        flash_has_no_backward_pass_after_a_sum_of_no_tokens,
+        efficient_faults_on_rows_of_a_wider_tensor,
+        cudnn_misreads_unaligned_tensors,
+        cudnn_gives_nothing_for_an_empty_batch,
+        cudnn_keeps_the_strides_of_an_earlier_upstream_gradient,
+    )

@@ -1,0 +1,38 @@
+"""Run each demonstration in a process of its own, since some of them fault the device."""
+
+import multiprocessing
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def draw(*shape: int, dtype: torch.dtype = torch.float16) -> Tensor:
+    return torch.randn(shape, dtype=dtype, device=DEVICE)
+
+
+def unaligned(tensor: Tensor) -> Tensor:
+    """The same values, one element past an aligned address."""
+    return torch.cat([tensor.new_zeros(1), tensor.flatten()])[1:].view(tensor.shape)
+
+
+def error(got: Tensor, expected: Tensor) -> str:
+    return f"off by {float((got - expected).detach().float().norm() / expected.detach().float().norm()):.0%}"
+
+
+def show(*demonstrations: Callable[[], object]) -> None:
+    with multiprocessing.get_context("spawn").Pool(4, maxtasksperchild=1) as pool:
+        for line in pool.imap(_outcome, demonstrations):
+            print(line)
+
+
+def _outcome(demonstration: Callable[[], object]) -> str:
+    torch.manual_seed(0)
+    try:
+        outcome = demonstration() or "no fault shows"
+        torch.get_device_module(DEVICE).synchronize()
+    except RuntimeError as raised:
+        outcome = f"it raises: {str(raised).splitlines()[0]}"
+    return f"{demonstration.__name__.replace('_', ' ')}: {outcome}"
