@@ -62,7 +62,8 @@ def test_a_case_is_left_out_only_if_the_signature_lacks_its_feature(spec, judge_
     assert outcomes(judge_all(spec(f"ops.py:{kernel}", **KEYS))) == wanted
 
 
-def test_a_device_fault_in_a_case_that_is_left_out_is_that_cases_failure(spec, judge_all, streaming):
+@pytest.mark.parametrize("grad", [False, True])
+def test_a_device_fault_in_a_case_that_is_left_out_is_that_cases_failure(spec, judge_all, streaming, grad):
     code = """
         def oracle(x, bias):
             return x * 2, -x
@@ -78,7 +79,8 @@ def test_a_device_fault_in_a_case_that_is_left_out_is_that_cases_failure(spec, j
             return x * 2
     """
     grids = {"main": {"axes": {"rows, n, has_bias, return_minus": [[4, 5, False, True], [3, 5, False, False]]}}}
-    path = spec(device=streaming, **KEYS | {"code": code, "grids": grids})
+    inputs = KEYS["inputs"] | {"x": KEYS["inputs"]["x"] | {"grad": grad}}
+    path = spec(device=streaming, **KEYS | {"code": code, "grids": grids, "inputs": inputs})
     assert outcomes(judge_all(path)) == ["run", "passed"]
 
 

@@ -40,9 +40,9 @@ def flash_has_no_backward_pass_after_a_sum_of_no_tokens() -> None:
     packed(draw(0, 1, 32).requires_grad_(), draw(0, 1, 32), [0, 0], 0).sum().backward()
 
 
-def efficient_faults_on_rows_of_a_wider_tensor() -> None:
-    q, k, v = (draw(2, 3, length, 35)[..., :32].requires_grad_() for length in (257, 255, 255))
-    attend("EFFICIENT", q, k, v).backward(draw(2, 3, 257, 32))
+def efficient_faults_on_an_odd_stride_between_batches() -> None:
+    q = draw(2, 67).as_strided((2, 1, 2, 32), (67, 64, 32, 1))
+    attend("EFFICIENT", q, q, q)
 
 
 def cudnn_misreads_unaligned_tensors() -> str:
@@ -72,7 +72,7 @@ if __name__ == "__main__":
         flash_cannot_launch_65537_packed_sequences,
         flash_cannot_decode_grouped_heads_beside_an_empty_sequence,
         flash_has_no_backward_pass_after_a_sum_of_no_tokens,
-        efficient_faults_on_rows_of_a_wider_tensor,
+        efficient_faults_on_an_odd_stride_between_batches,
         cudnn_misreads_unaligned_tensors,
         cudnn_gives_nothing_for_an_empty_batch,
         cudnn_keeps_the_strides_of_an_earlier_upstream_gradient,

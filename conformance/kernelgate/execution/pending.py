@@ -126,12 +126,12 @@ class Pending:
         arguments = kernel.arguments(self.arena, self.data)
         function = kernel.bound(arguments)
         self._headers = Headers(arguments, harness.plan) if self._snapshot else None
-        with self._as_the_kernels_code():
-            result = self._run(functools.partial(caller, function), around)
         try:
+            with self._as_the_kernels_code():
+                result = self._run(functools.partial(caller, function), around)
             self.live_outputs = kernel.outputs(self.arena, result)
         except LeftOut:
-            self.wait()  # or a fault of this call would show in a later case
+            self.wait()  # a fault of this call still fails the case
             raise
         check_forms(self.live_outputs, harness.forms)
         self._also_returned = kernel.also_returned(self.arena, result, self.live_outputs)
