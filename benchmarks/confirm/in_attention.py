@@ -1,5 +1,7 @@
 """torch's attention kernels. It needs a GPU."""
 
+from types import SimpleNamespace
+
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -21,6 +23,16 @@ def packed(q: Tensor, k: Tensor, starts: list[int], longest: int) -> Tensor:
 def flash_faults_on_an_unaligned_query() -> None:
     q = draw(1, 1, 1, 32)
     attend("FLASH", unaligned(q), q, q)
+
+
+def flash_writes_past_its_log_sum_exp() -> str:
+    """torch cuts small tensors from memory that was just freed, and rounds each up to 512 bytes."""
+    q = draw(1, 129, 2, 128)
+    torch.full([2**18], 7.0, device=DEVICE)
+    lse = torch.ops.aten._flash_attention_forward(q, q, q, None, None, 129, 129, 0.0, False, False)[1]
+    interface = {"shape": (8,), "typestr": "<f4", "data": (lse.data_ptr() + lse.nbytes, False), "version": 2}
+    behind = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device=DEVICE)
+    return f"the floats behind it were 7, and are {behind.tolist()}"
 
 
 def flash_cannot_launch_65537_sequences() -> None:
@@ -68,6 +80,7 @@ def cudnn_keeps_the_strides_of_an_earlier_upstream_gradient() -> str:
 if __name__ == "__main__":
     show(
         flash_faults_on_an_unaligned_query,
+        flash_writes_past_its_log_sum_exp,
         flash_cannot_launch_65537_sequences,
         flash_cannot_launch_65537_packed_sequences,
         flash_cannot_decode_grouped_heads_beside_an_empty_sequence,
