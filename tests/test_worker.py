@@ -3,9 +3,16 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+
+from kernelgate.spec import loading
+from kernelgate.spec.cases import expand
+from kernelgate.verdict import Settings
+from kernelgate.worker import head_start
+from kernelgate.worker.supervisor import Supervisor
 
 ODD_THEN_EVEN = {"main": {"axes": {"rows": [6], "n": [37, 38]}}}
 
@@ -141,3 +148,18 @@ def test_an_error_that_a_kernel_leaves_in_the_cuda_runtime_is_its_own(spec, judg
     first, second = judge_all(spec(device="cuda", code=code, grids={"g": {"axes": {"rows": [1, 2], "n": [5]}}}))
     assert words in first.failures["run"]
     assert passed(second)
+
+
+@pytest.mark.parametrize("changes", [False, True])
+def test_a_launcher_with_a_head_start_serves_only_if_nothing_it_inherits_has_changed(spec, monkeypatch, changes):
+    head_start.abandon()
+    monkeypatch.setenv("FACTOR", "3" if changes else "2")
+    head_start.begin()
+    early = head_start._started[0][0].launcher
+    monkeypatch.setenv("FACTOR", "2")  # as a conftest.py may
+    [case] = expand(loading.load(spec(code="def kernel(x): return x * int(os.environ['FACTOR'])")))
+    with closing(Supervisor(Settings())) as supervisor:
+        verdict = supervisor.run(case.plan())
+        assert "accuracy" in verdict.checks and not verdict.failures
+        assert (supervisor.process.launcher is early) != changes
+    assert early.poll() is not None

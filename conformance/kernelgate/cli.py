@@ -22,6 +22,7 @@ from kernelgate.errors import (
     unknown,
 )
 from kernelgate.verdict import Settings, checked_build_id, time_limit
+from kernelgate.worker import head_start
 
 if TYPE_CHECKING:
     from kernelgate.spec.cases import Case
@@ -219,6 +220,7 @@ def pytest_arguments() -> list[str]:
 
 def _pytest(*arguments: str) -> None:
     outdating.outdate_pytests_report(arguments)
+    head_start.begin()
     import pytest
 
     raise typer.Exit(pytest.main([*pytest_arguments(), *arguments]))

@@ -13,6 +13,7 @@ from kernelgate.plugin.items import RUN, CaseItem, Run, SpecCollector
 from kernelgate.plugin.slimming import Slimming
 from kernelgate.plugin.summary import Summary
 from kernelgate.suite import Suite
+from kernelgate.worker import head_start
 from kernelgate.worker.processes import die_with_parent
 
 
@@ -25,6 +26,8 @@ def pytest_configure(config: pytest.Config) -> None:
     flags.answer_to_short_names(config)
     config.stash[RUN] = run = Run(options.read(config))
     config.add_cleanup(run.close)
+    if config.option.collectonly or getattr(config.option, "tx", None):  # with xdist, other processes run the cases
+        head_start.abandon()
     end_gently_on_sigterm(config)
     # An xdist worker would notice only after some seconds that its controller was killed.
     if getattr(config, "workerinput", {}).get("kernelgate_controller") == os.getppid():

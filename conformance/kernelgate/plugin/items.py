@@ -21,6 +21,7 @@ from kernelgate.spec.cases import Case
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.selection import claim_name, has_a_kernel, passed_over
 from kernelgate.verdict import Verdict
+from kernelgate.worker import head_start
 from kernelgate.worker.supervisor import Supervisor
 
 
@@ -68,6 +69,7 @@ class Run:
         return Runner(Supervisor(self.options.settings))
 
     def close(self) -> None:
+        head_start.abandon()
         if "runner" in vars(self):
             self.runner.supervisor.close()
 
@@ -89,6 +91,8 @@ class SpecCollector(pytest.Collector):
 
     def collect(self) -> Iterator["CaseItem"]:
         run = self.config.stash[RUN]
+        if not self.config.option.collectonly:
+            head_start.begin()
         try:
             if isinstance(self.source, Exception):
                 raise self.source

@@ -35,7 +35,7 @@ class WorkerProcess:
         self.starts = 0
         self.launcher: subprocess.Popen[bytes] | None = None
 
-    def _launch(self) -> None:
+    def launch(self) -> None:
         self.control, theirs = socket.socketpair()
         lifeline, self.lifeline = os.pipe()
         socket.send_fds(self.control, [b"l"], [lifeline, self.progress.fileno()])
@@ -63,7 +63,7 @@ class WorkerProcess:
         if self.launcher and self.launcher.poll() is not None:
             self.close()
         if not self.launcher:
-            self._launch()
+            self.launch()
         ours, theirs = socket.socketpair()
         with theirs, contextlib.suppress(ConnectionError):
             socket.send_fds(self.control, [b"w"], [theirs.fileno()])
@@ -109,3 +109,9 @@ class WorkerProcess:
         if self.connection:
             self.connection.close()
         self.launcher = self.connection = None
+
+    def discard(self) -> None:
+        """Close it for good."""
+        self.close()
+        self.log.close()
+        self.progress.close()

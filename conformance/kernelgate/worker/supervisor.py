@@ -6,6 +6,7 @@ from pathlib import Path
 from kernelgate.findings import Kind
 from kernelgate.spec.plans import Plan
 from kernelgate.verdict import Mode, Settings, Verdict
+from kernelgate.worker import head_start
 from kernelgate.worker.conversation import Answer, converse
 from kernelgate.worker.messages import Request
 from kernelgate.worker.process import WorkerProcess
@@ -21,7 +22,7 @@ def _tenant(plan: Plan) -> object:
 class Supervisor:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.process = WorkerProcess()
+        self.process = head_start.take()
         self.sanitizers: dict[str, Sanitizer] = {}
         self.tenant: object = None
 
@@ -80,9 +81,7 @@ class Supervisor:
 
     def close(self) -> None:
         for process in self._processes():
-            process.close()
-            process.log.close()
-            process.progress.close()
+            process.discard()
 
     def _processes(self) -> list[WorkerProcess]:
         return [self.process, *(sanitizer.process for sanitizer in self.sanitizers.values())]
