@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
+from kernelgate.execution.device import fused
 from kernelgate.numerics.bits import PIECE, Index, bits, bits_differ, pieces
 from kernelgate.numerics.expected import flat
 from kernelgate.numerics.mismatches import Mismatches
@@ -47,6 +48,8 @@ def find_differences(outputs: Outputs, before: Outputs, masks: Mapping[str, Tens
 
 def same_bits(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> bool:
     """Whether every judged element has the same bits."""
+    if _are_dense_and_equal([(tensor, before[name]) for name, tensor in outputs.items()]):
+        return True
     for name, tensor in outputs.items():
         if name not in masks and tensor.numel() <= PIECE:
             if tensor is not before[name] and not torch.equal(bits(tensor), bits(before[name])):
@@ -57,6 +60,21 @@ def same_bits(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) ->
             if (unequal & ~masks[name][index] if name in masks else unequal).any():
                 return False
     return True
+
+
+def _are_dense_and_equal(pairs: list[tuple[Tensor, Tensor]]) -> bool:
+    """In one launch. False, too, where there can be no such launch."""
+    if not pairs or not (launches := fused.fused_on(device := pairs[0][0].device)):
+        return False
+    for a, b in pairs:
+        if not (_is_dense_on(device, a) and _is_dense_on(device, b) and (a.dtype, a.shape) == (b.dtype, b.shape)):
+            return False
+    return launches.holds([fused.Region(a.data_ptr(), a.nbytes, b.data_ptr()) for a, b in pairs])
+
+
+def _is_dense_on(device: torch.device, tensor: Tensor) -> bool:
+    """A subclass, or autograd's stand-in for zeros, may have no memory."""
+    return type(tensor) is Tensor and tensor.device == device and tensor.is_contiguous() and tensor.data_ptr() != 0
 
 
 def describe_difference(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> str | None:

@@ -67,7 +67,7 @@ class Pending:
         harness = self.harness
         self.arena.load(self.data, self.poison)
         if watch is not Watch.NOTHING:
-            self._snapshot = Snapshot(self.arena, self.poison)
+            self._snapshot = Snapshot(self.arena, self.data, self.poison)
         if watch is Watch.EVERYTHING:
             self._allocations = Allocations(harness.device, self.poison, harness.settings.guard_allocations)
             harness.device.fill_shared_memory(self.poison.of(SHARED_MEMORY))  # last, as any launch may wipe some
@@ -201,11 +201,13 @@ class Pending:
                 self._inspect()
 
     def _inspect(self) -> list[Finding]:
+        regions = [region for part in (self._allocations, self._snapshot) if part for region in part.regions()]
+        regions_hold = not regions or bool(self.arena.fused and self.arena.fused.holds(regions))
         damage: list[Finding] = []
         if self._allocations:
-            damage += self._allocations.damage(self.live_outputs)
+            damage += self._allocations.damage(self.live_outputs, regions_hold)
         if self._snapshot:
-            damage += self._snapshot.damage()
+            damage += self._snapshot.damage(regions_hold)
         if self._headers:
             damage += self._headers.damage()
         self._snapshot = self._allocations = self._headers = None  # makes room for the copies of the outputs

@@ -19,8 +19,8 @@ class Arguments:
             raise TypeError(f"the kernel takes {len(sizes)} arguments, not {len(values)}")
         rooms = [size + -size % 16 for size in sizes]  # any type is aligned at a multiple of 16
         packed = b"".join(map(bytes.ljust, map(_pack, values, sizes), rooms))
-        self._buffer = ctypes.create_string_buffer(packed + bytes(32))  # a tiny one would lie in the object, unaligned
-        starts = accumulate(rooms, initial=ctypes.addressof(self._buffer))
+        self.buffer = ctypes.create_string_buffer(packed + bytes(32))  # a tiny one would lie in the object, unaligned
+        starts = accumulate(rooms, initial=ctypes.addressof(self.buffer))
         self.pointers = (ctypes.c_void_p * (len(values) + 1))(*starts)
 
 

@@ -21,6 +21,13 @@ def checked(result: tuple[Any, ...]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
+def wait_for_stream(device: torch.device) -> None:
+    """As `torch.cuda.current_stream(device).synchronize()`, without making a Stream."""
+    from cuda.bindings import driver
+
+    checked(driver.cuStreamSynchronize(torch_private.current_cuda_stream(device.index)))
+
+
 class DeviceKernel:
     def __init__(self, path: Path, name: str, device: torch.device) -> None:
         symbol, cubin = nvrtc.compile_kernel(path, name, "sm_{}{}".format(*torch.cuda.get_device_capability(device)))
@@ -40,7 +47,9 @@ class DeviceKernel:
         checked(self.driver.cuCtxSetCurrent(checked(self.driver.cuDevicePrimaryCtxRetain(device))))
 
     def launch(self, grid: Dimensions, block: Dimensions, values: Sequence[Any]) -> None:
-        arguments = Arguments(values, self.sizes)
+        self.launch_with(grid, block, Arguments(values, self.sizes))
+
+    def launch_with(self, grid: Dimensions, block: Dimensions, arguments: Arguments) -> None:
         index = self.device.index
         with nullcontext() if torch.cuda.current_device() == index else torch.cuda.device(index):
             if not int(self.driver.cuCtxGetCurrent()[1]):

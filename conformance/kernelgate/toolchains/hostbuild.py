@@ -79,7 +79,10 @@ class HostKernel:
         self.sizes: list[int] = sizes[: self.library.kernelgate_parameters(sizes)]
 
     def launch(self, grid: Dimensions, block: Dimensions, values: Sequence[Any]) -> None:
-        arguments, shape = Arguments(values, self.sizes), (ctypes.c_uint * 6)(*grid, *block)
+        self.launch_with(grid, block, Arguments(values, self.sizes))
+
+    def launch_with(self, grid: Dimensions, block: Dimensions, arguments: Arguments) -> None:
+        shape = (ctypes.c_uint * 6)(*grid, *block)
         emulation = Emulation.current()
         emulation.used = True
         emulation.launched.add(self.name)

@@ -12,6 +12,7 @@ from torch import Tensor
 from kernelgate import torch_private
 from kernelgate.execution.device import capacity
 from kernelgate.execution.device.devices import Device
+from kernelgate.execution.device.fused import Region
 from kernelgate.execution.memory.guards import damaged_guards
 from kernelgate.execution.memory.poison import SHARED_MEMORY, Poison, Zone
 from kernelgate.findings import Finding
@@ -64,9 +65,17 @@ class Allocations:
         finally:
             _mallopt(_M_PERTURB, 0)
 
-    def damage(self, outputs: Mapping[str, Tensor]) -> list[Finding]:
+    def regions(self) -> Iterator[Region]:
+        """The guards."""
+        for buffer in self.buffers:
+            address = buffer.raw.data_ptr()
+            yield Region(address, buffer.start, 0, buffer.byte)
+            yield Region(address + buffer.end, buffer.raw.nbytes - buffer.end, 0, buffer.byte)
+
+    def damage(self, outputs: Mapping[str, Tensor], regions_hold: bool) -> list[Finding]:
         """Once the device is idle. A buffer that is one of the `outputs` is reported under that name."""
-        self._inspect(self.buffers, {tensor.untyped_storage().data_ptr(): name for name, tensor in outputs.items()})
+        if not regions_hold:
+            self._inspect(self.buffers, {t.untyped_storage().data_ptr(): name for name, t in outputs.items()})
         kept = [buffer for buffer in self.buffers if buffer.is_alive and len(buffer.raw) < _KEPT_BYTES]
         self.device.kept_buffers = kept[-_KEPT_COUNT:]
         return self.found

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from kernelgate import torch_private
+from kernelgate.execution.device import fused
 from kernelgate.execution.memory.pages import Placement
 from kernelgate.execution.memory.poison import HARMLESS, NAN, NO_POISON, Poison, Zone, word
 from kernelgate.execution.memory.slots import SMALL, Layout, Slot
@@ -56,6 +57,9 @@ class Draw:
                 return edits[slot]
         return self.slots[slot]
 
+    def values_or_none(self, slot: str) -> Tensor | None:
+        return self.values_of(slot) if self.has_values_for(slot) else None
+
     def bytes_of(self, slot: str) -> Tensor:
         if (tensor := self.values_of(slot)) not in self._bytes:
             self._bytes[tensor] = tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)
@@ -86,6 +90,7 @@ def leaves(name: str, value: Any) -> dict[str, Any]:
 class Arena:
     def __init__(self, plan: Plan, device: torch.device, placement: Placement) -> None:
         self.plan, self.device, self.placement = plan, device, placement
+        self.fused = fused.fused_on(device)
         self.slots: dict[str, Slot] = {}
         self.template: dict[str, Any] = {}  # the arguments, with Placed for each tensor
         # Slots that keep their contents. If a `from` function fills one, this has the values that were last put there.
@@ -144,6 +149,7 @@ class Arena:
 
     def load(self, draw: Draw, poison: Poison) -> None:
         """Queue the writes on the current stream."""
+        regions: list[fused.Region] = []
         targets, sources = [], []
         for name, slot in self.slots.items():
             if name in self.persistent:
@@ -152,15 +158,20 @@ class Arena:
                     slot.write(values)
                     self.persistent[name] = values
                 continue
+            if self.fused and slot.is_small_and_dense and poison is not NO_POISON:
+                regions += slot.regions(poison, draw.values_or_none(name))
+                continue
             if poison is not NO_POISON or not slot.contents:
                 slot.poison(poison)
             if not draw.has_values_for(name) or not slot.layout.span:
                 continue
-            if slot.own_bytes is None:
+            if not slot.is_small_and_dense:
                 slot.write(draw.values_of(name))
             else:
                 targets.append(slot.own_bytes)
                 sources.append(draw.bytes_of(name))
+        if self.fused:
+            self.fused.write(regions)
         if targets:
             torch_private.copy_all(targets, sources)
         for name, mask in draw.input_masks.items():
@@ -182,6 +193,20 @@ class Arena:
         return found
 
     @cached_property
+    def fused_slots(self) -> list[Slot]:
+        """Those of which a snapshot needs no copy, since one launch can compare them all with what was loaded."""
+        masked = [self.template[name] for name, plan in self.plan.inputs.items() if plan and plan.ignore is not None]
+        altered = {*self.persistent, *(placed.slot for placed in masked)}
+        return [
+            slot
+            for name, slot in self.slots.items()
+            if self.fused
+            and slot.is_small_and_dense
+            and name not in altered
+            and all(view == slot.layout for view in self.writable.get(name, ()))
+        ]
+
+    @cached_property
     def uncopied_slots(self) -> list[Slot]:
         """Large slots that the kernel may write whole. A snapshot saves memory by checking only their guards."""
         return [
@@ -195,7 +220,7 @@ class Arena:
     @cached_property
     def copied_groups(self) -> list[list[Slot]]:
         """The other slots, as a snapshot copies them: all small ones in one launch, and each large one alone."""
-        copied = [slot for slot in self.slots.values() if slot not in self.uncopied_slots]
+        copied = [slot for slot in self.slots.values() if slot not in (*self.fused_slots, *self.uncopied_slots)]
         small = [slot for slot in copied if slot.raw.nbytes <= SMALL and slot.words.dtype == torch.int64]
         large = [[slot] for slot in copied if slot not in small]
         return [small, *large] if small else large

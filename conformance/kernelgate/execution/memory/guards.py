@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.errors import counted
+from kernelgate.execution.device.fused import Region
 from kernelgate.execution.differences import describe_difference
 from kernelgate.execution.memory.arena import Arena, Draw
 from kernelgate.execution.memory.poison import Poison
@@ -18,17 +19,33 @@ from kernelgate.spec.plans import Plan, upstream_of
 class Snapshot:
     """What an arena held just before a call. Taking one queues work and does not wait."""
 
-    def __init__(self, arena: Arena, poison: Poison) -> None:
-        self.arena, self.poison = arena, poison
+    def __init__(self, arena: Arena, data: Draw, poison: Poison) -> None:
+        self.arena, self.data, self.poison = arena, data, poison
         self.copies = [torch.cat([slot.words for slot in group]) for group in arena.copied_groups]
 
-    def damage(self) -> Iterator[Finding]:
+    def regions(self) -> Iterator[Region]:
+        """What must still be as it was loaded, in the slots that a fused launch inspects."""
+        for slot in self.arena.fused_slots:
+            before, own, behind = slot.regions(self.poison, self.data.values_or_none(slot.name))
+            yield from (before, behind) if slot.name in self.arena.writable else (before, own, behind)
+
+    def damage(self, regions_hold: bool) -> Iterator[Finding]:
         """The writes since then that the kernel had no right to make. Looking leaves the arena as it is."""
+        for slot in () if regions_hold else self.arena.fused_slots:
+            yield from self._inspect([slot], self._as_loaded(slot))
         for group, before in zip(self.arena.copied_groups, self.copies, strict=True):
             yield from self._inspect(group, before)
         for slot in self.arena.uncopied_slots:
             byte, size = self.poison.of(slot.around), slot.layout.dtype.itemsize
             yield from damaged_guards(slot.name, slot.raw, byte, slot.start, slot.end, size)
+
+    def _as_loaded(self, slot: Slot) -> Tensor:
+        copy = torch.full_like(slot.raw, self.poison.of(slot.around))
+        if self.data.has_values_for(slot.name) and slot.layout.span:
+            copy[slot.start : slot.end] = self.data.bytes_of(slot.name)
+        elif slot.contents:
+            copy[slot.start : slot.end] = self.poison.of(slot.contents)
+        return copy.view(slot.words.dtype) if slot.size else copy
 
     def _inspect(self, group: list[Slot], before: Tensor) -> Iterator[Finding]:
         def copy_of(index: int) -> Tensor:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from kernelgate.execution.device.fused import Region
 from kernelgate.execution.memory import pages
 from kernelgate.execution.memory.pages import Placement
 from kernelgate.execution.memory.poison import Poison, Zone, spoil
@@ -77,6 +78,8 @@ class Slot:
         # The storage starts at the aligned address, so that storage_offset() is the spec's offset.
         self.storage = self.raw.untyped_storage()[self.aligned :]
         self.tensor = _on(self.storage, layout)
+        self.address, self.size = self.raw.data_ptr(), self.raw.nbytes
+        self.is_small_and_dense = self.size <= SMALL and self.tensor.is_contiguous()  # so it can share a launch
         where = f"in the gaps between the strides of {name}, or around it" if layout.has_gaps else f"around {name}"
         self.around = Zone("bounds", f"the memory {where}", shade)
 
@@ -92,9 +95,17 @@ class Slot:
         _copy_bits(self.tensor, values)
 
     @functools.cached_property
-    def own_bytes(self) -> Tensor | None:
-        """The bytes of a small, dense tensor. Several such can be written by one launch."""
-        return self.raw[self.start : self.end] if self.tensor.is_contiguous() and self.raw.nbytes <= SMALL else None
+    def own_bytes(self) -> Tensor:
+        return self.raw[self.start : self.end]
+
+    def regions(self, poison: Poison, values: Tensor | None) -> tuple[Region, Region, Region]:
+        """What a dense slot holds once it is loaded: the guard before it, itself, and the guard behind it."""
+        around, start, end = poison.of(self.around), self.address + self.start, self.address + self.end
+        if values is None:
+            own = Region(start, end - start, 0, poison.of(self.contents or self.around))
+        else:
+            own = Region(start, end - start, values.data_ptr())
+        return Region(self.address, self.start, 0, around), own, Region(end, self.size - self.end, 0, around)
 
     @functools.cached_property
     def words(self) -> Tensor:
@@ -116,7 +127,7 @@ class Slot:
 
     def update_copy(self, copy: Tensor, layout: Layout) -> None:
         """Bring one view up to date in a copy of the slot's bytes, so that the two differ only elsewhere."""
-        if layout is self.layout and self.own_bytes is not None:
+        if layout is self.layout and self.is_small_and_dense:
             copy[self.start : self.end].copy_(self.own_bytes)
         else:
             _copy_bits(self.in_copy(copy, layout), self.view(layout))

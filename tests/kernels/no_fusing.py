@@ -1,0 +1,5 @@
+"""Required by a spec, this keeps the engine to plain torch."""
+
+from kernelgate.execution.device import fused
+
+fused.fused_on = lambda device: None
