@@ -163,3 +163,14 @@ def test_a_launcher_with_a_head_start_serves_only_if_nothing_it_inherits_has_cha
         assert "accuracy" in verdict.checks and not verdict.failures
         assert (supervisor.process.launcher is early) != changes
     assert early.poll() is not None
+
+
+def test_what_is_slow_to_import_is_loaded_for_all_only_once_workers_come_and_go(spec):
+    code = "import sys\ndef kernel(x): return x * (2 if 'sympy' in sys.modules else 3)"
+    [case] = expand(loading.load(spec(code=code)))
+    with closing(Supervisor(Settings())) as supervisor:
+        was_loaded = []
+        for _ in range(4):
+            was_loaded.append(not supervisor.run(case.plan()).failures)
+            supervisor.restart()
+    assert was_loaded == [False, False, True, True]

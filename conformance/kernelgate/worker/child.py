@@ -61,6 +61,13 @@ def preload() -> None:
     gc.freeze()  # a full collection of torch's objects takes as long as several cases
 
 
+def preload_more() -> None:
+    """Once workers come and go. torch imports sympy for its first backward pass, which can take seconds."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module("sympy")
+    gc.freeze()
+
+
 def _keep_bytecode_of_installed_packages_only() -> None:
     """Stale bytecode can outlive a quick edit to a kernel's file.
 

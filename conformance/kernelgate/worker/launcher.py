@@ -13,6 +13,7 @@ import traceback
 from kernelgate.worker import processes
 
 NUMBER = struct.Struct("i")
+_MANY_WORKERS = 3
 
 
 def main() -> None:
@@ -31,7 +32,10 @@ def main() -> None:
     processes.adopt_orphans()
     os.close(lifeline)
     try:
+        workers = 0
         while connections := socket.recv_fds(control, 1, 1)[1]:
+            if (workers := workers + 1) == _MANY_WORKERS:
+                child.preload_more()
             child_end, own_end = os.pipe()
             if not (pid := os.fork()):
                 try:
