@@ -3,6 +3,7 @@
 import collections
 
 import pytest
+import torch
 
 from kernelgate.spec import finding, loading
 from kernelgate.spec.cases import expand
@@ -14,6 +15,16 @@ OVERFLOWS = (
     "torch_cross_entropy/cpu/sweep/"
     "rows=512,vocab=255,dtype=float16,ignored=0.4,ignore_index=-100,label_smoothing=0.1,reduction=mean"
 )
+ODD_ROWS = (
+    "torch_gemm/cpu/plain/"
+    "m=63,n=32,k=1023,batch=[],has_bias=false,dtype=bfloat16,allow_tf32=false,a.layout=sliced,b.values=nonfinite"
+)
+
+
+def reads_past_odd_rows():
+    """Whether torch's matmul has that fault on this processor, as it does with AMX."""
+    a = torch.full([63, 1025], torch.nan, dtype=torch.bfloat16)[:, :1023].fill_(1)
+    return (a @ torch.ones(1023, 32, dtype=torch.bfloat16)).isnan().any()
 
 
 def stem(path):
@@ -48,6 +59,8 @@ def test_torchs_cpu_kernels_pass_but_for_a_known_fault(supervisor, name):
     failed = {case: verdict for case, verdict in verdicts.items() if verdict.failures or verdict.error}
     if name == "torch_cross_entropy":  # benchmarks/confirm/in_torch.py shows it
         assert "got inf" in failed.pop(OVERFLOWS).failures["accuracy"]
+    if name == "torch_gemm" and reads_past_odd_rows():
+        assert "the strides of a" in failed.pop(ODD_ROWS).failures["bounds"]
     assert failed == {}
     counts = collections.Counter("judged" if "accuracy" in verdict.checks else "other" for verdict in verdicts.values())
     assert counts["judged"] >= 10 and counts["judged"] > counts["other"]

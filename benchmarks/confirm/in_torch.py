@@ -6,6 +6,13 @@ from torch.nn import functional
 from benchmarks.confirm.showing import DEVICE, draw, error, show
 
 
+def a_cpu_with_amx_reads_past_the_rows_of_a_bfloat16_matrix() -> str:
+    """When their length is odd. Here they are cut from rows that go on with NaN."""
+    a = torch.full([32, 37], torch.nan, dtype=torch.bfloat16)[:, :33].fill_(1)
+    spoilt = int((a @ torch.ones(33, 32, dtype=torch.bfloat16)).isnan().sum())
+    return f"{spoilt} elements of a product of ones are NaN" if spoilt else ""
+
+
 def grouped_mm_has_no_backward_pass_after_a_sum() -> None:
     a, b = (draw(*shape, dtype=torch.bfloat16).requires_grad_() for shape in ((16, 8), (2, 8, 8)))
     torch._grouped_mm(a, b, torch.tensor([8, 16], dtype=torch.int32, device=DEVICE)).sum().backward()
@@ -38,6 +45,7 @@ def a_mean_float16_loss_over_many_rows_has_no_gradient() -> str:
 
 if __name__ == "__main__":
     show(
+        a_cpu_with_amx_reads_past_the_rows_of_a_bfloat16_matrix,
         grouped_mm_has_no_backward_pass_after_a_sum,
         grouped_mm_takes_strided_offsets_for_dense,
         layer_norm_cannot_train_its_bias_alone_on_many_rows,
