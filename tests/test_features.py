@@ -5,7 +5,7 @@ import yaml
 
 from kernelgate.errors import SpecError
 from kernelgate.release import gate, policy, reports
-from kernelgate.spec import finding, loading
+from kernelgate.spec import finding, loading, selection
 from kernelgate.spec.cases import expand
 from kernelgate.spec.fingerprint import fingerprint
 
@@ -136,6 +136,13 @@ def test_explore_spends_no_time_on_what_a_kernel_lacks(spec, command):
 def test_a_spec_with_no_kernel_says_how_to_give_it_one(run):
     outcome = run("softmax")
     assert outcome.status == 2 and "--kernel" in outcome.output and "torch_softmax" in outcome.output
+
+
+def test_a_checkouts_copy_of_a_standard_spec_is_passed_over_quietly_unless_it_is_edited(write):
+    text = (finding.BUNDLED / "softmax.yaml").read_text()
+    write("oracles/activations.py", "")
+    assert selection.passed_over(loading.load(write("specs/softmax.yaml", text))) == []
+    assert selection.passed_over(loading.load(write("edited/softmax.yaml", f"{text}# mine\n")))
 
 
 def test_a_folder_may_hold_a_spec_that_is_only_for_extending(spec, write, run, tmp_path):

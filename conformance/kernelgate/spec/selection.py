@@ -72,7 +72,8 @@ def has_a_kernel(spec: Spec, is_named: bool) -> bool:
 def passed_over(spec: Spec) -> list[str]:
     """A warning for a spec with no kernel that a folder holds, unless it is a bundled one. Raises SpecError."""
     expand(spec)
-    is_bundled = spec.path.parent == finding.BUNDLED
+    namesake = finding.BUNDLED / spec.path.name  # a checkout has its own copy of an installed one
+    is_bundled = namesake.is_file() and namesake.read_bytes() == spec.path.read_bytes()
     return [] if is_bundled else [f"{shown(spec.path)} has no 'implementations', so it has no cases"]
 
 
