@@ -29,6 +29,16 @@ def test_it_compiles_for_a_gpu(name):
     assert nvrtc.compile_kernel(fused.SOURCE, name, "sm_90")[1].startswith(b"\x7fELF")
 
 
+def test_a_driver_that_cannot_load_it_leaves_the_work_to_plain_torch(monkeypatch):
+    def too_old(*_):
+        raise RuntimeError('Function "cuFuncGetParamInfo" not found')
+
+    flag = torch.zeros(1, dtype=torch.int32)
+    monkeypatch.setattr(torch, "zeros", lambda *_, **__: flag)  # with no GPU, nothing can be pinned
+    monkeypatch.setattr(fused, "DeviceKernel", too_old)
+    assert fused.fused_on.__wrapped__(torch.device("cuda", 0)) is None
+
+
 def test_regions_are_written_and_compared_byte_for_byte(device):
     launches, count = launches_on(device), 50  # more than one launch takes
     sources = torch.randint(256, [count, ROOM], dtype=torch.uint8, generator=torch.Generator().manual_seed(0))

@@ -64,11 +64,11 @@ class Fused:
 
 @functools.cache
 def fused_on(device: torch.device) -> Fused | None:
-    """None for any other device, and for one that the installed NVRTC cannot compile for."""
+    """None for any other device, and where NVRTC cannot compile the kernels or the driver cannot load them."""
     if device.type != "cuda" or torch.version.hip:
         return None
     flag = torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True)
     try:
         return Fused(lambda name: DeviceKernel(SOURCE, name, device), flag, functools.partial(wait_for_stream, device))
-    except (ToolchainMissing, CompileError):
+    except (ToolchainMissing, CompileError, RuntimeError):
         return None
