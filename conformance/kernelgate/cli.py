@@ -22,7 +22,6 @@ from kernelgate.errors import (
     unknown,
 )
 from kernelgate.verdict import Settings, checked_build_id, time_limit
-from kernelgate.worker import head_start
 
 if TYPE_CHECKING:
     from kernelgate.spec.cases import Case
@@ -219,6 +218,8 @@ def pytest_arguments() -> list[str]:
 
 
 def _pytest(*arguments: str) -> None:
+    from kernelgate.worker import head_start
+
     outdating.outdate_pytests_report(arguments)
     head_start.begin()
     import pytest
