@@ -7,9 +7,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kernelgate.by_path import import_file
 from kernelgate.execution.device import fused
 from kernelgate.toolchains import nvrtc
-from kernelgate.toolchains.hostbuild import HostKernel
 
 KERNELS = Path(__file__).parent / "kernels"
 X = {"shape": ["rows", "n"], "dtype": "float32"}
@@ -19,8 +19,7 @@ ROOM = 80_000  # bytes for each region: more than two blocks' share
 def launches_on(device):
     if device == "cuda":
         return fused.fused_on(torch.device("cuda", 0))
-    source = f'#include "cuda_model.h"\n#include "{fused.SOURCE.name}"\n'
-    return fused.Fused(lambda name: HostKernel(source, name, fused.SOURCE), torch.zeros(1).int(), lambda: None)
+    return import_file(KERNELS / "emulated_launches.py").launches
 
 
 @pytest.mark.parametrize("name", ["fused<false>", "fused<true>"])
