@@ -138,13 +138,11 @@ def gate(
     """Say whether the release may ship: exit 0 if so, 1 if not."""
     from kernelgate.release import gate, merging, writing
     from kernelgate.release import policy as policies
-    from kernelgate.release.reports import read
 
     if junitxml and any(junitxml.resolve().is_relative_to(path.resolve()) for path in reports):
         raise UsageError(f"{junitxml} would be among the reports that it merges; write it elsewhere")
     checked_build_id(build_id)
-    rules, found = policies.load(policy), read(reports)
-    decision = gate.decide(found, rules, build_id)
+    found, decision = gate.read_and_decide(reports, policies.load(policy), build_id)
     print(writing.text(decision))
     if junitxml:
         _write(junitxml, merging.junit(decision, found), [*found.paths, policy])
@@ -184,8 +182,8 @@ def report(
     from kernelgate.release import policy as policies
     from kernelgate.release.reports import read
 
-    found = read(reports)
-    html = page.render(found, gate.decide(found, policies.load(policy)) if policy else None)
+    found, decision = gate.read_and_decide(reports, policies.load(policy)) if policy else (read(reports), None)
+    html = page.render(found, decision)
     _write(output, html.encode(errors="backslashreplace"), [*found.paths, *filter(None, [policy])])
     print(*found.problems, f"wrote {output}", sep="\n")
     raise typer.Exit(int(bool(found.problems)))

@@ -1,16 +1,20 @@
 """Decide whether a release may ship. Anything short of proof blocks it."""
 
+import sys
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
 
 from kernelgate import catalog, faults, proof
 from kernelgate.errors import counted
 from kernelgate.release import notes
 from kernelgate.release.cover import Cover
 from kernelgate.release.decisions import Decision, Problem, Remark
+from kernelgate.release.definitions import Definitions, begun
 from kernelgate.release.policy import Policy
-from kernelgate.release.problems import is_left_out, problems_of
+from kernelgate.release.problems import failures_of, is_left_out, shortfalls_of
 from kernelgate.release.records import Record
-from kernelgate.release.reports import Reports
+from kernelgate.release.reports import Reports, read
 from kernelgate.release.rerunning import Rerun
 from kernelgate.spec.cases import Case
 from kernelgate.spec.selection import matches
@@ -29,7 +33,18 @@ def faults_of(failed: list[Record], reports: Reports) -> list[faults.Fault]:
     return faults.distinct((faults.Failure(record.properties, record.message) for record in failed), passed)
 
 
-def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Decision:
+def read_and_decide(paths: Iterable[Path], policy: Policy, build_id: str | None = None) -> tuple[Reports, Decision]:
+    for case in policy.cases:
+        sys.intern(case.id)  # its results then share this text
+    with begun(policy.cases) as definitions:
+        reports = read(paths)
+        return reports, decide(reports, policy, build_id, definitions)
+
+
+def decide(
+    reports: Reports, policy: Policy, build_id: str | None = None, definitions: Definitions | None = None
+) -> Decision:
+    definitions = definitions or Definitions(policy.cases)
     builds, unusable = reports.builds, report_blockers(reports)
     if build_id is not None and len(builds) == 1 and builds != [build_id]:
         unusable.append(Remark(f"the reports are of the build {builds[0]!r}, not {build_id!r}"))
@@ -43,8 +58,10 @@ def decide(reports: Reports, policy: Policy, build_id: str | None = None) -> Dec
 
     cover = Cover(record for case in policy.cases for record in records[case.id])
     used: Counter[int] = Counter()  # cases that each waiver excused, by its index
-    for case in policy.cases:
-        problems = list(problems_of(case, records[case.id], policy, cover))
+    for index, case in enumerate(policy.cases):
+        found = records[case.id]
+        problems = list(failures_of(found, definitions.of(index))) if found else []
+        problems += shortfalls_of(case, found, policy, cover)
         if case.id in lost:
             problems.append(Problem("ended pytest's worker"))
         if problems:

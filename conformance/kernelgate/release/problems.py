@@ -5,22 +5,20 @@ from collections.abc import Iterator
 from kernelgate import catalog
 from kernelgate.release.cover import Cover
 from kernelgate.release.decisions import Problem
+from kernelgate.release.definitions import Definition
 from kernelgate.release.policy import Policy
 from kernelgate.release.records import Record
 from kernelgate.spec.cases import Case
-from kernelgate.spec.fingerprint import fingerprint, helpers_fingerprint
 from kernelgate.spec.selection import matches
 from kernelgate.verdict import INCONCLUSIVE
 
 
-def problems_of(case: Case, records: list[Record], policy: Policy, cover: Cover) -> Iterator[Problem]:
-    """Any failure counts, wherever it happened. Then each required device needs a whole pass."""
-    plan = case.plan() if records else None
-    definition, helpers = (fingerprint(plan), helpers_fingerprint(plan)) if plan else ("", "")
+def failures_of(records: list[Record], definition: Definition) -> Iterator[Problem]:
+    """Any failure counts, wherever it happened."""
     for record in records:
-        if record.definition != definition and record.definition:
+        if record.definition != definition.own and record.definition:
             yield Problem("came from an older or different spec or oracle", None, record.run.device)
-        elif record.run.properties.get("helpers", "") not in ("", helpers):  # release 0.1.0 did not record them
+        elif record.run.properties.get("helpers", "") not in ("", definition.helpers):  # 0.1.0 did not record them
             yield Problem("came from before a change to a file that the oracle imports", None, record.run.device)
         elif record.run.outcome == "error" or not record.definition:
             yield Problem(f"could not be judged{record.run.where}: an error", None, record.run.device)
@@ -29,6 +27,10 @@ def problems_of(case: Case, records: list[Record], policy: Policy, cover: Cover)
                 Problem(f"failed {check}{record.run.where}", check, record.run.device)
                 for check in record.run.failed_checks
             )
+
+
+def shortfalls_of(case: Case, records: list[Record], policy: Policy, cover: Cover) -> Iterator[Problem]:
+    """Each required device needs a whole pass."""
     if is_left_out(records):
         return
     models: list[str | None] = [node.text for node in policy.file.devices.get(case.device, ())]

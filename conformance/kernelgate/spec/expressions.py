@@ -50,6 +50,8 @@ def _limited(value: Any) -> Any:
 
 
 def _multiply(a: Any, b: Any) -> Any:
+    if type(a) is type(b) is int:  # nearly always
+        return a * b
     for items, count in ((a, b), (b, a)):
         if isinstance(items, list | str) and isinstance(count, int) and _weight(items) * count > 2 * MAX_ITEMS:
             raise OverflowError("the result is too large")

@@ -43,7 +43,7 @@ class Spec:
     files: tuple[Path, ...] = ()  # its own, and those that it extends
     features: dict[str, Expression] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.path.stem
 

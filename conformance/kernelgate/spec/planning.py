@@ -18,6 +18,8 @@ from kernelgate.spec.plans import Call, Function, Plan, TensorPlan
 from kernelgate.spec.tensors import is_true, plan_precision, plan_tensor
 from kernelgate.spec.vocabulary import PRECISIONS
 
+_KNOWN_PLANS = 4096  # of one tensor. This bounds their memory
+
 
 class Scope(dict[str, Any]):
     """Axes, and params evaluated on first use, so that `where` can rule out a case that would break one."""
@@ -51,6 +53,8 @@ class _Tensors:
     def plan(self, scope: Scope, spelt: Mapping[str, str]) -> TensorPlan | None:
         """`spelt` has each axis value's repr, since 1, 1.0 and true are equal but not the same."""
         if (key := self.key(spelt)) not in self.known:
+            if len(self.known) == _KNOWN_PLANS:
+                self.known.clear()
             self.known[key] = plan_tensor(self.tensor, scope)
         return self.known[key]
 
