@@ -14,6 +14,7 @@ from kernelgate.spec import loading, variations
 from kernelgate.spec.axes import spelt
 from kernelgate.spec.cases import expand, explored_case
 from kernelgate.spec.fingerprint import fingerprint
+from kernelgate.spec.vocabulary import DTYPE_ALIASES
 from kernelgate.verdict import Settings
 
 PINNED = Path(__file__).with_name("pinned")
@@ -111,7 +112,9 @@ def test_with_no_domain_an_axis_runs_between_its_listed_values(spec):
 def test_any_value_can_be_read_back_from_an_id(spec):
     loaded = loading.load(spec(RIGHT, grids={"g": {"axes": {"rows": [1], "n": [1], "_note": ["a"]}}}))
     text = st.text(st.characters(categories=["L", "N", "P", "S"]) | st.just(" "), max_size=8)
-    scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | text
+    # No axis holds these as they are: it has the dtype that an alias stands for, and a float for over 400 digits.
+    text = text.filter(lambda word: word not in DTYPE_ALIASES and not word.startswith("torch."))
+    scalars = st.none() | st.booleans() | st.integers(1 - 10**400, 10**400 - 1) | st.floats(allow_nan=False) | text
 
     @settings(max_examples=150)
     @given(scalars | st.lists(scalars, max_size=3))
@@ -120,6 +123,13 @@ def test_any_value_can_be_read_back_from_an_id(spec):
         assert repr(explored_case(loaded, f"double/impl/explored/{spelt(axes)}").axes) == repr(axes)
 
     check()
+
+
+def test_an_alias_of_a_dtype_in_an_id_reads_as_it_does_in_a_grid(spec):
+    loaded = loading.load(spec(RIGHT, grids={"g": {"axes": {"rows": [1], "n": [1], "_note": ["bf16"]}}}))
+    [listed] = expand(loaded)
+    explored = explored_case(loaded, "double/impl/explored/rows=1,n=1,_note=bf16")
+    assert explored.axes == listed.axes == {"rows": 1, "n": 1, "_note": "bfloat16"}
 
 
 def test_generated_cases_list_without_torch_and_gate(spec, write, command, run):
