@@ -48,11 +48,12 @@ def find_differences(outputs: Outputs, before: Outputs, masks: Mapping[str, Tens
 
 def same_bits(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> bool:
     """Whether every judged element has the same bits."""
+    outputs = {name: tensor for name, tensor in outputs.items() if tensor is not before[name]}
     if _are_dense_and_equal([(tensor, before[name]) for name, tensor in outputs.items()]):
         return True
     for name, tensor in outputs.items():
         if name not in masks and tensor.numel() <= PIECE:
-            if tensor is not before[name] and not torch.equal(bits(tensor), bits(before[name])):
+            if not torch.equal(bits(tensor), bits(before[name])):
                 return False
             continue
         for index in pieces(tensor.shape):

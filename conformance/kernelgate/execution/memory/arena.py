@@ -212,7 +212,7 @@ class Arena:
         return [
             slot
             for name, slot in self.slots.items()
-            if slot.raw.nbytes > SMALL
+            if slot.size > SMALL
             and slot.layout in self.writable.get(name, ())
             and not (slot.layout.has_gaps or slot.layout.overlaps)
         ]
@@ -221,14 +221,14 @@ class Arena:
     def copied_groups(self) -> list[list[Slot]]:
         """The other slots, as a snapshot copies them: all small ones in one launch, and each large one alone."""
         copied = [slot for slot in self.slots.values() if slot not in (*self.fused_slots, *self.uncopied_slots)]
-        small = [slot for slot in copied if slot.raw.nbytes <= SMALL and slot.words.dtype == torch.int64]
+        small = [slot for slot in copied if slot.size <= SMALL and slot.words.dtype == torch.int64]
         large = [[slot] for slot in copied if slot not in small]
         return [small, *large] if small else large
 
     def slot_under(self, tensor: Tensor) -> str | None:
         """The name of the slot in whose memory a tensor lies."""
         for name, slot in self.slots.items():
-            if tensor.numel() and 0 <= tensor.data_ptr() - slot.raw.data_ptr() < slot.raw.nbytes:
+            if tensor.numel() and 0 <= tensor.data_ptr() - slot.address < slot.size:
                 return name
         return None
 
