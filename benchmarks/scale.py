@@ -1,6 +1,6 @@
 """Time and memory of collecting and of the gate, for 20,000 W4A4 cases and for ten times that. Needs no GPU."""
 
-import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -28,12 +28,24 @@ grids:
 
 def kernelgate(folder: Path, *arguments: str) -> tuple[float, float]:
     """Seconds, and the peak of memory in MiB."""
-    start = time.monotonic()
+    start, peak = time.monotonic(), 0.0
     process = subprocess.Popen([sys.executable, "-m", "kernelgate", *arguments], cwd=folder, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    while process.poll() is None:
+        peak = max(peak, memory_of(process.pid))
+        time.sleep(0.1)
+    if process.returncode:
         sys.exit(f"kernelgate {' '.join(arguments)} failed")
-    return time.monotonic() - start, usage.ru_maxrss / 1024
+    return time.monotonic() - start, peak
+
+
+def memory_of(pid: int) -> float:
+    """In MiB, of a process and all that it started. A page that several processes share is divided among them."""
+    try:
+        own = re.findall(r"^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.MULTILINE)
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    except OSError:  # it has just ended
+        return 0
+    return sum(map(int, own)) / 1024 + sum(memory_of(int(child)) for child in children)
 
 
 def measured(folder: Path, *arguments: str) -> str:
@@ -63,11 +75,7 @@ def main() -> None:
             (folder / "many.yaml").write_text(spec)
             (folder / "policy.yaml").write_text("version: 1\nspecs: [many.yaml]\nevidence: emulated\n")
             collecting = measured(folder, "run", "many.yaml", "--collect-only", "-qq")
-            # In another process: a child's peak of memory starts from its parent's.
-            if not (child := os.fork()):
-                write_report(folder)
-                os._exit(0)
-            os.waitpid(child, 0)
+            write_report(folder)
             gate = measured(folder, "gate", "report.xml", "--policy", "policy.yaml")
         print(f"{rows * 1000:,} cases: collecting {collecting}; the gate {gate}", flush=True)
 

@@ -1,13 +1,13 @@
 """What the gated cases are today, by which a stale result is told.
 
-To plan and hash a case takes as long as to read its result. So for many cases a second process does it meanwhile.
+To plan and hash a case takes as long as to read its result. So for many cases a second process helps: it works back
+from the last case, and leaves its answers in shared memory. The gate works forward, and never waits for it.
 """
 
+import mmap
 import multiprocessing
-import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from kernelgate.errors import SpecError
@@ -15,6 +15,7 @@ from kernelgate.spec.cases import Case
 from kernelgate.spec.fingerprint import fingerprint, helpers_fingerprint
 
 MANY_CASES = 5000
+_WIDTH = 33  # bytes of an answer: two hashes, and a space
 
 
 class Definition(NamedTuple):
@@ -23,51 +24,32 @@ class Definition(NamedTuple):
 
 
 class Definitions:
-    def __init__(self, cases: Sequence[Case], answer: Connection | None = None) -> None:
-        """`answer` will bring the definitions of the first cases. Any others are worked out here."""
-        self._cases, self._answer = cases, answer
-        self._known: list[str] = []
+    def __init__(self, cases: Sequence[Case]) -> None:
+        self._cases = cases
+        self._answers = mmap.mmap(-1, _WIDTH * len(cases))
 
     def of(self, index: int) -> Definition:
         """Raises SpecError if that case has no plan."""
-        if self._answer:
-            with suppress(EOFError, OSError):  # the other process was killed
-                self._known = self._answer.recv_bytes().decode().splitlines()
-            self._answer = None
-        if index < len(self._known):
-            return Definition(*self._known[index].split())
-        return _definition(self._cases[index])
+        answer = self._answers[index * _WIDTH : (index + 1) * _WIDTH]
+        if b"\0" not in answer:  # all of it has been written
+            return Definition(*answer.decode().split())
+        plan = self._cases[index].plan()
+        return Definition(fingerprint(plan), helpers_fingerprint(plan))
 
+    @contextmanager
+    def helped(self) -> Iterator[None]:
+        if len(self._cases) < MANY_CASES:
+            yield
+            return
+        process = multiprocessing.get_context("fork").Process(target=self._work_back)
+        process.start()
+        try:
+            yield
+        finally:
+            process.kill()
+            process.join()
 
-@contextmanager
-def begun(cases: Sequence[Case]) -> Iterator[Definitions]:
-    if len(cases) < MANY_CASES:
-        yield Definitions(cases)
-        return
-    context = multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe(duplex=False)
-    process = context.Process(target=_send, args=(cases, ours, theirs))
-    process.start()
-    theirs.close()
-    try:
-        yield Definitions(cases, ours)
-    finally:
-        process.kill()
-        process.join()
-        ours.close()
-
-
-def _send(cases: Sequence[Case], reading_end: Connection, writing_end: Connection) -> None:
-    reading_end.close()  # so that writing fails, and does not wait, if the gate has gone
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    lines = bytearray()
-    with suppress(SpecError):  # the gate meets it again, and reports it
-        for case in cases:
-            lines += f"{' '.join(_definition(case))}\n".encode()
-    with suppress(BrokenPipeError):
-        writing_end.send_bytes(lines)
-
-
-def _definition(case: Case) -> Definition:
-    plan = case.plan()
-    return Definition(fingerprint(plan), helpers_fingerprint(plan))
+    def _work_back(self) -> None:
+        with suppress(SpecError, KeyboardInterrupt):  # the gate meets these too, and reports them
+            for index in reversed(range(len(self._cases))):
+                self._answers[index * _WIDTH : (index + 1) * _WIDTH] = " ".join(self.of(index)).ljust(_WIDTH).encode()

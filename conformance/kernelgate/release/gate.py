@@ -10,7 +10,7 @@ from kernelgate.errors import counted
 from kernelgate.release import notes
 from kernelgate.release.cover import Cover
 from kernelgate.release.decisions import Decision, Problem, Remark
-from kernelgate.release.definitions import Definitions, begun
+from kernelgate.release.definitions import Definitions
 from kernelgate.release.policy import Policy
 from kernelgate.release.problems import failures_of, is_left_out, shortfalls_of
 from kernelgate.release.records import Record
@@ -36,7 +36,8 @@ def faults_of(failed: list[Record], reports: Reports) -> list[faults.Fault]:
 def read_and_decide(paths: Iterable[Path], policy: Policy, build_id: str | None = None) -> tuple[Reports, Decision]:
     for case in policy.cases:
         sys.intern(case.id)  # its results then share this text
-    with begun(policy.cases) as definitions:
+    definitions = Definitions(policy.cases)
+    with definitions.helped():
         reports = read(paths)
         return reports, decide(reports, policy, build_id, definitions)
 
