@@ -7,8 +7,9 @@ for a case that is itself the largest yet in some way, and only a shape beyond a
 import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from kernelgate.spec.axes import Range
 from kernelgate.spec.cases import Case, expand, plans_of
@@ -53,31 +54,45 @@ class Growth:
         if not all(map(math.prod, shapes(plan).values())):  # its graph may launch nothing
             return None
 
-        def novelty(other: Plan) -> tuple[int, int]:
-            return len(_sizes(other) - self._called[key]), -other.declared_bytes
+        called = self._called[key]
 
-        for others in (_listed(case.spec, case.implementation)[key], _lengthened(case, plan)):
-            best = max((other for other in others if other.declared_bytes <= _MOST_BYTES), key=novelty, default=None)
-            if best and novelty(best)[0]:
-                self.note(best)
-                return best
+        def novelty(other: _Candidate) -> tuple[int, int]:
+            return sum(size > called[place] for place, size in other.sizes.items()), -other.declared_bytes
+
+        for others in (_listed(case.spec, case.implementation)[key], _candidates(_lengthened(case, plan))):
+            if (best := max(others, key=novelty, default=None)) and novelty(best)[0]:
+                self.note(best.plan)
+                return best.plan
         return None
 
 
+class _Candidate(NamedTuple):
+    plan: Plan
+    sizes: Sizes
+    declared_bytes: int
+
+
+def _candidates(plans: Iterable[Plan]) -> Iterator[_Candidate]:
+    return (_Candidate(plan, _sizes(plan), size) for plan in plans if (size := plan.declared_bytes) <= _MOST_BYTES)
+
+
 def _sizes(plan: Plan) -> Sizes:
-    sizes: Sizes = Counter()
-    for name, shape in shapes(plan).items():
-        sizes.update({(name, index): size for index, size in [*enumerate(shape), (None, math.prod(shape))]})
-    return sizes
+    return Counter(
+        {
+            (name, index): size
+            for name, shape in shapes(plan).items()
+            for index, size in [*enumerate(shape), (None, math.prod(shape))]
+        }
+    )
 
 
 @functools.lru_cache(8)
-def _listed(spec: Spec, implementation: str) -> defaultdict[object, list[Plan]]:
+def _listed(spec: Spec, implementation: str) -> defaultdict[object, list[_Candidate]]:
     cases = [case for case in expand(spec) if case.implementation == implementation and not case.large]
-    found: defaultdict[object, list[Plan]] = defaultdict(list)
-    for plan in plans_of(cases[:: len(cases) // _SAMPLE + 1]):
-        if not plan.must_refuse and all(map(math.prod, shapes(plan).values())):
-            found[plan.dtypes].append(plan)
+    found: defaultdict[object, list[_Candidate]] = defaultdict(list)
+    for other in _candidates(plans_of(cases[:: len(cases) // _SAMPLE + 1])):
+        if not other.plan.must_refuse and all(map(math.prod, shapes(other.plan).values())):
+            found[other.plan.dtypes].append(other)
     return found
 
 
