@@ -78,6 +78,12 @@ def smallest(search):
     return [cause.smallest for cause in Grouper(search, 120).causes()]
 
 
+def test_a_skipped_case_is_not_counted_as_judged(spec, explore):
+    outcome = explore(spec("values.py:returns", "npu"), "--time=1")
+    assert outcome.status == 5 and "takes `device: cpu`" in outcome.output, outcome.output
+    assert "0 cases judged, 0 probes, 0 paths, 0 failed, 1 not judged" in outcome.output
+
+
 @pytest.mark.slow
 def test_it_finds_a_switch_and_the_saved_spec_gates_on_it(spec, write, explore, run):
     path = spec(code=TWO_PATHS.replace("WRONG", "1"), domain=DOMAIN | PLAIN)

@@ -19,12 +19,17 @@ _MARKS = 4  # kernels and lines that describe one path
 
 
 def progress(findings: Findings) -> str:
-    failed = sum(bool(result.verdict.failures) for result in findings.results.values())
-    refused = sum(bool(result.verdict.refusal) for result in findings.results.values())
-    counts = f"{counted(len(findings.results))} judged, {counted(findings.probes, 'probe')}"
-    return f"{counts}, {counted(len(findings.paths), 'path')}, {failed:,} failed" + (
-        f", {refused:,} refused" if refused else ""
-    )
+    verdicts = [result.verdict for result in findings.results.values()]
+    unjudged = sum(bool(verdict.skip or verdict.error) and not verdict.failures for verdict in verdicts)
+    refused = sum(bool(verdict.refusal) for verdict in verdicts)
+    counts = [
+        f"{counted(len(verdicts) - unjudged)} judged",
+        counted(findings.probes, "probe"),
+        counted(len(findings.paths), "path"),
+        f"{sum(bool(verdict.failures) for verdict in verdicts):,} failed",
+    ]
+    counts += [f"{count:,} {word}" for count, word in ((refused, "refused"), (unjudged, "not judged")) if count]
+    return ", ".join(counts)
 
 
 def lines(

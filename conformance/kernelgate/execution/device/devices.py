@@ -254,7 +254,10 @@ def choose(plan: Plan, required: bool) -> str:
     if required:
         raise Skip(f"there is no {plan.device} device")
     if not plan.emulate:
-        raise Skip(f"there is no {plan.device} device, and no emulation: `emulate` is not true for this case")
+        raise Skip(
+            f"there is no {plan.device} device, and no emulation: `emulate` is not true for this case. "
+            "A kernel that runs on a CPU takes `device: cpu`, or --kernel FUNCTION@cpu"
+        )
     return "cpu"
 
 
