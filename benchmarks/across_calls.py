@@ -15,6 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import torch
+
 from benchmarks import corpus
 from benchmarks.corpus import Entry
 from kernelgate.failures import failure
@@ -80,6 +82,8 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=8, help="workers that share the GPU")
     parser.add_argument("--seeds", type=int, default=20)
     options = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit("this benchmark needs a CUDA GPU")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     supervisors: queue.SimpleQueue[Supervisor] = queue.SimpleQueue()
     for _ in range(options.jobs):

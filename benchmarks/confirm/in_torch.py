@@ -45,10 +45,9 @@ def a_mean_float16_loss_over_many_rows_has_no_gradient() -> str:
 
 if __name__ == "__main__":
     show(
-        a_cpu_with_amx_reads_past_the_rows_of_a_bfloat16_matrix,
         grouped_mm_has_no_backward_pass_after_a_sum,
         grouped_mm_takes_strided_offsets_for_dense,
         layer_norm_cannot_train_its_bias_alone_on_many_rows,
-        label_smoothing_overflows_float16,
         a_mean_float16_loss_over_many_rows_has_no_gradient,
+        on_any_device=[a_cpu_with_amx_reads_past_the_rows_of_a_bfloat16_matrix, label_smoothing_overflows_float16],
     )

@@ -1,7 +1,7 @@
 """Run each demonstration in a process of its own, since some of them fault the device."""
 
 import multiprocessing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -22,9 +22,13 @@ def error(got: Tensor, expected: Tensor) -> str:
     return f"off by {float((got - expected).detach().float().norm() / expected.detach().float().norm()):.0%}"
 
 
-def show(*demonstrations: Callable[[], object]) -> None:
+def show(*demonstrations: Callable[[], object], on_any_device: Sequence[Callable[[], object]] = ()) -> None:
+    """The first need a GPU."""
+    if DEVICE == "cpu":
+        print(f"There is no CUDA GPU, so {len(demonstrations)} demonstrations are left out.")
+        demonstrations = ()
     with multiprocessing.get_context("spawn").Pool(4, maxtasksperchild=1) as pool:
-        for line in pool.imap(_outcome, demonstrations):
+        for line in pool.imap(_outcome, [*on_any_device, *demonstrations]):
             print(line)
 
 
