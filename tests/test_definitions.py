@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import time
+from unittest import mock
 
 import pytest
 
@@ -83,6 +84,13 @@ def test_the_gate_neither_waits_for_a_stalled_process_nor_leaves_it_behind(rules
     _, decision = gate.read_and_decide(with_one_stale_result(loaded.cases, report), loaded)
     assert list(decision.blocking) == [loaded.cases[77].id]
     assert time.monotonic() - start < 30 and not multiprocessing.active_children()
+
+
+def test_the_gate_works_alone_where_it_cannot_fork(rules, report, monkeypatch):
+    monkeypatch.setattr(os, "fork", mock.Mock(side_effect=BlockingIOError))
+    loaded = rules()
+    _, decision = gate.read_and_decide(with_one_stale_result(loaded.cases, report), loaded)
+    assert list(decision.blocking) == [loaded.cases[77].id]
 
 
 def test_half_an_answer_is_not_taken(rules):

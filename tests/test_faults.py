@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelgate import faults
+from kernelgate.findings import Origin
 from kernelgate.numerics.mismatches import Mismatches
 from kernelgate.release import gate, policy, reports, writing
 from kernelgate.release.decisions import Decision, Remark
@@ -84,19 +85,69 @@ def test_400_failures_are_one_fault_in_the_verdict(decide):
 )
 def test_a_blockers_command_selects_its_cases(decide, passes, selection):
     [blocker] = decide(passes).blockers
-    assert (
-        blocker.command == f"kernelgate run double.yaml {selection} --require=cuda --build-id=b1 --junitxml=rerun.xml"
+    assert blocker.command.startswith(
+        f"kernelgate run double.yaml {selection} --require=cuda --build-id=b1 --junitxml="
     )
 
 
-def test_a_blockers_command_clears_it(spec, run, command, write):
-    path = spec("values.py:returns", grids={"main": {"axes": {"rows": [1], "n": [1, 2]}}})
-    run(path, "--case=*n=1", "--build-id=it's mine")
+def reruns(outcome):
+    return [shlex.split(line.partition("rerun: ")[2]) for line in outcome.output.splitlines() if "rerun: " in line]
+
+
+def test_the_blockers_commands_clear_them(spec, run, command, write, tmp_path):
+    grids = {"main": {"axes": {"rows": [1], "n": [1, 2]}}, "big": {"large": True, "axes": {"rows": [2], "n": [1]}}}
+    run(spec("values.py:returns", grids=grids), "--case=*n=1", "--build-id=it's mine")
     write("release.yaml", "{version: 1, specs: double.yaml}")
     blocked = command("kernelgate", "gate", "report.xml", "--policy=release.yaml")
-    assert blocked.status == 1
-    assert command(*shlex.split(blocked.output.partition("rerun: ")[2].splitlines()[0])).status == 0
-    assert command("kernelgate", "gate", "report.xml", "rerun.xml", "--policy=release.yaml").status == 0
+    assert blocked.status == 1 and [command(*words).status for words in reruns(blocked)] == [0, 0]
+    assert command("kernelgate", "gate", *tmp_path.glob("*.xml"), "--policy=release.yaml").status == 0
+
+
+def test_a_blockers_command_repeats_a_failure_that_needs_an_earlier_case(spec, run, command, write):
+    code = """
+        first = []
+
+        def kernel(x, n):
+            first.append(n)
+            return x + x + (first[0] != n)
+    """
+    run(spec(code=code, grids={"main": {"axes": {"rows": [1], "n": [4, 8]}}}))
+    write("release.yaml", "{version: 1, specs: double.yaml}")
+    [words] = reruns(command("kernelgate", "gate", "report.xml", "--policy=release.yaml"))
+    assert "1 failed, 1 passed" in command(*words).output
+
+
+def test_a_blockers_command_has_each_seed_that_failed(spec, report, write):
+    cases = expand(loading.load(spec("values.py:returns", "cuda", grids={"g": {"axes": {"rows": [1], "n": [1, 2]}}})))
+    paths = [report(f"{n}.xml", [cases[n]], "failure", failed_checks="bounds", seed=str(7 * n)) for n in (0, 1)]
+    [blocker] = gate.decide(
+        reports.read(paths), policy.load(write("p.yaml", "{version: 1, specs: double.yaml}"))
+    ).blockers
+    first, second = blocker.command.split("; ")
+    assert "n=1 " in first and "--case-seed" not in first
+    assert "n=2 " in second and "--case-seed=7" in second
+
+
+def test_a_blockers_command_stays_within_the_policy(spec, write):
+    spec("values.py:returns", grids={"main": {"axes": {"rows": [1], "n": [1, 2]}}})
+    rules = policy.load(write("release.yaml", "{version: 1, specs: double.yaml, cases: '*n=2'}"))
+    [blocker] = gate.decide(reports.Reports(), rules).blockers
+    assert "--case double/impl/main/rows=1,n=2 --junitxml" in blocker.command
+
+
+def test_a_fault_is_known_by_the_check_that_no_waiver_covers(spec, run, command, write):
+    run(spec(code="def kernel(x):\n    return x.add_(1) * 2"))
+    waiver = "{cases: '*', check: accuracy, reason: known, expires: 2999-01-01}"
+    write("release.yaml", f"{{version: 1, specs: double.yaml, waivers: [{waiver}]}}")
+    output = command("kernelgate", "gate", "report.xml", "--policy=release.yaml").output
+    assert "fault: double/impl, 1 case: inputs: changed input in x\n" in output and "it says: inputs: x: " in output
+
+
+def test_an_exception_that_names_the_dtype_is_one_cause():
+    causes = {
+        Origin.of(TypeError(f"no {dtype} for 7 rows")) for dtype in (torch.float16, torch.bfloat16, "float8_e5m2")
+    }
+    assert causes == {("TypeError", "no DTYPE for N rows")}
 
 
 def test_a_command_cannot_leave_its_markdown_fence():

@@ -74,6 +74,8 @@ def test_a_fault_leads_the_page_and_its_copied_command_reproduces_it(page, spec,
 
     tab.click(".fault dd a")
     tab.wait_for_selector(".count:text('1 to 1 of 1')")
+    tab.keyboard.press("Tab")
+    assert tab.evaluate("document.activeElement.name") == "text"
     painted = tab.evaluate("""() => {
         const canvas = document.querySelector("canvas");
         const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
@@ -144,6 +146,23 @@ def test_each_state_on_a_phone(page, report, write, cases, first, rules, headlin
     assert (tab.inner_text("h1"), cells(tab)) == (headline, counts)
     assert tab.locator("td.blocks").count() == tab.locator(".blocker .command").count() == (headline == "DO NOT SHIP")
     assert tab.evaluate("[document.documentElement, matrix.parentElement].every((e) => e.scrollWidth <= e.clientWidth)")
+
+
+@pytest.mark.parametrize(
+    "result", [{"evidence": "rejected", "checks": "run"}, {"output.y.judged": "0"}], ids=["all refused", "all ignored"]
+)
+def test_an_implementation_that_proved_nothing_is_not_green(page, report, write, cases, result):
+    tab = page(report("all.xml", cases, **result), *policy(write))
+    assert cells(tab) == ["3 unproven"] and tab.locator("td.blocks").count() == 1
+    assert "0 of 3 cases passed, 0 waived, 3 blocking" in tab.inner_text("header")
+    assert "judged" in tab.inner_text(".detail .bad")
+
+
+def test_a_failure_outside_the_policy_is_shown_and_does_not_block(page, report, write, cases):
+    paths = report("first.xml", cases[:1], **FAILS), report("rest.xml", cases[1:])
+    tab = page(*paths, *policy(write, "cases: ['*n=2', '*n=3']"))
+    assert (tab.inner_text("h1"), cells(tab)) == ("SHIP", ["1 failed outside the policy 2 passed"])
+    assert tab.locator("td.blocks").count() == 0
 
 
 def test_a_skip_that_blocks_comes_first_with_its_whole_remedy(page, report, write, cases):

@@ -16,9 +16,9 @@ def capped(text: str) -> str:
     return text if len(text) <= _LIMIT else f"{text[:half]}\n[... {len(text) - _LIMIT} characters ...]\n{text[-half:]}"
 
 
-def cause(verdict: Verdict) -> str:
-    """Of a failure or an error, in words that stay the same when only the sizes change."""
-    if not (first := verdict.first_finding()):
+def cause(verdict: Verdict, check: str | None = None) -> str:
+    """Of a failure or an error, or of one failed check, in words that stay the same when only the sizes change."""
+    if not (first := verdict.first_finding(check)):
         return f"not judged: {without_numbers(str(verdict.error))[:200]}"
     words = ": ".join(filter(None, first.origin))[:200] if first.origin else first.kind.replace("_", " ")
     where = f" in {first.tensor}" if first.tensor else ""

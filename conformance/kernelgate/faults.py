@@ -18,6 +18,7 @@ class Failure(NamedTuple):
 
     properties: Mapping[str, str]
     message: str
+    check: str | None = None  # the one to describe, if not the first that failed
 
     @property
     def id(self) -> str:
@@ -26,12 +27,15 @@ class Failure(NamedTuple):
     @property
     def headline(self) -> str:
         """Under --policy, a waived failure's message starts with the waiver."""
+        _, found, section = self.message.partition(f"\n{self.check}:\n  ")
+        if self.check and found:
+            return f"{self.check}: {section.splitlines()[0]}"
         return next((line for line in self.message.splitlines() if not line.startswith("waived: ")), "")
 
     @property
     def cause(self) -> str:
         """Reports of release 0.1.0 do not name it."""
-        return self.properties.get("cause") or without_numbers(self.headline)
+        return self.properties.get(f"cause.{self.check}" if self.check else "cause") or without_numbers(self.headline)
 
     @property
     def size(self) -> tuple[bool, int, int]:

@@ -29,8 +29,9 @@ class Kind(enum.StrEnum):
 
 
 def without_numbers(text: str) -> str:
-    """Its first line, as it would be for any sizes and addresses."""
-    return re.sub(r"0x[\da-f]+|-?\d+", "N", text.partition("\n")[0])
+    """Its first line, as it would be for any sizes, addresses and float dtypes."""
+    line = re.sub(r"\b(torch\.)?b?float\d+\w*", "DTYPE", text.partition("\n")[0])
+    return re.sub(r"0x[\da-f]+|-?\d+", "N", line)
 
 
 class Origin(NamedTuple):

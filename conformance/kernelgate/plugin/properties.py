@@ -33,6 +33,8 @@ def properties(case: Case, verdict: Verdict, plan: Plan | None, options: Options
         yield "closest", verdict.closest
     if verdict.failures or verdict.error:
         yield "cause", printable(cause(verdict))
+        for check in _listed(verdict.failures).split(",")[1:]:
+            yield f"cause.{check}", printable(cause(verdict, check))
         yield "elements", str(plan.most_elements if plan else 0)
     if verdict.evidence == "rejected":
         yield "refusal", capped(printable(verdict.refusal))

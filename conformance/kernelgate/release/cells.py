@@ -16,6 +16,7 @@ class Cell:
         self.counts: Counter[str] = Counter()
         self.bins = [0] * (_BINS + 2)
         self.worst = 0.0
+        self.blocks = False
         self.paths: Counter[str] = Counter()  # the device kernels of a call -> cases
         self.refusals: defaultdict[str, list[str]] = defaultdict(list)  # those that differ only in numbers
         self.gradients: Counter[str] = Counter()  # what is said of the backward pass -> cases
@@ -23,6 +24,7 @@ class Cell:
 
     def add(self, row: Row) -> None:
         self.counts[row.outcome] += 1
+        self.blocks |= bool(row.blocks) or TONES[row.outcome] == "bad"
         if row.record:
             self._add_result(row.record)
 
@@ -44,10 +46,6 @@ class Cell:
     @property
     def outcomes(self) -> list[tuple[str, int]]:
         return [(outcome, self.counts[outcome]) for outcome in TONES if outcome in self.counts]
-
-    @property
-    def blocks(self) -> bool:
-        return any(TONES[outcome] == "bad" for outcome in self.counts)
 
     @property
     def bits(self) -> dict[str, tuple[float, float]]:

@@ -32,6 +32,9 @@ class Decision:
     summary: str = ""
     faults: list[Fault] = field(default_factory=list)  # that no waiver covers
     blocking: dict[str, list[Problem]] = field(default_factory=dict)  # by case
+    # Results of an implementation that proved too little as a whole, each with the blockers' words.
+    unproven: dict[Record, list[str]] = field(default_factory=dict)
+    outside: set[str] = field(default_factory=set)  # tests that failed, and that the policy does not gate
     waived: dict[str, str] = field(default_factory=dict)  # case -> reason
     emulated: bool = False  # emulation was accepted in a device's place
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from kernelgate.errors import SpecError
 from kernelgate.spec.cases import Case
 from kernelgate.spec.fingerprint import fingerprint, helpers_fingerprint
+from kernelgate.worker.processes import die_with_parent
 
 MANY_CASES = 5000
 _WIDTH = 33  # bytes of an answer: two hashes, and a space
@@ -38,18 +39,19 @@ class Definitions:
 
     @contextmanager
     def helped(self) -> Iterator[None]:
-        if len(self._cases) < MANY_CASES:
-            yield
-            return
         process = multiprocessing.get_context("fork").Process(target=self._work_back)
-        process.start()
+        if len(self._cases) >= MANY_CASES:
+            with suppress(OSError):  # the system has no process to spare
+                process.start()
         try:
             yield
         finally:
-            process.kill()
-            process.join()
+            if process.is_alive():
+                process.kill()
+                process.join()
 
     def _work_back(self) -> None:
+        die_with_parent()
         with suppress(SpecError, KeyboardInterrupt):  # the gate meets these too, and reports them
             for index in reversed(range(len(self._cases))):
                 self._answers[index * _WIDTH : (index + 1) * _WIDTH] = " ".join(self.of(index)).ljust(_WIDTH).encode()

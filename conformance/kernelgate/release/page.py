@@ -23,7 +23,8 @@ def _without_policy(reports: Reports) -> Decision:
         blockers.append(Remark(f"{counted(len(ids))} did not pass", tuple(ids)))
     if not any(record.run.judged for record in reports.records):
         blockers.append(Remark("no kernel's answer was judged"))
-    decision = Decision(blockers, faults=faults_of(failed, reports))
+    decision = Decision(blockers)
+    decision.faults = faults_of(failed, reports, decision)
     counts = Counter(
         f"{row.outcome} emulated" if row.device == EMULATED else row.outcome for row in rows(reports, decision)
     )

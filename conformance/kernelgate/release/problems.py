@@ -51,7 +51,7 @@ def _shortfall(case: Case, records: list[Record], model: str | None, policy: Pol
     if ran:
         missing, best = min(((record.run.missing_checks, record) for record in ran), key=lambda pair: len(pair[0]))
         # Required checks may be spread over several runs, such as one for each sanitizer.
-        # `compile` is for a few cases alone, so `_proof` looks for it.
+        # `compile` is for a few cases alone, so proving.py looks for it.
         required = [name for name in policy.file.require_checks if name not in (*missing, "compile")]
         unmet = [name for name in required if _is_lacking(catalog.BY_NAME[name], ran)]
         unmet = [name for name in unmet if not cover.stands_in(name, ran)]

@@ -1,27 +1,50 @@
 """The command that runs a blocker's cases again."""
 
 import shlex
-from collections import Counter
-from collections.abc import Sequence
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from kernelgate.release.policy import Policy
+from kernelgate.release.records import Record
 from kernelgate.spec import finding
 from kernelgate.spec.cases import Case
 from kernelgate.spec.selection import pattern_for
 from kernelgate.spec.vocabulary import SANITIZERS
+from kernelgate.verdict import Settings
 
+_USUAL_SEED = str(Settings.seed)
 _MOST_PATTERNS = 8
 _IMPLEMENTATION, _GRID = 2, 3  # parts of an id
 
 
 class Rerun:
-    def __init__(self, policy: Policy, build_id: str | None) -> None:
-        self.policy, self.build_id = policy, build_id
+    def __init__(self, policy: Policy, records: Mapping[str, Sequence[Record]], build_id: str | None) -> None:
+        self.policy, self.records, self.build_id = policy, records, build_id
 
     def command(self, cases: Sequence[Case]) -> str:
-        """From the current folder. Where there are too many cases to name, it runs their whole grids."""
+        """From the current folder. A case that failed gets the same seed, and the earlier cases that it needed."""
+        by_seed: defaultdict[str, dict[Case, None]] = defaultdict(dict)
+        for case in cases:
+            failed = [record for record in self.records.get(case.id, ()) if record.run.outcome in ("failed", "error")]
+            for record in failed:
+                seed = record.run.properties.get("seed", _USUAL_SEED)
+                by_seed[seed] |= dict.fromkeys([*self._earlier(record), case])
+            if not failed:
+                by_seed[_USUAL_SEED][case] = None
+        return "; ".join(self._one_run(list(chosen), seed) for seed, chosen in by_seed.items())
+
+    def _earlier(self, record: Record) -> list[Case]:
+        return [self._by_id[name] for name in record.own.get("after", "").splitlines() if name in self._by_id]
+
+    @cached_property
+    def _by_id(self) -> dict[str, Case]:
+        return {case.id: case for case in (*self.policy.cases, *self.policy.left_out)}
+
+    def _one_run(self, cases: Sequence[Case], seed: str) -> str:
+        """Where there are too many cases to name, it runs their whole grids."""
         paths = dict.fromkeys(case.spec.path for case in cases)
         words = ["kernelgate", "run", *(finding.shortest_name(path, Path.cwd()) for path in paths)]
         words += [word for pattern in self._patterns(cases) for word in ("--case", pattern)]
@@ -29,8 +52,10 @@ class Rerun:
         if self.policy.file.evidence == "hardware":
             words += [f"--require={device}" for device in sorted({case.device for case in cases} - {"cpu"})]
         words += [f"--sanitize={tool}" for tool in self.policy.file.require_checks if tool in SANITIZERS]
+        words += [f"--case-seed={seed}"] if seed != _USUAL_SEED else []
         words += [f"--build-id={self.build_id}"] if self.build_id else []
-        return shlex.join([*words, "--junitxml=rerun.xml"])
+        tag = zlib.crc32(ascii(words).encode())  # so that one blocker's report does not overwrite another's
+        return shlex.join([*words, f"--junitxml=rerun-{tag:08x}.xml"])
 
     def _patterns(self, cases: Sequence[Case]) -> list[str]:
         counts = _counts(cases)
@@ -46,7 +71,9 @@ class Rerun:
 
     @cached_property
     def _totals(self) -> Counter[str]:
-        return _counts(self.policy.cases)
+        """Of the cases that a group's pattern would select, gated or not."""
+        others = [case for case in self.policy.left_out if self.policy.file.large or not case.large]
+        return _counts([*self.policy.cases, *others])
 
 
 def _counts(cases: Sequence[Case]) -> Counter[str]:

@@ -10,6 +10,7 @@ from kernelgate.release.reports import Reports
 from kernelgate.spec.selection import matches
 
 EMULATED, NO_DEVICE = "emulated", "no device"
+UNGATED = "failed outside the policy"
 # The outcomes as the page names them, worst first, each with its colour.
 TONES = {
     "failed": "bad",
@@ -18,6 +19,7 @@ TONES = {
     "blocking skip": "bad",
     "unproven": "bad",
     "waived": "warn",
+    UNGATED: "warn",
     "skipped": "dim",
     "left out": "dim",
     "refused": "dim",
@@ -44,16 +46,20 @@ def rows(reports: Reports, decision: Decision) -> list[Row]:
 
 
 def _of_record(record: Record, decision: Decision) -> Row:
-    run, problems = record.run, decision.problems_of(record)
+    run = record.run
+    problems = [problem.words + problem.detail for problem in decision.problems_of(record)]
+    problems += decision.unproven.get(record, [])
     outcome: str
     if run.outcome in ("failed", "error"):
-        outcome = "waived" if record.id in decision.waived else run.outcome
+        outcome = (
+            "waived" if record.id in decision.waived else UNGATED if record.id in decision.outside else run.outcome
+        )
     elif problems:
         outcome = "blocking skip" if run.outcome == "skipped" else "unproven"
     else:
         outcome = "left out" if run.left_out else "refused" if run.outcome == "rejected" else run.outcome
     device = EMULATED if run.emulated else NO_DEVICE if run.device == "none" else run.device
-    return Row(record.id, device, outcome, record, [problem.words + problem.detail for problem in problems])
+    return Row(record.id, device, outcome, record, problems)
 
 
 def _missing(present: list[Row], decision: Decision) -> Iterator[Row]:

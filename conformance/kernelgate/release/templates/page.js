@@ -51,7 +51,9 @@ function show() {
 
 function goToList() {
   show();
-  if (location.hash) byId("cases-title").scrollIntoView();
+  if (!location.hash) return;
+  byId("cases-title").focus({ preventScroll: true }); // so that Tab goes on from here
+  byId("cases-title").scrollIntoView();
 }
 
 async function copy(button) {
