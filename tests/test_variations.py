@@ -144,3 +144,67 @@ def test_on_other_values_an_element_may_meet_a_hand_set_limit_or_auto(failing):
     keys = {"code": code, "oracle": "ops.py:oracle", "outputs": outputs}
     assert failing("x.values", ["normal", "large", "shifted"], "ops.py:right", **keys)[0] == set()
     assert failing("x.values", ["tiny", "shifted"], "ops.py:narrow", **keys)[0] == {"shifted"}
+
+
+INFINITE_SUMS = """
+    def norm(x):
+        return x * x.square().mean(-1, keepdim=True).rsqrt()
+
+    def welford(x):
+        mean = x.mean(-1, keepdim=True)
+        return x * ((x - mean).square().mean(-1, keepdim=True) + mean * mean).rsqrt()
+
+    def spreads_to_other_rows(x):
+        return welford(x) + 0 * x.sum().clamp(-1, 1)
+
+    def gives_ones(x):
+        return torch.where(x.isinf().any(-1, keepdim=True), 1.0, welford(x))
+
+    def in_numpy(x):
+        return torch.from_numpy(norm(x).cpu().numpy())
+
+    def gate(x):
+        return (x @ (torch.ones(40, 40, dtype=x.dtype, device=x.device) / 64)).tanh()
+
+    def split_product(x):
+        high, weights = x.half().float(), torch.ones(40, 40, device=x.device) / 64
+        return (high @ weights + (x - high) @ weights).tanh()
+
+    def clamp(x):
+        return x.clamp(-1, 1)
+
+    def clamp_by_multiplying(x):
+        return x * (x.abs() <= 1) + x.sign() * (x.abs() > 1)
+
+    def softmax(x):
+        return x.softmax(-1)
+
+    def softmax_from_first_half(x):
+        return (x - x[:, :20].amax(-1, keepdim=True)).softmax(-1)
+"""
+
+
+@pytest.mark.parametrize("tolerance", ["auto", {"atol": 1e-4}])
+@pytest.mark.parametrize(
+    ("oracle", "kernel", "fails_on"),
+    [
+        ("norm", "welford", set()),
+        ("gate", "split_product", set()),
+        ("norm", "spreads_to_other_rows", {"nonfinite"}),
+        ("norm", "gives_ones", {"masked", "nonfinite"}),
+        ("clamp", "clamp_by_multiplying", {"masked", "nonfinite"}),
+        ("softmax", "softmax_from_first_half", {"masked"}),
+    ],
+)
+def test_only_what_depends_on_an_infinite_sum_may_be_nan(failing, device, tolerance, oracle, kernel, fails_on):
+    outputs = {"y": {"shape": ["rows", "n"], "dtype": "float32", "tolerance": tolerance}}
+    keys = {"code": INFINITE_SUMS, "oracle": f"ops.py:{oracle}", "outputs": outputs, "device": device}
+    assert failing("x.values", ["normal", "masked", "nonfinite"], f"ops.py:{kernel}", **keys)[0] == fails_on
+
+
+@pytest.mark.parametrize(("oracle", "tolerance"), [("in_numpy", {"atol": 1e-4}), ("norm", "exact")])
+def test_no_nan_is_excused_by_a_sum_that_is_not_seen_or_under_exact(judge, oracle, tolerance):
+    outputs = {"y": {"shape": ["rows", "n"], "dtype": "float32", "tolerance": tolerance}}
+    grids = {"g": {"axes": {"rows, n, x.values": [[12, 40, "masked"]]}}}
+    verdict = judge("ops.py:welford", code=INFINITE_SUMS, oracle=f"ops.py:{oracle}", outputs=outputs, grids=grids)
+    assert "got nan" in verdict.failures["accuracy"]

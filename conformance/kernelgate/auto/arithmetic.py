@@ -14,6 +14,8 @@ from kernelgate.auto.operators import Kind
 from kernelgate.auto.precision import Format, coarser, format_of
 from kernelgate.numerics.rounding import round_once
 
+_MAY_BE_COMPENSATED = frozenset({"sum", "cumsum", "mm", "bmm", "convolution"})
+
 
 @dataclass
 class Trace:
@@ -28,9 +30,13 @@ class Trace:
 
 
 class Arithmetic:
-    def __init__(self, noise: Noise | None, quantizes: bool) -> None:
-        """With no noise, every operator is exact. `quantizes` makes casts to 8-bit floats round as written."""
-        self.noise, self.quantizes, self.trace = noise, quantizes, Trace()
+    def __init__(self, noise: Noise | None, quantizes: bool, compensates: bool) -> None:
+        """With no noise, every operator is exact. `quantizes` makes casts to 8-bit floats round as written.
+
+        `compensates` makes an exact run give NaN for an infinite sum. So do Kahan's and Welford's methods, and products
+        that split their operands in two, since each subtracts Inf from Inf to find what rounding lost.
+        """
+        self.noise, self.quantizes, self.compensates, self.trace = noise, quantizes, compensates, Trace()
 
     def run(
         self,
@@ -49,6 +55,8 @@ class Arithmetic:
             result = operator(*args, **kwargs)
             if kind is Kind.SORT:
                 self.trace.orders.append(ordering.Order(result[1], ordering.dimension_of(name, args[1:], kwargs)))
+            if self.compensates and name in _MAY_BE_COMPENSATED and result.is_floating_point():
+                return result.masked_fill(result.isinf(), math.nan)
             return result
         args = [noise.constant(value) if type(value) is float else value for value in args]
         match kind:

@@ -45,9 +45,9 @@ class _Operands:
 class Follower(torch_private.DispatchMode):
     """One run of an oracle."""
 
-    def __init__(self, noise: Noise | None = None, quantizes: bool = True) -> None:
+    def __init__(self, noise: Noise | None = None, quantizes: bool = True, compensates: bool = False) -> None:
         super().__init__()
-        self.arithmetic = Arithmetic(noise, quantizes)
+        self.arithmetic = Arithmetic(noise, quantizes, compensates)
         self.shadows = Shadows(self.arithmetic.trace.formats)
         self._watcher = Watcher()
         self._formula_source: Format | None = None

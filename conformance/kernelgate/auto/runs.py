@@ -22,9 +22,10 @@ class Oracle(NamedTuple):
     evaluate: Evaluate
     dtypes: Mapping[str, torch.dtype]  # of the outputs
     quantizes: bool = True  # whether its casts to 8-bit floats round
+    compensates: bool = False  # whether its infinite sums are NaN
 
     def run(self, noise: Noise | None = None) -> Run:
-        follower = Follower(noise, self.quantizes)
+        follower = Follower(noise, self.quantizes, self.compensates)
         answers = self.evaluate(follower)
         values = {name: follower.unrounded(answers[name], dtype) for name, dtype in self.dtypes.items()}
         return Run(values, follower.arithmetic.trace)

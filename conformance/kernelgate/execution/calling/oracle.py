@@ -101,7 +101,8 @@ class Reference:
 
     def judge(self, outputs: Mapping[str, Tensor], explain: bool = False) -> dict[str, Comparison]:
         """With `explain`, `auto` looks for a precision with which the first failure would pass. That is slow."""
-        outputs = {**outputs, **self._without_spread_nan(outputs)}
+        if self.plan.has_unusual_data:
+            outputs = {name: self._without_excused_nan(name, got) for name, got in outputs.items()}
         results: dict[str, Comparison] = {}
         for name, output in self.outputs.items():
             results[name] = self._compare(outputs[name], self.expected[name], output, explain)
@@ -130,18 +131,36 @@ class Reference:
         self.expected = {name: replace(expected, terms=(), error=None) for name, expected in self.expected.items()}
         self.auto_rules, self._stand_in_rules = {}, {}
 
-    def _without_spread_nan(self, outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def _without_excused_nan(self, name: str, got: Tensor) -> Tensor:
+        """The oracle's value takes the place of each NaN that a right kernel may give on unusual data."""
+        if name not in self.outputs or is_integer(got.dtype) or wrong_form(name, got, *self.forms[name]):
+            return got
+        excused = got.isnan()
+        if name in self.masks:
+            excused &= ~self.masks[name].to(got.device)
+        if not excused.any():
+            return got
+        if not self._is_gradient_with_spreading_nan(name):
+            if name not in self._nan_from_infinite_sums:
+                return got
+            excused &= self._nan_from_infinite_sums[name].to(got.device)
+        return torch.where(excused, self.expected[name].first().to(got.device), got)
+
+    def _is_gradient_with_spreading_nan(self, name: str) -> bool:
         """How far a NaN spreads through a backward pass's products depends on which zeros a kernel multiplies by."""
-        may_spread = self.plan.has_unusual_data and self._has_products
-        names = list(map(gradient_of, self.plan.differentiated)) if may_spread else []
-        if not any(self.expected[name].terms[0][0].isnan().any() for name in names):
+        names = list(map(gradient_of, self.plan.differentiated)) if self._has_products else []
+        return name in names and any(self.expected[other].terms[0][0].isnan().any() for other in names)
+
+    @functools.cached_property
+    def _nan_from_infinite_sums(self) -> dict[str, Tensor]:
+        """Where each output is NaN if every infinite sum is. Empty if the oracle cannot be followed."""
+        names = [name for name, output in self.outputs.items() if unusual_data.allows_any_method(output.tolerance)]
+        dtypes = {name: self.forms[name][1] for name in names}
+        try:
+            values = self._follow(Oracle(self.code.followed_answers, dtypes, compensates=True)).values if dtypes else {}
+        except CannotFollow:
             return {}
-        pairs = {name: (outputs[name], self._answers[name].to(outputs[name].device)) for name in names}
-        return {
-            name: torch.where(got.isnan(), answer, got)
-            for name, (got, answer) in pairs.items()
-            if not wrong_form(name, got, *self.forms[name])
-        }
+        return {name: torch.as_tensor(value).isnan() for name, value in values.items()}
 
     def _for_this_data(self, output: TensorPlan) -> TensorPlan:
         if not self.plan.has_unusual_data:

@@ -31,6 +31,11 @@ def yields_to_auto(tolerance: Tolerance, dtype: torch.dtype) -> bool:
     return are_indices or not tolerance.keys() & PLAIN_RULES
 
 
+def allows_any_method(tolerance: Tolerance) -> bool:
+    """Whether the rules leave a kernel free in how it adds."""
+    return tolerance.keys() & PLAIN_RULES <= {"auto"}
+
+
 def keys_for_auto(tolerance: Tolerance, dtypes: Iterable[torch.dtype]) -> dict[str, str | int]:
     """A spec with a hand-set limit declares no precision. Its kernel may use tensor cores if the limit allows."""
     for dtype in (torch.bfloat16, torch.float16):
