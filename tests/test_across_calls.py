@@ -128,8 +128,7 @@ def test_they_show_in_a_workers_later_cases_too(spec, judge_all, streaming):
     assert not any(caught[:4]) and sum(caught) > len(caught[4:]) / 2
 
 
-@pytest.mark.gpu
-def test_a_read_of_shared_memory_that_was_never_written(judge, write):
+def test_a_read_of_shared_memory_that_was_never_written(judge, write, device):
     source = """
         __global__ void k(float* x, float* y) {
           volatile __shared__ float unset[64];
@@ -145,8 +144,10 @@ def test_a_read_of_shared_memory_that_was_never_written(judge, write):
             SOURCE.launch("k", 1, 64, x, y := torch.empty_like(x))
             return y
     """
-    verdict = judge(device="cuda", code=code, grids={"g": {"axes": {"rows, n": [[1, 64]]}}})
-    assert "depends on what shared memory held" in verdict.failures["repeat"]
+    verdict = judge(device=device, code=code, grids={"g": {"axes": {"rows, n": [[1, 64]]}}})
+    cause = "depends on what shared memory held" if device == "cuda" else "or on unset shared memory"
+    assert cause in verdict.failures["repeat"]
+    assert "unwritten" not in verdict.failures  # y is written, though with poison
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,10 @@ class Zone(NamedTuple):
     shade: int = 0  # makes its poison differ from a neighbour's, so that copying one to the other shows
 
 
-SHARED_MEMORY = Zone("repeat", "what shared memory held before the launch: does it read some that it never wrote?")
+# Without its shade, an output that is written from unset shared memory would seem never to have been written.
+SHARED_MEMORY = Zone(
+    "repeat", "what shared memory held before the launch: does it read some that it never wrote?", shade=1
+)
 # Not memory, but varied in the same way.
 THREAD_ORDER = Zone("repeat", "the order in which threads run, or on unset shared memory: is a barrier missing?")
 

@@ -178,7 +178,7 @@ const char* run_grid(void (*body)(void**), void** arguments, const unsigned* sha
   const unsigned long long blocks = 1ull * shape[0] * shape[1] * shape[2];
   for (unsigned long long i = 0; i < blocks; ++i) {
     position.block = unflatten(reverse ? blocks - 1 - i : i, position.grid_size);
-    if (shared.data) memset(shared.data, reverse ? 0x7B : 0xFF, shared.size);
+    if (shared.data) memset(shared.data, reverse ? 0x7A : 0xFF, shared.size);  // 0x7B is an unwritten output's
     run_block(threads, reverse);
   }
   return nullptr;
