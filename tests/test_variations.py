@@ -202,6 +202,20 @@ def test_only_what_depends_on_an_infinite_sum_may_be_nan(failing, device, tolera
     assert failing("x.values", ["normal", "masked", "nonfinite"], f"ops.py:{kernel}", **keys)[0] == fails_on
 
 
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"])
+def test_such_a_nan_is_excused_in_8_bits_too(failing, device, dtype):
+    kernel = f"""
+    def kernel(x):
+        return (welford(x).abs() + 1).to(torch.{dtype})
+
+    def oracle(x):
+        return (norm(x).abs() + 1).to(torch.{dtype})
+    """
+    outputs = {"y": {"shape": ["rows", "n"], "dtype": dtype, "tolerance": "auto"}}
+    keys = {"code": INFINITE_SUMS + kernel, "oracle": "ops.py:oracle", "outputs": outputs, "device": device}
+    assert failing("x.values", ["masked", "nonfinite"], **keys)[0] == set()
+
+
 @pytest.mark.parametrize(("oracle", "tolerance"), [("in_numpy", {"atol": 1e-4}), ("norm", "exact")])
 def test_no_nan_is_excused_by_a_sum_that_is_not_seen_or_under_exact(judge, oracle, tolerance):
     outputs = {"y": {"shape": ["rows", "n"], "dtype": "float32", "tolerance": tolerance}}
