@@ -99,7 +99,7 @@ def _find_zones_that_matter(
     if not spoilt or find_difference(rerun(spoilt.poison), spoilt):
         return []  # what matters is not the poison, but the address or the moment
     zones = [*harness.arena.zones(), allocations.CONTENTS, allocations.AROUND]
-    if harness.device.is_nvidia:
+    if harness.device.can_fill_shared_memory:
         zones.append(SHARED_MEMORY)
     if spoilt.emulated:
         zones.append(THREAD_ORDER)
@@ -111,6 +111,9 @@ def _find_zones_that_matter(
             seen = rerun(poison)
             difference = find_difference(seen, base)
             if difference and not find_difference(rerun(poison), seen):
+                # Another process may have wiped its poison in earlier calls, so that other zones seemed to matter.
+                if zone is SHARED_MEMORY and base is spoilt:
+                    return [(zone, difference)]
                 found.append((zone, difference))
         if found:
             break

@@ -1,7 +1,8 @@
 """The part of `repeat` that poisons shared memory where no other process can wipe it.
 
 The shared calls poison it too. But on a GPU that others use, the device may turn to them between the poison and the
-kernel. Here both are queued behind a delay, and run back to back.
+kernel. Here both are queued behind a delay, and run back to back. Every case does this, because timing cannot tell
+whether the GPU is shared: a turn that wipes the poison can take under 0.3 ms.
 """
 
 import functools
@@ -14,16 +15,11 @@ from kernelgate.execution.observations import Observation
 from kernelgate.execution.pending import Watch
 from kernelgate.findings import Finding, Kind
 
-_TAKES_TURNS = 5e-4  # seconds of waiting in a plain call. Beyond it others use the GPU, or one more call costs little
-
 
 def find_dependence(harness: Harness) -> Iterator[Finding]:
     baseline, differ = harness.baseline, harness.first.find_difference
     is_explained = baseline.damage or any(cause.kind != Kind.VARYING for cause in baseline.causes)
-    if is_explained or not harness.device.is_nvidia or harness.journal.verdict.evidence != "hardware":
-        return
-    is_shared = max(seen.seconds_waited for seen in baseline.reruns) > _TAKES_TURNS
-    if not (harness.is_thorough or is_shared or baseline.causes):
+    if is_explained or not harness.device.can_fill_shared_memory or harness.journal.verdict.evidence != "hardware":
         return
     call = functools.partial(_call, harness)
     if not baseline.causes and not harness.compare(call(HIGH)):

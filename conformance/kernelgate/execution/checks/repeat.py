@@ -1,6 +1,7 @@
 """The same inputs give the same result, at other addresses and after other data. The shared calls show it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from kernelgate.execution import returned
 from kernelgate.execution.calling import functions
@@ -13,7 +14,8 @@ from kernelgate.verdict import INCONCLUSIVE
 
 
 def check(harness: Harness) -> Iterator[Finding]:
-    yield from find_dependence(harness)
+    if found := tuple(find_dependence(harness)):  # among the causes, it keeps later checks from taking the blame
+        harness.baseline = replace(harness.baseline, causes=(*found, *harness.baseline.causes))
     yield from harness.baseline.findings("repeat")
     yield from _later_returns(harness)
     if frozen := _frozen_for_the_plan(harness.plan):

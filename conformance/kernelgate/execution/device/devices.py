@@ -30,6 +30,7 @@ class Device:
         self.kind, self.module, self.torch = kind, module, device
         self._index = [device.index] if kind == "cuda" else []  # spares torch a slow search for the device
         self.is_nvidia = kind == "cuda" and not torch.version.hip
+        self.can_fill_shared_memory = self.is_nvidia
         self.has_streams = kind != "cpu" and hasattr(module, "Stream")
         self._first_stream = self.current_stream() if self.has_streams else None
         self.graph_class: Any = getattr(module, f"{kind.upper()}Graph", None)
@@ -174,7 +175,7 @@ class Device:
     @functools.cached_property
     def fill_shared_memory(self) -> Callable[[int], None]:
         """Queues a launch that leaves this byte in all of it, where that can be done."""
-        return SharedMemoryFiller(self.torch) if self.is_nvidia else lambda _: None
+        return SharedMemoryFiller(self.torch) if self.can_fill_shared_memory else lambda _: None
 
     def start_delay(self, stream: Any, seconds: float) -> Any:
         """Gives an event that marks the delay's end."""

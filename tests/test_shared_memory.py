@@ -1,0 +1,54 @@
+"""A kernel that reads unset shared memory, on a simulated GPU where other processes wipe it."""
+
+from pathlib import Path
+
+import pytest
+
+CASES = 40
+DEVICE = """
+    import random, sys, torch
+    sys.path.append({kernels!r})
+    import fake_device as fake
+
+    SHARED, dice = torch.zeros(4, dtype=torch.uint8), random.Random(0)
+
+    def fill(byte):
+        # While the stream is idle the device may turn to another process, which leaves zeros.
+        is_wiped = fake.current_stream().idle and dice.random() < {chance}
+        SHARED.fill_(0 if is_wiped else byte)
+
+    device = fake.install()
+    device.can_fill_shared_memory, device.fill_shared_memory = True, fill
+
+    def reads_it(x):
+        return 2 * x + SHARED.view(torch.float32)
+
+    def writes_it_first(x):
+        y = 2 * x
+        return y.add_(SHARED.zero_().view(torch.float32))
+"""
+
+
+@pytest.fixture
+def verdicts(spec, judge_all, supervisor, write):
+    def verdicts(kernel, chance):
+        write("device.py", DEVICE.format(kernels=str(Path(__file__).with_name("kernels")), chance=chance))
+        skipped = dict.fromkeys(["leak", "overlap"], "they are slow to simulate")
+        implementation = {"requires": ["device.py"], "skip_checks": skipped}
+        grids = {"g": {"axes": {"rows": list(range(1, CASES + 1)), "n": [8]}}}
+        supervisor.restart()
+        return judge_all(spec(f"device.py:{kernel}", "fake", implementation=implementation, grids=grids))
+
+    yield verdicts
+    supervisor.restart()
+
+
+@pytest.mark.parametrize("chance", [0, 0.3, 0.6, 1])
+def test_every_case_names_shared_memory_however_often_it_is_wiped(verdicts, chance):
+    found = verdicts("reads_it", chance)
+    assert ["shared memory held" in verdict.failures.get("repeat", "") for verdict in found] == [True] * CASES
+    assert {check for verdict in found for check in verdict.failures} <= {"accuracy", "repeat"}
+
+
+def test_a_kernel_that_writes_it_first_passes(verdicts, passed):
+    assert [passed(verdict) for verdict in verdicts("writes_it_first", 0.5)] == [True] * CASES
