@@ -5,11 +5,13 @@ from pathlib import Path
 import pytest
 
 CASES = 40
+FAKE = Path(__file__).with_name("kernels") / "fake_device.py"
 DEVICE = """
-    import random, sys, torch
-    sys.path.append({kernels!r})
-    import fake_device as fake
+    import random, torch
+    from pathlib import Path
+    from kernelgate.by_path import import_file
 
+    fake = import_file(Path({fake!r}))
     SHARED, dice = torch.zeros(4, dtype=torch.uint8), random.Random(0)
 
     def fill(byte):
@@ -32,7 +34,7 @@ DEVICE = """
 @pytest.fixture
 def verdicts(spec, judge_all, supervisor, write):
     def verdicts(kernel, chance):
-        write("device.py", DEVICE.format(kernels=str(Path(__file__).with_name("kernels")), chance=chance))
+        write("device.py", DEVICE.format(fake=str(FAKE), chance=chance))
         skipped = dict.fromkeys(["leak", "overlap"], "they are slow to simulate")
         implementation = {"requires": ["device.py"], "skip_checks": skipped}
         grids = {"g": {"axes": {"rows": list(range(1, CASES + 1)), "n": [8]}}}

@@ -144,7 +144,7 @@ class Reference:
             if name not in self._nan_from_infinite_sums:
                 return got
             excused &= self._nan_from_infinite_sums[name].to(got.device)
-        return torch.where(excused, self.expected[name].first().to(got.device), got)
+        return torch.where(excused, self._answers[name].to(got.device), got)
 
     def _is_gradient_with_spreading_nan(self, name: str) -> bool:
         """How far a NaN spreads through a backward pass's products depends on which zeros a kernel multiplies by."""
