@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from kernelgate.execution.device.addresses import allocated_in
 from kernelgate.execution.device.devices import Device
 from kernelgate.toolchains.cuda_launch import checked
-
-_PAGE, _LEAST = 2 << 20, 512  # bytes: the units in which the driver takes memory, and gives it out
-_WIDEST = 1 << 38  # a wider reservation is some other library's, and would take seconds to search
 
 
 class Usage(NamedTuple):
@@ -31,7 +29,7 @@ def usage(device: Device) -> Usage:
 def bytes_outside_torch(device: Device) -> int:
     """That this process holds from an NVIDIA driver, as by cudaMalloc.
 
-    Counting them takes about 25 ms, and overlooks a page whose first bytes are free.
+    Counting them takes tens of thousands of queries, and overlooks a page whose first bytes are free.
     """
     if not device.is_nvidia:
         return 0
@@ -61,15 +59,13 @@ class _Driver:
         total = 0
         for span, permissions, *_ in map(str.split, Path("/proc/self/maps").read_text(errors="replace").splitlines()):
             low, high = (int(end, 16) for end in span.split("-"))
-            address = low + -low % _PAGE
-            while address < high and permissions.startswith("---") and high - low < _WIDEST:
-                status, base, size = self.driver.cuMemGetAddressRange(address)
-                if status:  # small allocations share a page, from its start
-                    address += _LEAST if address % _PAGE else _PAGE
-                else:
-                    total, end = total + size, int(base) + size
-                    address = end + -end % _LEAST
+            if permissions.startswith("---"):
+                total += allocated_in(range(low, high), self._allocation_at)
         return total
+
+    def _allocation_at(self, address: int) -> range | None:
+        status, base, size = self.driver.cuMemGetAddressRange(address)
+        return None if status else range(int(base), int(base) + size)
 
     def allocations(self) -> int:
         """The driver numbers a process's allocations in order, so a new one tells how many came before."""
