@@ -5,4 +5,4 @@ from kernelgate.checking import check
 from kernelgate.suite import Suite
 
 __all__ = ["Bounded", "Distribution", "MulAdd", "OneOf", "Suite", "check"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -220,6 +220,8 @@ class Tensor(Section):
     """Of scratch: it stays at one address, and keeps its contents from call to call."""
     once: Flag | None = None
     """Its `from` function makes one object for the whole case, whatever data the calls have."""
+    constant: Flag | None = None
+    """Of an input, such as a weight: no launch just before the kernel's writes it, so the kernel may read it early."""
     when: Condition | None = None
     """If false, the tensor is absent from the case."""
     fill: Fill | None = None

@@ -68,6 +68,7 @@ class TensorPlan:
     persistent: bool = False
     once: bool = False
     fresh: bool = False
+    constant: bool = False
     zeros: tuple[Any, ...] | None = None  # a region that is drawn as zeros
 
 

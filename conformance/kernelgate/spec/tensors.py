@@ -61,6 +61,7 @@ def plan_tensor(tensor: Tensor, scope: Scope) -> TensorPlan | None:
         against=output.against if output else None,
         persistent=bool(tensor.persistent),
         once=bool(tensor.once),
+        constant=bool(tensor.constant),
         fresh=bool(output and output.fresh),
     )
 

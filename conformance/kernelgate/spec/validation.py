@@ -110,7 +110,7 @@ def _check_input(name: str, tensor: Tensor) -> None:
     if not tensor.ignore:
         _forbid(tensor, "poison", "without 'ignore'")
     if tensor.scratch:
-        _forbid(tensor, "ignore tolerance fresh", "to scratch")
+        _forbid(tensor, "ignore tolerance fresh constant", "to scratch")
     else:
         _forbid(tensor, "persistent", "without `scratch: true`; an object that lasts is made with `once`")
 
@@ -128,7 +128,7 @@ def _check_output(name: str, output: Output, spec: Spec) -> None:
                 output.place("tolerance"), "`auto` judges by the oracle, so it does not apply with 'against'"
             )
     _forbid(output, "fill poison", "to an output; one that starts with values is also listed as an input")
-    _forbid(output, "once persistent", "to an output")
+    _forbid(output, "once persistent constant", "to an output")
     if output.grad:
         raise SpecError(
             output.place("grad"), "`grad` asks for an input's gradient; an output may only say `grad: false`"
