@@ -24,9 +24,11 @@ def cross_entropy(
     return losses.sum() / counts.sum()
 
 
-def target(vocab: int, ignored: float, ignore_index: int, _shares: Tensor) -> Tensor:
-    """Unless every row is ignored, the first counts, and has the last class."""
-    classes = (_shares[0].double() * vocab).long().masked_fill(_shares[1] < ignored, ignore_index)
+def target(logits: Tensor, vocab: int, ignored: float, ignore_index: int, _shares: Tensor) -> Tensor:
+    """Unless every row is ignored, the first counts, and has the last class. So does a row whose own is masked."""
+    classes = (_shares[0].double() * vocab).long()
+    classes = classes.masked_fill(logits.gather(1, classes[:, None])[:, 0] == -math.inf, vocab - 1)
+    classes = classes.masked_fill(_shares[1] < ignored, ignore_index)
     if ignored < 1:
         classes[:1] = 0 if vocab - 1 == ignore_index else vocab - 1
     return classes

@@ -14,6 +14,8 @@ _SLACK = 1e-4  # in p, for a long sum in fp32
 
 def chances(logits: Tensor, k: int, p: float) -> Distribution:
     ordered, order = logits.double().sort(descending=True)
+    is_undefined = ~ordered[:, :1].isfinite()  # NaN, +Inf, or -Inf throughout: any token will do
+    ordered = ordered.masked_fill(is_undefined, 0)
     weights = (ordered - ordered[:, :1]).exp()
     mass = torch.cat([torch.zeros_like(weights[:, :1]), weights.cumsum(1)], 1)  # of the first i tokens
     near = _NEAR * ordered[:, :1].abs().clamp(min=1)
@@ -31,4 +33,6 @@ def chances(logits: Tensor, k: int, p: float) -> Distribution:
     most_total = (weights * may_stay).sum(1, keepdim=True)
 
     bounds = weights * must_stay / most_total, weights * may_stay / least_total
-    return Distribution(*(torch.empty_like(bound).scatter_(1, order, bound) for bound in bounds))
+    return Distribution(
+        *(torch.empty_like(bound).scatter_(1, order, bound.masked_fill(is_undefined, torch.nan)) for bound in bounds)
+    )

@@ -22,19 +22,29 @@ domain:
   may_reject: {match: ".", when: "size not in [64, 128]"}
 
 grids:
-  sweep: {generate: 40, where: &small batch * kv_heads * group * (q_len + size) * (kv_len + size) < 2**19}
-  plain: {generate: 16, axes: {"causal, window, sharpness, return_lse": [[false, null, 1, false]]}, where: *small}
+  sweep:
+    generate: auto
+    axes: {"causal, window": [[false, null], [true, null], [true, 1], [true, 70], [false, 70]]}
+    may_reject: &one_sided {match: ".", when: window != null and not causal}
+  plain:  # every score is below any finite number that may stand for -inf, in a mask or in a tile's padding
+    axes:
+      batch, kv_heads, group, q_len, kv_len, size, q.values, k.values: [[1, 2, 1, 70, 133, 64, high, low]]
+      causal, window: [[false, null], [true, null], [true, 40]]
+      dtype: [bfloat16, float16]
   masks:
     axes:
       batch, kv_heads, group, size, dtype: [[1, 2, 2, 64, bfloat16]]
       q_len, kv_len: [[130, 130], [33, 200], [150, 70]]
-      causal, window, return_lse: [[true, null, false], [true, null, true], [true, 40, false]]
+      causal, window, return_lse: [[true, null, false], [true, null, true], [true, 40, false], [false, 40, false]]
+    may_reject: *one_sided
   edges:
     axes: {"batch, kv_heads, q_len, size": [[0, 1, 5, 64], [65537, 1, 1, 64], [1, 2, 129, 128]], group: [1], dtype: [float16]}
   models:  # Llama 3 8B on one of eight devices: prefill and decode
     axes:
       batch, q_len, kv_len, causal: [[1, 512, 512, true], [2, 1, 2048, false]]
       kv_heads, group, size, dtype: [[1, 4, 128, bfloat16]]
+  heads:  # Llama 3 8B whole, Falcon 7B, and a large batch
+    axes: {"batch, kv_heads, group": [[1, 8, 4], [1, 1, 71], [37, 2, 1]], "q_len, size, dtype": [[19, 64, bfloat16]]}
   large:  # Llama 3 8B, and Mistral 7B on one of eight devices
     large: true
     axes:

@@ -23,11 +23,12 @@ domain:
   values: [normal, shifted, large, tiny, clustered, tied, outliers, zero_rows]
 
 grids:
-  sweep: {generate: 50, where: rows * vocab < 2**18}
-  plain:
-    generate: 20
-    axes: {"ignored, ignore_index, label_smoothing, reduction": [[0, -100, 0.0, mean]]}
-    where: rows * vocab < 2**18
+  sweep: {generate: auto, where: rows * vocab < 2**23}
+  plain:  # with banned classes, and with NaN and Inf
+    axes:
+      rows, vocab: [[37, 1003], [5, 40009]]
+      logits.values, reduction: [[partly_masked, mean], [partly_masked, "none"], [nonfinite, mean], [nonfinite, "none"]]
+      dtype: [bfloat16, float32]
   options:
     axes:
       rows, vocab, dtype: [[37, 1003, float32]]

@@ -15,14 +15,14 @@ domain:
     dtype, allow_tf32: [[bfloat16, false], [float16, false], [float32, false], [float32, true]]
     has_bias: [false, true]
   where: m * n + (m + n) * k < 2**24
-  may_reject: {match: ".", when: len(batch) > 0 or dtype == float32}
+  may_reject: {match: "too many values to unpack|.", when: len(batch) > 0 or dtype == float32}
 
 grids:
-  sweep: {generate: 60, where: m * n + (m + n) * k < 2**18}
-  plain:
-    generate: 30
-    axes: {batch: [[]], has_bias: [false], "dtype, allow_tf32": [[bfloat16, false], [float16, false]]}
-    where: m * n + (m + n) * k < 2**18
+  sweep: {generate: auto}
+  plain:  # whole tiles, one element past them, and decoding
+    axes:
+      m, n, k: [[256, 256, 256], [257, 385, 129], [1, 2048, 512], [16, 1024, 1024]]
+      dtype: [bfloat16, float16]
   transposed:
     axes:
       m, n, k: [[72, 136, 200]]

@@ -15,7 +15,7 @@ domain:
   may_reject: {match: ".", when: dtype == float16}
 
 grids:
-  sweep: {generate: 50, where: rows * (n + k) + experts * n * k < 2**18 and experts < 40}
+  sweep: {generate: auto}
   splits:
     axes:
       rows, experts, n, k: [[301, 7, 72, 136], [5, 16, 64, 64]]

@@ -19,14 +19,20 @@ domain:
   may_reject: {match: ".", when: "page_size != 16 or size not in [64, 128]"}
 
 grids:
-  sweep: {generate: 50, where: batch * _width * page_size * kv_heads * group * size < 2**19}
+  sweep: {generate: auto, where: batch * _width * page_size * kv_heads * group * size < 2**22 + 2**11}
   pages:
     axes:
       batch, page_size, kv_heads, group, size, dtype: [[5, 16, 2, 4, 64, bfloat16]]
       longest, shared: [[1, 0], [16, 0], [17, 0], [150, 2]]
       append: [false, true]
+  low_scores:  # below any finite number that may stand for -inf
+    axes:
+      batch, longest, page_size, kv_heads, group, size, q.values, k_cache.values: [[5, 75, 16, 2, 4, 64, high, low]]
+      dtype: [bfloat16, float16]
   edges:
-    axes: {"batch, longest, page_size, size": [[0, 5, 16, 64], [65537, 1, 1, 64]], "kv_heads, group, dtype": [[1, 1, float16]]}
+    axes:
+      batch, longest, page_size: [[0, 5, 16], [8195, 3, 16], [16384, 2, 16], [65537, 1, 1]]
+      kv_heads, group, size, dtype: [[1, 1, 64, float16]]
   models:  # Llama 3 8B on one of eight devices
     axes: {"batch, longest, page_size, kv_heads, group, size, dtype": [[4, 2100, 16, 1, 4, 128, bfloat16]]}
   large:

@@ -16,7 +16,7 @@ domain:
   may_reject: {match: ".", when: n > 16384 or dtype == float32}
 
 grids:
-  sweep: {generate: 70, where: rows * n < 2**18}
+  sweep: {generate: auto, where: rows * n < 2**23}
   data:  # eps decides the first, and squares overflow float16 in the second
     axes:
       rows, n: [[33, 1000]]

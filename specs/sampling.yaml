@@ -17,12 +17,17 @@ domain:
   may_reject: {match: ".", when: dtype != float32}
 
 grids:
-  sweep: {generate: 40, where: rows * vocab < 2**17}
+  sweep: {generate: auto, where: rows * vocab < 2**20}
   many_draws:  # these show a bias of a few percent
     axes:
       rows, vocab, dtype: [[1024, 61, float32]]
       top, p: [[null, 1.0], [5, 1.0], [null, 0.8], [20, 0.8]]
       logits.values: [normal, tied]
+  masks:  # banned tokens, and logits below any finite number that may stand for -inf
+    axes:
+      rows, vocab, dtype: [[65, 1003, float32]]
+      top, p: [[null, 1.0], [50, 1.0], [null, 0.9]]
+      logits.values: [partly_masked, low]
   long:
     axes: {"rows, vocab, dtype": [[65537, 5, float32]]}
   models:  # Llama 2, Llama 3 and Gemma 2, whose logits often tie in 16 bits

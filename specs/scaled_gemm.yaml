@@ -18,7 +18,7 @@ domain:
   may_reject: {match: "^AssertionError|^NotImplementedError|(?i:scal|support)"}  # few kernels take every scaling
 
 grids:
-  sweep: {generate: 70, where: m * n + (m + n) * k < 2**19}
+  sweep: {generate: auto}
   whole_blocks:
     axes:
       m, n, k: [[4, 128, 128], [132, 384, 512], [257, 256, 1024]]

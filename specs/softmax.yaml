@@ -12,11 +12,11 @@ domain:
   may_reject: {match: ".", when: n > 32768}
 
 grids:
-  sweep: {generate: 60, where: rows * n < 2**18}
+  sweep: {generate: auto, where: rows * n < 2**23}
   data:
     axes:
       rows, n: [[17, 1000], [5, 20011]]
-      x.values: [masked, large, shifted, clustered]
+      x.values: [masked, large, shifted, clustered, partly_masked, low]
       dtype: [bfloat16, float32]
   models:  # DeepSeek-V3's router, a row of attention scores, and Llama 3's vocabulary
     axes:

@@ -12,7 +12,7 @@ domain:
   may_reject: {match: ".", when: n > 32768 or dtype == float32}
 
 grids:
-  sweep: {generate: 60, where: rows * n < 2**18}
+  sweep: {generate: auto, where: rows * n < 2**23}
   data:
     axes:
       rows, n: [[17, 1000], [3, 20011]]

@@ -17,12 +17,16 @@ domain:
   may_reject: {match: ".", when: dtype != float32 or experts & (experts - 1) != 0}
 
 grids:
-  sweep: {generate: 70, where: rows * experts < 2**17}
+  sweep: {generate: auto}
   ties:  # in the last two kinds of data, values are close but seldom equal
     axes:
       rows, experts, k: [[133, 64, 6], [70, 60, 4]]
       logits.values: [tied, zero_rows, clustered, tiny]
       dtype, renormalize: [[float32, false], [float32, true], [bfloat16, true]]
+  masks:  # banned experts, and logits below any finite number that may stand for -inf
+    axes:
+      rows, experts, k, dtype: [[133, 64, 6, float32], [70, 60, 4, bfloat16]]
+      logits.values: [partly_masked, low]
   long:
     axes: {"rows, experts, k, dtype": [[65537, 8, 2, float32]]}
   models:  # Mixtral, Qwen3-235B and DeepSeek-V2

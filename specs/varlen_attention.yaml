@@ -20,12 +20,17 @@ domain:
   may_reject: {match: ".", when: "size not in [64, 128]"}
 
 grids:
-  sweep: {generate: 40, where: kv_heads * group * (tokens + size) * (tokens + cached + size) < 2**19 and sequences < 20}
+  sweep: {generate: auto}
   splits:
     axes:
       tokens, sequences, kv_heads, group, size, dtype: [[300, 6, 2, 2, 64, bfloat16]]
       split, cached: [[uneven, 0], [some_empty, 0], [some_empty, 150], [one, 0]]
       causal: [false, true]
+  low_scores:  # below any finite number that may stand for -inf
+    axes:
+      tokens, sequences, split, kv_heads, group, size, q.values, k.values: [[150, 4, uneven, 2, 1, 64, high, low]]
+      causal: [false, true]
+      dtype: [bfloat16, float16]
   edges:
     axes: {"tokens, sequences": [[0, 2], [9, 65537]], "split, kv_heads, group, size, dtype": [[even, 1, 1, 64, float16]]}
   models:  # Llama 3 8B on one of eight devices

@@ -14,6 +14,4 @@ def test_a_stored_spec_policy_and_report_still_ship(folder, judge_all):
     [spec] = set(folder.glob("*.yaml")) - {folder / "release.yaml"}
     assert (decision.blockers, len(decision.waived)) == ([], 1)
     # The same data and the same digest, or `diff` would call every case changed.
-    assert [verdict.digest for verdict in judge_all(spec)] == [
-        record.properties["digest"] for record in stored.records
-    ]
+    assert [verdict.digest for verdict in judge_all(spec)] == [record.properties["digest"] for record in stored.records]

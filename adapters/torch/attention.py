@@ -17,15 +17,17 @@ def sdpa(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float, backend: s
 
 
 def masked(q: Tensor, k: Tensor, v: Tensor, causal: bool, window: int | None, shift: int, scale: float) -> Tensor:
-    mask = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device).tril(shift) if causal else None
-    if mask is not None and window is not None:
-        mask = mask.triu(shift - window + 1)
+    mask = None
+    if causal or window is not None:
+        mask = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device)
+        mask = mask.tril(shift) if causal else mask
+        mask = mask if window is None else mask.triu(shift - window + 1)
     return functional.scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=True)
 
 
 def flash(q: Tensor, k: Tensor, v: Tensor, causal: bool, window: int | None, scale: float) -> tuple[Tensor, Tensor]:
     """The operator behind SDPA's flash back end. Unlike SDPA, it takes a window and gives the log-sum-exp."""
-    sides = {} if window is None else {"window_size_left": window - 1, "window_size_right": 0}
+    sides = {} if window is None else {"window_size_left": window - 1, "window_size_right": 0 if causal else -1}
     tensors, lengths = (tensor.transpose(1, 2) for tensor in (q, k, v)), (q.shape[2], k.shape[2])
     y, lse, *_ = torch.ops.aten._flash_attention_forward(
         *tensors, None, None, *lengths, 0.0, causal, False, scale=scale, **sides

@@ -16,7 +16,7 @@ implementations:
     deterministic_backward: false
   flex:  # it compiles for each case
     call: attention.py:flex
-    where: q_len == 150 and kv_len == 70 and (return_lse or window != null)
+    where: q_len == 150 and kv_len == 70 and causal and (return_lse or window != null)
   cpu:
     call: attention.py:masked
     device: cpu

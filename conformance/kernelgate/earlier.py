@@ -2,11 +2,13 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from kernelgate.findings import Kind
+from kernelgate.spec import stand_ins
+from kernelgate.spec.axes import as_yaml
 from kernelgate.spec.cases import Case
 from kernelgate.spec.growth import Growth
 from kernelgate.spec.vocabulary import SANITIZERS
@@ -51,6 +53,21 @@ class Runner:
         if result.after:
             self._needed_earlier.add(kind)
         return result
+
+    def judge_its_shape(self, case: Case) -> Result:
+        """As `judge`, but a refusal costs no shape. A stand-in that fails gives the case its verdict."""
+        first = self.judge(case)
+        if not first.verdict.is_declined or case.plan().must_refuse:
+            return first
+        verdict = first.verdict
+        for other in stand_ins_judged(first, self.judge):
+            changes = {name: value for name, value in other.case.axes.items() if value != case.axes[name]}
+            words = ",".join(f"{name}={as_yaml(value, '')}" for name, value in changes.items())
+            if other.verdict.failures:
+                return other._replace(verdict=replace(other.verdict, stand_in=words))
+            if not verdict.is_shape_judged:
+                verdict = replace(verdict, stand_in=words, is_shape_judged=other.verdict.has_compared)
+        return first._replace(verdict=verdict)
 
     def run(self, case: Case) -> Verdict:
         return self._take(_Step(case))[0]
@@ -109,6 +126,24 @@ class Runner:
                 else:
                     start += size
         return steps
+
+
+def stand_ins_judged(declined: Result, judge: Callable[[Case], Result]) -> Iterator[Result]:
+    """Give up what the kernel will not take, a step at a time, until it answers."""
+    case, verdict, _ = declined
+    with_layouts = case
+    while verdict.is_declined:
+        if not (simpler := stand_ins.without(case, verdict.left_out) if verdict.left_out else stand_ins.dense(case)):
+            break
+        yield (result := judge(simpler))
+        case, with_layouts, verdict = simpler, simpler if verdict.left_out else with_layouts, result.verdict
+    for other in stand_ins.in_other_settings(case) if verdict.is_declined else ():
+        yield (result := judge(other))
+        if not result.verdict.is_declined:
+            layouts = {name: kind for name, kind in with_layouts.axes.items() if name.endswith(".layout")}
+            if again := stand_ins.changed(other, layouts):  # so it was the setting that it refused, not the layout
+                yield judge(again)
+            return
 
 
 def distance(a: Case, b: Case) -> tuple[int, int]:

@@ -36,6 +36,8 @@ def failure(verdict: Verdict, command: str | None = None) -> str:
     if verdict.after:
         where += " after an earlier case"
         parts["it passes alone, and fails in a process that has first run"] = "\n".join(verdict.after)
+    if verdict.stand_in:
+        parts["the kernel does not take the case as it stands, so its shape was judged with"] = verdict.stand_in
     if verdict.is_flaky:
         parts["it did not fail again"] = "neither alone nor after the same cases. Suspect a race, and try several times"
     lines = [f"{', '.join(failed)} failed{where}: {first}" if failed else f"the kernel was not judged: {first}"]

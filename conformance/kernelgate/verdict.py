@@ -149,6 +149,21 @@ class Verdict:
     after: tuple[str, ...] = ()  # it passes alone, and fails after these cases
     is_flaky: bool = False  # it failed, but not when it was run again
     left_out: tuple[str, ...] = ()  # it was skipped, since the kernel lacks these features
+    # The kernel refused the case or lacks its feature, and so had its shape with these values, such as x.layout=dense.
+    stand_in: str = ""
+    is_shape_judged: bool = False  # in that form
+
+    @property
+    def is_declined(self) -> bool:
+        """Whether the kernel refused the case, or lacks a feature of it."""
+        return not self.findings and (self.evidence == "rejected" or bool(self.left_out))
+
+    @property
+    def has_compared(self) -> bool:
+        """Whether the kernel answered, and some element of its answer was judged, if it has any."""
+        counts = self.judged.values()
+        is_compared = any(count.elements for count in counts) or all(count.is_empty for count in counts)
+        return "accuracy" in self.checks and is_compared
 
     @property
     def failures(self) -> dict[str, str]:

@@ -36,7 +36,9 @@ def cross_entropy(logits: Tensor, target: Tensor, ignore_index: int, label_smoot
     shifted = logits.float() - logits.detach().amax(1, keepdim=True)
     is_kept = target != ignore_index
     picked = shifted.gather(1, torch.where(is_kept, target, 0)[:, None])[:, 0]
-    losses = shifted.exp().sum(1).log() - (1 - label_smoothing) * picked - label_smoothing * shifted.mean(1)
+    losses = shifted.exp().sum(1).log() - (1 - label_smoothing) * picked
+    if label_smoothing:
+        losses = losses - label_smoothing * shifted.mean(1)
     losses = torch.where(is_kept, losses, 0)
     if reduction == "mean":
         losses = losses / is_kept.sum().clamp(min=1)

@@ -4,8 +4,9 @@ import math
 from contextlib import ExitStack
 from dataclasses import replace
 
-from kernelgate.execution.calling import binding, features, importing
+from kernelgate.execution.calling import binding, features, importing, indices
 from kernelgate.execution.calling.oracle import Reference
+from kernelgate.execution.calling.spec_code import SpecCode
 from kernelgate.execution.device import capacity, devices, locks, probes
 from kernelgate.execution.device.devices import Device
 from kernelgate.execution.harness import Harness
@@ -46,7 +47,7 @@ def make_harness(
     journal.kernel_stage("importing the kernel")
     with device.stream_kept():
         kernel = binding.Kernel(plan)
-        features.require_arguments(plan, kernel.names, kernel.callee.names)
+        features.require_arguments(plan, kernel.names, kernel.unfilled)
     journal.engine_stage("importing the oracle")
     binding.refuse_unused(plan, kernel)
     if device.torch.type == "cpu":
@@ -56,6 +57,8 @@ def make_harness(
     with device.stream_kept():
         data = draw_case(arena, settings.seed, is_probe)
     kernel.add_buffers(arena)
+    for name in indices.in_other_width(SpecCode(plan.forward, data, device, journal.restart_clock), arena):
+        arena.add_other_width(name, data.inputs[name])
     kernel.bound(kernel.arguments(arena, data))  # so that a dry run finds a mistake in `args`
     if plan.step:
         kernel.bound_step(arena, data)

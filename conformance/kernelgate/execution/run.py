@@ -5,7 +5,6 @@ import gc
 import importlib
 import math
 import os
-import re
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -17,9 +16,8 @@ from kernelgate.errors import OracleError, SpecError
 from kernelgate.execution import baseline, preparing
 from kernelgate.execution.artifacts import saving, timing
 from kernelgate.execution.artifacts.digests import digest
-from kernelgate.execution.calling import functions
+from kernelgate.execution.calling import functions, refusals
 from kernelgate.execution.calling import settings as torch_settings
-from kernelgate.execution.calling.blame import is_deliberate
 from kernelgate.execution.calling.oracle import Reference
 from kernelgate.execution.checks.bounds import probe_fences
 from kernelgate.execution.device import capacity, devices
@@ -245,33 +243,19 @@ class CaseRun:
                 self.device.needs_restart = True
 
     def _judge_exception(self, raised: KernelRaised) -> None:
-        """The kernel gave no answer. That is a pass only as a refusal that the spec permits."""
-        texts = (str(raised.error), f"{type(raised.error).__name__}: {raised.error}")
-        patterns = self.plan.rejections + (self.plan.clean_rejections if is_deliberate(raised.error) else ())
-        is_permitted = any(re.search(pattern, text) for pattern in patterns for text in texts)
-        is_permitted |= is_deliberate(raised.error) and self._may_refuse()
+        """The kernel gave no answer. That fails the case, unless it is a refusal that the spec permits."""
         has_answered = "run" in self.journal.verdict.checks
         has_faulted = self.device.has_faulted()
-        if is_permitted and raised.may_be_refusal and not has_answered and not has_faulted:
+        if not has_answered and not has_faulted and refusals.is_permitted(raised, self.plan, self.kernel_names):
             outputs = [
                 name for name, plan in (self.plan.outputs | self.plan.derived).items() if plan and plan.tolerance
             ]
             judged = dict.fromkeys(outputs, Judged(0, "the kernel refused"))
-            self.journal.update(evidence="rejected", judged=judged, refusal=texts[1].partition("\n")[0])
+            refusal = f"{type(raised.error).__name__}: {raised.error}".partition("\n")[0]
+            self.journal.update(evidence="rejected", judged=judged, refusal=refusal)
             self.journal.note_ran("run")
-        elif patterns:
-            rule = "`must_reject` asks for" if self.plan.must_refuse else "`may_reject` permits"
-            note = f"\nThis is not the refusal that {rule}: {' or '.join(patterns)}"
-            self.journal.add(raised.finding("run", after=note))
         else:
-            self.journal.add(raised.finding("run"))
-
-    def _may_refuse(self) -> bool:
-        """Whether the spec promises nothing for this case, or the kernel is given a layout that is not dense."""
-        varied = {name for name, tensor in (self.plan.outputs | self.plan.inputs).items() if tensor and tensor.layout}
-        if self.kernel_names:  # otherwise it was a step that prepares the kernel's inputs which refused
-            varied &= self.kernel_names
-        return not self.plan.must_refuse and (self.plan.may_refuse or bool(varied))
+            self.journal.add(raised.finding("run", after=refusals.why_not_permitted(raised, self.plan)))
 
     def clear_up(self) -> None:
         journal, device, folder = self.journal, self.device, self.settings.save_failures

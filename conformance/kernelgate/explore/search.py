@@ -7,8 +7,9 @@ import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
-from kernelgate.earlier import Result, Runner
+from kernelgate.earlier import Result, Runner, stand_ins_judged
 from kernelgate.errors import SpecError
 from kernelgate.explore.candidates import Candidates, Point
 from kernelgate.explore.novelty import Novelty
@@ -42,6 +43,7 @@ class Findings:
     listed_paths: dict[str, Path | None] = field(default_factory=dict)  # of the listed cases that were tried
     switches: list[Switch] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)  # why the oracle or this machine could not take each
+    without_an_answer: list[Case] = field(default_factory=list)  # of those, the oracle's
     probes: int = 0
     has_tried_experts: bool = False
     notes: list[str] = field(default_factory=list)
@@ -248,7 +250,19 @@ class Search:
                 self.candidates.ranks |= verdict.trace.ranks
 
     def _judge_point(self, point: Point) -> None:
-        self.judge(point.case, point)
+        """A refusal costs no shape, as in a run."""
+        if (verdict := self.judge(point.case, point)) and verdict.is_declined and self._is_declared:
+            list(stand_ins_judged(Result(point.case, verdict), partial(self._judge_stand_in, point)))
+
+    def _judge_stand_in(self, declined: Point, case: Case) -> Result:
+        if point := declined.at(case.axes):
+            self.judge(point.case, point)
+        known = point and self.findings.results.get(point.case.id)
+        return Result(case, known.verdict if known else Verdict())
+
+    @property
+    def _is_declared(self) -> bool:
+        return bool(self.candidates and self.candidates.is_declared)
 
     def judge(self, case: Case, point: Point | None = None) -> Verdict | None:
         """`point` is None for a listed case. Gives None for one that was tried already, or is dropped."""
@@ -265,6 +279,8 @@ class Search:
         verdict, findings = result.verdict, self.findings
         if point and not verdict.failures and not verdict.is_engines_error and (why := verdict.error or verdict.skip):
             findings.dropped.append(why.partition("\n")[0])
+            if verdict.error:
+                findings.without_an_answer.append(case)
             return None
         self.record(result, point)
         self._note_layouts(case, verdict)

@@ -73,8 +73,7 @@ def _refusals(findings: Findings) -> Iterator[str]:
 
 
 def _own_paths(findings: Findings) -> set[Path]:
-    own = findings.listed_paths.values() if findings.listed[0].spec.has_own_grids else ()
-    return {path for path in own if path is not None and path in findings.paths}
+    return {path for path in findings.listed_paths.values() if path is not None and path in findings.paths}
 
 
 def _reach(findings: Findings) -> str:

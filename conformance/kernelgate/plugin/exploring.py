@@ -5,7 +5,7 @@ that it judges as a test. So options, JUnit and exit statuses are those of `run`
 import math
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 
 from kernelgate import proof
+from kernelgate.coverage import DECLINED, Trial
 from kernelgate.earlier import Result
 from kernelgate.errors import SpecError, UsageError, counted, printable, shown
 from kernelgate.explore import saving, summary
@@ -67,18 +68,20 @@ class Exploration:
         self._deadline = math.inf
 
     def _cases_of(self, spec: Spec) -> list[Case]:
-        if spec.domain and not spec.grids:  # a domain is enough, but a search opens with a listed case
-            spec = spec.with_one_case()
         cases = self.run.options.selection.cases_of(spec)
         if spec.domain:
             validation.validate_domain(spec)
         return cases
 
-    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> Generator[None, Any, tuple[str, str, str]]:
         """No dot for each case."""
-        if report.when == "call" and not hasattr(report, "wasxfail"):
-            return report.outcome, "", ""
-        return None
+        category, letter, word = yield
+        return (
+            (category, "", "")
+            if report.when == "call" and not hasattr(report, "wasxfail")
+            else (category, letter, word)
+        )
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
@@ -111,7 +114,7 @@ class Exploration:
         options, name = self.run.options, f"{item.case.spec.name}/{item.case.implementation}"
         listed = proof.by_implementation(self.run.cases)[name]
         with suppress(SpecError):  # the case whose `when` is broken reports it
-            self.run.whole[name] = 1, proof.absent_outputs(listed) if item.case.spec.has_own_grids else {}
+            self.run.whole[name] = 1, proof.absent_outputs(listed)
         seconds = self.config.getoption("time") or (_SECONDS_ON_A_CPU if item.case.device == "cpu" else _SECONDS)
         dice = Dice(f"{options.settings.seed} {options.selection.shard}")
         search = Search(
@@ -132,6 +135,8 @@ class Exploration:
             self._say(f"{name}: grouping and shrinking the failures")
         grouper = Grouper(search, 0 if was_interrupted else max(seconds, _LEAST_TO_SHRINK))
         causes = grouper.causes()
+        if item.case.spec.domain:
+            self.run.trials[name] += [Trial(case.axes, DECLINED) for case in search.findings.without_an_answer]
         self.searches.append((search.findings, causes))
         title = f"{name}: {summary.progress(search.findings)}, in {time.monotonic() - self._started:.0f} s"
         self.sections[title] = list(

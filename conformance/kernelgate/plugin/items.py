@@ -1,6 +1,7 @@
 """A collector for each spec, and an item for each case."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import Any
 import pytest
 
 from kernelgate import failures, proof
+from kernelgate.coverage import Promise, Trial
 from kernelgate.earlier import Result, Runner
 from kernelgate.errors import SpecError, UsageError, printable
 from kernelgate.findings import Finding
@@ -39,6 +41,8 @@ class Run:
         self.warnings: list[str] = []
         # For each implementation of which every small case is selected: how many cases are, and its absent outputs.
         self.whole: dict[str, tuple[int, dict[str, str]]] = {}
+        self.promises: dict[str, tuple[Any, ...]] = {}  # of each implementation, as xdist can send a Promise
+        self.trials: defaultdict[str, list[Trial]] = defaultdict(list)  # likewise, those not yet counted
 
     def specs_named(self, name: str, folder: Path) -> Iterator[tuple[str, Spec | Exception]]:
         """Those that have a kernel to run, and that were not named before."""
@@ -60,6 +64,7 @@ class Run:
 
     def note_selected(self, selected: Collection[Case]) -> None:
         for name, cases in proof.by_implementation(self.cases).items():
+            self.promises[name] = tuple(Promise.of(cases[0]))
             if all(case in selected or case.large for case in cases):
                 with contextlib.suppress(SpecError):  # the case whose `when` is broken reports it
                     self.whole[name] = sum(case in selected for case in cases), proof.absent_outputs(cases)
@@ -131,7 +136,7 @@ class CaseItem(pytest.Item):
         except SpecError as error:
             result = Result(self.case, Verdict(error=str(error), bad_spec=True))
         else:
-            result = self.result or run.runner.judge(self.case)
+            result = self.result or run.runner.judge_its_shape(self.case)
         self.verdict = verdict = _settled(result.verdict, self.case.device, run.options.settings.require)
         self.user_properties = [*properties(self.case, verdict, plan, run.options)]
         if verdict.failures or verdict.error:
@@ -141,6 +146,8 @@ class CaseItem(pytest.Item):
             self.add_report_section("call", "stdout", printable(verdict.printed))
         if verdict.skip:
             pytest.skip(failures.capped(printable(verdict.skip)))
+        if verdict.evidence == "rejected" and plan and not plan.must_refuse:  # a dashboard must not count it as a pass
+            pytest.skip(failures.capped(printable(f"refused: {verdict.refusal}")))
 
     def command(self, result: Result) -> str:
         module = self.getparent(pytest.Module)
@@ -158,6 +165,10 @@ class CaseItem(pytest.Item):
         failures = verdict.failures if verdict and not verdict.error else {}
         if policy and verdict and failures and (reason := policy.excuse(self.case.id, failures, verdict.device)):
             report.outcome, report.wasxfail = "skipped", printable(f"waived: {reason}\n{report.longrepr}")
+        if verdict:
+            vars(report)["trial"] = tuple(
+                Trial.of(self.case, {name: str(value) for name, value in self.user_properties})
+            )
         if verdict and verdict.bad_spec:
             vars(report)["spec_error"] = verdict.error
         if verdict and report.skipped and isinstance(report.longrepr, tuple):

@@ -42,6 +42,9 @@ def properties(case: Case, verdict: Verdict, plan: Plan | None, options: Options
         yield "backward", plan.backward
     if verdict.left_out and verdict.skip:
         yield "left_out", ",".join(verdict.left_out)
+    if verdict.stand_in:
+        yield "stand_in", printable(verdict.stand_in)
+        yield "stand_in.judged", str(verdict.is_shape_judged).lower()
     if verdict.kernels:
         yield "kernels", printable(" ".join(name.replace(" ", "") for name in verdict.kernels))
     if verdict.after:

@@ -1,11 +1,13 @@
 """The closing table and the exit status. Both come from reports alone, so they hold under xdist."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import pytest
 
+from kernelgate.coverage import Coverage, Promise, Trial
 from kernelgate.errors import BAD_SPEC, BAD_USAGE, NOTHING_JUDGED, printable
 from kernelgate.plugin import timings
 from kernelgate.plugin.interrupts import drop_unfinished
@@ -13,7 +15,7 @@ from kernelgate.plugin.items import Run
 from kernelgate.proof import Tally
 from kernelgate.verdict import Timing
 
-_COUNTS = ("passed", "failed", "error", "skipped", "waived")
+_COUNTS = ("passed", "failed", "error", "refused", "skipped", "waived")
 
 
 @dataclass
@@ -23,15 +25,22 @@ class _Row:
     not_run: dict[str, None] = field(default_factory=dict)
 
 
+def _is_refusal(report: pytest.TestReport) -> bool:
+    is_call = getattr(report, "when", None) == "call"
+    return is_call and not report.failed and ("evidence", "rejected") in map(tuple, report.user_properties)
+
+
 class Summary:
     def __init__(self, config: pytest.Config, run: Run) -> None:
         self.config, self.run = config, run
         self.rows: defaultdict[tuple[str, ...], _Row] = defaultdict(_Row)
         self.other_tests_passed = False  # of the suite that kernelgate is a guest in
+        self.was_rerun = False
         self.device_types: set[str] = set()
         self.timings: dict[tuple[str, str], Timing] = {}
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)  # for each implementation
         self.reported: Counter[str] = Counter()  # likewise, its cases that have ended
+        self.coverages: dict[str, Coverage] = {}
         self.skips: Counter[str] = Counter()
         self.not_run: defaultdict[str, dict[str, None]] = defaultdict(dict)  # reason -> checks
         self.backward: dict[str, None] = {}  # notes on implementations that promise less of it
@@ -48,14 +57,33 @@ class Summary:
     def untimed(self) -> bool:
         return self.run.options.settings.bench and not self.timings
 
-    def unjudged_outputs(self) -> list[str]:
-        """Only for implementations that ran whole: a part of a spec may rightly judge nothing."""
+    def unproved(self) -> list[str]:
+        """Only for implementations that ran whole: a part of a spec may rightly judge little or nothing."""
         return [
             f"{name}: {problem}"
             for name, (selected, absent) in self.run.whole.items()
             if self.reported[name] >= selected
-            for problem in self.tallies[name].problems(absent)
+            for problem in (*self.tallies[name].problems(absent), self._coverage(name).problem)
+            if problem
         ]
+
+    def _coverage(self, name: str) -> Coverage:
+        """Under xdist, the promises arrive when the workers end."""
+        if name not in self.coverages:
+            self.coverages[name] = Coverage(Promise(*self.run.promises[name]))
+        for trial in self.run.trials.pop(name, ()):
+            self.coverages[name].add(trial)
+        return self.coverages[name]
+
+    def _proved(self) -> Iterator[str]:
+        for name in filter(self.run.promises.__contains__, self.reported):
+            if lines := self._coverage(name).lines():
+                yield printable(f"{name}: {lines[0]}")
+                yield from (printable(f"  {line}") for line in lines[1:])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        return ("refused", "r", "REFUSED") if _is_refusal(report) else None
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         found = {name: str(value) for name, value in report.user_properties}
@@ -67,7 +95,12 @@ class Summary:
         spec, implementation, _ = found["case"].split("/", 2)
         row = self.rows[spec, implementation, found["device"], found["evidence"]]
         outcome = "error" if report.failed and report.when != "call" else report.outcome
+        # pytest-rerunfailures gives a failure another name. A kernel that was wrong once is wrong.
+        outcome = "failed" if outcome == "rerun" else "refused" if _is_refusal(report) else outcome
+        self.was_rerun |= str(report.outcome) == "rerun"
         row.counts["waived" if hasattr(report, "wasxfail") else outcome] += 1
+        if trial := vars(report).pop("trial", None):
+            self.run.trials[f"{spec}/{implementation}"].append(Trial(*trial))
         self.tallies[f"{spec}/{implementation}"].add(found)
         self.reported[f"{spec}/{implementation}"] += 1
         if timing := Timing.of(found):
@@ -81,7 +114,7 @@ class Summary:
                 row.not_run[check] = self.not_run[reason][check] = None
         if found.get("backward", "deterministic") != "deterministic":
             self.backward[f"{'/'.join(found['case'].split('/')[:2])}: its backward pass is {found['backward']}"] = None
-        if report.skipped and isinstance(report.longrepr, tuple):
+        if outcome == "skipped" and isinstance(report.longrepr, tuple):
             reason = report.longrepr[2].removeprefix("Skipped: ")
             self.skips[f"{spec}/{implementation}, {reason}" if "left_out" in found else reason] += 1
         if error := getattr(report, "spec_error", None):
@@ -90,7 +123,8 @@ class Summary:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         if state := getattr(node, "workeroutput", {}).get("kernelgate"):
-            errors, self.run.complaints, self.run.nothing_matched, self.run.warnings, self.run.whole = state
+            errors, self.run.complaints, self.run.nothing_matched, self.run.warnings, *known = state
+            self.run.whole, self.run.promises = known
             self.run.spec_errors += errors
 
     @pytest.hookimpl(tryfirst=True)
@@ -98,7 +132,7 @@ class Summary:
         run = self.run
         drop_unfinished(self.config)
         if hasattr(self.config, "workeroutput"):
-            state = (run.spec_errors, run.complaints, run.nothing_matched, run.warnings, run.whole)
+            state = (run.spec_errors, run.complaints, run.nothing_matched, run.warnings, run.whole, run.promises)
             self.config.workeroutput["kernelgate"] = state
         elif session.exitstatus == pytest.ExitCode.INTERNAL_ERROR:
             pass
@@ -108,7 +142,7 @@ class Summary:
             session.exitstatus = 1  # xdist calls stopping for -x an interruption
         elif run.complaints and session.exitstatus in (0, 5):
             session.exitstatus = NOTHING_JUDGED if run.nothing_matched else BAD_USAGE
-        elif session.exitstatus == 0 and self.unjudged_outputs():
+        elif session.exitstatus == 0 and (self.was_rerun or self.unproved()):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         elif session.exitstatus == 0 and self.rows and (self.proved_nothing or self.untimed):
             session.exitstatus = NOTHING_JUDGED
@@ -130,11 +164,13 @@ class Summary:
         # One mistake in a spec can show in every case.
         errors = {error.partition(" (in case ")[0]: error for error in reversed(self.run.spec_errors)}
         problems = [*reversed(errors.values()), *self.run.complaints]
-        problems += [f"FAILED {printable(line)}" for line in self.unjudged_outputs()]
+        problems += [f"FAILED {printable(line)}" for line in self.unproved()]
+        if self.was_rerun:
+            problems.append("FAILED: a case failed and was run again. A later pass does not outweigh a failure.")
         warnings = [f"warning: {printable(line)}" for line in dict.fromkeys(self.run.warnings)]
         if self.rows or problems or warnings:
             terminalreporter.section("kernelgate")
-            for line in [*self._table(), *notes]:
+            for line in [*self._table(), *self._proved(), *notes]:
                 terminalreporter.write_line(line)
             for line in warnings:
                 terminalreporter.write_line(line, yellow=True)
@@ -154,7 +190,7 @@ class Summary:
             margin = "-" if row.margin is None else f"{row.margin:.3g}"
             lines.append((*key, *(str(row.counts[name]) for name in _COUNTS), margin, ", ".join(row.not_run) or "-"))
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        sides = "<<<<>>>>>><"
+        sides = "<<<<>>>>>>><"
         return [
             "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(line, sides, widths, strict=True)).rstrip()
             for line in (lines if self.rows else ())

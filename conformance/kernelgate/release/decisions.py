@@ -29,6 +29,7 @@ class Problem(NamedTuple):
 class Decision:
     blockers: list[Remark] = field(default_factory=list)
     notes: list[Remark] = field(default_factory=list)
+    proved: list[tuple[str, list[str]]] = field(default_factory=list)  # of each implementation, with details
     summary: str = ""
     faults: list[Fault] = field(default_factory=list)  # that no waiver covers
     blocking: dict[str, list[Problem]] = field(default_factory=dict)  # by case

@@ -4,11 +4,13 @@ Refusals, waivers and comparisons of nothing do not. Each required model needs i
 """
 
 from kernelgate import proof
+from kernelgate.coverage import DECLINED, NOT_COUNTED, Coverage, Promise, Trial
 from kernelgate.release.decisions import Decision, Remark
 from kernelgate.release.policy import Policy
 from kernelgate.release.problems import is_left_out
 from kernelgate.release.records import Record
 from kernelgate.release.rerunning import Rerun
+from kernelgate.spec import stand_ins
 from kernelgate.spec.cases import Case
 from kernelgate.spec.selection import matches
 
@@ -43,13 +45,35 @@ def require_proof(policy: Policy, records: dict[str, list[Record]], decision: De
             found = [record for record in fit if matches(model, record.run.device)]
             if any(record.run.judged for record in found):
                 is_anything_judged = True
-                for gap in _gaps(found, absent, due) + _uncompiled(found, cases[0], policy):
+                covered = _coverage(cases, records, set(found))
+                if lines := covered.lines():
+                    decision.proved.append((f"{title}: {lines[0]}", lines[1:]))
+                for gap in filter(
+                    None, [*_gaps(found, absent, due), *_uncompiled(found, cases[0], policy), covered.problem]
+                ):
                     block(f"{title}: {gap}", cases, found)
             elif any(record.run.outcome == "rejected" for record in found):
                 block(f"{title} rejected every case that it ran, so no answer was judged", cases, found)
     if not (decision.blockers or is_anything_judged):
         block("no kernel's answer was judged", policy.cases, [])
     return notes
+
+
+def _coverage(cases: list[Case], records: dict[str, list[Record]], fit: set[Record]) -> Coverage:
+    coverage = Coverage(Promise.of(cases[0]))
+    for case in cases:
+        for record in records[case.id]:
+            if record in fit or record.run.left_out:  # a signature is the same on every device
+                coverage.add(_trial(case, record))
+    return coverage
+
+
+def _trial(case: Case, record: Record) -> Trial:
+    """A refusal counts against a kernel only if its run offered it the simpler forms of the case."""
+    trial = Trial.of(case, properties := record.properties)
+    if trial.outcome == DECLINED and "stand_in" not in properties and stand_ins.has_any(case, record.run.left_out):
+        return trial._replace(outcome=NOT_COUNTED)
+    return trial
 
 
 def _gaps(results: list[Record], absent: dict[str, str], due: list[str]) -> list[str]:

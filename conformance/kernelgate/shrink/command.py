@@ -47,9 +47,9 @@ def _results(runner: Runner, chosen: Sequence[Case], cases: Sequence[Case]) -> I
     """A single case that passes is tried again after those that come before it in a run."""
     result = None
     for case in chosen:
-        yield (result := runner.judge(case))
+        yield (result := runner.judge_its_shape(case))
     if result and len(chosen) == 1 and "accuracy" in result.verdict.checks and not result.verdict.failures:
-        case, siblings = result.case, _siblings(result.case, cases)
+        case, siblings = chosen[0], _siblings(result.case, cases)
         before = [other for other in siblings[: siblings.index(case)] if not other.large]
         nearest = sorted(before, key=lambda other: distance(other, case))[:_EARLIER]
         if nearest:

@@ -11,6 +11,7 @@ from pathlib import Path
 from kernelgate.errors import Place, SpecError, UsageError, unknown
 from kernelgate.spec import document, domain, variations
 from kernelgate.spec.axes import Axes, axis_name, literal, parts_of, spelt
+from kernelgate.spec.covering import cover
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.generating import generate
 from kernelgate.spec.loading import EXPLORED, Spec
@@ -70,14 +71,15 @@ def expand(spec: Spec) -> list[Case]:
     cases: list[Case] = []
     count = 0
     for name, grid in spec.grids.items():
-        count += len(spec.implementations) * (grid.generate or math.prod(len(axis.rows) for axis in grid.axes))
+        size = grid.generate if isinstance(grid.generate, int) else math.prod(len(axis.rows) for axis in grid.axes)
+        count += len(spec.implementations) * size
         if count > MAX_CASES:
             raise SpecError(grid.place(), f"with '{name}' the spec has {count:,} cases; the limit is {MAX_CASES:,}")
     for name, implementation in spec.implementations.items():
         before = len(cases)
         for key, grid in spec.grids.items():
             kept = [case for case in _cases_of(spec, name, key) if case.meets(grid.where)]
-            if not kept:
+            if not kept and grid.generate != "auto":
                 raise SpecError(grid.place("where"), f"the grid '{key}' has no cases: `where` keeps none")
             kept = [case for case in kept if case.meets(implementation.where)]
             for case in _sample(kept, spec.variants[name]):
@@ -116,7 +118,9 @@ def explored_case(spec: Spec, identifier: str) -> Case | None:
 
 
 def _cases_of(spec: Spec, implementation: str, grid: str) -> Iterable[Case]:
-    if count := spec.grids[grid].generate:
+    if (count := spec.grids[grid].generate) == "auto":
+        chosen = cover(spec, implementation, grid)
+    elif count:
         chosen = generate(domain.declared(spec, implementation, grid), count)
     elif spec.grids[grid].explored:
         chosen = [case.axes for case in product(spec, implementation, grid)]

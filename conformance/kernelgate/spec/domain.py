@@ -47,6 +47,14 @@ class Domain:
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for axis in self.axes for name in axis.names))
 
+    @cached_property
+    def hindrances(self) -> list[Expression]:
+        """The conditions under which a kernel may leave a case unjudged: each feature's, and each refusal's terms."""
+        spec = self.spec
+        sections = [spec.domain, spec.grid(self.grid), spec.implementations[self.implementation]]
+        whens = [each.may_reject.when for each in sections if each and each.may_reject and each.may_reject.when]
+        return [*spec.features.values(), *(term for when in whens for term in when.disjuncts())]
+
     def plan(self, axes: Axes) -> Plan | None:
         """None if a condition or the limit on size rules these values out. Raises SpecError if they break the spec."""
         try:

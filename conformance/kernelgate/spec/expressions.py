@@ -142,7 +142,14 @@ class Expression:
 
     def conjuncts(self) -> "list[Expression]":
         """The parts of `a and b and c`, or else the whole."""
-        if not (isinstance(self.tree, ast.BoolOp) and isinstance(self.tree.op, ast.And)):
+        return self._parts(ast.And)
+
+    def disjuncts(self) -> "list[Expression]":
+        """The parts of `a or b or c`, or else the whole."""
+        return self._parts(ast.Or)
+
+    def _parts(self, joined_by: type[ast.boolop]) -> "list[Expression]":
+        if not (isinstance(self.tree, ast.BoolOp) and isinstance(self.tree.op, joined_by)):
             return [self]
         return [Expression(self.place, self.text, part, self.names) for part in self.tree.values]
 

@@ -4,7 +4,7 @@ import keyword
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from kernelgate.errors import Place, SpecError, unknown
 from kernelgate.spec import vocabulary
@@ -38,8 +38,10 @@ def number(node: Node) -> float:
     return float(node.value) if type(node.value) is int else expect(node, float, "a number")
 
 
-def count(node: Node) -> int:
-    if not 1 <= expect(node, int, "a number of cases") <= MAX_GENERATED:
+def count(node: Node) -> int | Literal["auto"]:
+    if node.value == "auto":
+        return "auto"
+    if not 1 <= expect(node, int, "`auto` or a number of cases") <= MAX_GENERATED:
         raise SpecError(node.place, f"a grid can generate from 1 to {MAX_GENERATED:,} cases, not {node.text}")
     return int(node.value)
 
@@ -95,6 +97,10 @@ def _requirement(node: Node) -> Path | str:
     if not all(part.isidentifier() for part in node.text.split(".")):
         raise SpecError(node.place, f"{node.text!r} is neither a name that Python can import, nor a .py or .so file")
     return node.text
+
+
+def lacked(node: Node) -> tuple[str, ...]:
+    return tuple(sorted(set(map(text, expect(node, list, "a list of features, such as [nan]")))))
 
 
 def expressions(node: Node) -> tuple[Expression, ...]:

@@ -1,4 +1,4 @@
-"""The cases of a grid with `generate`. As in `sampling`, what this module chooses must never change."""
+"""The cases of a grid with `generate: N`. As in `sampling`, what this module chooses must never change."""
 
 import itertools
 from collections.abc import Iterator
@@ -50,7 +50,7 @@ class _Generator:
         raise self._too_few()
 
     def _varied(self, axes: Axes, plan: Plan, wanted: list[str]) -> Axes:
-        domain, choices = self.domain, sampling.options(self.domain, plan)
+        domain, choices = self.domain, sampling.options(self.domain, plan, is_complete=False)
         candidates = []
         for _ in range(_CANDIDATES if len(self.ids) < _PAIRED else 1):
             candidate = dict(axes)

@@ -88,11 +88,6 @@ class Spec:
         against = [output.against for output in self.outputs.values() if output.against]
         return frozenset(against).union(*(expression.names for expression in expressions))
 
-    def with_one_case(self) -> "Spec":
-        """For a spec that has a domain and no grids."""
-        grid = _EXPLORED_GRID.model_copy(update={"generate": 1, "places": {"": Place(self.path, 1)}})
-        return replace(self, grids={EXPLORED: grid}, has_own_grids=False)
-
     def with_stand_in(self) -> "Spec":
         """For work that calls no kernel, on a spec that has none. Its cases have the ids that --kernel would give."""
         return self if self.implementations else self.with_candidate(candidate("any:any", self.path.parent))
@@ -169,6 +164,9 @@ def load(path: Path, children: tuple[Path, ...] = ()) -> Spec:
     _check_order(file.params, {*base.params, *spec.axes})
     for implementation in implementations.values():
         _check_order(implementation.params, {*spec.params, *spec.axes})
+    if spec.domain and not grids and not children:  # a spec that extends this one has only the grids that it names
+        sweep = Grid.model_construct(places={"": spec.domain.place()}, generate="auto")
+        return replace(spec, grids={"sweep": sweep}, has_own_grids=False)
     return spec
 
 

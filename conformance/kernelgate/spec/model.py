@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -65,6 +65,9 @@ Code = Annotated[Function, ReadBy(fields.function), _schema(STRING)]
 Flag = Annotated[bool, ReadBy(fields.flag), _schema({"type": "boolean"})]
 Text = Annotated[str, ReadBy(fields.text), _schema(STRING)]
 Version = Annotated[int, ReadBy(fields.version), _schema({"const": fields.VERSION})]
+Count = Annotated[
+    int | Literal["auto"], ReadBy(fields.count), _schema({"const": "auto"}, {"type": "integer", "minimum": 1})
+]
 Dtype = Annotated[Expression, ReadBy(Expression.of), _schema({"enum": list(DTYPES)}, STRING)]
 Fill = Annotated[
     tuple[str | None, Expression],
@@ -177,8 +180,8 @@ class Grid(Section):
         tuple[Axis, ...], ReadBy(read_lists), _schema({"type": "object", "additionalProperties": {"type": "array"}})
     ] = ()
     """The cases are their product. A key `a, b` over a list of rows varies several names together."""
-    generate: Annotated[int, ReadBy(fields.count), _schema({"type": "integer", "minimum": 1})] | None = None
-    """Takes this many cases from the domain. Any `axes` then replace the domain's of the same names."""
+    generate: Count | None = None
+    """Takes cases from the domain: this many, or with `auto` enough to cover it. Its `axes` replace the domain's."""
     where: Condition | None = None
     """Keeps a case."""
     large: Flag = False
@@ -191,7 +194,9 @@ class Grid(Section):
     @model_validator(mode="after")
     def _has_cases(self) -> Self:
         if not self.axes and not self.generate:
-            raise SpecError(self.place(), "the key 'axes' is missing; or take cases from `domain` with `generate: 200`")
+            raise SpecError(
+                self.place(), "the key 'axes' is missing; or take cases from `domain` with `generate: auto`"
+            )
         return self
 
     @property
@@ -222,6 +227,8 @@ class Tensor(Section):
     """Its `from` function makes one object for the whole case, whatever data the calls have."""
     constant: Flag | None = None
     """Of an input, such as a weight: no launch just before the kernel's writes it, so the kernel may read it early."""
+    index: Flag | None = None
+    """Whether an int32 or int64 input also comes in the other width; by default, if the oracle indexes with it."""
     when: Condition | None = None
     """If false, the tensor is absent from the case."""
     fill: Fill | None = None
@@ -264,6 +271,8 @@ class Implementation(Section):
     """Keeps a case."""
     may_reject: MayReject | None = None
     must_reject: MustReject | None = None
+    lacks: Annotated[tuple[str, ...], ReadBy(fields.lacked), _schema({"type": "array", "items": STRING})] = ()
+    """Features of the spec that the kernel does not have; and `nan`, if a NaN need not reach its outputs."""
     params: Params = {}
     """Overrides and additions."""
     inputs: Annotated[dict[str, Removable[Tensor]], _VARIABLES] = {}

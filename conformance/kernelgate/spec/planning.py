@@ -78,8 +78,12 @@ class Planner:
         )
         self.has_gradients = any(tensor.grad for tensor in spec.inputs.values())
         # An implementation that chooses its cases by a feature has it, whatever its signature says.
-        chosen_by = self.implementation.where.names if self.implementation.where else ()
-        self.features = {name: condition for name, condition in spec.features.items() if name not in chosen_by}
+        chosen_by = self.implementation.where.names if self.implementation.where else frozenset()
+        self.features = {
+            name: condition
+            for name, condition in spec.features.items()
+            if name not in chosen_by - set(self.implementation.lacks)
+        }
         self.refusal_of_domain = spec.domain.may_reject if spec.domain else None
         self.shared = self._shared(whole)
 
@@ -110,6 +114,7 @@ class Planner:
             "must_compile": own.compile,
             "batch_axis": own.batch_invariant,
             "skip_checks": own.skip_checks,
+            "lacks": own.lacks,
             "unclaimed": {name: place for name, place in declared.items() if name not in exempt and name[0] != "_"},
             "functions": _functions(spec.inputs, spec.outputs),
             "other_calls": tuple(map(_call, others)),
@@ -180,8 +185,7 @@ class Planner:
         return repr((EXPLORED if self.shared["is_unlisted"] else self.grid_name, sorted(axes.items())))
 
     def _variant(self, axes: dict[str, Any]) -> int:
-        key = self._data_key(variations.plain(axes))
-        return zlib.crc32(key.encode()) % variations.VARIANTS if self.shared["is_unlisted"] else 0
+        return variant_of(axes) if self.shared["is_unlisted"] else 0
 
     def _vary(self, axis: str, kind: str, variant: int, tensors: dict[str, TensorPlan | None]) -> None:
         name, _, what = axis.partition(".")
@@ -189,10 +193,16 @@ class Planner:
             return
         if what == "values" and tensor.dtype not in PRECISIONS:
             raise SpecError(self.axes[axis], f"'{axis}' is for real floats, not {tensor.dtype}; give {name} a `fill`")
-        if kind == "masked" and "float8" in str(tensor.dtype):
-            raise SpecError(self.axes[axis], f"`masked` needs a dtype of 16 bits or more, not {tensor.dtype}")
-        if kind == "broadcast" and (name in self.spec.outputs or tensor.scratch or tensor.ignore is not None):
-            raise SpecError(self.axes[axis], f"{name} is written or has an `ignore`, so it cannot be `broadcast`")
+        if "masked" in kind and "float8" in str(tensor.dtype):
+            raise SpecError(self.axes[axis], f"`{kind}` needs a dtype of 16 bits or more, not {tensor.dtype}")
+        is_read_only = name not in self.spec.outputs and not tensor.scratch and tensor.ignore is None
+        if kind in ("broadcast", "other_width") and not is_read_only:
+            raise SpecError(self.axes[axis], f"{name} is written or has an `ignore`, so it cannot be `{kind}`")
+        if kind == "other_width" and tensor.dtype not in (*variations.INDEX_DTYPES, None):
+            raise SpecError(self.axes[axis], f"`other_width` is for int32 and int64, and {name} is {tensor.dtype}")
+        if kind == "far" and variations.far_dimension(tensor.shape or (), variant) is None:
+            wanted = f"a `shape` with 2 to {variations.MOST_FAR_ROWS} rows along some dimension before the last"
+            raise SpecError(self.axes[axis], f"`far` needs {wanted}, and {name} has {list(tensor.shape or ())}")
         tensor = replace(tensor, variant=variant)
         tensors[name] = replace(tensor, layout=kind) if what == "layout" else replace(tensor, values=kind)
 
@@ -211,6 +221,11 @@ class Planner:
                 if params[name](Scope(axes, params)) != axes[name]:
                     return True
         return False
+
+
+def variant_of(axes: dict[str, Any]) -> int:
+    """Which form of its layouts and values a case has, if the engine chose it."""
+    return zlib.crc32(repr((EXPLORED, sorted(variations.plain(axes).items()))).encode()) % variations.VARIANTS
 
 
 planner = functools.lru_cache(512)(Planner)

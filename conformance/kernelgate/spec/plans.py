@@ -9,6 +9,7 @@ from typing import Any
 
 from kernelgate.errors import Place, SpecError, shown
 from kernelgate.spec.expressions import Expression
+from kernelgate.spec.variations import NOT_FINITE
 from kernelgate.spec.vocabulary import DTYPES, FLOATS
 
 _DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
@@ -69,6 +70,7 @@ class TensorPlan:
     once: bool = False
     fresh: bool = False
     constant: bool = False
+    index: bool | None = None  # whether it holds indices. If the spec does not say, the oracle's use of it tells
     zeros: tuple[Any, ...] | None = None  # a region that is drawn as zeros
 
 
@@ -109,7 +111,7 @@ class Plan:
     min_capability: float | None
     deterministic: bool
     skip_checks: dict[str, str]
-    rejections: tuple[str, ...]  # patterns of the exceptions that the kernel may raise
+    rejections: tuple[str, ...]  # patterns of the exceptions that the kernel may raise, from its grid or itself
     unclaimed: dict[str, Place]  # names that no expression uses, so some function must
     functions: tuple[Function, ...]  # every `from` of the spec, also of tensors that this case lacks
     other_calls: tuple[Call, ...]  # the spec's other implementations
@@ -118,7 +120,7 @@ class Plan:
     is_unlisted: bool = False  # the engine chose it, so nobody has seen to it that it is well-conditioned
     has_unusual_data: bool = False  # other values or scalars than the tolerance was chosen for
     may_refuse: bool = False  # the spec does not promise that the kernel handles it
-    clean_rejections: tuple[str, ...] = ()  # like `rejections`, but these permit no accident such as a failed launch
+    clean_rejections: tuple[str, ...] = ()  # like `rejections`, from the domain
     must_refuse: bool = False  # with one of the `rejections`
     step: Function | None = None  # the implementation's `plan`
     batch_axis: str | None = None
@@ -130,6 +132,7 @@ class Plan:
     compiler: str | None = None  # torch.compile's backend, if this is one of them
     # What this case needs that a kernel may lack, each with the names in its condition.
     features: dict[str, frozenset[str]] = field(default_factory=dict)
+    lacks: tuple[str, ...] = ()  # the features that the implementation says it lacks
 
     @functools.cached_property
     def forward(self) -> "Plan":
@@ -154,6 +157,16 @@ class Plan:
     @property
     def is_random(self) -> bool:
         return any(output and "distribution" in output.tolerance for output in self.outputs.values())
+
+    @property
+    def has_integer_outputs(self) -> bool:
+        outputs = (self.inputs.get(name) or output for name, output in self.outputs.items() if output)
+        return any(output.dtype and output.dtype not in FLOATS for output in outputs)
+
+    @property
+    def has_data_that_is_not_finite(self) -> bool:
+        """From an axis such as `x.values`."""
+        return any(tensor and tensor.values in NOT_FINITE for tensor in self.inputs.values())
 
     @property
     def is_stateful(self) -> bool:

@@ -13,7 +13,7 @@ from kernelgate.spec import variations
 from kernelgate.spec.axes import Axes, Range
 from kernelgate.spec.domain import Domain
 from kernelgate.spec.plans import Plan, TensorPlan
-from kernelgate.spec.vocabulary import FLOATS, PRECISIONS
+from kernelgate.spec.vocabulary import PRECISIONS
 
 T = TypeVar("T")
 Options = dict[str, list[str]]  # for axes such as `x.layout`, the kinds to try
@@ -151,24 +151,29 @@ def corner(
     return min(found, key=lambda pair: cost(*pair), default=[None])[0]
 
 
-def options(domain: Domain, plan: Plan, ranks: Mapping[str, int] | None = None) -> Options:
-    """The layouts and values that are valid for a case. `ranks` names the tensors that the kernel takes, if known."""
+def options(domain: Domain, plan: Plan, ranks: Mapping[str, int] | None = None, is_complete: bool = True) -> Options:
+    """The layouts and values that are valid for a case. `ranks` names the tensors that the kernel takes, if known.
+
+    `generate: N` keeps its cases by choosing from fewer than the complete set.
+    """
     plan = plan.forward
     tensors = {name: tensor for name, tensor in (plan.outputs | plan.inputs).items() if tensor and not tensor.scratch}
     if ranks is None:
         ranks = {name: len(tensor.shape) for name, tensor in tensors.items() if tensor.shape is not None}
-    # What becomes of NaN or Inf in an integer is not defined.
-    outputs = [plan.inputs.get(name) or output for name, output in plan.outputs.items() if output]
-    unfit = ("masked", "nonfinite") if any(output.dtype and output.dtype not in FLOATS for output in outputs) else ()
+    unfit = variations.NOT_FINITE if plan.has_integer_outputs and not is_complete else ()
     found = {}
     for name, tensor in tensors.items():
         if name in ranks and name not in plan.prepared and tensor.strides is None and tensor.align is None:
             is_read_only = name not in plan.outputs and tensor.ignore is None
             layouts = _layouts(tensor, ranks[name], is_read_only)
+            if is_complete and variations.far_dimension(tensor.shape or (), 0) is not None:
+                layouts.append("far")
             found[f"{name}.layout"] = [kind for kind in layouts if kind in domain.layouts]
+        if is_complete and _may_hold_indices(plan, name, tensor) and "other_width" in domain.layouts:
+            found.setdefault(f"{name}.layout", []).append("other_width")
         if name in plan.inputs and not tensor.fill and not tensor.source and tensor.dtype in PRECISIONS:
             has_infinity = "float8" not in tensor.dtype
-            kinds = [kind for kind in variations.VALUES[1:] if kind != "masked" or has_infinity]
+            kinds = [kind for kind in variations.KINDS["values"][1:] if "masked" not in kind or has_infinity]
             found[f"{name}.values"] = [kind for kind in kinds if kind in domain.values and kind not in unfit]
     return {name: kinds for name, kinds in found.items() if kinds and name not in domain.names}
 
@@ -178,6 +183,12 @@ def _layouts(tensor: TensorPlan, rank: int, is_read_only: bool) -> list[str]:
     # A table, or what a function computes, may be invalid once its rows are all the same.
     is_random = not tensor.source and not (tensor.fill and tensor.fill[0] == "values")
     return [*kinds, "broadcast"] if rank and is_read_only and is_random else kinds
+
+
+def _may_hold_indices(plan: Plan, name: str, tensor: TensorPlan) -> bool:
+    """Only the worker can tell whether it does."""
+    is_read_only = name not in plan.outputs and name not in plan.prepared and tensor.ignore is None
+    return is_read_only and tensor.index is not False and tensor.dtype in (*variations.INDEX_DTYPES, None)
 
 
 def vary(domain: Domain, plan: Plan, choices: Options, dice: Dice, what: str, may_stay: bool = True) -> Axes:

@@ -87,8 +87,6 @@ class Selection:
     def cases_of(self, spec: Spec) -> list[Case]:
         """All the spec's cases, and any from `explore` that a pattern names."""
         named = dict.fromkeys(filter(None, map(only_id, self.patterns)))
-        if spec.domain and not spec.grids and any(explored_case(spec, name) for name in named):
-            spec = spec.with_one_case()
         cases = expand(spec)
         listed = {case.id for case in cases} if named else set()
         return [*cases, *filter(None, (explored_case(spec, name) for name in named if name not in listed))]

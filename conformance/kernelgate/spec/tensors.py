@@ -62,6 +62,7 @@ def plan_tensor(tensor: Tensor, scope: Scope) -> TensorPlan | None:
         persistent=bool(tensor.persistent),
         once=bool(tensor.once),
         constant=bool(tensor.constant),
+        index=tensor.index,
         fresh=bool(output and output.fresh),
     )
 

@@ -6,15 +6,13 @@ from kernelgate.errors import Place, SpecError, unknown
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.model import Implementation, Output, Tensor
 from kernelgate.spec.sizes import names_behind
-from kernelgate.spec.variations import is_variation
+from kernelgate.spec.variations import NAN, is_variation
 
 
 def validate(spec: Spec) -> None:
     for key in ("oracle", "grids", "outputs"):
         if not getattr(spec, key):
-            hint = "; take cases from its domain with `grids: {sweep: {generate: 200}}`"
-            cause = f"the spec has no '{key}'{hint if key == 'grids' and spec.domain else ''}"
-            raise SpecError(Place(spec.path, 1), cause)
+            raise SpecError(Place(spec.path, 1), f"the spec has no '{key}'")
     generated = [grid for grid in spec.grids.values() if grid.generate]
     if generated and not spec.domain:
         raise SpecError(generated[0].place("generate"), "`generate` takes cases from `domain`, and the spec has none")
@@ -27,6 +25,7 @@ def validate(spec: Spec) -> None:
         spec.implementations[name].call.existing()
         _check_names(variant, spec.implementations[name])
         _check_batch_axis(variant, spec.implementations[name])
+        _check_lacks(variant, spec.implementations[name])
         for key, tensor in variant.inputs.items():
             _check_input(key, tensor)
         for key, output in variant.outputs.items():
@@ -74,6 +73,12 @@ def _check_names(spec: Spec, implementation: Implementation) -> None:
             raise SpecError(condition.place, f"a feature is an argument or an output; {unknown('name', name, names)}")
 
 
+def _check_lacks(spec: Spec, implementation: Implementation) -> None:
+    for name in implementation.lacks:
+        if name not in (known := [*spec.features, NAN]):
+            raise SpecError(implementation.place("lacks"), unknown("feature", name, known))
+
+
 def _check_batch_axis(spec: Spec, implementation: Implementation) -> None:
     axis, place = implementation.batch_invariant, implementation.place("batch_invariant")
     if axis is None:
@@ -110,7 +115,7 @@ def _check_input(name: str, tensor: Tensor) -> None:
     if not tensor.ignore:
         _forbid(tensor, "poison", "without 'ignore'")
     if tensor.scratch:
-        _forbid(tensor, "ignore tolerance fresh constant", "to scratch")
+        _forbid(tensor, "ignore tolerance fresh constant index", "to scratch")
     else:
         _forbid(tensor, "persistent", "without `scratch: true`; an object that lasts is made with `once`")
 
@@ -128,7 +133,7 @@ def _check_output(name: str, output: Output, spec: Spec) -> None:
                 output.place("tolerance"), "`auto` judges by the oracle, so it does not apply with 'against'"
             )
     _forbid(output, "fill poison", "to an output; one that starts with values is also listed as an input")
-    _forbid(output, "once persistent constant", "to an output")
+    _forbid(output, "once persistent constant index", "to an output")
     if output.grad:
         raise SpecError(
             output.place("grad"), "`grad` asks for an input's gradient; an output may only say `grad: false`"

@@ -5,12 +5,17 @@ from collections.abc import Mapping
 from typing import Any
 
 # The first of each is the tensor as the spec describes it.
-LAYOUTS = ("dense", "offset", "sliced", "transposed", "strided", "broadcast")
+LAYOUTS = ("dense", "offset", "sliced", "transposed", "strided", "broadcast", "far", "other_width")
 VALUES = (
     *("normal", "shifted", "large", "tiny", "same_sign", "clustered"),
     *("tied", "outliers", "zero_rows", "masked", "nonfinite"),
 )
-KINDS = {"layout": LAYOUTS, "values": VALUES}
+VALUES_ON_REQUEST = ("partly_masked", "high", "low")  # these suit few operations, so a spec has to name them
+KINDS = {"layout": LAYOUTS, "values": (*VALUES, *VALUES_ON_REQUEST)}
+NOT_FINITE = ("masked", "partly_masked", "nonfinite")  # kinds of values
+NAN = "nan"  # what an implementation `lacks` if a NaN need not reach its outputs
+INDEX_DTYPES = ("int32", "int64")  # which `other_width` swaps
+MOST_FAR_ROWS = 64  # each takes a page of a device's memory
 VARIANTS = 6  # forms of one kind. A listed case has the first, and one that the engine chose has any
 
 
@@ -58,6 +63,12 @@ def strides_of(layout: str, shape: tuple[int, ...], variant: int) -> tuple[int, 
     slab = dense[inner - 1]
     pitch = (slab + 2) | 1 if variant % 2 == 0 else (slab // 16 + 1) * 16
     return (*dense_strides((*shape[:inner], pitch))[:-1], *dense[inner:])
+
+
+def far_dimension(shape: tuple[int, ...], variant: int) -> int | None:
+    """The one along which the layout `far` spreads a tensor. None if none will do."""
+    fit = [i for i, size in enumerate(shape[:-1]) if 1 < size <= MOST_FAR_ROWS]
+    return fit[variant % len(fit)] if fit and all(shape) else None
 
 
 def _orders(rank: int) -> list[list[int]]:

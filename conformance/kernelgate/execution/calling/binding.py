@@ -15,7 +15,7 @@ from kernelgate.execution.calling.gradients import Passes, differentiate
 from kernelgate.execution.memory.arena import Arena, Draw, is_plain_tensor, leaves
 from kernelgate.execution.memory.poison import Zone
 from kernelgate.execution.memory.slots import Layout
-from kernelgate.execution.outcomes import LeftOut, WrongForm
+from kernelgate.execution.outcomes import WrongForm
 from kernelgate.spec.plans import Call, Plan, gradient_of, upstream_of
 from kernelgate.spec.vocabulary import SEED
 
@@ -34,6 +34,8 @@ class Kernel:
             raise SpecError(call.function.place, f"the signature of {call.function} names nothing; give `args`")
         self.names = _names_used(call, self.callee, [*plan.values, *self.forward.inputs, *self.forward.outputs])
         self.names |= set(map(upstream_of, plan.upstreams))
+        given = {*self.callee.names[: len(call.args or ())], *call.kwargs, *self.names}
+        self.unfilled = [name for name in self.callee.names if name not in given]
         if plan.is_random and SEED not in self.names:  # it has a generator of its own
             self.plan = replace(plan, deterministic=False)
         present = [name for name, output in plan.outputs.items() if output]
@@ -63,7 +65,7 @@ class Kernel:
 
     def arguments(self, arena: Arena, data: Draw) -> dict[str, Any]:
         """The inputs and buffers that the kernel takes, by the spec's names."""
-        own = {name: arena.argument(name, data) for name in arena.template if name in self.names}
+        own = {name: arena.argument_of_the_kernel(name, data) for name in arena.template if name in self.names}
         return data.plan.values | own if data.plan else own
 
     def bound_step(self, arena: Arena, data: Draw) -> Callable[[], Any]:
@@ -95,7 +97,7 @@ class Kernel:
         if optional := [name for name in features.optional_outputs(self.plan, self.names) if name in wanted]:
             named = _named(result, wanted, self.forward) or {}
             if lacking := [name for name in optional if name not in named]:
-                raise LeftOut(lacking, "returns")
+                raise features.left_out(self.plan, lacking, "returns", self.unfilled)
         return by_name(result, wanted, self.forward, "the kernel") if wanted else {}
 
     def _bound_forward(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:

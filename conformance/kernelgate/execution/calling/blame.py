@@ -7,6 +7,7 @@ from pathlib import Path
 
 import kernelgate
 from kernelgate.errors import OracleError, SpecError
+from kernelgate.execution.calling.refusals import is_deliberate
 from kernelgate.execution.device import capacity
 from kernelgate.execution.device.devices import Device
 from kernelgate.execution.outcomes import CallFailed, KernelRaised, NotRun, Skip
@@ -19,22 +20,6 @@ _TYPED = (SpecError, OracleError, CallFailed, Skip, NotRun)
 # torch, Triton and the CUDA driver raise plain RuntimeErrors, so only their words tell these apart.
 _KINDS = {"not resizable": Kind.RESIZED_BUFFER, "misaligned address": Kind.MISALIGNED_ACCESS}
 _TRITON_ON_THE_CPU = ("0 active drivers", "cannot be accessed from Triton (cpu tensor?)")
-_FAILED_LAUNCH = (
-    "CUDA error",
-    "CUDA_ERROR",
-    "cudaSuccess",
-    "Triton Error [CUDA]",
-    "HIP error",
-    "invalid launch configuration",
-)
-_DECLINED = "_STATUS_NOT_SUPPORTED"  # how cuBLAS and its kin refuse, which torch words as a CUDA error
-_BAD_CALL = (
-    "unexpected keyword argument",
-    "positional argument",
-    "invalid combination of arguments",
-    "is invalid for input of size",
-)
-_SLIPS = (ArithmeticError, IndexError, NameError, AttributeError, RecursionError)
 _USE_EMULATE = (
     "\nOn the CPU, Triton needs its interpreter: give the implementation `emulate: true`, "
     "or add --kernel-option emulate=true to --kernel."
@@ -84,13 +69,6 @@ def _kind_of(error: BaseException, text: str) -> Kind:
     if isinstance(error, CompileError):
         return Kind.COMPILE_ERROR
     return next((kind for words, kind in _KINDS.items() if words in text), Kind.EXCEPTION)
-
-
-def is_deliberate(error: BaseException) -> bool:
-    """Whether an exception can be a clean refusal. A division by zero or a failed launch is an accident."""
-    text = str(error)
-    is_slip = isinstance(error, _SLIPS) or any(words in text for words in _BAD_CALL)
-    return not is_slip and (_DECLINED in text or not any(words in text for words in _FAILED_LAUNCH))
 
 
 def is_clean_refusal(raised: KernelRaised, device: Device) -> bool:

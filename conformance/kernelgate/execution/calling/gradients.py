@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from kernelgate.execution.calling.blame import is_deliberate
+from kernelgate.execution.calling.refusals import is_deliberate
 from kernelgate.execution.outcomes import WrongForm
 from kernelgate.spec.plans import Plan, gradient_of, upstream_of
 

@@ -12,10 +12,12 @@ from torch import Tensor
 
 from kernelgate.auto.escapes import CannotFollow
 from kernelgate.auto.following import Follower
+from kernelgate.auto.operators import Kind
 from kernelgate.auto.rule import AutoRule, IllConditioned
 from kernelgate.auto.runs import Oracle, Run
 from kernelgate.errors import OracleError, SpecError
 from kernelgate.execution.calling import functions, unusual_data
+from kernelgate.execution.calling.non_finite import NonFinite
 from kernelgate.execution.calling.spec_code import SpecCode
 from kernelgate.execution.inputs.masks import mask
 from kernelgate.execution.memory.arena import Draw
@@ -85,6 +87,9 @@ class Reference:
             self.expected[name] = Expected.of(
                 name, answer, shape, dtype, output.tolerance, self._comparison_device(shape)
             )
+        has_sums = bool(exact and exact.trace.kinds & {Kind.SUM, Kind.PRODUCT})
+        self._non_finite = NonFinite(code, self.expected, has_sums) if plan.has_data_that_is_not_finite else None
+        self._ignored: dict[str, Tensor] = {}  # of the masks, the parts that the spec asks for
         for name, output in self.outputs.items():
             self._add_mask(name, output, self.expected[name])
         if exact:
@@ -101,11 +106,15 @@ class Reference:
 
     def judge(self, outputs: Mapping[str, Tensor], explain: bool = False) -> dict[str, Comparison]:
         """With `explain`, `auto` looks for a precision with which the first failure would pass. That is slow."""
+        given = outputs
         if self.plan.has_unusual_data:
             outputs = {name: self._without_excused_nan(name, got) for name, got in outputs.items()}
         results: dict[str, Comparison] = {}
         for name, output in self.outputs.items():
             results[name] = self._compare(outputs[name], self.expected[name], output, explain)
+            if self._non_finite and not results[name].problem:
+                problem = self._non_finite.problem(name, given[name], self._ignored.get(name))
+                results[name] = replace(results[name], problem=problem, margin=math.inf) if problem else results[name]
             explain = explain and not results[name].problem
         unjudged = Comparison(None, 0.0, judged=Judged(0, "the oracle's own outputs miss the tolerance"))
         results |= dict.fromkeys(self.plan.derived.keys() - self.derived.keys(), unjudged)
@@ -129,7 +138,7 @@ class Reference:
     def forget_values(self) -> None:
         """Free the answer's memory. Nothing can be judged after this."""
         self.expected = {name: replace(expected, terms=(), error=None) for name, expected in self.expected.items()}
-        self.auto_rules, self._stand_in_rules = {}, {}
+        self.auto_rules, self._stand_in_rules, self._non_finite = {}, {}, None
 
     def _without_excused_nan(self, name: str, got: Tensor) -> Tensor:
         """The oracle's value takes the place of each NaN that a right kernel may give on unusual data."""
@@ -141,9 +150,12 @@ class Reference:
         if not excused.any():
             return got
         if not self._is_gradient_with_spreading_nan(name):
-            if name not in self._nan_from_infinite_sums:
-                return got
-            excused &= self._nan_from_infinite_sums[name].to(got.device)
+            is_free = unusual_data.allows_any_method(self.outputs[name].tolerance)
+            in_its_row = self._non_finite.may_be_nan(name) if self._non_finite and is_free else None
+            allowed = [
+                each.to(got.device) for each in (in_its_row, self._nan_from_infinite_sums.get(name)) if each is not None
+            ]
+            excused &= functools.reduce(torch.logical_or, allowed, torch.zeros_like(excused))
         return torch.where(excused, self._answers[name].to(got.device), got)
 
     def _is_gradient_with_spreading_nan(self, name: str) -> bool:
@@ -234,6 +246,15 @@ class Reference:
             self.masks[name] = mask(name, output, expected.shape, lambda f: self.code.call(f, self._answers), device)
         elif output.against in self.draw.input_masks:
             self.masks[name] = self.draw.input_masks[output.against]
+        if name in self.masks:
+            self._ignored[name] = self.masks[name]
+        is_a_claim = output.source and expected.dtype == torch.bool  # such as that the indices are distinct
+        if (
+            self._non_finite
+            and not is_a_claim
+            and (rows := self._non_finite.without_an_answer(expected.shape)) is not None
+        ):
+            self.masks[name] = self.masks.get(name, rows) | rows
         if self.plan.has_unusual_data and (unjudged := unusual_data.not_finite(expected).to(device)).any():
             self.masks[name] = self.masks.get(name, unjudged) | unjudged
 

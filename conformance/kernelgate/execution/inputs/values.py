@@ -76,6 +76,23 @@ def _masked(rows: Tensor, random: Generator, largest: float) -> None:
     rows[_some(rows, random, len(rows), 4), : rows.shape[1] * 3 // 4] = -math.inf
 
 
+def _partly_masked(rows: Tensor, random: Generator, largest: float) -> None:
+    """As banned tokens are: here and there, and for a long run at the start. A row's last element stays."""
+    rows[:, :-1].masked_fill_(torch.from_numpy(random.random(rows.shape[1] - 1) < 0.25).to(rows.device), -math.inf)
+    rows[_some(rows, random, len(rows), 2), : rows.shape[1] * 3 // 4] = -math.inf
+
+
+def _high(rows: Tensor, random: Generator, largest: float) -> None:
+    """One power of two, so that a product of two such inputs is exact, and is finite in fp32 even when summed."""
+    rows.fill_(2.0 ** min(55, int(math.log2(largest))))
+
+
+def _low(rows: Tensor, random: Generator, largest: float) -> None:
+    """Below any number that a kernel may use in place of -inf."""
+    _high(rows, random, largest)
+    rows.neg_()
+
+
 def _nonfinite(rows: Tensor, random: Generator, largest: float) -> None:
     """Few enough that some rows of a matrix stay finite."""
     count = rows.numel()
@@ -95,4 +112,7 @@ _KINDS: dict[str, Callable[[Tensor, Generator, float], None]] = {
     "zero_rows": _zero_rows,
     "masked": _masked,
     "nonfinite": _nonfinite,
+    "partly_masked": _partly_masked,
+    "high": _high,
+    "low": _low,
 }

@@ -16,6 +16,10 @@ from kernelgate.execution.memory.slots import SMALL, Layout, Slot
 from kernelgate.numerics.bits import bits, dense_copy
 from kernelgate.numerics.rounding import from_numbers
 from kernelgate.spec.plans import Plan
+from kernelgate.spec.variations import dense_strides
+
+_OTHER_WIDTH = " in its other width"  # ends the name of a slot
+_WIDTHS = {torch.int32: torch.int64, torch.int64: torch.int32}
 
 
 @dataclass(frozen=True)
@@ -46,12 +50,18 @@ class Draw:
     # For other data with other lengths: its own plan, which has the case's shapes.
     plan: Plan | None = None
     _bytes: dict[Tensor, Tensor] = field(default_factory=dict)
+    _in_other_width: dict[Tensor, Tensor] = field(default_factory=dict)
 
     def has_values_for(self, slot: str) -> bool:
+        slot = slot.removesuffix(_OTHER_WIDTH)
         return slot in self.slots or any(slot in edits for edits in self.edits.values())
 
     def values_of(self, slot: str) -> Tensor:
         """What the kernel finds in a slot."""
+        if slot.endswith(_OTHER_WIDTH):
+            if (values := self.values_of(slot.removesuffix(_OTHER_WIDTH))) not in self._in_other_width:
+                self._in_other_width[values] = values.to(_WIDTHS[values.dtype])
+            return self._in_other_width[values]
         for edits in reversed(self.edits.values()):
             if slot in edits:
                 return edits[slot]
@@ -147,6 +157,19 @@ class Arena:
 
         return map_leaves(resolve, name, self.template_of(name, draw))
 
+    def argument_of_the_kernel(self, name: str, draw: Draw) -> Any:
+        """As `argument`, but `far` or in its other width. All other code gets the tensor as the spec describes it."""
+        if other := self.slots.get(name + _OTHER_WIDTH):
+            return other.tensor.detach()
+        if (slot := self.slots.get(name)) and slot.far is not None:
+            return slot.far.detach()
+        return self.argument(name, draw)
+
+    def add_other_width(self, name: str, like: Tensor) -> None:
+        """A second slot for an index tensor, which is loaded with the same numbers."""
+        shape = tuple(like.shape)
+        self.add(name + _OTHER_WIDTH, Layout(_WIDTHS[like.dtype], shape, dense_strides(shape), 0))
+
     def load(self, draw: Draw, poison: Poison) -> None:
         """Queue the writes on the current stream."""
         regions: list[fused.Region] = []
@@ -228,7 +251,7 @@ class Arena:
     def slot_under(self, tensor: Tensor) -> str | None:
         """The name of the slot in whose memory a tensor lies."""
         for name, slot in self.slots.items():
-            if tensor.numel() and 0 <= tensor.data_ptr() - slot.address < slot.size:
+            if tensor.numel() and slot.holds(tensor.data_ptr()):
                 return name
         return None
 

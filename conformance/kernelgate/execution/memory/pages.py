@@ -4,7 +4,8 @@ import ctypes
 import enum
 import mmap
 import weakref
-from typing import Any
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from kernelgate.toolchains.cuda_launch import checked
 
 GUARD = 16 << 10  # the least number of guard bytes before a tensor
 _FENCE = 32 << 20  # unmapped addresses on each side
-_GRANULE = 2 << 20  # of CUDA's mappings; also the largest alignment that a spec can ask for
+GRANULE = 2 << 20  # of CUDA's mappings; also the largest alignment that a spec can ask for
 _KEPT = 1 << 30  # bytes of idle CUDA mappings. Making one takes about 1 ms
 
 
@@ -24,8 +25,13 @@ class Placement(enum.Enum):
     BARE = enum.auto()  # an allocation of the exact size, for compute-sanitizer to watch
 
 
-def _round_up(value: int, multiple: int) -> int:
+def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
+
+
+def is_mapped(device: torch.device, placement: Placement) -> bool:
+    """Whether the engine maps such memory itself, page by page."""
+    return placement in (Placement.FENCED, Placement.ROOMY) and device.type in _MAPPERS and not torch.version.hip
 
 
 def allocate(size: int, align: int, device: torch.device, placement: Placement) -> tuple[Tensor, int]:
@@ -38,19 +44,19 @@ def allocate(size: int, align: int, device: torch.device, placement: Placement) 
         given = 256 if device.type == "cuda" else 64  # the alignment of torch's allocator
         raw = torch.empty(size + (align if align > given else 0), dtype=torch.uint8, device=device)
         return raw, -raw.data_ptr() % align
-    make = None if placement is Placement.GUARDED or torch.version.hip else _MAPPERS.get(device.type)
-    behind = _round_up(size, align)
+    make = _MAPPERS[device.type] if is_mapped(device, placement) else None
+    behind = round_up(size, align)
     if placement is Placement.ROOMY:
-        behind += _round_up(min(size + 1, 1 << 28), _GRANULE)
+        behind += round_up(min(size + 1, 1 << 28), GRANULE)
     elif not make:
-        behind += _round_up(max(GUARD, min(size, _GRANULE)), align)
-    raw = (make or _plain)(_round_up(GUARD + behind, mmap.PAGESIZE), device)
+        behind += round_up(max(GUARD, min(size, GRANULE)), align)
+    raw = (make or _plain)(round_up(GUARD + behind, mmap.PAGESIZE), device)
     return raw, len(raw) - behind
 
 
 def _plain(size: int, device: torch.device) -> Tensor:
-    raw = torch.empty(size + _GRANULE, dtype=torch.uint8, device=device)
-    start = -(raw.data_ptr() + size) % _GRANULE
+    raw = torch.empty(size + GRANULE, dtype=torch.uint8, device=device)
+    start = -(raw.data_ptr() + size) % GRANULE
     return raw.new_empty(0).set_(raw.untyped_storage()[start : start + size])
 
 
@@ -60,7 +66,7 @@ def _host(size: int, device: torch.device) -> Tensor:
     except (OSError, OverflowError) as error:
         raise MemoryError(f"cannot map {size:,} bytes: {error}") from None
     low = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
-    end = (low + _FENCE + size) // _GRANULE * _GRANULE
+    end = (low + _FENCE + size) // GRANULE * GRANULE
     for start, stop in ((low, end - size), (end, low + len(mapping))):
         if _LIBC.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), 0):
             raise MemoryError("cannot protect a page")
@@ -68,59 +74,102 @@ def _host(size: int, device: torch.device) -> Tensor:
     return torch.frombuffer(mapping, dtype=torch.uint8, count=size, offset=end - size - low)
 
 
+class Spread(NamedTuple):
+    """A second place for each of some pieces of memory, in bytes."""
+
+    pieces: int
+    stride: int
+    before: int  # unmapped addresses
+
+    def span(self, piece: int) -> int:
+        return (self.pieces - 1) * self.stride + piece
+
+
 class _CudaMapping:
-    def __init__(self, size: int, device: torch.device) -> None:
+    def __init__(self, piece: int, device: torch.device, spread: Spread | None) -> None:
         from cuda.bindings import driver
 
-        self.driver, self.size, self.device = driver, size, device
+        count = spread.pieces if spread else 1
+        self.driver, self.key, self.size, self.device = driver, (piece, device, spread), piece * count, device
+        self._reserved: list[tuple[int, int]] = []
+        self._mapped: list[tuple[int, int]] = []
         torch.cuda.synchronize(device)  # makes torch's context current in this thread
         kind = driver.CUmemAllocationProp()
         kind.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         kind.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         kind.location.id = device.index
-        if size > torch.cuda.mem_get_info(device)[0]:
-            release(keep=0)
-        fits = size <= torch.cuda.mem_get_info(device)[0]
-        if not fits or (created := driver.cuMemCreate(size, kind, 0))[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-            raise MemoryError(f"cannot allocate {size / 2**30:.2f} GiB on {device}")
-        handle = checked(created)
-        self.reserved = checked(driver.cuMemAddressReserve(size + 2 * _FENCE, _GRANULE, 0, 0))
-        self.address = int(self.reserved) + _FENCE
-        checked(driver.cuMemMap(self.address, size, 0, handle, 0))
-        checked(driver.cuMemRelease(handle))  # the mapping holds the memory from here on
         access = driver.CUmemAccessDesc()
         access.location.type, access.location.id = kind.location.type, device.index
         access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-        checked(driver.cuMemSetAccess(self.address, size, [access], 1))
+        if self.size > (free := torch.cuda.mem_get_info(device)[0]):
+            release(keep=0)
+            free = torch.cuda.mem_get_info(device)[0]
+        self.address = self._reserve(self.size, _FENCE)
+        self.far_address = self._reserve(spread.span(piece), spread.before) if spread else 0
+        for index in range(count):
+            created = driver.cuMemCreate(piece, kind, 0) if self.size <= free else None
+            if not created or created[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                self.close()
+                raise MemoryError(f"cannot allocate {self.size / 2**30:.2f} GiB on {device}")
+            handle = checked(created)
+            far = [self.far_address + index * spread.stride] if spread else []
+            for address in (self.address + index * piece, *far):
+                checked(driver.cuMemMap(address, piece, 0, handle, 0))
+                self._mapped.append((address, piece))
+                checked(driver.cuMemSetAccess(address, piece, [access], 1))
+            checked(driver.cuMemRelease(handle))  # the mappings hold the memory from here on
+
+    def _reserve(self, size: int, before: int) -> int:
+        start = int(checked(self.driver.cuMemAddressReserve(before + size + _FENCE, GRANULE, 0, 0)))
+        self._reserved.append((start, before + size + _FENCE))
+        return start + before
 
     def close(self) -> None:
         torch.cuda.synchronize(self.device)
-        checked(self.driver.cuMemUnmap(self.address, self.size))
-        checked(self.driver.cuMemAddressFree(self.reserved, self.size + 2 * _FENCE))
+        for address, size in self._mapped:
+            checked(self.driver.cuMemUnmap(address, size))
+        for address, size in self._reserved:
+            checked(self.driver.cuMemAddressFree(address, size))
 
 
 class _Loan:
-    """Lends a mapping to a tensor's storage. When the storage is freed, the mapping can be used again."""
+    """Lends a mapping to tensors. When their storages are freed, the mapping can be used again."""
 
     def __init__(self, mapping: _CudaMapping) -> None:
-        self.__cuda_array_interface__: dict[str, Any] = {
-            "shape": (mapping.size,),
-            "typestr": "|u1",
-            "data": (mapping.address, False),
-            "version": 2,
-        }
+        self.mapping = mapping
         weakref.finalize(self, _idle.append, mapping)
+
+    def bytes_at(self, address: int, size: int) -> Tensor:
+        interface = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
+        return torch.as_tensor(
+            SimpleNamespace(__cuda_array_interface__=interface, loan=self), device=self.mapping.device
+        )
+
+
+def _borrow(piece: int, device: torch.device, spread: Spread | None = None) -> _Loan:
+    if mapping := next((idle for idle in _idle if idle.key == (piece, device, spread)), None):
+        _idle.remove(mapping)
+    return _Loan(mapping or _CudaMapping(piece, device, spread))
 
 
 def _cuda(size: int, device: torch.device) -> Tensor:
-    size = _round_up(size, max(_GRANULE, 1 << min(size.bit_length() - 2, 26)))  # few sizes, so that they recur
-    if mapping := next((idle for idle in _idle if (idle.size, idle.device) == (size, device)), None):
-        _idle.remove(mapping)
-    return torch.as_tensor(_Loan(mapping or _CudaMapping(size, device)), device=device)
+    size = round_up(size, max(GRANULE, 1 << min(size.bit_length() - 2, 26)))  # few sizes, so that they recur
+    loan = _borrow(size, device)
+    return loan.bytes_at(loan.mapping.address, size)
+
+
+def on_cuda(piece: int, device: torch.device, spread: Spread) -> tuple[Tensor, Tensor]:
+    """Some pieces side by side, and the same ones spread out."""
+    loan = _borrow(piece, device, spread)
+    mapping = loan.mapping
+    return loan.bytes_at(mapping.address, mapping.size), loan.bytes_at(mapping.far_address, spread.span(piece))
 
 
 def release(keep: int = _KEPT) -> None:
     """Give idle device memory back, beyond `keep` bytes of ours and as many of torch's."""
+    for mapping in [idle for idle in _idle if idle.far_address]:  # these seldom recur, and reserve many addresses
+        _idle.remove(mapping)
+        mapping.close()
     while sum(mapping.size for mapping in _idle) > keep:
         _idle.remove(largest := max(_idle, key=lambda mapping: mapping.size))
         largest.close()

@@ -2,18 +2,18 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from kernelgate.execution.device.fused import Region
-from kernelgate.execution.memory import pages
+from kernelgate.execution.memory import far, pages
 from kernelgate.execution.memory.pages import Placement
 from kernelgate.execution.memory.poison import Poison, Zone, spoil
 from kernelgate.numerics.bits import bits
 from kernelgate.spec.plans import TensorPlan
-from kernelgate.spec.variations import dense_strides, offset_of, strides_of
+from kernelgate.spec.variations import dense_strides, far_dimension, offset_of, strides_of
 
 DEFAULT_ALIGN = 16
 SMALL = 4 << 20  # bytes of a slot on which launches cost more than the work
@@ -26,6 +26,7 @@ class Layout:
     strides: tuple[int, ...]
     offset: int  # elements past an aligned address
     align: int = DEFAULT_ALIGN
+    far: int | None = None  # the dimension along which the kernel gets it spread out. See far.py
 
     @classmethod
     def of(cls, plan: TensorPlan, like: Tensor | None = None) -> "Layout":
@@ -38,9 +39,18 @@ class Layout:
         offset = int(offset) if plan.offset is None else plan.offset
         if plan.layout == "offset":
             offset = offset or offset_of(plan.variant, dtype.itemsize)
-        elif plan.layout:
-            strides = strides_of(plan.layout, shape, plan.variant)
+        elif plan.layout == "far":
+            return cls(dtype, shape, dense_strides(shape), offset, align, far_dimension(shape, plan.variant))
+        elif plan.layout not in (None, "other_width"):
+            strides = strides_of(str(plan.layout), shape, plan.variant)
         return cls(dtype, shape, strides, offset, align)
+
+    def spaced(self, stride: int) -> "Layout":
+        """With this stride along its far dimension, and the rest dense."""
+        assert self.far is not None
+        strides = list(dense_strides((*self.shape[: self.far], 1, *self.shape[self.far + 1 :])))
+        strides[self.far] = stride
+        return replace(self, strides=tuple(strides))
 
     @functools.cached_property
     def span(self) -> int:
@@ -70,9 +80,19 @@ class Slot:
         self, name: str, layout: Layout, device: torch.device, placement: Placement, contents: Zone | None, shade: int
     ) -> None:
         """`contents` is the zone of a tensor that starts with no values: an output, or scratch."""
-        self.name, self.layout, self.contents = name, layout, contents
+        self.name, self.contents = name, contents
         size = layout.dtype.itemsize
-        self.raw, self.aligned = pages.allocate((layout.offset + layout.span) * size, layout.align, device, placement)
+        self.far: Tensor | None = None  # what the kernel gets in place of `tensor`
+        if layout.far is not None and pages.is_mapped(device, placement):
+            count, self.aligned = layout.shape[layout.far], pages.GUARD
+            row = (layout.offset + math.prod(layout.shape) // count) * size
+            rows = far.allocate(count, row + 2 * pages.GUARD, size, device)
+            self.far = _on(rows.far.untyped_storage()[self.aligned :], layout.spaced(rows.stride // size))
+            self.raw, layout = rows.near, layout.spaced(rows.pitch // size)
+        else:
+            needed = (layout.offset + layout.span) * size
+            self.raw, self.aligned = pages.allocate(needed, layout.align, device, placement)
+        self.layout = layout
         self.start = self.aligned + layout.offset * size
         self.end = self.start + layout.span * size
         # The storage starts at the aligned address, so that storage_offset() is the spec's offset.
@@ -90,6 +110,10 @@ class Slot:
 
     def is_storage_of(self, tensor: Tensor) -> bool:
         return tensor.untyped_storage() is self.storage
+
+    def holds(self, address: int) -> bool:
+        is_in_far = self.far is not None and 0 <= address - self.far.data_ptr() < self.far.untyped_storage().nbytes()
+        return is_in_far or 0 <= address - self.address < self.size
 
     def write(self, values: Tensor) -> None:
         _copy_bits(self.tensor, values)
