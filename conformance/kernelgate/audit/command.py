@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from kernelgate.audit import survivors
+from kernelgate.audit import confined, survivors
 from kernelgate.audit.coverage import blind_spots
 from kernelgate.errors import counted, printable
 from kernelgate.spec.cases import Case, expand
@@ -43,10 +43,11 @@ def audit(specs: Iterable[Spec], seed: int) -> bool:
 def _report(cases: list[Case], seed: int) -> _Report:
     plans = [case.plan() for case in cases]
     findings = survivors.find(plans, seed)
-    found = findings.survivors()
-    stopped = f"{findings.count - len(found)} of {counted(findings.count, 'fault')}"
+    found, in_regions = findings.survivors(), confined.find(cases, seed)
+    count = findings.count + in_regions.faults
+    stopped = f"{count - len(found) - in_regions.surviving} of {counted(count, 'fault')}"
     advice = [*findings.advice(), *blind_spots(cases, plans)]
-    return _Report(f"its {counted(len(cases))} would stop {stopped}", found, advice)
+    return _Report(f"its {counted(len(cases))} would stop {stopped}", found + in_regions.lines, advice)
 
 
 def _lines(spec: Spec, reports: dict[str, _Report]) -> Iterator[str]:

@@ -61,7 +61,7 @@ def cover(spec: Spec, implementation: str, grid: str) -> list[Axes]:
     where = spec.implementations[implementation].where
     if (cases := _Cover(whole.with_conditions(where)).cases()) or (where and _Cover(whole).cases()):
         return cases
-    place = whole.conditions[-1].place if whole.conditions else spec.grids[grid].place()
+    place = whole.conditions[-1].place if whole.conditions else spec.grid(grid).place()
     mend = "Give a range a `step`, list the values, or compute one axis from another under `params`"
     raise SpecError(place, f"no case for '{grid}' meets `where` and has at most {whole.most:,} elements. {mend}")
 
