@@ -23,7 +23,7 @@ domain:
   values: [normal, shifted, large, tiny, clustered, tied, outliers, zero_rows]
 
 grids:
-  sweep: {generate: auto, where: rows * vocab < 2**23}
+  sweep: {generate: auto, where: rows * vocab <= 2049**2}
   plain:  # with banned classes, and with NaN and Inf
     axes:
       rows, vocab: [[37, 1003], [5, 40009]]

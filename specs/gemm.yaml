@@ -41,7 +41,7 @@ grids:
 inputs:
   a: {shape: "batch + [m, k]", dtype: dtype, grad: &rule {tolerance: {auto: {operands: tf32 if allow_tf32 else null}}}}
   b: {shape: "batch + [k, n]", dtype: dtype, grad: *rule}
-  bias: {shape: [n], dtype: dtype, grad: true, when: has_bias}
+  bias: {shape: [n], dtype: dtype, grad: true, constant: true, when: has_bias}
 
 outputs:
   y: {shape: "batch + [m, n]", dtype: dtype, <<: *rule}

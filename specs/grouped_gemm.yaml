@@ -33,7 +33,7 @@ grids:
 
 inputs:
   a: {shape: [rows, k], dtype: dtype, grad: true}
-  b: {shape: [experts, k, n], dtype: dtype, grad: true}
+  b: {shape: [experts, k, n], dtype: dtype, grad: true, constant: true}
   _shares: {shape: [experts], dtype: float32, fill: uniform, align: 16}
   counts: {from: ../oracles/gemm.py:counts, shape: [experts], dtype: int32}  # each expert's rows
   offsets: {from: ../oracles/gemm.py:offsets, shape: [experts], dtype: int32}  # where they end

@@ -16,7 +16,7 @@ domain:
   may_reject: {match: ".", when: n > 16384 or dtype == float32}
 
 grids:
-  sweep: {generate: auto, where: rows * n < 2**23}
+  sweep: {generate: auto, where: rows * n <= 2049**2}
   data:  # eps decides the first, and a variance from E[x²] - E[x]² cancels in the last two
     axes:
       rows, n: [[33, 1000]]
@@ -33,8 +33,8 @@ grids:
 
 inputs:
   x: {shape: [rows, n], dtype: dtype, grad: true}
-  weight: {shape: [n], dtype: dtype, grad: true}
-  bias: {shape: [n], dtype: dtype, grad: true}
+  weight: {shape: [n], dtype: dtype, grad: true, constant: true}
+  bias: {shape: [n], dtype: dtype, grad: true, constant: true}
   residual: {shape: [rows, n], dtype: dtype, grad: true, when: has_residual}
 
 outputs:

@@ -15,7 +15,7 @@ domain:
   may_reject: {match: "^AssertionError|^NotImplementedError|^KeyError|(?i:format|dtype|support)"}  # few take them all
 
 grids:
-  sweep: {generate: auto, where: rows * n < 2**23}
+  sweep: {generate: auto, where: rows * n <= 2049**2}
   data:  # `ties` has every midpoint, and values that saturate. `scales` has blocks of every size
     axes:
       rows, n: [[37, 288]]

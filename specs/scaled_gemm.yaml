@@ -38,9 +38,9 @@ grids:
 
 inputs:
   a: {shape: [m, k], dtype: float8_e4m3fn}
-  b: {shape: [k, n], strides: [1, k], dtype: float8_e4m3fn}
+  b: {shape: [k, n], strides: [1, k], dtype: float8_e4m3fn, constant: true}
   scale_a: {shape: [1 if scaling == 'tensor' else m, _blocks], dtype: float32, fill: {uniform: [0.05, 1]}}
-  scale_b: {shape: [_blocks, _columns], dtype: float32, fill: {uniform: [0.05, 1]}}
+  scale_b: {shape: [_blocks, _columns], dtype: float32, fill: {uniform: [0.05, 1]}, constant: true}
 
 outputs:
   y: {shape: [m, n], dtype: dtype, tolerance: {auto: {sums: 14}}}  # as Hopper's tensor cores add

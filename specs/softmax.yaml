@@ -12,7 +12,7 @@ domain:
   may_reject: {match: ".", when: n > 32768}
 
 grids:
-  sweep: {generate: auto, where: rows * n < 2**23}
+  sweep: {generate: auto, where: rows * n <= 2049**2}
   data:
     axes:
       rows, n: [[17, 1000], [5, 20011]]

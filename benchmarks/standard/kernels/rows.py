@@ -19,12 +19,13 @@ def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None,
 
 def softmax(x: Tensor) -> Tensor:
     """In two halves that are then joined, as an online softmax is."""
-    halves = x.float().tensor_split(min(2, x.shape[1]), 1)
+    wide = x.float()
+    halves = wide.tensor_split(min(2, x.shape[1]), 1)
     tops = torch.cat([half.detach().amax(1, keepdim=True) for half in halves], 1)
     floors = tops.nan_to_num(neginf=0)
     sums = torch.cat([(half - floors[:, i, None]).exp().sum(1, keepdim=True) for i, half in enumerate(halves)], 1)
     top = tops.amax(1, keepdim=True)
-    return ((x.float() - top).exp() / (sums * (tops - top).exp()).sum(1, keepdim=True)).to(x.dtype)
+    return ((wide - top).exp() / (sums * (tops - top).exp()).sum(1, keepdim=True)).to(x.dtype)
 
 
 def swiglu(gate: Tensor, up: Tensor) -> Tensor:
