@@ -21,9 +21,7 @@ from kernelgate.spec.vocabulary import DTYPES
 from kernelgate.verdict import EMPTY
 
 JUDGED, DECLINED, NOT_COUNTED = "judged", "declined", "not counted"
-_MEND = (
-    "Say what the kernel does not take, with the implementation's `where` or `lacks`, or with a `when` in `may_reject`"
-)
+_MEND = "If the kernel is not meant to take the rest, say so with `where`, `lacks`, or a `when` in `may_reject`"
 _MOST_SHOWN = 8  # values of one axis
 
 

@@ -99,7 +99,7 @@ class Summary:
         outcome = "failed" if outcome == "rerun" else "refused" if _is_refusal(report) else outcome
         self.was_rerun |= str(report.outcome) == "rerun"
         row.counts["waived" if hasattr(report, "wasxfail") else outcome] += 1
-        if trial := vars(report).pop("trial", None):
+        if not hasattr(self.config, "workerinput") and (trial := vars(report).pop("trial", None)):
             self.run.trials[f"{spec}/{implementation}"].append(Trial(*trial))
         self.tallies[f"{spec}/{implementation}"].add(found)
         self.reported[f"{spec}/{implementation}"] += 1

@@ -89,33 +89,41 @@ class NonFinite:
         if not (names and self.has_nan) or NAN in self.plan.lacks:
             return {}
         try:
-            high, low = (self._answers(names, nan, 1.0, 0) for nan in (_HIGH, _LOW))
+            high, low = (self._answers(names, nan, 1.0, _MASKED) for nan in (_HIGH, _LOW))
         except OracleError:
             return {}
         actual = {name: widen(self.expected[name].first()) for name in names}
         return {name: actual[name].isnan() & ((widen(high[name]) - widen(low[name])).abs() > 0) for name in names}
 
     @cached_property
-    def _undefined(self) -> dict[str, Tensor]:
+    def _integers(self) -> list[str]:
         """What becomes of NaN or Inf in an integer is not defined. A spec that lists such a case says otherwise."""
         names = [name for name, each in self.expected.items() if is_integer(each.dtype) and not each.chances]
-        if not (names and self.plan.is_unlisted):
-            return {}
-        actual = {name: self.expected[name].first() for name in names}
+        return names if self.plan.is_unlisted else []
+
+    @cached_property
+    def _undefined(self) -> dict[str, Tensor]:
+        """The rows of each integer output that follow from a NaN or an Inf. To a choice, -Inf is just a low number."""
+        actual = {name: self.expected[name].first() for name in self._integers}
+        differ = {name: torch.zeros_like(tensor, dtype=torch.bool) for name, tensor in actual.items()}
+        others = [name for name in actual if name not in self._choices]
         try:
-            high, low = (self._answers(names, value, value, seed) for seed, value in enumerate((_HIGH, _LOW)))
+            for names, value, masked in ((actual, _HIGH, _MASKED), (actual, _LOW, 2 * _MASKED), (others, 0.0, 0.0)):
+                for name, answer in self._answers(list(names), value, value, masked).items():
+                    differ[name] |= bits_differ(answer, actual[name])
         except OracleError:
-            return {name: torch.ones_like(actual[name], dtype=torch.bool) for name in names}
-        differ = {name: bits_differ(high[name], actual[name]) | bits_differ(low[name], actual[name]) for name in names}
+            return {name: torch.ones_like(mask) for name, mask in differ.items()}
         return {name: self._whole_rows(mask) for name, mask in differ.items()}
 
-    def _answers(self, names: list[str], nan: float, inf: float, seed: int) -> dict[str, Tensor]:
-        """With these numbers in place of NaN and +Inf. The seed puts the masked elements in some order."""
+    def _answers(self, names: list[str], nan: float, inf: float, masked: float) -> dict[str, Tensor]:
+        """With these numbers in place of NaN and +Inf, and with numbers near `masked`, in some order, for -Inf."""
+        if not names:
+            return {}
         draw, finite = self.code.draw, {}
         for name, values in self.inputs.items():
-            dtype, generator = draw.inputs[name].dtype, torch.Generator().manual_seed(seed)
-            masked = (1 + torch.rand(values.shape, generator=generator)).to(values) * _MASKED
-            values = torch.where(values == -math.inf, masked.clamp(min=torch.finfo(dtype).min), values)
+            dtype, generator = draw.inputs[name].dtype, torch.Generator().manual_seed(int(-masked))
+            low = (1 + torch.rand(values.shape, generator=generator)).to(values) * masked
+            values = torch.where(values == -math.inf, low.clamp(min=torch.finfo(dtype).min), values)
             finite[name] = round_once(values.nan_to_num(nan, inf), dtype)
         plan = self.plan if any("." in name for name in names) else self.plan.forward
         code = SpecCode(plan, replace(draw, inputs=draw.inputs | finite), self.code.device, self.code.before_call)
@@ -133,7 +141,7 @@ class NonFinite:
             if each.chances
         }
         with suppress(OracleError):
-            found |= indices.choices(self.code) if self._undefined else {}
+            found |= indices.choices(self.code) if self._integers else {}
         return found
 
     def _invalid_indices(self, name: str, got: Tensor, judged: Tensor) -> str | None:
