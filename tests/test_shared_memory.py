@@ -27,6 +27,12 @@ DEVICE = """
     def reads_it(x):
         return 2 * x + SHARED.view(torch.float32)
 
+    def masks_it(x):
+        return 2 * x + 0 * SHARED.view(torch.float32)
+
+    def takes_its_minimum(x):
+        return torch.fmin(2 * x, SHARED.view(torch.float32) + 1e3)
+
     def crashes_on_it(x):
         assert not any(filled_with)
         return 2 * x
@@ -39,11 +45,11 @@ DEVICE = """
 
 @pytest.fixture
 def verdicts(spec, judge_all, supervisor, write):
-    def verdicts(kernel, chance, **more_skipped):
+    def verdicts(kernel, chance, cases=CASES, **more_skipped):
         write("device.py", DEVICE.format(fake=str(FAKE), chance=chance))
         skipped = dict.fromkeys(["leak", "overlap"], "they are slow to simulate") | more_skipped
         implementation = {"requires": ["device.py"], "skip_checks": skipped}
-        grids = {"g": {"axes": {"rows": list(range(1, CASES + 1)), "n": [8]}}}
+        grids = {"g": {"axes": {"rows": list(range(1, cases + 1)), "n": [8]}}}
         supervisor.restart()
         return judge_all(spec(f"device.py:{kernel}", "fake", implementation=implementation, grids=grids))
 
@@ -56,6 +62,12 @@ def test_every_case_names_shared_memory_however_often_it_is_wiped(verdicts, chan
     found = verdicts("reads_it", chance)
     assert ["shared memory held" in verdict.failures.get("repeat", "") for verdict in found] == [True] * CASES
     assert {check for verdict in found for check in verdict.failures} <= {"accuracy", "repeat"}
+
+
+@pytest.mark.parametrize("kernel", ["masks_it", "takes_its_minimum"])
+def test_a_read_that_only_one_poison_exposes(verdicts, kernel):
+    found = verdicts(kernel, 1, cases=5)
+    assert ["shared memory held" in verdict.failures.get("repeat", "") for verdict in found] == [True] * 5
 
 
 def test_a_kernel_that_writes_it_first_passes(verdicts, passed):
