@@ -6,6 +6,7 @@ host. Time is simulated: it passes when the host waits or calls `sleep`.
 """
 
 import contextlib
+import functools
 import gc
 import itertools
 import sys
@@ -169,6 +170,30 @@ def delay(seconds):
     stream.push(lambda: setattr(stream, "busy_until", Machine.now + seconds))
 
 
+def late_writer(tensors):
+    pairs = [(tensor, tensor.clone()) for tensor in tensors]
+
+    def exchange():
+        for tensor, old in pairs:
+            tensor[:], old[:] = old.clone(), tensor.clone()
+
+    def write_late():
+        current_stream().push(exchange)
+        current_stream().push(late := functools.partial(exchange))
+        late.lets_the_next_start = True
+
+    return write_late
+
+
+def launch_early(work):
+    """As a launch that does not wait for the one ahead of it, if that one permits."""
+    steps = current_stream().steps
+    if steps and getattr(steps[-1], "lets_the_next_start", False):
+        steps.insert(-1, work)
+    else:
+        work()
+
+
 def sleep(seconds):
     """Host work that takes this long."""
     time.sleep(seconds)
@@ -224,7 +249,7 @@ def memory_allocated():
 def install(kind="fake", module=None):
     """Give the engine a device of this type, whose tensors are the CPU's."""
     device = devices.Device(kind, module or sys.modules[__name__], torch.device("cpu"))
-    device.delay = delay
+    device.delay, device.can_launch_early, device.late_writer = delay, True, late_writer
     real = {name: getattr(devices, name) for name in ("device_of", "is_present", "identity")}
     for name, answer in (("device_of", device), ("is_present", True), ("identity", kind)):
         setattr(devices, name, lambda asked, name=name, answer=answer: answer if asked == kind else real[name](asked))

@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Self
@@ -18,7 +18,7 @@ from kernelgate.execution.device.devices import Device
 from kernelgate.execution.inputs.drawing import draw_case, is_made_alike
 from kernelgate.execution.inputs.other_data import draw_other_lengths, draw_others
 from kernelgate.execution.journal import Journal
-from kernelgate.execution.memory.arena import Arena, Draw
+from kernelgate.execution.memory.arena import Arena, Draw, Placed, leaves
 from kernelgate.execution.memory.poison import NAN, Poison, Zone, spoil
 from kernelgate.execution.observations import Baseline, Difference, FirstCall, Observation
 from kernelgate.execution.pending import Caller, Pending, Replay, Watch
@@ -63,6 +63,11 @@ class Harness:
     def draw_other_data(self) -> list[Draw]:
         arena, seed = self.arena, self.settings.seed
         return [*draw_others(arena, self.data, seed), *draw_other_lengths(arena, self.data, seed)]
+
+    def slots_of(self, inputs: Iterable[str]) -> set[str]:
+        """Those in which these inputs' tensors lie."""
+        found = leaves("", [self.arena.template[name] for name in inputs]).values()
+        return {leaf.slot for leaf in found if isinstance(leaf, Placed)}
 
     def describe(self, other: Draw) -> str:
         """Other data, for a message."""

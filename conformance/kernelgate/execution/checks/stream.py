@@ -3,12 +3,15 @@
 Work on a wrong stream may run too early or too late, so there is a call to expose each. Both rest on a delay, and
 prove something only if the delay is still running when the host has queued all the work, and the device has had time
 to do what the delay does not hold back.
+
+The first call also exposes a launch that starts before the one ahead of it has ended, and does not wait for it.
 """
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from kernelgate.execution import early_launch
 from kernelgate.execution.delaying import NO_DELAY_WAS_ENOUGH, Attempt, try_until_conclusive
 from kernelgate.execution.harness import Harness
 from kernelgate.execution.outcomes import NotRun
@@ -23,41 +26,60 @@ _TOO_LATE = (
     "does the current stream wait for all its work?"
 )
 
-# Starts a delay of some seconds, and gives the event that marks its end.
-Arrangement = Callable[[Harness, float], Any]
+
+class Delayed(NamedTuple):
+    end: Any  # the event that marks the delay's end
+    before_kernel: Callable[[], None] = lambda: None  # queues what is to run just ahead of the kernel
+
+
+Arrangement = Callable[[Harness, float], Delayed]  # starts a delay of some seconds
 
 
 def check(harness: Harness) -> Iterator[Finding]:
-    is_conclusive = True
-    for arrange, kind, headline in (
-        (_delay_the_inputs, "runs_too_early", _TOO_EARLY),
-        (_delay_other_streams, "runs_too_late", _TOO_LATE),
-    ):
-        attempt = try_until_conclusive(harness, functools.partial(_attempt, harness, arrange))
-        if attempt.difference:
-            harness.baseline.require_steady()
-            yield attempt.difference.finding("stream", kind, headline)
+    late = early_launch.late_slots(harness)
+    too_early = _try(harness, functools.partial(_delay_the_inputs, late))
+    if too_early.difference:
+        harness.baseline.require_steady()
+        if not late or _is_wrong_with(harness, []):
+            yield too_early.difference.finding("stream", "runs_too_early", _TOO_EARLY)
             return
-        is_conclusive &= attempt.outlasted_host
-    if not is_conclusive:
+    too_late = _try(harness, _delay_other_streams)
+    if too_late.difference:
+        harness.baseline.require_steady()
+        yield too_late.difference.finding("stream", "runs_too_late", _TOO_LATE)
+    elif too_early.difference:
+        touched = [name for name in late if _is_wrong_with(harness, [name])] or late
+        yield too_early.difference.finding("stream", "starts_early", early_launch.describe_fault(harness, touched))
+    elif not (too_early.outlasted_host and too_late.outlasted_host):
         raise NotRun(NO_DELAY_WAS_ENOUGH)
 
 
-def _delay_the_inputs(harness: Harness, seconds: float) -> Any:
-    """Until the delay ends, the inputs hold other data."""
-    device = harness.device
-    harness.arena.load(harness.baseline.on_other_data[0].seen.data, harness.poison())
+def _is_wrong_with(harness: Harness, late: list[str]) -> bool:
+    return bool(_try(harness, functools.partial(_delay_the_inputs, late)).difference)
+
+
+def _delay_the_inputs(late: list[str], harness: Harness, seconds: float) -> Delayed:
+    """Until the delay ends, the inputs hold other data. For a launch that starts early, the `late` slots still do."""
+    device, arena = harness.device, harness.arena
+    arena.load(harness.baseline.on_other_data[0].seen.data, harness.poison())
+    for name in filter(harness.data.has_values_for, early_launch.constant_slots(harness)):
+        arena.slots[name].write(harness.data.values_of(name))
+    write_late = early_launch.late_write(harness, late)
     device.synchronize()
-    return device.start_delay(device.side_stream, seconds)
+    return Delayed(device.start_delay(device.side_stream, seconds), write_late)
 
 
-def _delay_other_streams(harness: Harness, seconds: float) -> Any:
+def _delay_other_streams(harness: Harness, seconds: float) -> Delayed:
     device = harness.device
     others = device.pooled_streams
     end = device.start_delay(device.default_stream, seconds)
     for stream in others:
         stream.wait_event(end)
-    return end
+    return Delayed(end)
+
+
+def _try(harness: Harness, arrange: Arrangement) -> Attempt:
+    return try_until_conclusive(harness, functools.partial(_attempt, harness, arrange))
 
 
 def _attempt(harness: Harness, arrange: Arrangement, seconds: float, margin: float) -> Attempt:
@@ -65,10 +87,11 @@ def _attempt(harness: Harness, arrange: Arrangement, seconds: float, margin: flo
     with harness.on_side_stream():
         harness.plan_for(harness.data)
         harness.journal.engine_stage("starting a delay on the device")
-        end = arrange(harness, seconds)
-        pending = harness.launch(harness.data, "a call on a side stream", extra_seconds=seconds)
-        pending.read_now()
-        outlasted_host = device.finish_delay(end, margin)
+        delayed = arrange(harness, seconds)
+        pending = harness.loaded(harness.data, "a call on a side stream")
+        delayed.before_kernel()
+        pending.start(extra_seconds=seconds).read_now()
+        outlasted_host = device.finish_delay(delayed.end, margin)
         seen = pending.observe()
         if not (difference := harness.compare(seen)):
             harness.spoil(seen.copies)

@@ -5,7 +5,7 @@ import importlib
 import os
 import platform
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ import torch
 import kernelgate
 from kernelgate.catalog import Feature
 from kernelgate.execution.device.delays import MatmulDelay, TimerDelay
+from kernelgate.execution.device.late_writes import LateWriter
 from kernelgate.execution.device.shared_memory import SharedMemoryFiller
 from kernelgate.execution.outcomes import Skip
 from kernelgate.spec.plans import Plan
@@ -176,6 +177,15 @@ class Device:
     def fill_shared_memory(self) -> Callable[[int], None]:
         """Queues a launch that leaves this byte in all of it, where that can be done."""
         return SharedMemoryFiller(self.torch) if self.can_fill_shared_memory else lambda _: None
+
+    @functools.cached_property
+    def can_launch_early(self) -> bool:
+        """Whether a launch can start before the one ahead of it on its stream has ended."""
+        return self.is_nvidia and self.module.get_device_capability(self.torch) >= (9, 0)
+
+    @functools.cached_property
+    def late_writer(self) -> Callable[[Sequence[torch.Tensor]], Callable[[], None]]:
+        return LateWriter(self.torch)
 
     def start_delay(self, stream: Any, seconds: float) -> Any:
         """Gives an event that marks the delay's end."""
