@@ -2,10 +2,13 @@
 
 import functools
 import hashlib
+import os
 import re
+import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import torch
 
@@ -13,20 +16,40 @@ from kernelgate import torch_private
 from kernelgate.execution.device.devices import Device
 from kernelgate.toolchains.cuda_launch import checked
 
+# As in `{ID | 0 (topoId: 2) | _Z5twicePf\<\<\<4,64,0\>\>\>}`
+_DRAWN_KERNEL = re.compile(r"([^\s|]+?)\\<\\<\\<")
+
 
 def in_graph(handle: int) -> tuple[str, ...]:
     """None that the driver cannot name, as one from before CUDA 12.3 cannot."""
     from cuda.bindings import driver
 
-    graph, names = driver.CUgraph(handle), set()
+    graph, names, kinds = driver.CUgraph(handle), set(), driver.CUgraphNodeType
     count = driver.cuGraphGetNodes(graph)[2]
     for node in driver.cuGraphGetNodes(graph, count)[1] if count else ():
-        if driver.cuGraphNodeGetType(node)[1] == driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL:
+        kind = driver.cuGraphNodeGetType(node)[1]
+        if kind in (kinds.CU_GRAPH_NODE_TYPE_GRAPH, kinds.CU_GRAPH_NODE_TYPE_CONDITIONAL):
+            return _in_nested_graph(graph)
+        if kind == kinds.CU_GRAPH_NODE_TYPE_KERNEL:
             with suppress(RuntimeError):
                 launch = checked(driver.cuGraphKernelNodeGetParams(node))
                 name = driver.cuFuncGetName(launch.func) if int(launch.func) else driver.cuKernelGetName(launch.kern)
                 names.add(_short(checked(name).decode(errors="replace")))
     return tuple(sorted(names))
+
+
+def _in_nested_graph(graph: Any) -> tuple[str, ...]:
+    """The driver does not give the bodies of a conditional node, but its drawing of a graph has them."""
+    from cuda.bindings import driver
+
+    with tempfile.NamedTemporaryFile("r", errors="replace") as drawing:
+        detail = driver.CUgraphDebugDot_flags.CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE
+        checked(driver.cuGraphDebugDotPrint(graph, os.fsencode(drawing.name), detail))
+        return in_drawing(drawing.read())
+
+
+def in_drawing(text: str) -> tuple[str, ...]:
+    return tuple(sorted(set(map(_short, _DRAWN_KERNEL.findall(text)))))
 
 
 @contextmanager
