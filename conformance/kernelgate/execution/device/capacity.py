@@ -7,11 +7,19 @@ from pathlib import Path
 
 import torch
 
+from kernelgate.execution.outcomes import CallFailed
 from kernelgate.spec.plans import Plan
 
 _LARGE = 1 << 28  # bytes
 _COPIES = 4  # of each tensor that a case holds at once, at the least
-_WORDS = re.compile(r"CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|can't allocate memory|_ALLOC_FAILED|bad_alloc")
+_WORDS = re.compile(
+    r"(?:CUDA|HIP)(?: driver| runtime)? error: out of memory"  # torch
+    r"|Triton Error \[(?:CUDA|HIP)\]:.* out of memory"
+    r"|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory|hipErrorMemoryAllocation"
+    r"|can't allocate memory|_ALLOC_FAILED|bad_alloc"
+)
+# A launch that asks for too much shared memory or too many registers. torch's compiler raises OutOfMemoryError for it.
+_BEYOND_A_BLOCK = "out of resource"
 _REQUEST = re.compile(r"to allocate (?:more than )?([\d.]+) ?(bytes|[KMGTPE]i?B)")  # as torch and numpy word it
 # Code may want any amount up to the first, for a fixed workspace, and up to the second times its tensors. No device
 # holds the third.
@@ -19,8 +27,10 @@ _ANY_WORKSPACE, _ANY_FACTOR, _NEVER = 4 << 30, 1000, 1 << 40
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    known = isinstance(error, MemoryError | torch.OutOfMemoryError)
-    return known or (isinstance(error, RuntimeError) and bool(_WORDS.search(str(error))))
+    """A CallFailed has been judged already, whatever it quotes."""
+    if isinstance(error, CallFailed) or _BEYOND_A_BLOCK in str(error):
+        return False
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(_WORDS.search(str(error)))
 
 
 def reason(error: BaseException) -> str:
