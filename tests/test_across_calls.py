@@ -1,5 +1,7 @@
 """The checks `kept`, `state`, `thread`, `overlap` and `leak`, and `graph` after a larger call."""
 
+import contextlib
+
 import pytest
 import torch
 
@@ -70,7 +72,7 @@ def test_a_fresh_output_shares_no_memory(judge, device, result, is_fresh, shared
         ),
         ("torch.set_grad_enabled(False)", "grad mode"),
         ("old, matmul.allow_tf32 = matmul.allow_tf32, True; matmul.allow_tf32 = old", None),
-        ("torch.set_float32_matmul_precision('high'); torch.set_float32_matmul_precision('highest')", None),
+        ("old = torch.get_float32_matmul_precision(); [*map(torch.set_float32_matmul_precision, ['high', old])]", None),
         ("with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), torch.autocast('cpu'): pass", None),
     ],
 )
@@ -79,6 +81,62 @@ def test_a_call_leaves_the_settings_as_it_found_them(judge, line, words):
         code=f"matmul = torch.backends.cuda.matmul\ndef kernel(x):\n    {line}\n    return x * 2\n"
     ).failures
     assert list(failures) == ["state"] * bool(words) and (words or "") in failures.get("state", "")
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        (["matmul.allow_tf32 = False"], "TF32 in matmuls"),
+        (["torch.set_float32_matmul_precision('high')", "torch.set_float32_matmul_precision('highest')"], "TF32"),
+        (["torch.backends.cudnn.allow_tf32 = False", "torch.backends.cudnn.allow_tf32 = True"], "convolutions"),
+        (["torch.set_grad_enabled(False)", "torch.set_grad_enabled(True)"], "grad mode: from False to True"),
+        (["old, matmul.allow_tf32 = matmul.allow_tf32, False", "matmul.allow_tf32 = old"], None),
+        (["old, matmul.fp32_precision = matmul.fp32_precision, 'ieee'", "matmul.fp32_precision = old"], None),
+        (
+            [
+                "old = torch.get_float32_matmul_precision()",
+                "torch.set_float32_matmul_precision('medium')",
+                "torch.set_float32_matmul_precision(old)",
+            ],
+            None,
+        ),
+        (["with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), torch.enable_grad(): pass"], None),
+        (["assert not matmul.allow_tf32"], None),
+    ],
+)
+def test_a_setting_that_is_forced_to_its_usual_value(lines, words):
+    def kernel(x):
+        exec("\n".join(lines), {"torch": torch, "matmul": torch.backends.cuda.matmul})
+        return x * 2
+
+    with pytest.raises(AssertionError, match=f"state:\n.*{words}") if words else contextlib.nullcontext():
+        kernelgate.check(kernel, lambda x: x * 2, (torch.randn(3),))
+    assert torch.is_grad_enabled() and not torch.backends.cuda.matmul.allow_tf32 and torch.backends.cudnn.allow_tf32
+
+
+@pytest.mark.parametrize("tolerance", ["auto", "exact"])
+@pytest.mark.parametrize(
+    ("result", "is_stale"),
+    [
+        ("x * KEPT.setdefault('w', w.clone()) * x.abs().amax()", True),
+        ("x * w * KEPT.setdefault('peak', x.abs().amax())", True),
+        ("x * w * x.abs().amax()", False),
+    ],
+)
+def test_a_kernel_that_keeps_part_of_its_first_data(judge, tolerance, result, is_stale):
+    code = f"""
+        KEPT = {{}}
+
+        def oracle(x, w):
+            return x * w * x.abs().amax()
+
+        def kernel(x, w):
+            return {result}
+    """
+    keys = {"inputs": {"x": X, "w": X}, "outputs": {"y": X | {"tolerance": tolerance}}}
+    verdict = judge(code=code, oracle="ops.py:oracle", **keys)
+    assert list(verdict.failures) == ["repeat"] * is_stale and "repeat" in verdict.checks
+    assert ("keep something from an earlier call" in verdict.failures.get("repeat", "")) == is_stale
 
 
 def test_a_call_leaves_the_current_stream_alone(alone, streaming):
@@ -171,6 +229,10 @@ def test_calls_that_cannot_overlap_prove_nothing(judge, passed, streaming):
 def test_a_graph_that_points_to_regrown_memory(alone, streaming, kernel, words):
     failures = alone(kernel, streaming, skipping=["overlap"]).failures
     assert list(failures) == ["graph"] and words in failures["graph"] and "x [24, 37]" in failures["graph"]
+
+
+def test_a_staging_buffer_that_holds_only_a_size_shows_after_the_larger_call(alone, streaming):
+    assert "after an eager call on a larger shape" in alone("stages_its_size", streaming).failures["graph"]
 
 
 @pytest.mark.gpu

@@ -49,6 +49,7 @@ def test_it_is_planned_outside_captures_and_delays(segments, judge_all, passed):
     [
         ("stale", [3, 40], "planned again with the same shapes and lens=[40,3]"),
         ("stale", [8, 8], "lens=[7,9]"),
+        ("keeps x", [3, 40], "does it keep an address from an earlier call?"),
         ("consumes", [3, 40], "a second run on one plan is wrong"),
     ],
 )
@@ -56,6 +57,18 @@ def test_a_wrong_wrapper_fails(segments, judge_all, device, fault, lens, words):
     for seed in range(20 if device == "cuda" else 1):
         [verdict] = judge_all(segments(device, fault, lens, implementation=DECLARED | QUICK), seed=seed)
         assert list(verdict.failures) == ["repeat"] and words in verdict.failures["repeat"]
+
+
+def test_an_object_may_keep_the_address_of_what_it_was_made_from(judge, passed):
+    code = """
+        def make(x):
+            return lambda: x.mul_(2)
+
+        def kernel(x, wrapper):
+            wrapper()
+    """
+    implementation = {"inputs": {"wrapper": {"from": "ops.py:make", "once": True}}}
+    assert passed(judge(code=code, implementation=implementation, outputs={"x": {"tolerance": "exact"}}))
 
 
 def test_lengths_that_the_spec_never_gave_may_be_refused(segments, judge_all, passed):

@@ -75,6 +75,10 @@ def rewrites_staging(x, peak):
     return _staged(x, peak, False)
 
 
+def stages_its_size(x):
+    return _staged(x, len(x), False)
+
+
 def waits_to_rewrite_staging(x, peak):
     return _staged(x, peak, True)
 

@@ -25,6 +25,8 @@ class Wrapper:
             self.workspace[: self.count].copy_(torch.tensor(starts.tolist()))
 
     def run(self, x):
+        if self.fault == "keeps x":
+            x = vars(self).setdefault("x", x)
         starts, rows = self.workspace[: self.count, None], torch.arange(len(x), device=x.device)
         y = (((starts[:-1] <= rows) & (rows < starts[1:]))[..., None] * x).sum(1)
         if self.fault == "consumes":

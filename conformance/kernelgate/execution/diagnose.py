@@ -6,9 +6,12 @@ fails are more calls made, changing one zone at a time, to find what its result 
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 
 from torch import Tensor
 
+from kernelgate.errors import OracleError, SpecError
 from kernelgate.execution.differences import describe_marked, same_bits
 from kernelgate.execution.harness import Harness
 from kernelgate.execution.memory import allocations
@@ -17,8 +20,10 @@ from kernelgate.execution.observations import Difference, Observation, OtherCall
 from kernelgate.findings import Finding, Kind
 from kernelgate.numerics.bits import Index, bits
 from kernelgate.numerics.comparison import problems
+from kernelgate.spec.plans import TensorPlan
 
 Rerun = Callable[[Poison], Observation]  # one more call on the case's data
+_ROUGH = {"relative_l2": 0.01}  # beyond this, the output's own tolerance decides
 _VARYING = "calls on the same inputs give varying results"
 _SPENT_PLAN = (
     "a second run on one plan is wrong, though a run just after planning is right: does a run spoil the plan? "
@@ -121,18 +126,37 @@ def _find_zones_that_matter(
 
 
 def _find_cached_result(harness: Harness, other: OtherCall) -> Iterator[Finding]:
-    """If different inputs give identical output, the oracle runs again to detect a cached result."""
+    """A kernel that keeps something from its first call is right on the case's data, so only other data can tell."""
     first, seen, reference = harness.first, other.seen, other.reference
     headline = "it is right on the first data and wrong on other data: does it keep something from an earlier call?"
     if harness.plan.step:
         what = harness.describe(seen.data)
         headline = f"planned again with the same shapes and {what}, it is wrong: does it keep the earlier plan?"
     if not reference:
-        is_suspect = same_bits(seen.copies, first.seen.copies, first.reference.masks)
-        if not is_suspect or same_bits(seen.data.slots, harness.data.slots, {}):
+        if "repeat" in harness.plan.skip_checks or same_bits(seen.data.slots, harness.data.slots, {}):
             return
         harness.journal.engine_stage("running the oracle on other data")
-        reference = harness.reference_for(seen.data)
-        headline = "on other data it gave the first call's result again"
-    if problem := problems(reference.judge(seen.copies)):
+        if same_bits(seen.copies, first.seen.copies, first.reference.masks):
+            headline = "on other data it gave the first call's result again"
+        elif not harness.plan.has_spec or _is_roughly_right(harness, seen):  # only a spec says what data is valid
+            return
+    problem = None
+    with nullcontext() if reference else suppress(OracleError):  # such as a round trip that misses its rule by chance
+        problem = problems((reference or harness.reference_for(seen.data)).judge(seen.copies))
+    if problem:
         yield Finding("repeat", Kind.STALE, None, f"{headline}\n{problem}")
+
+
+def _is_roughly_right(harness: Harness, seen: Observation) -> bool:
+    """By one plain call of the oracle. `auto` costs several, and a stale input needs no such fine rule to show."""
+
+    def rough(output: TensorPlan) -> TensorPlan:
+        rules = {rule: limit for rule, limit in output.tolerance.items() if rule != "auto"}
+        return replace(output, tolerance=_ROUGH | rules) if "auto" in output.tolerance else output
+
+    plan = harness.plan
+    outputs = {name: output and rough(output) for name, output in plan.outputs.items()}
+    plan = replace(plan, outputs=outputs, derived={name: rough(output) for name, output in plan.derived.items()})
+    with suppress(OracleError, SpecError):
+        return not problems(harness.reference_for(replace(seen.data, plan=plan)).judge(seen.copies))
+    return False
