@@ -68,7 +68,10 @@ def plan_of(given: Given, dtypes: Mapping[str, torch.dtype] | None = None) -> Pl
         data_key="",
         large=False,
         values={},
-        inputs={name: TensorPlan(_PLACE, tuple(t.shape), name_of(t.dtype)) for name, t in inputs.items()},
+        inputs={
+            name: TensorPlan(_PLACE, tuple(t.shape), name_of(t.dtype), constant=isinstance(t, torch.nn.Parameter))
+            for name, t in inputs.items()
+        },
         outputs=outputs,
         derived={},
         prepared=frozenset(),
