@@ -41,10 +41,12 @@ grids:
     axes: {"batch, kv_heads, q_len, size": [[0, 1, 5, 64], [65537, 1, 1, 64], [1, 2, 129, 128]], group: [1], dtype: [float16]}
   models:  # Llama 3 8B on one of eight devices: prefill and decode
     axes:
-      batch, q_len, kv_len, causal: [[1, 512, 512, true], [2, 1, 2048, false]]
+      batch, q_len, kv_len, causal: [[1, 512, 512, true], [2, 1, 2048, false], [1, 3, 4100, true]]
       kv_heads, group, size, dtype: [[1, 4, 128, bfloat16]]
-  heads:  # Llama 3 8B whole, Falcon 7B, and a large batch
-    axes: {"batch, kv_heads, group": [[1, 8, 4], [1, 1, 71], [37, 2, 1]], "q_len, size, dtype": [[19, 64, bfloat16]]}
+  others:  # the heads of Llama 3 8B and of Falcon 7B, a large batch, and a long prefill
+    axes:
+      batch, kv_heads, group, q_len, causal: [[1, 8, 4, 19, false], [1, 1, 71, 19, false], [37, 2, 1, 19, false], [1, 1, 1, 2055, true]]
+      size, dtype: [[64, bfloat16]]
   large:  # Llama 3 8B, and Mistral 7B on one of eight devices
     large: true
     axes:

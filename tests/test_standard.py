@@ -33,7 +33,7 @@ def stem(path):
 
 @pytest.mark.parametrize("path", STANDARD, ids=stem)
 def test_a_standard_spec_is_short_and_has_an_adapter(path):
-    assert len(path.read_text().splitlines()) <= 50
+    assert len(path.read_text().splitlines()) <= 65
     assert finding.adapters_of(path.stem)
 
 

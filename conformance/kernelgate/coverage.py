@@ -46,7 +46,8 @@ def _promise(spec: Spec, implementation: str) -> Promise:
     if not spec.domain:
         sizes = layout_names(spec.variants[implementation], shapes_only=True)
         return Promise({name: [] for name in spec.axes if name in sizes and name != "dtype"}, {}, exceptions)
-    ranges, lists = {}, {}
+    ranges: dict[str, list[int]] = {}
+    lists: dict[str, list[str]] = {}
     for axis in spec.domain.axes:
         if isinstance(axis, Range):
             ranges[axis.name] = [axis.low, axis.at_least(axis.high)]
@@ -137,9 +138,10 @@ class Coverage:
         """Empty if nothing was judged. The first is a headline."""
         if not any(self._shapes.values()):
             return []
-        judged, unjudged = [], []
+        judged: list[str] = []
+        unjudged: list[str] = []
         for name in dict.fromkeys([*self.promise.ranges, *self.promise.lists, *self._values]):
-            seen = dict.fromkeys(self.promise.lists.get(name, ()), False) | self._values[name]
+            seen: dict[Any, bool] = dict.fromkeys(self.promise.lists.get(name, ()), False) | self._values[name]
             if seen and all(type(value) is int for value in seen):
                 yes, no = _spans(seen, self.promise.ranges[name])
             else:

@@ -178,7 +178,7 @@ def _has_a_layout(case: Case) -> bool:
 
 def _when_of_its_grid(case: Case) -> Expression | None:
     rule = case.spec.grid(case.grid).may_reject
-    return rule and rule.when
+    return rule.when if rule else None
 
 
 def _meeting(conditions: list[Expression]) -> Callable[[Case], bool]:

@@ -94,7 +94,7 @@ class Summary:
             return
         spec, implementation, _ = found["case"].split("/", 2)
         row = self.rows[spec, implementation, found["device"], found["evidence"]]
-        outcome = "error" if report.failed and report.when != "call" else report.outcome
+        outcome: str = "error" if report.failed and report.when != "call" else report.outcome
         # pytest-rerunfailures gives a failure another name. A kernel that was wrong once is wrong.
         outcome = "failed" if outcome == "rerun" else "refused" if _is_refusal(report) else outcome
         self.was_rerun |= str(report.outcome) == "rerun"

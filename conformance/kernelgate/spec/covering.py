@@ -26,7 +26,6 @@ from kernelgate.spec.wishes import USUAL, Wish, Wishes
 _SMALL, _MODERATE = 2**16, 2**19
 # How many bits longer one range is than the other where two are large together, and the most elements there.
 _CORNERS = ((0, 2**24), (6, 2**21), (-6, 2**21))
-_CORNER_OF_EACH_DTYPE = 2**19
 # The most that an open size may be, in each attempt. The last ones meet a `where` that needs some size to be large.
 _LIMITS = (300, 140, 70, 70, 35, 20, 20, 10, 10, 7, 5, 4, 3, 3, 2, 1, 1, *[math.inf] * 24, *[1] * 8)
 _PATIENCE = 15  # attempts, after which any case that grants the wish will do
@@ -152,7 +151,8 @@ class _Cover:
         return self._at(axes | kinds, setting.hindrances)
 
     def _settings_among(self, numbers: frozenset[int], smallest: bool) -> list[int]:
-        sizes = {number: self._samples[number].most_elements for number in numbers if number in self._samples}
+        plans = {number: self._samples[number] for number in numbers if number in self._samples}
+        sizes = {number: self.terrain.elements(plan.values, plan) for number, plan in plans.items()}
         least = min(sizes.values(), default=0)
         return sorted(number for number in numbers if not (smallest and sizes) or sizes.get(number) == least)
 
@@ -167,10 +167,10 @@ class _Cover:
         axes = {name: axes[name] for name in self.domain.names} | axes
         if not (plan := self.domain.plan(axes)):
             return None
-        # An oracle may make a tensor of two ranges that no input or output has, as attention makes its scores.
-        product = math.prod(sorted(abs(axes[axis.name]) for axis in self.domain.ranges)[-2:])
         varied = len(variations.varied({name: axes[name] for name in self.domain.names}))
-        return _Found(axes, plan, hindrances(self.domain, axes) + varied - of_setting, max(plan.most_elements, product))
+        return _Found(
+            axes, plan, hindrances(self.domain, axes) + varied - of_setting, self.terrain.elements(axes, plan)
+        )
 
     def _sampled(self, wishes: Wishes) -> dict[int, Plan]:
         """A small case of each setting, which tells what tensors it has."""
@@ -187,13 +187,13 @@ class _Cover:
         return samples
 
     def _corners(self, wishes: Wishes) -> Iterator[_Found]:
-        """Each pair of ranges large together, and all of them."""
+        """Each pair of ranges large together; and all of them, with each listed value."""
         pairs = list(itertools.combinations(wishes.ranges, 2))
         for (a, b), (skew, most) in itertools.product(pairs, _CORNERS):
             yield from self._grown(wishes.plain, {a: max(skew, 0), b: max(-skew, 0)}, most // len(pairs), unit=0)
-        for settings in wishes.dtypes if pairs else ():
-            for unit in (0, _TILE):
-                yield from self._grown(settings, dict.fromkeys(wishes.ranges, 0), _CORNER_OF_EACH_DTYPE, unit)
+        for settings in dict.fromkeys([*wishes.dtypes, *wishes.rows]) if pairs else ():
+            for unit in (0, _TILE) if settings in wishes.dtypes else (0,):
+                yield from self._grown(settings, dict.fromkeys(wishes.ranges, 0), _MODERATE, unit)
 
     def _grown(self, settings: Iterable[int], leads: Mapping[Range, int], most: int, unit: int) -> Iterator[_Found]:
         """The case in which these ranges have grown in step as far as they can. Each is ahead by so many bits."""

@@ -148,6 +148,15 @@ class Expression:
         """The parts of `a or b or c`, or else the whole."""
         return self._parts(ast.Or)
 
+    def sides(self) -> "tuple[Expression, Expression] | None":
+        """Of `a < b` or `a <= b`."""
+        match self.tree:
+            case ast.Compare(left, [ast.Lt() | ast.LtE()], [right]):
+                return Expression(self.place, self.text, left, self.names), Expression(
+                    self.place, self.text, right, self.names
+                )
+        return None
+
     def _parts(self, joined_by: type[ast.boolop]) -> "list[Expression]":
         if not (isinstance(self.tree, ast.BoolOp) and isinstance(self.tree.op, joined_by)):
             return [self]

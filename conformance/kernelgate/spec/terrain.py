@@ -6,6 +6,7 @@ As in `sampling`, what this module chooses must never change.
 import itertools
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,11 +16,13 @@ from kernelgate.spec.axes import Axes, Range
 from kernelgate.spec.domain import Domain
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.planning import Scope
+from kernelgate.spec.plans import Plan
 from kernelgate.spec.sampling import Dice
 from kernelgate.spec.tensors import is_true
 
 _MOST_SETTINGS = 1000
 _NEARBY = 128  # steps, within which a size that `where` allows is looked for
+_LIMIT_ON_COST = 2**18
 ORDINARY = 64  # a size that a kernel seldom refuses
 
 
@@ -97,6 +100,21 @@ class Terrain:
     @cached_property
     def _conjuncts(self) -> list[Expression]:
         return [part for condition in self.domain.conditions for part in condition.conjuncts()]
+
+    @cached_property
+    def _costs(self) -> list[Expression]:
+        """What `where` keeps under a large number is the spec's own measure of a case, as of the scores in attention."""
+        found = []
+        for lesser, greater in filter(None, (part.sides() for part in self._conjuncts)):
+            with suppress(SpecError, TypeError):
+                found += [lesser] if greater({}) >= _LIMIT_ON_COST else []
+        return found
+
+    def elements(self, axes: Axes, plan: Plan) -> int:
+        """Of the largest tensor that a case may need, also inside its oracle."""
+        scope = Scope(axes, self._params)
+        product = math.prod(sorted(abs(axes[axis.name]) for axis in self.domain.ranges)[-2:])
+        return int(max(plan.most_elements, product, *(cost(scope) for cost in self._costs)))
 
     @cached_property
     def _params(self) -> dict[str, Expression]:

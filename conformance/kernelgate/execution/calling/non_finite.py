@@ -16,6 +16,7 @@ from torch import Tensor
 from kernelgate.errors import OracleError
 from kernelgate.execution.calling import indices
 from kernelgate.execution.calling.spec_code import SpecCode
+from kernelgate.execution.memory.arena import is_plain_tensor
 from kernelgate.numerics.bits import bits_differ
 from kernelgate.numerics.expected import Expected
 from kernelgate.numerics.rounding import is_integer, round_once, widen
@@ -28,9 +29,12 @@ _MASKED = -1e4  # exp of this is 0, as of -inf
 class NonFinite:
     def __init__(self, code: SpecCode, expected: Mapping[str, Expected], has_sums: bool) -> None:
         self.code, self.plan, self.expected, self.has_sums = code, code.plan, expected, has_sums
-        kinds = {name: tensor.values for name, tensor in self.plan.inputs.items() if tensor}
-        self.inputs = {name: widen(code.draw.inputs[name]) for name, kind in kinds.items() if kind in NOT_FINITE}
-        self.has_nan = "nonfinite" in kinds.values()
+        tensors = {name: tensor for name, tensor in self.plan.inputs.items() if tensor}
+        self.has_nan = any(tensor.values == "nonfinite" for tensor in tensors.values())
+        # A computed input may have got a NaN or an Inf from a drawn one.
+        suspects = {name: code.draw.inputs[name] for name, t in tensors.items() if t.values in NOT_FINITE or t.source}
+        floats = {name: widen(x) for name, x in suspects.items() if is_plain_tensor(x) and x.is_floating_point()}
+        self.inputs = {name: values for name, values in floats.items() if not values.isfinite().all()}
 
     def problem(self, name: str, got: Tensor, ignored: Tensor | None) -> str | None:
         """`ignored` is the spec's own region."""
