@@ -168,6 +168,38 @@ def test_fp8_operands_are_exact_whatever_their_scales_and_bias(draw):
     assert not passes(((a.float() * scale).to(BF16).float() @ b.float() + bias).to(BF16), oracle, *args)
 
 
+@pytest.mark.parametrize("shape", [(32, 1), (256,), (32, 256)])
+@pytest.mark.parametrize(
+    "oracle",
+    [
+        lambda a, b, mask: (a * mask) @ b,
+        lambda a, b, mask: a.clone().mul_(mask.expand_as(a)) @ b,
+        lambda a, b, mask: torch.addcmul(a, a, mask) @ b,
+        lambda a, b, mask: (a + (mask - 1) * 1e4).softmax(-1) @ b,
+        lambda a, b, mask: torch.addmm(mask.float().flatten()[:32], a, b),
+    ],
+)
+def test_a_16_bit_mask_or_bias_permits_no_rounding_of_an_fp32_operand(draw, oracle, shape):
+    a, b, mask = draw(FP32, 32, 256), draw(FP32, 256, 32), (draw(FP32, *shape) > -9 + 8 * (shape[-1] > 1)).to(BF16)
+    assert passes(oracle(a, b, mask), oracle, a, b, mask)
+    assert not passes(oracle(a, b.to(BF16).float(), mask), oracle, a, b, mask)
+
+
+@pytest.mark.parametrize("shape", [(64,), (32, 64)])
+def test_16_bit_data_may_be_rounded_again_after_an_fp32_factor(draw, shape):
+    def oracle(q, k, factor):
+        return (q * factor) @ (k * factor).T
+
+    args = q, k, factor = draw(BF16, 32, 64), draw(BF16, 32, 64), draw(FP32, *shape)
+    assert passes((q * factor).to(BF16).float() @ (k * factor).to(BF16).float().T, oracle, *args)
+
+
+def test_fp32_probabilities_may_be_rounded_for_a_16_bit_operand(draw):
+    scores, v = draw(FP32, 32, 64), draw(BF16, 64, 32)
+    got = scores.softmax(-1).to(BF16).float() @ v.float()
+    assert passes(got, lambda scores, v: scores.softmax(-1) @ v.float(), scores, v)
+
+
 def test_a_result_at_the_edge_of_overflow_may_fall_on_either_side(device):
     x = torch.tensor([1000, 65519.999, 65520.001, 70000], dtype=FP64, device=device).div(1.1).float()
 
@@ -249,6 +281,34 @@ def test_a_few_tied_values_may_not_give_one_index_twice():
     x = torch.tensor([[5.0, 2.0, 5.0, 1.0]])
     assert passes(torch.tensor([[2, 0]]), lambda x: x.topk(2).indices, x)
     assert not passes(torch.tensor([[0, 0]]), lambda x: x.topk(2).indices, x)
+
+
+@pytest.mark.parametrize(
+    "deliver",
+    [
+        lambda order: order[:, :2],
+        lambda order: order[:, :2].T + 100,
+        lambda order: order[:, :2].sort().values.int(),
+        lambda order: order[:, :2].to(torch.int16),
+        lambda order: torch.zeros_like(order).scatter(1, order[:, :2], 1),
+        lambda order: torch.zeros(order.shape).scatter(1, order[:, :2], 0.5),
+    ],
+)
+def test_tied_indices_may_not_repeat_whatever_the_oracle_makes_of_them(deliver):
+    def verdict(*order):
+        got = deliver(torch.tensor([order, (3, 1, 0, 2)]))
+        return passes(got, lambda x: deliver(x.argsort(descending=True)), x)
+
+    x = torch.tensor([[5.0, 2.0, 5.0, 5.0], [2.0, 3.0, 1.0, 4.0]])
+    assert verdict(2, 0, 3, 1) and verdict(3, 2, 0, 1)
+    assert not verdict(2, 2, 3, 1) and not verdict(0, 1, 2, 3)
+
+
+def test_what_tied_indices_lead_to_may_repeat():
+    x, labels = torch.tensor([[5.0, 5.0, 5.0, 1.0]]), torch.tensor([7, 8, 9, 9])
+    for shift in range(3):
+        labels[:3] = torch.tensor([7, 7, 8]).roll(shift)
+        assert passes(torch.tensor([[7, 7]]), lambda x, labels: labels[x.topk(2).indices], x, labels)
 
 
 def test_an_edge_of_one_packed_code_does_not_excuse_its_neighbour(device):

@@ -76,6 +76,7 @@ def test_each_key_is_an_expression(spec):
         ({"auto": {"step": "dtype"}}, "did you mean 'steps'"),
         ({"auto": {"steps": "int8"}}, "expected a float dtype, tf32, or a number"),
         ({"auto": {"sums": 1e-3}}, "expected a float dtype"),
+        ({"auto": {"steps": "chain"}}, "`sums` may also be chain"),
         ({"auto": {"sums": 64}}, "from 2 to 53"),
         ({"auto": {"sums": None}}, "needs a dtype"),
         ({"auto": {"sums": "bflaot16"}}, "did you mean 'bfloat16'"),
@@ -89,6 +90,23 @@ def test_a_mistake_is_named_with_its_line(spec, tolerance, words):
     with pytest.raises(SpecError, match=r"double.yaml:\d+: ") as raised:
         tolerance_of(spec, tolerance=tolerance)
     assert words in str(raised.value)
+
+
+def test_a_long_sum_is_careful_unless_it_is_declared_a_chain(judge, passed):
+    code = """
+        def oracle(x): return x.square().mean()
+        def loses_some(x): return x[: -len(x) // 1000].square().sum() / len(x)
+        def chain(x): return torch.tensor(x.square().numpy().cumsum()[-1]) / len(x)
+    """
+    keys = {"code": code, "oracle": "ops.py:oracle", "grids": {"main": {"axes": {"n": [2**20]}}}}
+    keys |= {
+        "inputs": {"x": output(fill={"constant": 0.37}) | {"shape": ["n"]}},
+        "outputs": {"y": output() | {"shape": []}},
+    }
+    assert passed(judge("ops.py:oracle", **keys))
+    assert "`sums: chain`" in judge("ops.py:chain", **keys).failures["accuracy"]
+    assert passed(judge("ops.py:chain", implementation={"precision": {"sums": "chain"}}, **keys))
+    assert "accuracy" in judge("ops.py:loses_some", **keys).failures
 
 
 def test_it_stands_beside_other_rules_and_all_must_hold(judge, passed):

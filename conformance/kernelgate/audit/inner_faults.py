@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from kernelgate.auto.arithmetic import Trace
-from kernelgate.auto.noise import Noise, Terms
+from kernelgate.auto.chains import Terms
+from kernelgate.auto.noise import Noise
 from kernelgate.auto.operators import Kind
 from kernelgate.auto.precision import SINGLE, Format, Precision, format_of
 

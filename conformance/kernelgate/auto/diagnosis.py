@@ -11,6 +11,7 @@ from kernelgate.auto.measuring import Errors
 from kernelgate.auto.operators import Kind
 from kernelgate.auto.precision import Precision, format_of
 from kernelgate.numerics.rounding import is_integer, widen
+from kernelgate.spec.vocabulary import CHAIN
 
 Keys = Mapping[str, str | int]
 
@@ -32,9 +33,12 @@ def lean(got: Tensor, outcome: Outcome) -> str | None:
 
 
 def passing_precisions(
-    keys: Keys, dtype: torch.dtype, trace: Trace, passes: Callable[[Keys], bool]
+    keys: Keys, dtype: torch.dtype, trace: Trace, has_long_sums: bool, passes: Callable[[Keys], bool]
 ) -> Iterator[tuple[str, str | int]]:
     """For each key that could explain the errors, the finest value with which they pass."""
+    if has_long_sums and passes({**keys, "sums": CHAIN}):  # it permits the least
+        yield "sums", CHAIN
+        return
     declared = Precision.declared(keys, dtype)
     for key, values in _candidates(dtype, trace).items():
         current = getattr(declared, key) or max(trace.operands, key=lambda each: each.bits)

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -18,10 +20,12 @@ from kernelgate.auto.spread import Exact, Spread, as_real, is_whole
 from kernelgate.errors import OracleError
 from kernelgate.numerics.rounding import is_integer
 
+_CLEAR = 0.65
 # So many runs, and the margin under which they settle a pass.
-_ROUNDS = ((1, 0.65), (4, 0.8), (12, 0.8), (32, math.inf))
+_ROUNDS = ((1, _CLEAR), (4, 0.8), (12, 0.8), (32, math.inf))
 _GROSS = 20  # times the limit on all errors together, which no number of further runs would make up
 _GUESSES = ((1, 8), (4, 2))  # runs, and times that limit
+_FOR_NARROW_OUTPUTS = 4  # times what a careful sum may lose, as their final rounding may itself cost a thousandth
 _MOST_EDGE_RUNS = 256
 _KEPT_ELEMENTS = 2**22  # of edge runs, for the next output or answer that needs them
 
@@ -37,7 +41,9 @@ class Estimate:
         self, oracle: Oracle, exact: Run, precision: Precision, places: Mapping[str, tuple[torch.device, Tensor | None]]
     ) -> None:
         """`places` names the outputs, each with the device to compare it on, and its ignored elements."""
-        self.oracle, self.precision, self.runs = oracle, precision, 0
+        self.oracle, self.exact, self.precision, self.places = oracle, exact, precision, places
+        self.runs = 0
+        self.steps, self.has_long_sums = 0, False  # as its noisy runs tell
         may_flush = exact.trace.kinds & {Kind.FUNCTION, Kind.EXPONENTIAL, Kind.POWER, Kind.PRODUCT}
         least = precision.working.tiny if may_flush else 0.0
         has_functions = bool(exact.trace.kinds & {Kind.FUNCTION, Kind.EXPONENTIAL})
@@ -59,7 +65,7 @@ class Estimate:
             if runs < self.runs:
                 continue
             self._extend(runs)
-            shares = measure(got, spread)
+            shares = self._measure(name, got)
             # Of whole numbers, more of these runs could only show that too many are at an edge.
             if shares.conditioning < enough and (shares.margin < enough or spread.exact.is_discrete):
                 break
@@ -74,21 +80,42 @@ class Estimate:
         spread = self.spreads[name]
         for runs, too_far in () if spread.exact.is_discrete else _GUESSES:
             self._extend(runs)
-            if measure(got, spread).typical > too_far:
+            if self._measure(name, got).typical > too_far:
                 return True
         return False
+
+    def other_answers(self, name: str, got: Tensor) -> Iterator[Tensor]:
+        """Right ones, in which ties are taken in other orders and edges are crossed."""
+        return (run for run in self._edge_runs(name, got) if run is not None)
 
     def _with_edges(self, name: str, got: Tensor, shares: Shares) -> Outcome:
         spread = self.spreads[name]
         if shares.largest <= 1:
             return Outcome(shares, spread)
         excused = edges.excused_elements(got, spread, self._edge_runs(name, got))
-        return Outcome(measure(got, spread, excused), spread, excused)
+        return Outcome(self._measure(name, got, excused), spread, excused)
+
+    def _measure(self, name: str, got: Tensor, excused: Tensor | None = None) -> Shares:
+        """What a careful sum may lose bounds each element. Within that, all may err alike, as a chain's do."""
+        shares = measure(got, self.spreads[name], excused)
+        if not self.has_long_sums or shares.margin < _CLEAR:
+            return shares
+        largest = shares.largest / (_FOR_NARROW_OUTPUTS if got.itemsize < 4 else 1)
+        if largest > 1:
+            return shares
+        self._of_chains._extend(self.runs)
+        of_chains = measure(got, self._of_chains.spreads[name], excused)
+        return replace(shares, largest=max(largest, of_chains.largest), typical=of_chains.typical, lean=of_chains.lean)
+
+    @cached_property
+    def _of_chains(self) -> "Estimate":
+        return Estimate(self.oracle, self.exact, replace(self.precision, chains=True), self.places)
 
     def _extend(self, runs: int) -> None:
         while self.runs < runs:
+            noise = Noise(self.precision, f"run {self.runs}")
             try:
-                run = self.oracle.run(Noise(self.precision, f"run {self.runs}"))
+                run = self.oracle.run(noise)
             except CannotFollow:
                 raise
             except OracleError as error:
@@ -98,6 +125,7 @@ class Estimate:
                     raise CannotFollow(f"the shape of {name} changes when its steps are rounded")
                 spread.add(values)
             self.runs += 1
+            self.steps, self.has_long_sums = noise.steps, self.has_long_sums or noise.has_long_sums
 
     def _edge_runs(self, name: str, got: Tensor) -> Iterator[Tensor | None]:
         """None for a run that the oracle's own assertions stop, or whose shape is another."""
@@ -123,7 +151,12 @@ def _exact(run: Run, name: str, dtype: torch.dtype, device: torch.device, ignore
         ignored = ignored[..., None].expand(values.shape) if dtype.is_complex else ignored
     kinds = run.trace.kinds
     is_discrete = (is_integer(dtype) or Kind.JUMP in kinds) and is_whole(values)
-    is_indices = is_discrete and bool(kinds & {Kind.ORDER, Kind.SORT}) and dtype in (torch.int32, torch.int64)
+    # A quantizer's codes are narrow, and may follow from `max`.
+    is_indices = is_discrete and (
+        bool(kinds & {Kind.ORDER, Kind.SORT})
+        if dtype in (torch.int32, torch.int64)
+        else is_integer(dtype) and Kind.SORT in kinds and Kind.JUMP not in kinds
+    )
     is_packed = is_discrete and is_integer(dtype) and (dtype.itemsize == 1 or run.trace.has_packed)
     return Exact(values, dtype.to_real(), ignored, is_discrete, is_indices, is_packed)
 

@@ -12,13 +12,13 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kernelgate import torch_private
-from kernelgate.auto import formulas, operators
+from kernelgate.auto import formulas, operators, sources
 from kernelgate.auto.arithmetic import Arithmetic
 from kernelgate.auto.escapes import CannotFollow, Watcher
 from kernelgate.auto.noise import Noise
 from kernelgate.auto.operators import Kind
-from kernelgate.auto.precision import SINGLE, Format, coarser
-from kernelgate.auto.shadows import Shadows, is_float, wide_dtype
+from kernelgate.auto.precision import SINGLE, Format
+from kernelgate.auto.shadows import Rounding, Shadows, is_float, wide_dtype
 
 _NOTHING = nullcontext()
 
@@ -45,12 +45,17 @@ class _Operands:
 class Follower(torch_private.DispatchMode):
     """One run of an oracle."""
 
-    def __init__(self, noise: Noise | None = None, quantizes: bool = True, compensates: bool = False) -> None:
+    def __init__(
+        self,
+        noise: Noise | None = None,
+        quantizes: bool = True,
+        compensates: bool = False,
+        rounding: Rounding | None = None,
+    ) -> None:
         super().__init__()
         self.arithmetic = Arithmetic(noise, quantizes, compensates)
-        self.shadows = Shadows(self.arithmetic.trace.formats)
+        self.shadows = Shadows(self.arithmetic.trace.formats, rounding)
         self._watcher = Watcher()
-        self._formula_source: Format | None = None
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -93,7 +98,7 @@ class Follower(torch_private.DispatchMode):
         kind = operators.kind_of(facts.name, args, kwargs) if facts.is_torchs else Kind.COMPOSITE
         if kind is Kind.UNFOLLOWED:
             return operator(*args, **kwargs)
-        found = _Operands(source=self._formula_source)
+        found = _Operands()
         wide_args, wide_kwargs = self._widened(args, kwargs, found)
         if not found.tensors and kind is not Kind.SORT:
             self.arithmetic.trace.has_packed |= "shift" in facts.name
@@ -103,6 +108,8 @@ class Follower(torch_private.DispatchMode):
             found.asked_for = result.dtype
         if kind is Kind.CAST:
             return self._cast(operator, args[0], wide_args, wide_kwargs, found)
+        if facts.is_pointwise and len(found.tensors) > 1:
+            found.source = sources.of_elementwise([(t, self.shadows.of(t).source) for t in found.tensors])
         if facts.name in operators.WITH_STORED_SCALARS:
             wide_args = self.arithmetic.with_stored_scalars(wide_args, found.result_dtype())
         if facts.name == "nan_to_num":
@@ -135,14 +142,15 @@ class Follower(torch_private.DispatchMode):
             if not facts.is_pointwise:
                 raise CannotFollow(f"it has no model of how {operator} rounds")
             return self.arithmetic.run(Kind.FUNCTION, facts.name, operator, SINGLE, args, kwargs)
-        outer, self._formula_source = self._formula_source, found.source
-        try:
-            with self:
-                result = formula(*args, **kwargs)
-        finally:
-            self._formula_source = outer
+        for tensor in found.tensors:
+            self.shadows.lend(tensor)
+        with self:
+            result = formula(*args, **kwargs)
         if result is NotImplemented:
             raise CannotFollow(f"it has no model of how {operator} rounds with these arguments")
+        floats = [part for part in torch_private.leaves(result) if isinstance(part, Tensor) and is_float(part.dtype)]
+        if floats and found.source:
+            found.source = sources.coarsest(self.shadows.of(part).source for part in floats)
         return result
 
     def _cast(self, operator: Any, old: Tensor, args: list[Any], kwargs: dict[str, Any], found: _Operands) -> Any:
@@ -189,7 +197,7 @@ class Follower(torch_private.DispatchMode):
         values, before_cast = values.to(wide_dtype(source.dtype)), None
         if is_float(source.dtype):
             theirs, own = self.shadows.of(source), self.shadows.of(target)
-            own.source = _coarsest(own.source, theirs.source)
+            own.source = sources.coarsest((own.source, theirs.source))
             if source.dtype == target.dtype and theirs.before_cast is not None:
                 before_cast = self.shadows.wide(source, before_cast=True)
         if may_round and (rounded := self.arithmetic.cast(values, source.dtype.to_real(), target.dtype)) is not values:
@@ -207,7 +215,7 @@ class Follower(torch_private.DispatchMode):
         if isinstance(value, Tensor) and is_float(value.dtype):
             shadow = self.shadows.of(value)
             found.tensors.append(value)
-            found.source = _coarsest(found.source, shadow.source)
+            found.source = sources.coarsest((found.source, shadow.source))
             found.were_cast |= shadow.before_cast is not None
             return self.shadows.wide(value, before_cast=value.dtype == before_cast_to)
         if isinstance(value, list | tuple):
@@ -236,10 +244,6 @@ def _with_limits(
     """The arguments of nan_to_num, whose defaults depend on the dtype."""
     largest = torch.finfo(dtype).max
     return [x, nan, largest if high is None else high, -largest if low is None else low]
-
-
-def _coarsest(a: Format | None, b: Format | None) -> Format | None:
-    return coarser(a, b) if a and b else a or b
 
 
 @contextmanager

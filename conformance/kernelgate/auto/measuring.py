@@ -72,6 +72,7 @@ class Measures:
     size: float = 0.0  # of the exact values
     spread: float = 0.0
     looseness: float = 0.0  # of each allowance over its value, up to 2, so that a few loose rows do not count for all
+    moved: int = 0  # elements that are not the exact value, rounded
     largest: float = 0.0  # error, in spreads
     squares: float = 0.0  # of the errors, in spreads
     usual_squares: float = 0.0  # what that would be for the noisy runs
@@ -101,13 +102,14 @@ class Measures:
         # It is kept from 0 since equal elements would all cross a tie together.
         usual = (errors.spread / torch.add(errors.spread, errors.step, alpha=1.4)).nan_to_num_(0).clamp_(min=0.1)
         sums = [in_spreads.max(), in_spreads.square().sum(), errors.exact.unignored(usual, errors.index).sum()]
+        sums.append((~errors.is_right).sum())
         if errors.got.itemsize < 4 and not errors.exact.is_discrete:
             is_hidden = errors.exact.unignored(errors.spread * 4 > errors.step, errors.index)
             away = (errors.got_wide - widen(errors.rounded)).mul_(errors.values.sign())
             away = away.masked_fill_(errors.is_right | ~is_hidden, 0).nan_to_num_(0, 0, 0)
             sums += [away.sum(), away.square().sum(), (errors.spread * is_hidden).sum()]
-        largest, squares, usual_squares, *lean = torch.stack(sums).tolist()
-        self.largest = max(self.largest, largest)
+        largest, squares, usual_squares, moved, *lean = torch.stack(sums).tolist()
+        self.largest, self.moved = max(self.largest, largest), self.moved + int(moved)
         self.squares, self.usual_squares = self.squares + squares, self.usual_squares + usual_squares
         if lean:
             self.lean, self.lean_squares = self.lean + lean[0], self.lean_squares + lean[1]

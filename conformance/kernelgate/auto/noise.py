@@ -8,11 +8,12 @@ import math
 import random
 import struct
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from kernelgate.auto import chains
+from kernelgate.auto.chains import Terms
 from kernelgate.auto.precision import SINGLE, Format, Precision, coarser
 
 _WORD = 2.0**63  # an int64 divided by this lies between -1 and 1
@@ -20,27 +21,6 @@ _WORD = 2.0**63  # an int64 divided by this lies between -1 and 1
 # The largest error of one rounding, in units of the format's roundoff. A real one's is between 0.5 and 1.
 _ONE_ROUNDING = 0.85
 _ONE_STEP = 1.2  # more, since a kernel's formula may have more steps than the oracle's
-
-# Errors of a sum of k terms, in units of the accumulator's roundoff.
-_SCATTER = 0.7  # times sqrt(k) and a partial sum: about twice what adding the terms one by one gives
-_DRIFT = 1 / 32  # times k and the sum: small terms of one sign are lost again and again
-_EQUAL_DRIFT = 1 / 6  # the same, if the terms are equal: each addition then rounds the same way
-# Tensor cores cut each term toward zero, at the accumulator's last bit. With fp32 sums they keep a bit or two more
-# while they add a few terms, and then cut the partial sum too.
-_CUT_TERMS = 0.28  # times k and the sum
-_CUT_PARTIAL_SUMS = 1 / 24  # times k and a partial sum
-
-
-class Terms(NamedTuple):
-    """What was added up to give each element of a sum."""
-
-    additions: Tensor | float  # that may round
-    norm: Tensor  # the root of the sum of their squares
-    magnitude: Tensor  # the sum of their sizes, or a bound on it
-    midway: Tensor | None = None  # the sum of the first half
-    operands: Format | None = None  # if they are products
-    last: Callable[[], Tensor] | None = None  # gives the last of them
-    stages: int = 0  # after each of which a kernel may store the sum so far
 
 
 class Noise:
@@ -51,11 +31,15 @@ class Noise:
         self.limits_range = False  # values overflow and underflow
         self.keeps_scalars = False  # a threshold is not rounded to its tensor's dtype
         self.kernels_answer: Tensor | None = None  # equal values are taken in other orders, if possible in this one's
+        # These tell what the run has met.
+        self.steps = 0  # taken so far
+        self.has_long_sums = False  # the error of some sum was held to what a careful one may lose
         self.random = random.Random(seed)
         self._constant_key = self.random.getrandbits(64) | 1
 
     def step(self, values: Tensor) -> Tensor:
         """The result of an addition or a multiplication."""
+        self.steps += 1
         return self._rounded(values, self.precision.steps, _ONE_STEP)
 
     def cast(self, values: Tensor, target: Format) -> Tensor:
@@ -98,8 +82,14 @@ class Noise:
         partial = terms.norm + size
         if terms.midway is not None:
             partial += terms.midway.abs()
-        scatter, drift = self._scatter_and_drift(size, terms)
+        # Even exact terms round as usual if a kernel scales them first.
+        accumulator = self.precision.working if terms.are_exact else sums
+        scatter, drift = chains.scatter_and_drift(accumulator, size, terms)
         width = partial * scatter
+        if (kept := self._careful_share(accumulator, size, terms, width, drift)) is not None:
+            width, drift = width * kept, drift * kept
+        if (operands := terms.operands) and operands.truncates and chains.is_on_tensor_cores(sums, terms):
+            drift = drift + 1.5 * operands.roundoff
         if steps.bits < sums.bits:  # the parts of a split sum are intermediates too
             width += terms.norm * (terms.additions > 0) * (0.6 * steps.roundoff)
             if terms.stages:
@@ -111,9 +101,11 @@ class Noise:
     def running_sum(self, totals: Tensor, terms: Terms, accumulate: Callable[[Tensor], Tensor]) -> Tensor:
         """Each addition's error stays in all later elements."""
         sums, size = self.precision.sums, totals.abs()
-        each = self._within((terms.norm + size) * (_ONE_STEP * sums.roundoff), totals)
-        drift = self._drift(size, terms) * self._signed_gain()
-        totals = self._limited(totals + accumulate(_finite(each)) + _finite(totals * drift), sums)
+        width, drift = (terms.norm + size) * (_ONE_STEP * sums.roundoff), chains.drift(sums, size, terms)
+        error = accumulate(_finite(self._within(width, totals))) + _finite(totals * drift * self._signed_gain())
+        if (kept := self._careful_share(sums, size, terms, width * terms.additions**0.5, drift)) is not None:
+            error *= kept
+        totals = self._limited(totals + error, sums)
         return self.step(totals) if self.precision.steps.bits < sums.bits else totals
 
     def chain(self, values: Tensor, size: Tensor, count: float) -> Tensor:
@@ -121,32 +113,16 @@ class Noise:
         roundoff = coarser(self.precision.steps, self.precision.sums).roundoff
         return values + _finite(self._within(size * (2 * _ONE_STEP * roundoff * count**0.5), values))
 
-    def _scatter_and_drift(self, size: Tensor, terms: Terms) -> tuple[Tensor | float, Tensor]:
-        """A sum's random error, as a share of a partial sum, and its systematic error, as a share of itself."""
-        sums, count, operands = self.precision.sums, terms.additions, terms.operands
-        scatter = _SCATTER * count**0.5 * sums.roundoff
-        on_tensor_cores = operands and sums.bits > 11 and min(operands.bits, sums.bits) < SINGLE.bits
-        if not (operands and on_tensor_cores):
-            return scatter, self._drift(size, terms)
-        # Of products, the magnitude is a bound, which normal terms of one sign reach 64% of.
-        one_sided = (size / terms.magnitude).mul_(1 / 0.64).clamp_(max=1)
-        if sums.bits < SINGLE.bits:
-            drift = one_sided * (_CUT_TERMS * count * sums.roundoff)
-        else:
-            scatter = scatter + _CUT_PARTIAL_SUMS * count * sums.roundoff
-            drift = (_DRIFT + _CUT_TERMS / 2 * one_sided) * (count * sums.roundoff)
-        return scatter, drift + 1.5 * operands.roundoff if operands.truncates else drift
-
-    def _drift(self, size: Tensor, terms: Terms) -> Tensor:
-        """The relative error of a sum whose roundings do not average out."""
-        count = terms.additions + (terms.operands is None)
-        growth = terms.additions * self.precision.sums.roundoff  # a partial sum's rounding, over one term
-        one_sided = size / terms.magnitude  # 1 if the terms have one sign, and near 0 if they cancel
-        unevenness = 1 - (size / terms.norm).square_().div_(count)  # their variance, over their mean square
-        are_equal = unevenness <= (2 * growth) ** 2 + 1e-12
-        return (
-            torch.where(are_equal, _EQUAL_DRIFT, one_sided.mul_(unevenness.clamp_(max=1 / 3)).mul_(3 * _DRIFT)) * growth
-        )
+    def _careful_share(self, sums: Format, size: Tensor, terms: Terms, width: Tensor, drift: Tensor) -> Tensor | None:
+        """How much of a chain's errors a careful sum may have. None if it may have them all."""
+        if self.precision.chains or not chains.may_be_too_long(sums, terms):
+            return None
+        of_a_chain = torch.hypot(width / 3**0.5, size * drift)
+        kept = (chains.careful_spread(size, terms) / of_a_chain).nan_to_num_(1).clamp_(max=1)
+        if not (kept < 1).any():
+            return None
+        self.has_long_sums = True
+        return kept
 
     def _signed_gain(self) -> float:
         return self.random.choice((-self.gain, self.gain))

@@ -1,7 +1,7 @@
 """`topk` and `sort` may take equal values in any order, so the runs that look for edges try other orders."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -20,16 +20,6 @@ def dimension_of(name: str, rest: Sequence[Any], kwargs: Mapping[str, Any]) -> i
     """`rest` are the operator's arguments after the first."""
     position = 1 if name == "topk" else 0
     return int(rest[position] if len(rest) > position else kwargs.get("dim", -1))
-
-
-def repeated_index(got: Tensor, expected: Tensor, orders: Iterable[Order]) -> str | None:
-    """Each of some tied indices is right by itself, but none may be given twice."""
-    for indices, dimension in orders:
-        if indices.dim() and indices.shape == got.shape and torch.equal(indices.to(expected), expected):
-            ordered = got.long().sort(dimension).values
-            if count := int((ordered.diff(dim=dimension) == 0).sum()):
-                return f"{count:,} of {got.numel():,} indices repeat another of the same row"
-    return None
 
 
 def reordered(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from kernelgate.numerics.bits import name_of
+from kernelgate.spec.vocabulary import CHAIN
 
 MOST_BITS = 50  # float64 can imitate a rounding to this many bits, but not to its own 53
 
@@ -59,6 +60,7 @@ class Precision:
     sums: Format
     functions: Format
     working: Format  # what it keeps scalars in
+    chains: bool = False  # whether it may add any number of terms one by one
 
     @classmethod
     def declared(cls, keys: Mapping[str, str | int], output: torch.dtype) -> "Precision":
@@ -66,4 +68,5 @@ class Precision:
         working = DOUBLE if output in (torch.float64, torch.complex128) else SINGLE
         few_steps = format_of(working.bits - 2)
         defaults = cls(steps=working, operands=None, sums=working, functions=few_steps, working=working)
-        return replace(defaults, **{key: format_of(value) for key, value in keys.items()})
+        formats = {key: format_of(value) for key, value in keys.items() if value != CHAIN}
+        return replace(defaults, chains=keys.get("sums") == CHAIN, **formats)

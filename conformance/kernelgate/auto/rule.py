@@ -7,7 +7,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from kernelgate.auto import diagnosis, ordering
+from kernelgate.auto import diagnosis, ties, truncation
 from kernelgate.auto.diagnosis import Keys
 from kernelgate.auto.estimate import Estimate, Outcome
 from kernelgate.auto.measuring import LARGEST, Errors
@@ -44,17 +44,17 @@ class AutoRule:
         if outcome.shares.margin > 1 and self.exact.trace.has_quantized:
             # A cast permits a rounding and does not demand it, so a kernel may also keep more than 8 bits.
             oracle = self.oracle._replace(quantizes=False)
-            unquantized = self._other_estimate(name, self.keys[name], oracle, oracle.run()).judge(name, got)
-            outcome = unquantized if unquantized.shares.margin <= 1 else outcome
+            unquantized = self._other_estimate(name, self.keys[name], oracle, oracle.run())
+            if (other := unquantized.judge(name, got)).shares.margin <= 1:
+                estimate, outcome = unquantized, other
         shares, wrong = outcome.shares, Mismatches(got.shape)
         spread = shares.measures.spread / shares.measures.size if shares.measures.size else 0.0
         ruling = Ruling(shares.margin, shares.measures.bounded, [], wrong, self._title(name), spread)
         if shares.margin <= 1:
             if shares.conditioning >= 1:
                 raise IllConditioned(self._describe_conditioning(name, outcome))
-            orders = self.exact.trace.orders if self.places[name][1] is None else ()
-            if repeated := ordering.repeated_index(got, self.exact.values[name], orders):
-                return ruling._replace(margin=math.inf, lines=[repeated])
+            if fault := _fault_of_the_whole(name, got, estimate, outcome):
+                return ruling._replace(margin=math.inf, lines=[fault])
             return ruling
         lines = list(self._describe_failure(name, got, outcome, wrong))
         if lean := diagnosis.lean(got, outcome):
@@ -104,7 +104,8 @@ class AutoRule:
                     return shares.margin <= 1 and shares.conditioning < 1
             return False
 
-        found = diagnosis.passing_precisions(self.keys[name], dtype, self.exact.trace, passes)
+        has_long_sums = self._estimates[name].has_long_sums
+        found = diagnosis.passing_precisions(self.keys[name], dtype, self.exact.trace, has_long_sums, passes)
         options = ", or with ".join(f"`{key}: {value}`" for key, value in found)
         where = "under `auto`, or as its implementation's `precision`"
         return options and f"this passes with {options}. If the kernel is meant to round so, say that {where}"
@@ -118,3 +119,12 @@ class AutoRule:
             f"{allowance:.3g} on average, and their mean size is {size:.3g}, so a wrong kernel could pass. "
             "Choose data or a formula that cancels less, declare a finer precision, or give another tolerance"
         )
+
+
+def _fault_of_the_whole(name: str, got: Tensor, estimate: Estimate, outcome: Outcome) -> str | None:
+    """One that leaves an output within all three limits."""
+    if truncation.is_truncated(name, got, estimate, outcome):
+        return "each element is rounded toward zero, as from truncation, and not to the nearest value"
+    if outcome.excused is None or not (orders := estimate.exact.trace.orders):
+        return None
+    return ties.broken_choice(got, outcome.spread.exact, outcome.excused, orders, estimate.other_answers(name, got))

@@ -8,6 +8,7 @@ import torch
 from kernelgate.auto.arithmetic import Trace
 from kernelgate.auto.following import Follower
 from kernelgate.auto.noise import Noise
+from kernelgate.auto.shadows import Rounding
 
 # Calls the oracle with its operators followed, and gives its answer for each output that is wanted.
 Evaluate = Callable[[Follower], Mapping[str, Any]]
@@ -24,8 +25,8 @@ class Oracle(NamedTuple):
     quantizes: bool = True  # whether its casts to 8-bit floats round
     compensates: bool = False  # whether its infinite sums are NaN
 
-    def run(self, noise: Noise | None = None) -> Run:
-        follower = Follower(noise, self.quantizes, self.compensates)
+    def run(self, noise: Noise | None = None, rounding: Rounding | None = None) -> Run:
+        follower = Follower(noise, self.quantizes, self.compensates, rounding)
         answers = self.evaluate(follower)
         values = {name: follower.unrounded(answers[name], dtype) for name, dtype in self.dtypes.items()}
         return Run(values, follower.arithmetic.trace)

@@ -5,6 +5,7 @@ a float64 shadow of each storage instead, and the real tensor gets the rounded r
 """
 
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 from kernelgate.auto.precision import Format, format_of
 
 WIDE = (torch.float64, torch.complex128)
+Rounding = Callable[[Tensor, torch.dtype], Tensor]
 
 
 def is_float(dtype: torch.dtype) -> bool:
@@ -27,7 +29,7 @@ def wide_dtype(dtype: torch.dtype) -> torch.dtype:
 class Shadow:
     dtype: torch.dtype  # of the real storage's numbers
     values: Tensor | None  # any tensor on a storage that matches the real one, element for element. None for float64
-    source: Format | None  # the coarsest 16-bit or wider dtype of the inputs that the values come from
+    source: Format | None  # the 16-bit or wider dtype of the inputs that the values come from; see sources.py
     # The values as they were before a cast to this dtype. If they are an output, that cast is the final rounding.
     before_cast: Tensor | None = None
 
@@ -35,9 +37,9 @@ class Shadow:
 class Shadows:
     """Those of one run."""
 
-    def __init__(self, input_formats: set[Format]) -> None:
-        """Adds the format of each input that it meets to the set."""
-        self._input_formats = input_formats
+    def __init__(self, input_formats: set[Format], rounding: Rounding | None = None) -> None:
+        """Adds the format of each input that it meets to the set. With `rounding`, 16-bit results really round."""
+        self._input_formats, self._rounding = input_formats, rounding
         self._of_storage: weakref.WeakKeyDictionary[torch.UntypedStorage, Shadow] = weakref.WeakKeyDictionary()
 
     def of(self, tensor: Tensor) -> Shadow:
@@ -62,11 +64,19 @@ class Shadows:
         if dtype in WIDE:
             self._of_storage[values.untyped_storage()] = Shadow(torch.float64, None, source)
             return values
+        if self._rounding and dtype.itemsize == 2:
+            before_cast = values if before_cast is None else before_cast
+            values = self._rounding(values, dtype).double()
         real = values.to(dtype)
         shadow = Shadow(dtype.to_real(), _laid_out_as(real, values), source)
         shadow.before_cast = None if before_cast is None else _laid_out_as(real, before_cast)
         self._of_storage[real.untyped_storage()] = shadow
         return real
+
+    def lend(self, tensor: Tensor) -> None:
+        """Before a formula computes with this tensor's shadow, so that the values keep their source."""
+        if (shadow := self.of(tensor)).values is not None:
+            self._of_storage[shadow.values.untyped_storage()] = Shadow(torch.float64, None, shadow.source)
 
     def write(self, target: Tensor, values: Tensor, before_cast: Tensor | None) -> None:
         shadow = self.of(target)

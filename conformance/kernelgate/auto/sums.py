@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.auto.noise import Noise, Terms
-from kernelgate.auto.precision import Format, coarser
+from kernelgate.auto.chains import Terms
+from kernelgate.auto.noise import Noise
+from kernelgate.auto.precision import SINGLE, Format, coarser
 
 Operator = Callable[..., Any]
 _SOME = 49  # terms that are supposed where they cannot be counted: a window of 7 by 7
@@ -38,7 +39,24 @@ def matrix_product(noise: Noise, operands: Format, operator: Operator, a: Tensor
     norm, half = operator(_squares(a), _squares(b)).sqrt_(), count // 2
     midway = operator(a[..., :half], b[..., :half, :])
     terms = Terms(count, norm, norm * count**0.5, midway, operands, last=lambda: a[..., -1:] @ b[..., -1:, :])
+    if (sums := noise.precision.sums).bits < SINGLE.bits:
+        terms = terms._replace(are_exact=_add_up_exactly(sums, operator, a, b))
     return noise.sum(operator(a, b), terms)
+
+
+def _add_up_exactly(sums: Format, operator: Operator, a: Tensor, b: Tensor) -> bool:
+    """Whether the products are so few multiples of one power of two that the format holds every partial sum."""
+    if a.is_complex() or not (a.numel() and b.numel()):
+        return False
+    unit = _unit(a) * _unit(b)
+    return unit >= sums.tiny and bool((operator(a.abs(), b.abs()) <= unit * 2.0**sums.bits).all())
+
+
+def _unit(values: Tensor) -> float:
+    """The largest power of two of which every value is a multiple."""
+    fraction, exponent = values.nan_to_num(0, 0, 0).frexp()
+    digits = (fraction * 2.0**53).long()
+    return float((digits & -digits).double().ldexp(exponent - 53).masked_fill_(digits == 0, math.inf).min())
 
 
 def convolution(noise: Noise, operands: Format, operator: Operator, x: Tensor, weight: Tensor, *rest: Any) -> Tensor:

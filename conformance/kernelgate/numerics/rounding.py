@@ -55,6 +55,14 @@ def round_once(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return single.to(dtype)
 
 
+def round_toward_zero(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """For float64 values, and a real float dtype with a sign."""
+    nearest = round_once(tensor, dtype)
+    has_overshot = widen(nearest).abs() > tensor.abs()
+    words = bits(nearest).squeeze(-1)
+    return (words - has_overshot.to(words.dtype)).view(dtype)
+
+
 def from_numbers(numbers: tuple[float, ...], dtype: torch.dtype) -> Tensor:
     if is_integer(dtype) and dtype.itemsize == 8:
         return torch.tensor(numbers, dtype=dtype)

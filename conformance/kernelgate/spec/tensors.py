@@ -10,6 +10,7 @@ from kernelgate.spec.model import Output, Tensor
 from kernelgate.spec.plans import Function, TensorPlan, Tolerance, unsuited_rule
 from kernelgate.spec.vocabulary import (
     AUTO_KEYS,
+    CHAIN,
     DTYPES,
     FILLS,
     FLOATS,
@@ -182,13 +183,14 @@ def plan_tolerance(rules: Mapping[str, Expression], place: Place, dtype: str | N
 
 
 def plan_precision(keys: Mapping[str, Expression], scope: Scope) -> dict[str, str | int]:
-    return {key: value for key in keys if (value := _precision(keys[key], scope)) is not None}
+    return {key: value for key in keys if (value := _precision(key, keys[key], scope)) is not None}
 
 
-def _precision(expression: Expression, scope: Scope) -> str | int | None:
+def _precision(key: str, expression: Expression, scope: Scope) -> str | int | None:
     """None leaves the key at its default."""
     value = expression(scope)
-    if value is None or (isinstance(value, str) and value in PRECISIONS) or (type(value) is int and 2 <= value <= 53):
+    names = (*PRECISIONS, CHAIN) if key == "sums" else PRECISIONS
+    if value is None or (isinstance(value, str) and value in names) or (type(value) is int and 2 <= value <= 53):
         return value
-    wanted = "a float dtype, tf32, or a number of significand bits from 2 to 53"
+    wanted = f"a float dtype, tf32, or a number of significand bits from 2 to 53; `sums` may also be {CHAIN}"
     raise SpecError(expression.place, f"`{expression.text}` gives {value!r}; expected {wanted}")

@@ -10,6 +10,7 @@ FILLS = ("normal", "uniform", "bits", "zeros", "edges", "nonfinite")
 FILLS_WITH_ARGUMENTS = ("normal", "uniform", "constant", "values")
 
 AUTO_KEYS = ("steps", "operands", "sums", "functions")
+CHAIN = "chain"  # a value of `sums`: any number of terms may be added one by one
 PLAIN_RULES = ("auto", "exact", "fma", "one_of", "bound", "distribution")
 SEED = "seed"  # the param that the check `distribution` varies
 RULES_WITH_LIMIT = ("lsb", "ulp", "atol", "rtol", "exact_fraction", "cosine", "relative_l2")
