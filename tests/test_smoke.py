@@ -1,4 +1,4 @@
-"""Each command and each dependency, once. tox also runs this with the lowest versions that are allowed."""
+"""Each command and each dependency, once. tox also runs this with the lowest versions, and on the newest Python."""
 
 import configparser
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from kernelgate.execution.paths.branches import Tracer
 from kernelgate.toolchains.nvrtc import compile_kernel
 
 ROOT = Path(__file__).parents[1]
@@ -51,3 +52,22 @@ def test_nvrtc_compiles_with_the_runtimes_headers(write, tmp_path, monkeypatch):
     path = write("k.cu", "#include <cuda_fp16.h>\ntemplate <class T> __global__ void one(T* y) { *y = 1.0f; }")
     symbol, cubin = compile_kernel(path, "one<__half>", "sm_90")
     assert symbol in cubin
+
+
+def test_explore_tells_two_branches_apart(spec, command):
+    domain = {"axes": {"rows": {"range": [1, 100]}, "n": [4]}, "layouts": ["dense"], "values": ["normal"]}
+    path = spec(code="def kernel(x): return x + x if len(x) > 37 else x * 2", domain=domain)
+    outcome = command("kernelgate", "explore", path, "--time=3")
+    assert (outcome.status, "2 paths found" in outcome.output) == (0, True), outcome.output
+
+
+def test_a_wrappers_first_call_shows_its_branch_and_its_small_numbers():
+    def traced(size):
+        with (tracer := Tracer()).tracing():
+            wrapper(size)
+        return tracer
+
+    wrapper = eval(compile("lambda size: 'wide' if size > 37 else 'narrow'", "wrapper.py", "eval"))
+    narrow, wide = traced(1), traced(50)
+    assert narrow.instructions() - wide.instructions() and wide.instructions() - narrow.instructions()
+    assert 37 in narrow.constants()

@@ -3,6 +3,7 @@
 Instructions, and not lines, since `a if n > 256 else b` is a branch too.
 """
 
+import dis
 import functools
 import sys
 import sysconfig
@@ -41,6 +42,7 @@ class Tracer:
         if event == "call":
             if not _is_wrapper(frame.f_code.co_filename, str(frame.f_globals.get("__name__"))):
                 return None
+            frame.f_trace = self._enter  # from Python 3.13 on, the next line does nothing without this
             frame.f_trace_opcodes = True
         elif event == "opcode":
             self.offsets.setdefault(frame.f_code, set()).add(frame.f_lasti)
@@ -55,9 +57,7 @@ class Tracer:
 
     def constants(self) -> frozenset[int]:
         """The whole numbers in the functions that ran, with which they may compare a size."""
-        written = [item for code in self.offsets for item in code.co_consts]
-        nested = [item for items in written if isinstance(items, tuple | frozenset) for item in items]
-        return frozenset(item for item in (*written, *nested) if type(item) is int)
+        return frozenset(number for code in self.offsets for number in _numbers(code))
 
 
 @functools.cache
@@ -68,6 +68,13 @@ def _is_wrapper(file: str, module: str) -> bool:
     if path.is_relative_to(_ENGINE):
         return path.is_relative_to(_ENGINE / "bundled")
     return not path.is_relative_to(_STANDARD) or "site-packages" in path.parts
+
+
+@functools.lru_cache(1024)
+def _numbers(code: CodeType) -> list[int]:
+    small = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_SMALL_INT"]  # Python 3.14
+    nested = [item for items in code.co_consts if isinstance(items, tuple | frozenset) for item in items]
+    return [item for item in (*code.co_consts, *small, *nested) if type(item) is int]
 
 
 @functools.lru_cache(1024)
