@@ -1,4 +1,8 @@
+import sys
+
 import pytest
+
+from kernelgate.worker import sanitizer
 
 X = {"shape": ["rows", "n"], "dtype": "float32"}
 
@@ -44,3 +48,54 @@ def test_off_a_gpu_the_tool_is_reported_as_not_run(spec, run, write, tmp_path):
     [case] = run(spec("values.py:returns"), "--sanitize=memcheck", CUDA_HOME=str(tmp_path)).cases
     assert "memcheck" not in case["checks"]
     assert "CUDA device" in case["not_run.memcheck"]
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_pips_tool_is_found_and_gets_only_the_options_that_it_has(write, tmp_path, monkeypatch, is_new):
+    known = "--max-connections arg" + " --check-tensor-ops arg --initcheck-address-space arg" * is_new
+    (tool := write("site/nvidia/cu13/bin/compute-sanitizer", f"#!/bin/sh\necho {known}\n")).chmod(0o755)
+    which = sanitizer.shutil.which
+    monkeypatch.setattr(sys, "path", [str(tmp_path / "site")])
+    monkeypatch.setattr(sanitizer.shutil, "which", lambda name, path: which(name, path=path.rpartition(":")[2]))
+    initcheck, memcheck = sanitizer.command_for("initcheck"), sanitizer.command_for("memcheck")
+    assert initcheck[0] == str(tool) and "--max-connections=512" in memcheck
+    assert ("--check-tensor-ops=yes" in memcheck, "--initcheck-address-space=all" in initcheck) == (is_new, is_new)
+    assert "--initcheck-address-space=all" not in memcheck
+
+
+UNSET_SHARED = """
+    __global__ void doubles(const float* x, float* y, int n, int is_set) {
+      __shared__ float tile[256];
+      if (is_set) tile[threadIdx.x] = 0;
+      const float unused = static_cast<volatile float*>(tile)[threadIdx.x];
+      if (threadIdx.x < n) y[threadIdx.x] = 2 * x[threadIdx.x];
+    }
+"""
+
+
+@pytest.mark.gpu
+def test_initcheck_sees_unset_shared_memory(spec, write, run):
+    if "--initcheck-address-space=all" not in sanitizer.command_for("initcheck"):
+        pytest.skip("this compute-sanitizer checks global memory only")
+    code = f"""
+        from kernelgate.cuda import Source
+        SOURCE = Source({str(write("shared.cu", UNSET_SHARED))!r})
+        def kernel(x, y, is_set): SOURCE.launch("doubles", 1, 256, x, y, x.numel(), is_set)
+    """
+    grids = {"main": {"axes": {"rows, n": [[6, 37]], "is_set": [1, 0]}}}
+    outcome = run(spec(code=code, device="cuda", grids=grids), "--sanitize=initcheck")
+    assert [case["failed_checks"] for case in outcome.cases] == ["", "initcheck"], outcome.output
+
+
+@pytest.mark.gpu
+def test_twelve_workers_sanitize_a_right_product_together(spec, run):
+    """On Hopper, cuBLAS loads its tiles by TMA into shared memory."""
+    code = "def kernel(x, n): return x @ (2 * torch.eye(n, dtype=x.dtype, device=x.device))"
+    tensor = {"shape": ["rows", "n"], "dtype": "bfloat16"}
+    keys = {"inputs": {"x": tensor}, "outputs": {"y": tensor | {"tolerance": "exact"}}}
+    grids = {"main": {"axes": {"rows": list(range(64, 64 * 25, 64)), "n": [256]}}}
+    outcome = run(
+        spec(code=code, device="cuda", grids=grids, **keys), "-n12", "--sanitize=memcheck", "--sanitize=initcheck"
+    )
+    assert outcome.status == 0, outcome.output
+    assert all({"memcheck", "initcheck"} <= set(case["checks"].split(",")) for case in outcome.cases)

@@ -2,8 +2,11 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 from kernelgate.errors import UsageError
 from kernelgate.findings import Finding
@@ -20,23 +23,36 @@ _TROUBLE = ("not supported", "Internal Sanitizer Error", "Unable to", "Failed to
 
 def find_sanitizer() -> str:
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-    path = os.pathsep.join([os.environ.get("PATH", ""), *(f"{home}/bin" for home in homes if home)])
+    of_pip = [str(folder) for entry in sys.path for folder in Path(entry).glob("nvidia/*/bin")]
+    path = os.pathsep.join([os.environ.get("PATH", ""), *(f"{home}/bin" for home in homes if home), *of_pip])
     if found := shutil.which("compute-sanitizer", path=path):
         return found
-    raise UsageError("--sanitize needs compute-sanitizer, from the CUDA Toolkit, on PATH or under CUDA_HOME")
+    raise UsageError(
+        "--sanitize needs compute-sanitizer, on PATH or under CUDA_HOME. "
+        "It comes with the CUDA Toolkit, or from: pip install nvidia-cuda-sanitizer-api"
+    )
+
+
+def command_for(tool: str) -> list[str]:
+    program = find_sanitizer()
+    options = ["--target-processes=all", "--print-limit=3", "--show-backtrace=device", "--launch-timeout=0"]
+    if tool == "memcheck":  # libraries probe the driver with calls that fail, and padding widens its view
+        options += ["--report-api-errors=no", "--padding=4096"]
+    # Not every version has these. By default it leaves TMA and unset shared memory unchecked, and has just 10 ports,
+    # of which each tool of each worker takes one.
+    wanted = {"--check-tensor-ops": "yes", "--max-connections": "512"}
+    if tool == "initcheck":
+        wanted["--initcheck-address-space"] = "all"
+    known = subprocess.run([program, "--help"], capture_output=True, text=True, errors="replace").stdout.split()
+    return [program, f"--tool={tool}", *options, *(f"{name}={wanted[name]}" for name in wanted if name in known)]
 
 
 class Sanitizer:
     def __init__(self, tool: str) -> None:
         self.tool = tool
         self.covered: dict[object, str] = {}  # for each implementation's set of device kernels, the case that ran
-        options = ["--target-processes=all", "--print-limit=3", "--show-backtrace=device", "--launch-timeout=0"]
-        if tool == "memcheck":  # libraries probe the driver with calls that fail, and padding widens its view
-            options += ["--report-api-errors=no", "--padding=4096"]
         # Inside torch's cached blocks the tool could see neither a tensor's end nor that it is new.
-        self.process = WorkerProcess(
-            [find_sanitizer(), f"--tool={tool}", *options], {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-        )
+        self.process = WorkerProcess(command_for(tool), {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
 
     def amend(self, verdict: Verdict, request: Request) -> Verdict:
         """The verdict, with this tool as one more check."""
