@@ -4,9 +4,12 @@ import itertools
 import json
 import os
 import re
+import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+import yaml
 
 from kernelgate.errors import SpecError, UsageError, shown
 from kernelgate.explore.causes import Cause
@@ -30,51 +33,100 @@ def check_target(target: Path, spec: Spec) -> None:
         raise UsageError(f"--save: {shown(target)} will extend {spec.name}, so it needs a name of its own")
     if target.exists() and not (target.is_file() and _HEADER.encode() in target.read_bytes()):
         raise UsageError(f"--save: {shown(target)} exists, and `explore` did not write it, so it is not overwritten")
-    _saved_before(target, spec)
+    if target.exists():
+        _saved_before(target, spec)
+        _with_grids(_text_of(target), [[]], spec, target)
     folder = next(path for path in target.parents if path.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise UsageError(f"--save: {shown(folder)} is not a folder that can be written")
 
 
 def save(target: Path, searches: Sequence[tuple[Findings, Sequence[Cause]]], kernel_options: Sequence[str]) -> int:
-    """All the searches are of one spec. Gives the number of cases."""
+    """All the searches are of one spec. Gives the number of cases. Of a file that exists, every line stays."""
     spec = searches[0][0].listed[0].spec
+    before = _saved_before(target, spec) if target.exists() else []
+    known = set(map(_identity, before))
+    found = (grid for findings, causes in searches for grid in _grids(findings, causes))
+    new = [cases for cases in found if not known.issuperset(map(_identity, cases))]
+    text = _text_of(target) if target.exists() else _opening(spec, kernel_options, target)
+    _replace(target, _with_grids(text, [list(_grid(cases)) for cases in new], spec, target) if new else text)
+    return len(before) + sum(map(len, new))
+
+
+def _opening(spec: Spec, kernel_options: Sequence[str], target: Path) -> str:
     is_bundled = finding.shortest_name(spec.path, target.parent) == spec.name
     lines = [_HEADER, "version: 1", f"extends: {as_yaml(spec.name if is_bundled else _relative(spec.path, target))}"]
-    if spec.replaced or not loading.load(spec.path).implementations:
-        lines += _implementation(spec.implementations["candidate"], kernel_options, target)
+    if candidate := _candidate(spec):
+        lines += _implementation(candidate, kernel_options, target)
+    return "\n".join([*lines, ""])
+
+
+def _candidate(spec: Spec) -> Implementation | None:
+    """The one from `--kernel`."""
+    is_given = spec.replaced or not loading.load(spec.path).implementations
+    return spec.implementations["candidate"] if is_given else None
+
+
+def _text_of(target: Path) -> str:
+    return target.read_bytes().decode()
+
+
+def _with_grids(text: str, grids: Sequence[Sequence[str]], spec: Spec, target: Path) -> str:
+    """The text, with more grids after its last. Each is given as its lines."""
+    root = yaml.compose(text, yaml.BaseLoader)
+    assert isinstance(root, yaml.MappingNode)  # it has loaded as a spec
+    own = next((value for key, value in root.value if key.value == "grids"), None)
+    if root.flow_style or (own and own.flow_style):
+        raise UsageError(f"--save cannot add to {shown(target)}: write its `grids` one below another, with no braces")
+    taken = {*spec.grids, *(key.value for key, _ in (own.value if own else ()))}
     names = (f"{EXPLORED}-{number}" if number > 1 else EXPLORED for number in itertools.count(1))
-    free_names = (name for name in names if name not in spec.grids)
-    grids = _saved_before(target, spec)
-    known = {_identity(case) for cases in grids for case in cases}
-    found = (grid for findings, causes in searches for grid in _grids(findings, causes))
-    grids += [cases for cases in found if not known.issuperset(map(_identity, cases))]
-    if grids:
-        lines.append("grids:")
-    for name, cases in zip(free_names, grids, strict=False):
-        lines += [f"  {name}:", *(f"    {line}" for line in _grid(cases))]
+    margin = " " * root.value[0][0].start_mark.column
+    indent = " " * own.value[0][0].start_mark.column if own else f"{margin}  "
+    added = [] if own else [f"{margin}grids:"]
+    for lines, name in zip(grids, (name for name in names if name not in taken), strict=False):
+        added += [f"{indent}{name}:", *(f"{indent}  {line}" for line in lines)]
+    # A mapping ends where the next key starts, so step back over the comments that belong to that key.
+    old, end = re.findall(r".*\n|.+", text), (own or root).end_mark
+    line = len(old) if end.index >= len(text) else end.line
+    while own and line < len(old) and old[line - 1].startswith(("#", "\n", "\r")):
+        line -= 1
+    newline = "\r\n" if "\r\n" in text else "\n"
+    head = "".join(old[:line])
+    return head + ("" if head.endswith("\n") else newline) + newline.join([*added, ""]) + "".join(old[line:])
+
+
+def _replace(target: Path, text: str) -> None:
+    """In one step, so that a full disk or an interrupt leaves the old file whole."""
+    draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text("\n".join([*lines, ""]), encoding="utf-8")
+        draft.write_bytes(text.encode())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
     except OSError as error:
         raise UsageError(f"cannot write {shown(target)}: {error.strerror}") from None
-    return sum(map(len, grids))
+    finally:
+        draft.unlink(missing_ok=True)
 
 
-def _saved_before(target: Path, spec: Spec) -> list[list[Case]]:
-    """The grids that the file holds already. They stay, since a fault that was mended may come back."""
-    if not target.exists():
-        return []
+def _saved_before(target: Path, spec: Spec) -> list[Case]:
+    """The cases that the file holds already. They stay, since a fault that was mended may come back."""
     try:
         saved = loading.load(target)
     except SpecError as error:
         raise UsageError(f"--save keeps the cases in {shown(target)}, but cannot read them: {error}") from None
     if saved.files[1:2] != (spec.path,):
         raise UsageError(f"--save: {shown(target)} holds cases of another spec than {spec.name}")
-    own = {name: grid for name, grid in saved.grids.items() if grid.place().file == target}
-    if edited := [name for name, grid in own.items() if not grid.explored or grid.where or grid.generate]:
-        raise UsageError(f"--save would lose the grid '{edited[0]}' of {shown(target)}: move it to {spec.name}")
-    return [list(product(saved, str(grid.explored), name)) for name, grid in own.items()]
+    if (given := _candidate(spec)) and given.call not in [own.call for own in saved.implementations.values()]:
+        mend = "add it to that file's `implementations`, or name another file"
+        raise UsageError(f"--save: {shown(target)} is for another kernel than {given.call}; {mend}")
+    return [
+        case
+        for name, grid in saved.grids.items()
+        if grid.place().file == target and grid.explored and not (grid.where or grid.generate)
+        for case in product(saved, grid.explored, name)
+    ]
 
 
 def _identity(case: Case) -> str:
