@@ -31,6 +31,8 @@ B200 = {"device": "NVIDIA B200"}
         ([{}], [{"result": "skipped", "device": "none", "evidence": "none"}], ["newly skipped"], []),
         ([FAILS], [{"result": "skipped", "evidence": "none"}], ["newly skipped"], []),
         ([{}], [{"evidence": "rejected"}], ["less evidence"], []),
+        ([{}], [{"evidence": "rejected", "result": "skipped"}], ["less evidence"], []),
+        ([{"evidence": "rejected"}], [{"evidence": "rejected", "result": "skipped"}], [], []),
         ([{}], [{"evidence": "emulated", "device": "cpu"}], ["less evidence"], []),
         ([{}], [{"checks": "accuracy,run"}], ["less evidence"], []),
         ([{}], [{"digest": "11", "margin": "0.9"}], [], ["bits changed, still passing", "margin grew"]),

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from kernelgate.errors import SpecError
-from kernelgate.release import gate, policy, reports, writing
+from kernelgate.release import gate, merging, page, policy, reports, writing
 from kernelgate.spec import loading
 from kernelgate.spec.cases import expand
 from kernelgate.spec.vocabulary import CHECKS
@@ -251,3 +251,73 @@ def test_batch_is_owed_only_where_it_was_promised(decide, why, ships):
 def test_the_bundled_policy_loads(request):
     rules = policy.load(request.config.rootpath / "conformance/release.yaml")
     assert {case.implementation for case in rules.left_out} == {"ascend"}
+
+
+@pytest.mark.parametrize("result", ["", "skipped"], ids=["as a pass", "as a skip"])
+def test_a_refusal_is_no_pass_in_either_form(decide, tmp_path, result):
+    decision = decide(REJECTS | {"result": result})
+    assert (decision.headline, decision.summary.split(": ")[1][:30]) == ("SHIP", "2 of 3 cases passed, 1 refused")
+    found = reports.read([tmp_path / "first0.xml"])
+    assert "1 refused</p>" in page.render(found, None)
+    (tmp_path / "merged.xml").write_bytes(merging.junit(decision, found))
+    assert ET.parse(tmp_path / "merged.xml").getroot().get("skipped") == "1"
+    assert [record.run.outcome for record in reports.read([tmp_path / "merged.xml"]).records] == ["rejected"]
+
+
+@pytest.mark.parametrize(
+    ("identifier", "keys", "ships"),
+    [
+        ("double/impl/explored/rows=9,n=1", {}, False),
+        ("double/impl/explored/rows=9,n=1", waiver(check="bounds"), True),
+        ("double/impl/explored/rows=9,n=1", {"cases": "*/main/*"}, True),
+        ("double/other/explored/rows=9,n=1", {}, True),
+    ],
+)
+def test_a_failure_that_explore_found_in_a_gated_kernel_blocks(decide, report, identifier, keys, ships):
+    decision = decide({}, extra=[report("found.xml", [identifier], **FAILS)], **keys)
+    assert (not decision.blockers) == ships, writing.text(decision)
+
+
+def test_the_page_says_ship_only_where_the_gate_does(decide, command, tmp_path):
+    decide({})
+    both = ("first0.xml", "NVIDIA H100.xml")
+
+    def headline(*words):
+        command("kernelgate", "report", *words, "--output=page.html")
+        return (tmp_path / "page.html").read_text().partition("<h1>")[2].partition("<")[0]
+
+    assert headline(*both, "--policy=release.yaml", "--build-id=b1") == "SHIP"
+    assert headline(*both, "--policy=release.yaml", "--build-id=") == ""
+    assert headline(*both, "--policy=release.yaml", "--build-id=b2") == "DO NOT SHIP"
+    assert headline(*both, "--build-id=b2") == "FAILED"
+    command("kernelgate", "gate", *both, "--policy=release.yaml", "--build-id=b2", "--junitxml=merged.xml")
+    assert headline("merged.xml", "--policy=release.yaml") == "DO NOT SHIP"
+    command("kernelgate", "gate", both[0], "--policy=release.yaml", "--junitxml=merged.xml")
+    assert headline("merged.xml") == "FAILED"
+
+
+@pytest.fixture
+def of_softmax(write):
+    """Loads a policy for a spec whose generated cases are those of the bundled `softmax`."""
+    write("mine.yaml", "{version: 1, extends: softmax, implementations: {impl: {call: 'a:b'}}}")
+    return lambda **keys: policy.load(write("p.yaml", yaml.safe_dump({"version": 1, "specs": "mine.yaml"} | keys)))
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["mine/impl/sweep/rows=123,n=457,dtype=float16,x.layout=sliced", "*/sweep/rows=123,n=457,*", "*,n=45789,*"],
+)
+def test_a_pattern_for_cases_that_another_release_generated_fails_closed(of_softmax, pattern):
+    waiving, choosing = of_softmax(**waiver(cases=pattern)), of_softmax(cases=[pattern, "*/models/*"])
+    assert "waives nothing" in waiving.warnings[0] and not any(waiving.waivers(case.id) for case in waiving.cases)
+    assert "gated in its place" in choosing.warnings[0]
+    assert {"sweep", "models"} <= {case.grid for case in choosing.cases} - {case.grid for case in choosing.left_out}
+    assert "data" in {case.grid for case in choosing.left_out}
+
+
+@pytest.mark.parametrize(
+    "pattern", ["*/swep/*", "mine/impel/sweep/*", "*/sweep/rowz=1,*", "*dtype=flaot16*", "*/models/rows=123,*", "n=1"]
+)
+def test_a_typo_beside_generated_cases_is_still_an_error(of_softmax, pattern):
+    with pytest.raises(SpecError, match="matches no case"):
+        of_softmax(**waiver(cases=pattern))

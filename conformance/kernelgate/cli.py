@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import kernelgate
-from kernelgate import outdating
+from kernelgate import outdating, targets
 from kernelgate.errors import (
     BAD_SPEC,
     BAD_USAGE,
@@ -34,6 +34,7 @@ Patterns = Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Onl
 Large = Annotated[bool, typer.Option("--large", help="Include the large grids.")]
 Kernel = Annotated[str | None, typer.Option(metavar="FUNCTION[@DEVICE]", help="As for `run`.")]
 KernelOptions = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="As for `run`.")]
+BuildId = Annotated[str | None, typer.Option(metavar="TEXT", help="Accept reports of this build only.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="The data's seed.")]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="The limit on each call of a kernel.")]
 
@@ -131,7 +132,7 @@ def shrink(
 def gate(
     reports: Reports,
     policy: Annotated[Path, typer.Option(metavar="FILE", help="The release policy.")],
-    build_id: Annotated[str | None, typer.Option(metavar="TEXT", help="Accept reports of this build only.")] = None,
+    build_id: BuildId = None,
     junitxml: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write one merged JUnit file.")] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the verdict as Markdown.")] = None,
 ) -> None:
@@ -141,13 +142,20 @@ def gate(
 
     if junitxml and any(junitxml.resolve().is_relative_to(path.resolve()) for path in reports):
         raise UsageError(f"{junitxml} would be among the reports that it merges; write it elsewhere")
+    if junitxml and markdown and junitxml.resolve() == markdown.resolve():
+        raise UsageError(f"--junitxml and --markdown both name {junitxml}")
     checked_build_id(build_id)
-    found, decision = gate.read_and_decide(reports, policies.load(policy), build_id)
+    found, decision = gate.read_and_decide(reports, rules := policies.load(policy), build_id)
+    if junitxml:
+        targets.check("--junitxml", junitxml, targets.MERGED, [*found.paths, *rules.files])
+        merging.spare_a_runs_report(junitxml)
+    if markdown:
+        targets.check("--markdown", markdown, targets.MARKDOWN, [*found.paths, *rules.files])
     print(writing.text(decision))
     if junitxml:
-        _write(junitxml, merging.junit(decision, found), [*found.paths, policy])
+        targets.write(junitxml, merging.junit(decision, found, build_id))
     if markdown:
-        _write(markdown, writing.markdown(decision).encode(), [*found.paths, policy])
+        targets.write(markdown, writing.markdown(decision).encode())
     raise typer.Exit(int(bool(decision.blockers)))
 
 
@@ -176,15 +184,18 @@ def report(
     reports: Reports,
     output: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
     policy: Annotated[Path | None, typer.Option(metavar="FILE", help="Lead with this policy's verdict.")] = None,
+    build_id: BuildId = None,
 ) -> None:
     """Write one HTML page that needs no network. Exit 1 if a report could not be read."""
     from kernelgate.release import gate, page
     from kernelgate.release import policy as policies
     from kernelgate.release.reports import read
 
-    found, decision = gate.read_and_decide(reports, policies.load(policy)) if policy else (read(reports), None)
-    html = page.render(found, decision)
-    _write(output, html.encode(errors="backslashreplace"), [*found.paths, *filter(None, [policy])])
+    checked_build_id(build_id)
+    rules = policies.load(policy) if policy else None
+    found, decision = gate.read_and_decide(reports, rules, build_id) if rules else (read(reports), None)
+    targets.check("--output", output, targets.PAGE, [*found.paths, *(rules.files if rules else ())])
+    targets.write(output, page.render(found, decision, build_id).encode(errors="backslashreplace"))
     print(*found.problems, f"wrote {output}", sep="\n")
     raise typer.Exit(int(bool(found.problems)))
 
@@ -255,16 +266,6 @@ def _selected(cases: "list[Case]", selection: "Selection") -> "list[Case]":
         print(*complaints, sep="\n", file=sys.stderr)
         raise typer.Exit(NOTHING_JUDGED if len(complaints) == len(selection.patterns) else BAD_USAGE)
     return list(filter(selection.keeps, cases))
-
-
-def _write(path: Path, data: bytes, inputs: list[Path]) -> None:
-    if path.resolve() in [other.resolve() for other in inputs]:
-        raise UsageError(f"{path} is one of the inputs, so it was not overwritten")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
 def main() -> None:

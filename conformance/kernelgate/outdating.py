@@ -6,6 +6,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from kernelgate.targets import JUNIT, MARKDOWN, MERGED, PAGE
+
 GATE = "kernelgate.gate"  # the classname of a testcase that speaks of the reports themselves, and is no case
 
 _PROBLEM = "a run began to replace this report and did not finish: it was killed, or it stopped on an error"
@@ -28,9 +30,9 @@ def outdate_verdicts(arguments: Sequence[str]) -> None:
     paths, others = _paths_after(arguments, "--junitxml", "--markdown", "--output")
     for path in paths:
         is_input = any(path.resolve().is_relative_to(Path(word).resolve()) for word in others if word)
-        if not is_input and _has_mark(path, b'<testsuites name="kernelgate"'):
+        if not is_input and MERGED.is_of(path):
             _outdate_junit(path)
-        if _has_mark(path, b"## kernelgate: ", b"<title>kernelgate: "):
+        if MARKDOWN.is_of(path) or PAGE.is_of(path):
             with contextlib.suppress(OSError):
                 path.write_bytes(b"")
 
@@ -46,16 +48,6 @@ def _paths_after(arguments: Sequence[str], *options: str) -> tuple[list[Path], l
 
 def _outdate_junit(path: Path) -> None:
     """Replace a JUnit file by one that fails. Any other file is left, since its name may have been given by mistake."""
-    if _has_mark(path, b"<testsuite"):
+    if JUNIT.is_of(path):
         with contextlib.suppress(OSError):  # writing the real report will fail too, and say why
             path.write_text(_UNFINISHED)
-
-
-def _has_mark(path: Path, *marks: bytes) -> bool:
-    """Whether one of the marks is near the start of the file."""
-    with contextlib.suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                start = file.read(512)
-            return any(mark in start for mark in marks)
-    return False

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from kernelgate import targets
 from kernelgate.errors import BAD_SPEC, SpecError, UsageError, unknown
 from kernelgate.plugin import flags
 from kernelgate.release import policy as policies
 from kernelgate.spec import loading
 from kernelgate.spec.fields import is_device_type
+from kernelgate.spec.manifest import Manifests
 from kernelgate.spec.model import Implementation
 from kernelgate.spec.selection import Selection, parse_shard
 from kernelgate.spec.vocabulary import DEVICES
@@ -26,11 +28,13 @@ class Options:
     candidate: Implementation | None
     build_id: str
     policy: policies.Policy | None
+    manifests: Manifests | None = None  # only for a report, since reading a large package takes seconds
 
 
 def read(config: pytest.Config) -> Options:
     given = flags.values(config)
     try:
+        _check_report(config, given.policy)
         require = tuple(name for text in given.require for name in re.split(r",\s*", text))
         for name in require:
             if not is_device_type(name):
@@ -60,11 +64,19 @@ def read(config: pytest.Config) -> Options:
             loading.optional_candidate(given.kernel, config.invocation_params.dir, given.kernel_option),
             checked_build_id(given.build_id) or "",
             None if given.policy is None else policies.load(config.invocation_params.dir / given.policy),
+            Manifests() if config.getoption("xmlpath", None) else None,
         )
     except SpecError as error:
         pytest.exit(str(error), BAD_SPEC)
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
+
+
+def _check_report(config: pytest.Config, policy: str | None) -> None:
+    """pytest opens the report only after the last case, and writes over whatever is there."""
+    if (name := config.getoption("xmlpath", None)) and not (config.option.help or hasattr(config, "workerinput")):
+        inputs = [config.invocation_params.dir / word for word in (*config.option.file_or_dir, policy) if word]
+        targets.check("--junitxml", Path(os.path.expandvars(name)).expanduser(), targets.JUNIT, inputs)
 
 
 def _writable(folder: Path) -> Path:

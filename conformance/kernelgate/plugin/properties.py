@@ -27,6 +27,8 @@ def properties(case: Case, verdict: Verdict, plan: Plan | None, options: Options
         "definition": fingerprint(plan) if plan else "",
         "helpers": helpers_fingerprint(plan) if plan else "",
     }.items()
+    if options.manifests:
+        yield from options.manifests.properties(case)
     if verdict.margin is not None:
         yield "margin", _figure(verdict.margin)
     if verdict.closest:

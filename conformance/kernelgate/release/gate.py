@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from kernelgate import catalog, faults
+from kernelgate import catalog, faults, proof
 from kernelgate.errors import counted
 from kernelgate.release import notes
 from kernelgate.release.cover import Cover
@@ -17,12 +17,14 @@ from kernelgate.release.proving import require_proof
 from kernelgate.release.records import Record
 from kernelgate.release.reports import Reports, read
 from kernelgate.release.rerunning import Rerun
+from kernelgate.release.staleness import Staleness
 from kernelgate.spec.cases import Case
+from kernelgate.spec.loading import EXPLORED
 
 
-def report_blockers(reports: Reports) -> list[Remark]:
+def report_blockers(reports: Reports, build_id: str | None) -> list[Remark]:
     """What is wrong with the reports themselves, whatever the policy."""
-    found = [Remark(problem) for problem in reports.problems]
+    found = [Remark(problem) for problem in (*reports.problems, *reports.wrong_build(build_id))]
     if len(builds := reports.builds) > 1:
         found.append(Remark(f"the reports mix {len(builds)} builds: {', '.join(map(repr, builds[:5]))}"))
     return found
@@ -52,9 +54,7 @@ def decide(
     reports: Reports, policy: Policy, build_id: str | None = None, definitions: Definitions | None = None
 ) -> Decision:
     definitions = definitions or Definitions(policy.cases)
-    builds, unusable = reports.builds, report_blockers(reports)
-    if build_id is not None and len(builds) == 1 and builds != [build_id]:
-        unusable.append(Remark(f"the reports are of the build {builds[0]!r}, not {build_id!r}"))
+    builds, unusable = reports.builds, report_blockers(reports, build_id)
     records: defaultdict[str, list[Record]] = defaultdict(list)
     for record in reports.records:
         records[record.id].append(record)
@@ -66,10 +66,11 @@ def decide(
     lost = reports.other_failures  # when an xdist worker dies, its case fails with no properties
 
     cover = Cover(record for case in policy.cases for record in records[case.id])
+    staleness = Staleness(policy.cases, records)
     used: Counter[int] = Counter()  # cases that each waiver excused, by its index
     for index, case in enumerate(policy.cases):
         found = records[case.id]
-        problems = list(failures_of(found, definitions.of(index))) if found else []
+        problems = list(failures_of(case, found, definitions.of(index), staleness)) if found else []
         problems += shortfalls_of(case, found, policy, cover)
         if case.id in lost:
             problems.append(Problem("ended pytest's worker"))
@@ -79,9 +80,13 @@ def decide(
     ungated_outputs = require_proof(policy, records, decision, rerun)
     decision.blockers += _impossible_requirements(policy)
     failed = [record for record in reports.records if record.run.outcome in ("failed", "error")]
-    decision.faults = faults_of([record for record in failed if decision.problems_of(record)], reports, decision)
+    if explored := _found_by_explore(failed, policy):
+        ids = tuple(dict.fromkeys(record.id for record in explored))
+        decision.blockers.append(Remark(f"{counted(len(ids))} that `explore` chose failed", ids))
+    blocking = [*(record for record in failed if decision.problems_of(record)), *explored]
+    decision.faults = faults_of(blocking, reports, decision)
 
-    troubled = {*decision.blocking, *decision.waived}
+    troubled = {*decision.blocking, *decision.waived, *(record.id for record in explored)}
     build = f"Build {builds[0]}: " if len(builds) == 1 and builds[0] else ""
     decision.summary = build + _counts(decision, policy, records, troubled)
     accepted = (records[case.id] for case in policy.cases if case.id not in decision.blocking)
@@ -92,6 +97,7 @@ def decide(
     warnings = dict.fromkeys([*(warning for spec in specs for warning in spec.warnings), *policy.warnings])
     decision.notes += [Remark(f"warning: {warning}") for warning in warnings]
     decision.notes += ungated_outputs
+    decision.notes += staleness.notes
     decision.notes += notes.of_newer_checks(policy, records)
     decision.notes += notes.of_backward_passes(policy, records)
     decision.notes += notes.of_features(policy, records)
@@ -105,6 +111,21 @@ def decide(
         decision.outside = set(failures)
         decision.notes.append(Remark(f"{counted(len(failures), 'test')} outside the policy failed", failures))
     return decision
+
+
+def _found_by_explore(failed: list[Record], policy: Policy) -> list[Record]:
+    """No spec lists these cases, but each shows that a gated kernel is wrong."""
+    if not (found := [r for r in failed if r.run.outcome == "failed" and r.id.split("/")[2:3] == [EXPLORED]]):
+        return []
+    listed, gated = {case.id for case in (*policy.cases, *policy.left_out)}, proof.by_implementation(policy.cases)
+    return [
+        record
+        for record in found
+        if record.id not in listed
+        and "/".join(record.id.split("/")[:2]) in gated
+        and policy.file.admits(record.id)
+        and not policy.excuse(record.id, record.run.failed_checks, record.run.device)
+    ]
 
 
 def _apply_waivers(case: Case, problems: list[Problem], policy: Policy, decision: Decision) -> list[int]:

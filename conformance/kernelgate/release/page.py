@@ -16,9 +16,10 @@ from kernelgate.release.reports import Reports
 from kernelgate.release.rows import EMULATED, NO_DEVICE, TONES, Row, rows
 
 
-def _without_policy(reports: Reports) -> Decision:
+def _without_policy(reports: Reports, build_id: str | None) -> Decision:
     failed = [record for record in reports.records if record.run.outcome in ("failed", "error")]
-    blockers = report_blockers(reports)
+    blockers = report_blockers(reports, build_id)
+    blockers += [Remark(f"the gate that merged these reports blocked the release: {why}") for why in reports.blocked]
     if ids := dict.fromkeys([*(record.id for record in failed), *sorted(reports.other_failures)]):
         blockers.append(Remark(f"{counted(len(ids))} did not pass", tuple(ids)))
     if not any(record.run.judged for record in reports.records):
@@ -30,14 +31,14 @@ def _without_policy(reports: Reports) -> Decision:
     )
     decision.summary = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
     decision.notes = [
-        Remark("No policy was given, so this is not a release verdict: missing and skipped cases go unnoticed.")
+        Remark("No policy was given, so this is not a release verdict: missing, skipped and stale cases go unnoticed.")
     ]
     return decision
 
 
-def render(reports: Reports, decision: Decision | None) -> str:
+def render(reports: Reports, decision: Decision | None, build_id: str | None = None) -> str:
     headline = decision.headline if decision else None
-    decision = decision or _without_policy(reports)
+    decision = decision or _without_policy(reports, build_id)
     cells: defaultdict[tuple[str, str, str], Cell] = defaultdict(Cell)
     for row in (every := rows(reports, decision)):
         cells[row.cell].add(row)

@@ -1,7 +1,7 @@
 """A release policy: which cases must pass, on what evidence, and which failures are known."""
 
 import datetime
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +9,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from kernelgate.errors import SpecError, UsageError, unknown
+from kernelgate.release.patterns import grid_of, grids_meant
 from kernelgate.spec import document, fields, loading
 from kernelgate.spec.cases import Case, expand
 from kernelgate.spec.document import Node
@@ -17,6 +18,7 @@ from kernelgate.spec.selection import claim_name, has_a_kernel, matches, passed_
 from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
 
 _EVIDENCE = ("hardware", "emulated")
+_OUTDATED = "matches none of the cases that this release generates for a bundled spec"
 
 
 def _texts(node: Node) -> tuple[Node, ...]:
@@ -95,6 +97,9 @@ class PolicyFile(Section):
     """Checks and sanitizer tools that must have run, even if a report is older than they are."""
     waivers: Annotated[tuple[Waiver, ...], BeforeValidator(lambda node: fields.expect(node, list, "a list"))] = ()
 
+    def admits(self, identifier: str) -> bool:
+        return not self.cases or any(matches(pattern.text, identifier) for pattern in self.cases)
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -102,6 +107,12 @@ class Policy:
     cases: list[Case]  # those that are gated
     left_out: list[Case]
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def files(self) -> list[Path]:
+        """Its own, and those of its specs."""
+        specs = {case.spec for case in (*self.cases, *self.left_out)}
+        return [self.file.place().file, *(file for spec in specs for file in spec.files)]
 
     def waivers(self, identifier: str) -> list[Waiver]:
         return [waiver for waiver in self.file.waivers if not waiver.expired and waiver.names(identifier)]
@@ -111,6 +122,16 @@ class Policy:
         waivers = self.waivers(identifier)
         found = [next((w.reason for w in waivers if w.covers(check, device)), "") for check in checks]
         return "; ".join(dict.fromkeys(found)) if all(found) else None
+
+
+def _outdated(patterns: Iterable[Node], cases: list[Case]) -> Iterator[tuple[Node, list[str]]]:
+    """Each pattern that matches no case, with the grids that it may have been for. Raises SpecError for a typo."""
+    for pattern in patterns:
+        if any(matches(pattern.text, case.id) for case in cases):
+            continue
+        if not (grids := grids_meant(pattern.text, cases)):
+            raise SpecError(pattern.place, f"the pattern {pattern.text!r} matches no case; it must cover a whole id")
+        yield pattern, grids
 
 
 def load(path: Path) -> Policy:
@@ -132,16 +153,19 @@ def load(path: Path) -> Policy:
                 warnings += passed_over(spec)
             elif claim_name(spec.path, names):
                 every += expand(spec)
-    for pattern in (*file.cases, *(pattern for waiver in file.waivers for pattern in waiver.cases)):
-        if not any(matches(pattern.text, case.id) for case in every):
-            raise SpecError(pattern.place, f"the pattern {pattern.text!r} matches no case; it must cover a whole id")
+    whole_grids: set[str] = set()
+    for pattern, grids in _outdated(file.cases, every):
+        whole_grids.update(grids)
+        warnings.append(f"{pattern.place}: {pattern.text!r} {_OUTDATED}, so all of {grids[0]}* is gated in its place")
+    for pattern, _ in _outdated((pattern for waiver in file.waivers for pattern in waiver.cases), every):
+        warnings.append(f"{pattern.place}: {pattern.text!r} {_OUTDATED}, so it waives nothing")
     kinds = sorted({case.device for case in every})
     for kind, models in file.devices.items():
         if kind not in kinds:
             raise SpecError(models[0].place, unknown("device type", kind, kinds))
 
     def gated(case: Case) -> bool:
-        return (file.large or not case.large) and (not file.cases or any(matches(p.text, case.id) for p in file.cases))
+        return (file.large or not case.large) and (file.admits(case.id) or grid_of(case) in whole_grids)
 
     if not (cases := list(filter(gated, every))):
         raise SpecError(file.place(), "the policy gates no case")

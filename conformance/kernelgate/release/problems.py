@@ -8,18 +8,21 @@ from kernelgate.release.decisions import Problem
 from kernelgate.release.definitions import Definition
 from kernelgate.release.policy import Policy
 from kernelgate.release.records import Record
+from kernelgate.release.staleness import Staleness
 from kernelgate.spec.cases import Case
 from kernelgate.spec.selection import matches
 from kernelgate.verdict import INCONCLUSIVE
 
 
-def failures_of(records: list[Record], definition: Definition) -> Iterator[Problem]:
+def failures_of(case: Case, records: list[Record], definition: Definition, staleness: Staleness) -> Iterator[Problem]:
     """Any failure counts, wherever it happened."""
     for record in records:
         if record.definition != definition.own and record.definition:
             yield Problem("came from an older or different spec or oracle", None, record.run.device)
         elif record.run.properties.get("helpers", "") not in ("", definition.helpers):  # 0.1.0 did not record them
             yield Problem("came from before a change to a file that the oracle imports", None, record.run.device)
+        elif stale := staleness.problem(case, record):
+            yield stale
         elif record.run.outcome == "error" or not record.definition:
             yield Problem(f"could not be judged{record.run.where}: an error", None, record.run.device)
         else:

@@ -82,6 +82,11 @@ class Circumstances:
         return self.properties.get("version.kernelgate", "")
 
     @cached_property
+    def sources(self) -> str:
+        """The hash of its kernel's manifest. Releases before 0.3.0 recorded none."""
+        return self.properties.get("sources", "")
+
+    @cached_property
     def missing_checks(self) -> list[str]:
         """Those that its kernelgate had and its device allows, but that did not run."""
         ran = self.checks

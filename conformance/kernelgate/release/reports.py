@@ -21,6 +21,12 @@ class Reports:
     records: list[Record] = field(default_factory=list)
     other_failures: set[str] = field(default_factory=set)  # of tests that are not cases
     problems: list[str] = field(default_factory=list)
+    blocked: list[str] = field(default_factory=list)  # why the gates that merged any of them did not ship
+
+    def wrong_build(self, wanted: str | None) -> list[str]:
+        """Words for it, if they are all of another build."""
+        is_wrong = wanted is not None and len(builds := self.builds) == 1 and builds != [wanted]
+        return [f"the reports are of the build {builds[0]!r}, not {wanted!r}"] if is_wrong else []
 
     @property
     def builds(self) -> list[str]:
@@ -76,6 +82,7 @@ def _add(path: Path, reports: Reports) -> None:
         properties = properties_of(testcase)
         if testcase.get("classname") == GATE:  # a merged report does not forget what could not be merged
             problems += [f"{path}: {value}" for name, value in properties.items() if name.startswith("problem.")]
+            reports.blocked += [failure.get("message", "") for failure in testcase.iter("failure")]
         elif "report_version" in properties:
             records.append(_record(testcase, properties))
         elif any(child.tag in ("failure", "error") for child in testcase):
@@ -100,9 +107,11 @@ def _record(testcase: ET.Element, properties: dict[str, str]) -> Record:
         outcome = "failed"
     elif "error" in kinds:
         outcome = "error"
-    elif "skipped" in kinds or properties["evidence"] not in ("hardware", "emulated", "rejected"):
+    elif properties["evidence"] == "rejected":  # it looks like a skip, or before release 0.3.0 like a pass
+        outcome = "rejected"
+    elif "skipped" in kinds or properties["evidence"] not in ("hardware", "emulated"):
         outcome = "skipped"
     else:
-        outcome = "rejected" if properties["evidence"] == "rejected" else "passed"
+        outcome = "passed"
     texts = [(result.tag != "skipped" and result.text) or result.get("message", "") for result in results]
     return Record.of(tuple(properties), [*properties.values()], outcome, "\n".join(texts))

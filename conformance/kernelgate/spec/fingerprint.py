@@ -37,7 +37,7 @@ def helpers_fingerprint(plan: Plan) -> str:
 
 
 def _defining(plan: Plan) -> list[Function]:
-    """An implementation's own functions are code under test, which the build's id stands for."""
+    """An implementation's own functions are code under test, which manifest.py covers."""
     own = plan.own_functions
     return [plan.oracle, *(function for function in plan.functions if function not in own)]
 

@@ -22,12 +22,12 @@ def helpers_source(function: Function, spec_folder: Path) -> str:
     These are the files that absolute imports find beside the function's file, beside the spec, or at the top of the
     spec's project. A version file is left out, since a build often writes it.
     """
-    folders = [spec_folder, *_project_folders(spec_folder)]
+    folders = [spec_folder, *project_folders(spec_folder)]
     if isinstance(function.module, Path):
         start, covered = [function.module], _reached([function.module], _relative_imports)
         folders.insert(0, function.module.parent)
     else:
-        start, covered = [file for folder in folders for file in _files_of(folder, function.module)], []
+        start, covered = [file for folder in folders for file in files_of(folder, function.module)], []
 
     def imports(file: Path) -> list[Path]:
         return [*_relative_imports(file), *_absolute_imports(file, [file.parent, *folders])]
@@ -36,7 +36,7 @@ def helpers_source(function: Function, spec_folder: Path) -> str:
     return _hash(helpers) if helpers else ""
 
 
-def _project_folders(folder: Path) -> list[Path]:
+def project_folders(folder: Path) -> list[Path]:
     """Where the packages of the project around this folder are. An installed package is in no project."""
     for above in (folder, *folder.parents):
         if above.name in ("site-packages", "dist-packages"):
@@ -90,10 +90,10 @@ def _absolute_imports(file: Path, folders: list[Path]) -> Iterator[Path]:
         # oracles/norm.py may also reach its neighbour from above, as `oracles.helper`.
         above = [folder.parent for folder in file.parents if folder.name == top]
         for folder in dict.fromkeys([*folders, *above]):
-            yield from _files_of(folder, name)
+            yield from files_of(folder, name)
 
 
-def _files_of(folder: Path, name: str) -> Iterator[Path]:
+def files_of(folder: Path, name: str) -> Iterator[Path]:
     """Those that importing a dotted name from this folder would run."""
     for part in name.split("."):
         folder /= part
