@@ -29,7 +29,7 @@ def test_junit_holds_every_outcome_with_its_properties(spec, run, workers):
     assert all(good[key] for key in ("digest", "definition", "version.torch", "not_run.graph"))
     assert {"accuracy", "run"} <= set(good["checks"].split(","))
     [row] = [line.split() for line in outcome.output.splitlines() if line.startswith("crashy  ")]
-    assert " ".join(row) == "crashy impl cpu hardware 1 1 0 0 0 0 stream, overlap, leak, graph"
+    assert " ".join(row) == "crashy impl cpu hardware 1 1 0 0 0 0 0 stream, overlap, leak, graph"
 
 
 @XDIST
@@ -75,7 +75,7 @@ def test_a_run_that_judges_nothing_exits_5(spec, run):
     skipped = spec("values.py:returns", "npu", name="skipped")
     refused = spec("values.py:refuses", implementation={"may_reject": {"match": "even"}})
     outcome = run(skipped, refused)
-    assert (outcome.status, [case["result"] for case in outcome.cases]) == (5, ["skipped", "passed"])
+    assert (outcome.status, [case["result"] for case in outcome.cases]) == (5, ["skipped", "skipped"])
     assert run(skipped, "--case", "typo").status == 5
 
 

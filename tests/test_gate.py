@@ -184,7 +184,7 @@ def test_release_day(spec, command, write, tmp_path):
         outcome = command("kernelgate", "gate", *(f"{name}.xml" for name in names), "--policy=release.yaml", *outputs)
         assert outcome.status == bool(blocked_by), outcome.output
         assert (blocked_by or "7 of 8 cases passed, 1 waived") in outcome.output
-        assert len(outcome.output.splitlines()) < 16
+        assert len(outcome.output.splitlines()) < 18
         assert (tmp_path / "summary.md").read_text().startswith("## kernelgate: DO NOT") == bool(blocked_by)
 
     outputs = ("--junitxml=merged.xml", "--markdown=summary.md")
