@@ -13,10 +13,11 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-_HOOK_KEY_NAME = "TESTING_ONLY_GenericMode"  # a dispatch key that torch itself leaves unused
-_HOOK_KEY = torch._C._dispatch_key_parse(_HOOK_KEY_NAME)
+HOOK_KEY_NAME = "TESTING_ONLY_GenericMode"  # a dispatch key that torch itself leaves unused
+_HOOK_KEY = torch._C._dispatch_key_parse(HOOK_KEY_NAME)
 _HOOK_KEYS = torch._C.DispatchKeySet(_HOOK_KEY)
 _EAGER_KEYS = _HOOK_KEYS.add(torch._C.DispatchKey.BackendSelect).add(torch._C.DispatchKey.ADInplaceOrView)
+_new_library = torch._C._dispatch_library
 
 # The dispatcher's registrations are global, so they need a global way to reach the hook. A ContextVar would not reach
 # autograd's threads, and torch 2.11's `_stash_obj_in_tls` frees what it is given while that is still in use.
@@ -45,7 +46,7 @@ def allocation_hook(hook: Callable[[Tensor], None] | None) -> Iterator[None]:
 
 
 def _allocate(operator: Any, *args: Any, **kwargs: Any) -> Tensor:
-    with torch._C._ExcludeDispatchKeyGuard(_HOOK_KEYS):
+    with past_the_hook_key():
         tensor: Tensor = operator(*args, **kwargs)
         hook = _hooks[-1] if _hooks else None
         # Any other key means that torch is tracing or transforming the code, and would record the hook's work too.
@@ -58,9 +59,9 @@ def _allocate(operator: Any, *args: Any, **kwargs: Any) -> Tensor:
 def _register_hook_key() -> tuple[torch.library.Library, ...]:
     """The registrations last as long as the libraries that this returns."""
     others, aten = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
-    others.fallback(torch.library.fallthrough_kernel, _HOOK_KEY_NAME)
+    others.fallback(torch.library.fallthrough_kernel, HOOK_KEY_NAME)
     for operator in (torch.ops.aten.empty.memory_format, torch.ops.aten.empty_strided.default):
-        aten.impl(operator, functools.partial(_allocate, operator), _HOOK_KEY_NAME)
+        aten.impl(operator, functools.partial(_allocate, operator), HOOK_KEY_NAME)
 
     # Higher-order operators, such as cond and flex_attention, dispatch in Python and ignore that fallback.
     # Both those that exist and those yet to be defined must be told to pass over the key.
@@ -153,6 +154,37 @@ def fp32_precision_reader(backend: str, operation: str) -> Callable[[], str]:
 
 def has_active_mode() -> bool:
     return bool(torch._C._len_torch_function_stack() + torch._C._len_torch_dispatch_stack())
+
+
+def take_modes() -> list[Any]:
+    """Leave every function and dispatch mode that this thread is in, and give them, outermost first."""
+    functions = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
+    dispatches = [torch._C._pop_torch_dispatch_stack(None) for _ in range(torch._C._len_torch_dispatch_stack())]
+    return [*reversed(functions), *reversed(dispatches)]
+
+
+def push_modes(modes: Iterable[Any]) -> None:
+    for mode in modes:
+        if isinstance(mode, TorchDispatchMode):
+            torch._C._push_on_torch_dispatch_stack(mode)
+        else:
+            torch._C._push_on_torch_function_stack(mode)
+
+
+def is_default_device_mode(mode: Any) -> bool:
+    return mode is getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+
+
+def hidden_namespaces() -> dict[str, Any]:
+    """Private modules and tables that decide what a public function does, or how `auto` spells it out."""
+    module = torch.nn.modules.module
+    hooks = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+    return {
+        "torch._C._nn": torch._C._nn,
+        "torch._VF": torch._VF,
+        "torch's decompositions": torch._decomp.decomposition_table,
+        **{f"the global {name} of modules": getattr(module, f"_global_{name}") for name in hooks},
+    }
 
 
 def current_cuda_stream(index: int) -> int:
@@ -257,3 +289,60 @@ def flattened(nested: Any) -> tuple[dict[str, Any], Callable[[Iterable[Any]], An
     """
     items, structure = pytree.tree_flatten_with_path(nested, is_leaf=lambda item: item is not nested)
     return {pytree.keystr(path): item for path, item in items}, lambda others: pytree.tree_unflatten(others, structure)
+
+
+def aten_operators() -> list[str]:
+    return [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
+
+
+def is_aten_operator(name: str) -> bool:
+    return bool(torch._C._jit_get_schemas_for_operator(f"aten::{name}"))
+
+
+def registered_from_python() -> set[str]:
+    """torch's own record of such kernels, with items such as `aten/add.Tensor/CPU`."""
+    return torch.library._impls
+
+
+def current_kernels(operators: Iterable[str], key: str) -> dict[str, Any]:
+    """What each operator runs for this key, if anything. Each stays valid when another kernel is put over it."""
+    parsed, kernels = torch._C._dispatch_key_parse(key), {}
+    for operator in operators:
+        with suppress(RuntimeError):
+            kernels[operator] = torch._C._dispatch_get_computed_kernel_for_dispatch_key(operator, parsed)
+    return kernels
+
+
+def wrap_new_libraries(wrap: Callable[[Any, str], Any]) -> None:
+    """Each `torch.library.Library` registers through what `wrap` makes of its handle and its namespace."""
+
+    def new_library(kind: str, namespace: str, *args: Any) -> Any:
+        return wrap(_new_library(kind, namespace, *args), namespace)
+
+    torch._C._dispatch_library = new_library  # type: ignore[assignment]
+
+
+def import_device_backends() -> None:
+    """As importing torch does, unless TORCH_DEVICE_BACKEND_AUTOLOAD is 0."""
+    if torch._is_device_backend_autoload_enabled():
+        torch._import_device_backends()
+
+
+def key_of_device(kind: str) -> str:
+    return str(torch._C._dispatch_key_for_device(kind))
+
+
+def describe_kernels(operator: str) -> str:
+    """A line for each kernel that is registered for it."""
+    return torch._C._dispatch_dump(operator)
+
+
+def register_kernel(operator: str, key: str, kernel: Callable[..., Any], with_keyset: bool) -> Any:
+    """Gives a handle, whose `reset()` takes the kernel away again."""
+    library: Any = _new_library("IMPL", "aten", "", __file__, 0)
+    library.impl(operator, key, kernel, with_keyset)
+    return library
+
+
+def past_the_hook_key() -> AbstractContextManager[object]:
+    return torch._C._ExcludeDispatchKeyGuard(_HOOK_KEYS)

@@ -21,8 +21,10 @@ from kernelgate.execution.memory.headers import Headers
 from kernelgate.execution.memory.poison import HIGH, LOW, SHARED_MEMORY, THREAD_ORDER, Poison
 from kernelgate.execution.observations import Observation
 from kernelgate.execution.outcomes import KernelRaised, LeftOut
+from kernelgate.execution.overrides import switching
 from kernelgate.findings import Finding, Kind
 from kernelgate.numerics.bits import dense_copy
+from kernelgate.spec.plans import Function
 from kernelgate.toolchains import interpreters
 from kernelgate.toolchains.state import Emulation
 
@@ -101,17 +103,25 @@ class Pending:
             label, step = f"the plan step before {self.label}", kernel.bound_step(self.arena, self.data)
             harness.journal.kernel_stage(label, harness.settings.timeout + extra_seconds)
             self.arena.planned = None
-            with self._as_the_kernels_code(), harness.device.stream_kept() as stream, blaming_kernel(label):
+            with (
+                self._as_the_kernels_code(harness.plan.step),
+                harness.device.stream_kept() as stream,
+                blaming_kernel(label),
+            ):
                 step()
                 self._note_change_of(stream)
             self.arena.planned = self.data
 
     @contextmanager
-    def _as_the_kernels_code(self) -> Iterator[None]:
-        """With its module's settings. Whatever it changes is noted and undone."""
+    def _as_the_kernels_code(self, function: Function) -> Iterator[None]:
+        """With its module's settings and overrides. Whatever setting it changes is noted and undone."""
         harness, own = self.harness, self.harness.kernel.settings
         try:
-            with self._emulation.active(), torch_settings.applied(own, harness.usual_settings) as changed:
+            with (
+                self._emulation.active(),
+                torch_settings.applied(own, harness.usual_settings) as changed,
+                switching.running(function),
+            ):
                 yield
         except KernelRaised:
             self._note_emulation()
@@ -127,7 +137,7 @@ class Pending:
         function = kernel.bound(arguments)
         self._headers = Headers(arguments, harness.plan) if self._snapshot else None
         try:
-            with self._as_the_kernels_code():
+            with self._as_the_kernels_code(harness.plan.call.function):
                 result = self._run(functools.partial(caller, function), around)
             self.live_outputs = kernel.outputs(self.arena, result)
         except LeftOut:

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from kernelgate.execution import run_case
+from kernelgate.execution import keep_overrides_apart, run_case
 from kernelgate.verdict import Done, Stage, Verdict
 from kernelgate.worker.compiling import is_compiling
 from kernelgate.worker.messages import Compiling, Request
@@ -58,6 +58,7 @@ def preload() -> None:
     with contextlib.suppress(ImportError):
         if torch.version.cuda:
             importlib.import_module("cuda.bindings.driver")
+    keep_overrides_apart()
     gc.freeze()  # a full collection of torch's objects takes as long as several cases
 
 

@@ -2,8 +2,11 @@
 
 import functools
 import importlib
+import multiprocessing
 import types
+import warnings
 from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from inspect import Parameter
 from pathlib import Path
@@ -16,11 +19,13 @@ from kernelgate.errors import SpecError, suggestion
 from kernelgate.execution.calling import settings
 from kernelgate.execution.calling.blame import blaming_kernel, blaming_spec
 from kernelgate.execution.calling.signatures import parameters_of
+from kernelgate.execution.overrides import switching
 from kernelgate.findings import Kind
 from kernelgate.spec.plans import Function
 from kernelgate.spec.vocabulary import DTYPES
 
-_loaded: dict[Function, tuple[Callable[..., Any], tuple[Parameter, ...] | None]] = {}
+# By reference and `under_test`, since `torch:sigmoid` may be a plug-in's for the kernel, and is torch's for the oracle.
+_loaded: dict[tuple[Function, bool], tuple[Callable[..., Any], tuple[Parameter, ...] | None]] = {}
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Callee:
     reference: Function
     function: Callable[..., Any]
     parameters: tuple[Parameter, ...] | None  # None if the signature says nothing
+    under_test: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -62,7 +68,10 @@ class Callee:
             if parameter.kind == Parameter.POSITIONAL_ONLY:
                 positional.append(named.pop(parameter.name))
         keywords = {name: _with_dtypes(value) for name, value in named.items()}
-        return functools.partial(self.function, *map(_with_dtypes, positional), **keywords)
+        # A `from` or `plan` function may have patched it since it was looked up.
+        may_be_patched = self.under_test and str(self.reference.module).partition(".")[0] == "torch"
+        function = switching.stand_in_for(self.function) if may_be_patched else self.function
+        return functools.partial(function, *map(_with_dtypes, positional), **keywords)
 
 
 def _with_dtypes(value: Any) -> Any:
@@ -74,19 +83,34 @@ def _with_dtypes(value: Any) -> Any:
 
 def imported(reference: Function, under_test: bool = False) -> Callee:
     """Load a function, leaving torch's settings as they were. A failure is the spec's, unless it is `under_test`."""
-    if reference in _loaded:
-        return load(reference)
+    if (reference, under_test) in _loaded:
+        return load(reference, under_test)
     label = f"importing {reference}"
-    with blaming_kernel(label, Kind.IMPORT_ERROR) if under_test else blaming_spec(label), settings.applied():
-        return load(reference)
+    blaming = blaming_kernel(label, Kind.IMPORT_ERROR) if under_test else blaming_spec(label)
+    with blaming, settings.applied(), switching.running("importing", under_test, keeps_modes=True):
+        return load(reference, under_test)
 
 
-def load(reference: Function) -> Callee:
+@functools.cache
+def names_of_another(reference: Function) -> list[str]:
+    """The parameters of another implementation's function. A fork imports it, so that what it overrides stays there."""
+    with (
+        warnings.catch_warnings(action="ignore", category=DeprecationWarning),  # of forking a process with threads
+        ProcessPoolExecutor(1, multiprocessing.get_context("fork"), torch.set_num_threads, (1,)) as fork,
+    ):
+        return fork.submit(_names, reference).result()
+
+
+def _names(reference: Function) -> list[str]:
+    return imported(reference, under_test=True).names
+
+
+def load(reference: Function, under_test: bool = False) -> Callee:
     """Raises SpecError if there is no such function, or whatever importing its module raises."""
-    if reference not in _loaded:
+    if (reference, under_test) not in _loaded:
         target = _find(reference)
-        _loaded[reference] = target, parameters_of(target)
-    return Callee(reference, *_loaded[reference])
+        _loaded[reference, under_test] = target, parameters_of(target)
+    return Callee(reference, *_loaded[reference, under_test], under_test)
 
 
 def _find(reference: Function) -> Any:

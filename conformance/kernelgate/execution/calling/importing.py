@@ -1,4 +1,4 @@
-"""Import a kernel and what it requires. The settings that they make hold for that kernel's calls alone."""
+"""Import a kernel and what it requires. Their settings and overrides hold for that kernel's calls alone."""
 
 import importlib
 import os
@@ -14,6 +14,7 @@ from kernelgate.execution.calling import functions, settings
 from kernelgate.execution.calling.blame import blaming_kernel
 from kernelgate.execution.device import devices
 from kernelgate.execution.outcomes import Skip
+from kernelgate.execution.overrides import switching
 from kernelgate.findings import Kind
 from kernelgate.spec.plans import Function, Plan
 from kernelgate.spec.vocabulary import EXTRAS
@@ -40,14 +41,15 @@ def import_kernel(reference: Function) -> tuple[functions.Callee, settings.Value
     """The kernel, and the settings to call it with."""
     if reference not in _imported:
         with _importing(reference, reference):
-            functions.load(reference)
-    return functions.load(reference), _settings_of[reference]
+            functions.load(reference, under_test=True)
+    return functions.load(reference, under_test=True), _settings_of[reference]
 
 
 @contextmanager
 def _importing(what: Function | Path | str, kernel: Function) -> Iterator[None]:
     own = _settings_of.get(kernel, {})
-    with blaming_kernel(f"importing {what}", Kind.IMPORT_ERROR), settings.applied(own) as changed:
+    blaming = blaming_kernel(f"importing {what}", Kind.IMPORT_ERROR)
+    with blaming, settings.applied(own) as changed, switching.running("importing", keeps_modes=True):
         yield
     _settings_of[kernel] = own | {name: value for name, value in changed.items() if name != "folder"}
     _imported.add(what)

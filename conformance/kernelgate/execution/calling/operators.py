@@ -10,6 +10,7 @@ from torch import Tensor
 from kernelgate import torch_private
 from kernelgate.execution.calling import settings
 from kernelgate.execution.memory.arena import is_plain_tensor, map_leaves
+from kernelgate.execution.overrides import switching
 
 # Its other tests compare the values of two runs. The compiled call is judged for that, by the spec's own tolerance.
 _TESTS = {
@@ -52,7 +53,7 @@ def _copy(_: str, value: Any) -> Any:
 
 
 def problems_of(call: OperatorCall, own_settings: settings.Values) -> Iterator[str]:
-    with settings.applied(own_settings):
+    with settings.applied(own_settings), switching.running("opcheck"):
         results = torch.library.opcheck(*call, test_utils=tuple(_TESTS), raise_exception=False)
     for test, result in results.items():
         # opcheck itself cannot compare 8-bit floats in every version of torch.

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from kernelgate import torch_private
+from kernelgate.execution.overrides import switching
 
 Setting = tuple[Callable[[], Any], Callable[[Any], object]]
 Values = dict[str, Any]
@@ -129,6 +130,7 @@ def give_to_this_thread(state: Values) -> None:
         read, write = _SETTINGS[name]
         if read() != state[name]:
             write(state[name])
+    switching.enter_modes()
 
 
 def described(changed: Values, before: Values) -> list[str]:

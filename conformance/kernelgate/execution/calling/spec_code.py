@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ from kernelgate.execution.device.devices import Device
 from kernelgate.execution.inputs.objects import private_copy
 from kernelgate.execution.memory.arena import Draw, is_plain_tensor, map_leaves
 from kernelgate.execution.outcomes import WrongForm
+from kernelgate.execution.overrides import watching
 from kernelgate.numerics.bits import dense_copy
 from kernelgate.spec.plans import Function, Plan, upstream_of
 
@@ -47,11 +48,19 @@ class SpecCode:
         if self.before_call:
             self.before_call()
         blaming = blaming_kernel if on_kernel_outputs else blaming_spec
+        is_noisy = follower and follower.arithmetic.noise  # an exact run came first, and was watched
         with blaming(reference), settings.full_precision(), self.device.stream_kept():
-            with follower.following() if follower else nullcontext():
+            with (
+                nullcontext() if is_noisy else self.watched(reference),
+                follower.following() if follower else nullcontext(),
+            ):
                 result = call()
             self.device.synchronize()
         return result
+
+    def watched(self, reference: Function) -> AbstractContextManager[None]:
+        """Raises OracleError if the block uses an override."""
+        return watching.refusing_held_patches(reference)
 
     def answers(self, follower: Follower | None = None) -> dict[str, Any]:
         """The oracle's, by name."""

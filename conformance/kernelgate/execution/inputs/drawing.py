@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import random
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +21,9 @@ from kernelgate.execution.inputs.objects import contents, fill_new_buffer, priva
 from kernelgate.execution.memory.arena import Arena, Draw, Placed, is_plain_tensor, leaves, map_leaves
 from kernelgate.execution.memory.poison import HARMLESS, NAN, Poison, Zone, word
 from kernelgate.execution.memory.slots import Layout
+from kernelgate.execution.overrides import switching, watching
 from kernelgate.numerics.bits import bits, dense_copy, name_of
+from kernelgate.seeds import seed_for
 from kernelgate.spec.plans import Function, Plan, TensorPlan
 
 
@@ -75,7 +76,7 @@ class Drawer:
         raise NotImplementedError
 
     def _seed(self, name: str, which: str = "case") -> int:
-        return int.from_bytes(hashlib.sha256(f"{self.seed} {which} {self.plan.data_key} {name}".encode()).digest()[:7])
+        return seed_for(f"{self.seed} {which} {self.plan.data_key} {name}")
 
     def _store(self, key: str, values: Tensor) -> None:
         slot = self.arena.slots[key]
@@ -139,8 +140,19 @@ class Drawer:
         blaming = (
             blaming_kernel(reference, case_bytes=self.plan.declared_bytes) if under_test else blaming_spec(reference)
         )
-        with blaming, settings.applied(), default, torch_private.allocation_hook(fill_new_buffer):
+        overrides = (
+            switching.running(reference, keeps_modes=True) if under_test else watching.refusing_held_patches(reference)
+        )
+        with (
+            blaming,
+            settings.applied(),
+            overrides,
+            default,
+            torch_private.allocation_hook(switching.plainly(fill_new_buffer)),
+        ):
             value = call()
+        if "generator" in callee.names:  # or a kernel that uses torch's own generator would draw this data again
+            torch.manual_seed(self._seed(name, f"after {which}"))
         self.sources[name] = set(taken).union(*(self.sources.get(key, ()) for key in taken))
         if under_test:
             self._keep_edits_for_the_kernel(name, taken, loaded)
