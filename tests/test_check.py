@@ -297,6 +297,59 @@ def test_an_oracle_may_answer_in_a_wider_dtype_but_a_kernel_may_not_narrow(draw)
     assert "shape [4, 1], expected [4]" in failure(lambda x: x[:, None] * 2, double, (draw(4),))
 
 
+def test_only_the_first_float_argument_permits_a_narrower_output(draw):
+    def oracle(a, b):
+        return a.float() * b.float()
+
+    def giving(dtype):
+        return lambda a, b: oracle(a, b).to(dtype)
+
+    wide, narrow = draw(64, dtype=torch.float32), draw(64)
+    check(giving(torch.bfloat16), oracle, (narrow, wide))
+    check(giving(torch.bfloat16), oracle, (wide.int(), narrow))
+    for dtype, args in [
+        (torch.bfloat16, (wide, narrow)),
+        (torch.bfloat16, (wide.int(), wide.int())),
+        (torch.bfloat16, (wide.to(torch.float8_e4m3fn), wide)),
+        (torch.float8_e4m3fn, (wide.to(torch.float8_e4m3fn), wide)),
+    ]:
+        assert f"end the oracle with .to({dtype})" in failure(giving(dtype), oracle, args)
+    assert "dtype float32" in failure(oracle, lambda a, b: oracle(a, b).double(), (narrow, wide))
+    check(lambda x: x.max().item(), lambda x: x.max().item(), (narrow,), skip_checks=["graph", "stream", "overlap"])
+
+
+@pytest.mark.parametrize("seed", [0, 1, 42, 1234])
+def test_the_upstream_gradient_is_unlike_what_the_caller_draws(seed):
+    def kernel(x):
+        y = x * 2
+        if y.requires_grad:
+            y.register_hook(lambda upstream: upstreams.append(upstream.clone()))
+        return y
+
+    upstreams, x = [], torch.randn(4096, generator=torch.Generator().manual_seed(seed))
+    check(kernel, double, (x.clone().requires_grad_(),))
+    assert torch.stack([x, upstreams[0]]).corrcoef()[0, 1].abs() < 0.1
+
+
+def test_an_argument_that_is_written_in_place_gets_a_gradient(draw):
+    def scaling(factor):
+        class Scale(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x):
+                context.mark_dirty(x)
+                return x.mul_(2)
+
+            @staticmethod
+            def backward(context, upstream):
+                return upstream * factor
+
+        return Scale.apply
+
+    args = (draw(4, 8).requires_grad_().clone(),)
+    check(scaling(2), lambda x: x.mul_(2), args)
+    assert ".grad" in failure(scaling(1), lambda x: x.mul_(2), args)
+
+
 def test_other_data_keeps_to_an_unstated_contract():
     def kernel(probabilities, lengths):
         assert torch.allclose(probabilities.sum(-1), torch.ones(4)) and lengths.tolist() == [0, 2, 4]
@@ -305,8 +358,9 @@ def test_other_data_keeps_to_an_unstated_contract():
     check(kernel, lambda p, lengths: p * 2, (torch.rand(4, 9).softmax(-1), torch.tensor([0, 2, 4])))
 
 
-def test_nothing_compared_is_no_pass_but_an_empty_case_is(draw):
-    check(double, double, (draw(0, 4),))
+def test_nothing_compared_is_no_pass_and_an_empty_case_warns(draw):
+    with pytest.warns(UserWarning, match="compared nothing"):
+        check(double, double, (draw(0, 4),))
     assert "no element of output was judged" in failure(lambda x: x * torch.nan, lambda x: x * torch.nan, (draw(4),))
     assert "nothing to judge" in failure(double, lambda x: None, (draw(4),))
     assert "not judged: the oracle raised ZeroDivisionError" in failure(double, lambda x: 1 // 0, (draw(4),))
@@ -340,6 +394,7 @@ def test_the_callers_process_is_left_as_it_was(draw):
 
     def kernel(x):
         torch.set_default_dtype(torch.float64)
+        torch.rand(1), random.random(), np.random.rand(1000)
         return x * 2
 
     x, before = draw(4), states()
@@ -406,3 +461,17 @@ def test_a_failed_capture_leaves_the_process_usable():
 def test_an_argument_may_stay_on_the_host():
     x, lengths = torch.randn(8, device="cuda"), torch.tensor([5])
     check(lambda x, lengths: x[: lengths[0]] * 2, lambda x, lengths: x[: lengths[0]] * 2, (x, lengths))
+
+
+@pytest.mark.gpu
+def test_a_change_to_an_argument_on_the_host_fails():
+    args = torch.randn(8, device="cuda"), torch.tensor([5])
+    assert "inputs" in failure(lambda x, n: x * (int(n.add_(1)) - 1), lambda x, n: x * int(n), args).partition("\n")[0]
+
+
+@pytest.mark.gpu
+def test_the_devices_generator_is_left_as_it_was():
+    x = torch.randn(8, device="cuda")
+    before = torch.cuda.get_rng_state()
+    check(lambda x: x * 2 + 0 * torch.rand_like(x), double, (x,))
+    assert torch.cuda.get_rng_state().equal(before)

@@ -1,20 +1,15 @@
 """`kernelgate.check`: every check on one call's arguments, for a test that someone already has."""
 
-import json
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kernelgate.errors import SpecError, unknown
 from kernelgate.failures import failure
 from kernelgate.findings import Kind
 from kernelgate.spec.vocabulary import CHECKS, SKIPPABLE_CHECKS
 from kernelgate.verdict import ILL_CONDITIONED, INCONCLUSIVE, Verdict
-
-if TYPE_CHECKING:
-    from kernelgate.spec.expressions import Expression
 
 
 def check(
@@ -43,23 +38,17 @@ def check(
     if not isinstance(kwargs, Mapping | None):
         raise TypeError(f"kwargs must be a dict, not {type(kwargs).__name__}")
     try:
-        verdict = run_inline(kernel, oracle, tuple(args), dict(kwargs or {}), _rules(tolerance), _skipped(skip_checks))
+        verdict = run_inline(kernel, oracle, tuple(args), dict(kwargs or {}), tolerance, _skipped(skip_checks))
     except SpecError as error:
         raise ValueError(f"tolerance: {error.cause}") from None
     if problem := _problem(verdict):
         raise AssertionError(problem)
+    if not any(judged.elements for judged in verdict.judged.values()):
+        reasons = "; ".join(f"{name}: {judged.why_none}" for name, judged in verdict.judged.items())
+        warnings.warn(f"kernelgate compared nothing ({reasons})", stacklevel=2)
     for name, reason in verdict.not_run.items():
         if reason.startswith(INCONCLUSIVE):
             warnings.warn(f"kernelgate's check `{name}` was {reason}", stacklevel=2)
-
-
-def _rules(tolerance: str | Mapping[str, Any]) -> "dict[str, Expression]":
-    from kernelgate.spec import document, fields
-
-    text = json.dumps(tolerance, default=lambda value: dict(value) if isinstance(value, Mapping) else str(value))
-    if not (rules := fields.tolerance(document.parse(text, Path("--tolerance")))):
-        raise ValueError("tolerance: `none` would compare nothing")
-    return rules
 
 
 def _skipped(given: Iterable[str] | None) -> dict[str, str]:

@@ -22,6 +22,7 @@ from kernelgate.execution.memory.arena import Arena, Draw
 from kernelgate.execution.memory.poison import HARMLESS, HIGH, LOW, Poison
 from kernelgate.execution.observations import Baseline, FirstCall, Observation, OtherCall
 from kernelgate.execution.outcomes import KernelRaised
+from kernelgate.numerics.comparison import problems
 
 
 class _Addresses(enum.Enum):
@@ -92,6 +93,8 @@ def make_later_calls(harness: Harness) -> Baseline:
 
     causes = tuple(diagnose.find_causes(harness, on_other_data, reruns, lambda poison: _rerun(harness, poison)))
     causes = (*unset_shared_memory.find_dependence(harness, reruns, causes), *causes)
+    if not (causes or problems(harness.first.comparisons) or "repeat" in harness.plan.skip_checks):
+        causes = tuple(finding for other in on_other_data for finding in harness.judge_other_data(other.seen))
     return Baseline(tuple(on_other_data), tuple(reruns), tuple(harness.damage), causes, overwritten, holds_results)
 
 

@@ -1,8 +1,8 @@
 """Join a caller's functions to the engine, in place of those that a spec would name."""
 
 import weakref
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,8 +18,8 @@ from kernelgate.execution.calling.spec_code import SpecCode
 from kernelgate.execution.device.devices import Device
 from kernelgate.execution.differences import same_bits
 from kernelgate.execution.harness import Harness
-from kernelgate.execution.inline import other_data
-from kernelgate.execution.inline.arguments import plain
+from kernelgate.execution.inline import other_data, staleness
+from kernelgate.execution.inline.arguments import Copies, plain
 from kernelgate.execution.inline.planning import Given, plan_of
 from kernelgate.execution.journal import Journal
 from kernelgate.execution.memory.arena import Arena, Draw, is_plain_tensor
@@ -28,7 +28,9 @@ from kernelgate.execution.memory.poison import Zone
 from kernelgate.execution.memory.slots import Layout
 from kernelgate.execution.observations import Observation
 from kernelgate.execution.outcomes import CallFailed, Skip
+from kernelgate.execution.overrides import watching
 from kernelgate.execution.pending import Watch
+from kernelgate.findings import Finding, Kind
 from kernelgate.numerics.bits import dense_copy
 from kernelgate.spec.plans import Function, Plan, TensorPlan, gradient_of, upstream_of
 from kernelgate.verdict import INCONCLUSIVE, Settings
@@ -42,6 +44,7 @@ class GivenKernel(Kernel):
         self.returned = [*given.results.returned, *map(gradient_of, plan.differentiated)]
         self.written = given.results.written
         self.interruptions: list[BaseException] = []  # Ctrl-C, or pytest's skip: the caller's business
+        self.last_objects = Copies({}, {})  # those of the latest call
         self.times_returned: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
 
     def _bound_forward(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
@@ -53,13 +56,15 @@ class GivenKernel(Kernel):
         if self.interruptions:
             raise self.interruptions[0]
         copies = given.arguments.copies(arguments, self.plan.differentiated)
+        watching.note_kernel(given.kernel)
         try:
             result = given.arguments.call(given.kernel, copies)
         except BaseException as error:
             self.interruptions += [] if isinstance(error, Exception | SystemExit) else [error]
             raise
+        self.last_objects = Copies({}, copies.objects)
         tracked = given.results.by_name(result, copies)
-        outputs = {name: given.results.as_output(value) for name, value in tracked.items()}
+        outputs = {name: given.results.as_output(name, value) for name, value in tracked.items()}
         returned = [outputs[name] for name in given.results.returned]
         for storage in {tensor.untyped_storage() for tensor in returned if is_plain_tensor(tensor)}:
             self.times_returned[storage] = self.times_returned.get(storage, 0) + 1
@@ -76,6 +81,9 @@ class _GivenOracle(SpecCode):
     ) -> Callable[[], Any]:
         forward = self.forward()
         return lambda: forward({})[0]
+
+    def watched(self, reference: Function) -> AbstractContextManager[None]:
+        return watching.refusing_overrides()
 
     def forward(self) -> Forward:
         arguments, results, device = self.given.arguments, self.given.results, self.device.oracle_device
@@ -115,6 +123,8 @@ class InlineHarness(Harness):
         self.forms = {name: (shape, None) for name, (shape, _) in self.forms.items()}
 
     def reference_after(self, first: Observation) -> Reference:
+        for name in self.given.results.changed_on_the_host(self.kernel.last_objects):
+            self.record_damage([Finding("inputs", Kind.CHANGED_INPUT, name, f"it changed its input {name}")], "")
         dtypes = {name: first.copies[name].dtype for name in self.given.results.returned}
         for name, dtype in dtypes.items():
             self.given.results.check_dtype(name, dtype)
@@ -149,8 +159,7 @@ class InlineHarness(Harness):
     def draw_other_data(self) -> list[Draw]:
         """The first candidate that both functions take for valid, or else the caller's own data."""
         for values in other_data.candidates(self.data.slots):
-            draw = Draw({name: self._stored(name, tensor) for name, tensor in values.items()})
-            draw = replace(draw, inputs=dict(draw.slots))
+            draw = self.draw_of(values)
             if same_bits(draw.slots, self.data.slots, {}):
                 continue
             with suppress(OracleError, CallFailed):
@@ -161,6 +170,16 @@ class InlineHarness(Harness):
             cause = "no other data could be made from the arguments, so a stale result would not show"
             self.journal.note_not_run("repeat", f"{INCONCLUSIVE}: {cause}")
         return [Draw(dict(self.data.slots), dict(self.data.inputs))]
+
+    def draw_of(self, values: Mapping[str, Tensor]) -> Draw:
+        slots = {name: self._stored(name, tensor) for name, tensor in values.items()}
+        return Draw(slots, dict(slots))
+
+    def judge_other_data(self, seen: Observation) -> Iterator[Finding]:
+        """No second case follows, in which something that the kernel has kept would show."""
+        has_compared = any(result.judged and result.judged.elements for result in self.first.comparisons.values())
+        if has_compared and not same_bits(seen.data.slots, self.data.slots, {}):
+            yield from staleness.find_wrong_result(self, seen)
 
     def _stored(self, name: str, values: Tensor) -> Tensor:
         """Elements that share an address share a value."""

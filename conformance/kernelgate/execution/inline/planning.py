@@ -1,5 +1,6 @@
 """The plan of a case that has no spec."""
 
+import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from kernelgate.execution.inline.arguments import Arguments
 from kernelgate.execution.inline.results import Results
 from kernelgate.execution.inline.training import Training, find_training
 from kernelgate.numerics.bits import name_of
+from kernelgate.spec import document, fields
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.gradients import with_tensors
 from kernelgate.spec.plans import Call, Function, Plan, TensorPlan
@@ -45,6 +47,13 @@ class Given(NamedTuple):
         results = Results(oracle, arguments)
         training = None if "grad" in skip_checks else find_training(arguments, results)
         return cls(kernel, oracle, arguments, results, rules, skip_checks, training)
+
+
+def rules_of(tolerance: str | Mapping[str, Any]) -> dict[str, Expression]:
+    text = json.dumps(tolerance, default=lambda value: dict(value) if isinstance(value, Mapping) else str(value))
+    if not (rules := fields.tolerance(document.parse(text, Path("--tolerance")))):
+        raise ValueError("tolerance: `none` would compare nothing")
+    return rules
 
 
 def plan_of(given: Given, dtypes: Mapping[str, torch.dtype] | None = None) -> Plan:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from kernelgate import torch_private
 from kernelgate.answers import Bounded, MulAdd, OneOf
@@ -18,10 +19,12 @@ from kernelgate.execution.inline.arguments import Arguments, Copies, plain
 from kernelgate.execution.inline.nesting import take_apart
 from kernelgate.execution.memory.arena import is_plain_tensor
 from kernelgate.execution.outcomes import WrongForm
+from kernelgate.execution.overrides import watching
 from kernelgate.numerics.bits import name_of
 from kernelgate.numerics.rounding import is_integer, round_once
 
 _NUMBER = bool | int | float | complex
+_ASK_THE_FORM = ("__get__", "__len__", "size", "dim", "numel", "stride")
 
 
 class Results:
@@ -52,16 +55,22 @@ class Results:
         self.device = arguments.device or next(iter(examples.values())).device
         self.returned = {name: torch.empty(t.shape, dtype=t.dtype, device="meta") for name, t in examples.items()}
         self.input_dtypes = {tensor.dtype for tensor in arguments.tensors.values() if tensor.is_floating_point()}
+        floats = (tensor.dtype for tensor in arguments.tensors.values() if not is_integer(tensor.dtype))
+        self._first_float = next(floats, None)
+        self._numbers: set[str] = set()  # outputs for which the kernel returned one of Python's numbers
         # Those that it writes whole and never reads, such as an `out` argument. They can start poisoned.
         answers = examples | {name: copies.tensors[name] for name in self.written}
         self.buffers = [name for name in self.written if self._is_never_read(name, values, answers)]
 
-    def run(self, values: Mapping[str, Tensor]) -> tuple[Any, Copies, list[str]]:
+    def run(
+        self, values: Mapping[str, Tensor], before: Callable[[Copies], None] = lambda _: None
+    ) -> tuple[Any, Copies, list[str]]:
         """The oracle's result, its arguments afterwards, and the names of those that torch wrote to."""
         arguments = self._arguments
         copies = arguments.copies({name: arguments.laid_out(name, tensor) for name, tensor in values.items()})
         counts = {name: torch_private.edit_count(tensor) for name, tensor in copies.tensors.items()}
-        with blaming_spec("the oracle"), settings.full_precision():
+        before(copies)
+        with blaming_spec("the oracle"), settings.full_precision(), watching.refusing_overrides():
             result = arguments.call(self._oracle, copies)
         return (
             result,
@@ -81,6 +90,17 @@ class Results:
             if any(_differ(_example(key, now[key]), answer) for key, answer in answers.items()):
                 return False
         return not self._arguments.layouts[name].overlaps
+
+    def ignored_arguments(self) -> list[str]:
+        """The tensors that the oracle passes to none of torch's functions, but to ask for their form."""
+        with _Reads() as reads:
+            copies = self.run(self._arguments.values(), lambda _: reads.tensors.clear())[1]
+        return [name for name, tensor in copies.tensors.items() if id(tensor) not in reads.tensors]
+
+    def changed_on_the_host(self, copies: Copies) -> list[str]:
+        """The tensors that are not on the case's device, which this call changed though the oracle does not."""
+        given = {name: value for name, value in self._arguments.objects.items() if isinstance(value, Tensor)}
+        return [name for name, t in given.items() if name not in self._held and _differ(copies.objects[name], t)]
 
     def _written_one(self, leaf: Any, copies: Copies) -> str | None:
         return next((name for name in self.written if _is_same_memory(leaf, copies.tensors[name])), None)
@@ -115,21 +135,34 @@ class Results:
         return dict(zip(paths, own, strict=True))
 
     def check_dtype(self, name: str, dtype: torch.dtype) -> None:
-        """An oracle may answer in float32 or float64, for a kernel that gives an input's dtype or a wider one."""
+        """An oracle may answer in float32 or float64, for a kernel that gives the first float argument's dtype."""
         theirs = self.returned[name].dtype
         is_working_precision = theirs.to_real() in (torch.float32, torch.float64) and theirs.itemsize > dtype.itemsize
-        least = min((each.itemsize for each in self.input_dtypes), default=1)
-        is_wide_enough = dtype in self.input_dtypes or (not is_integer(dtype) and dtype.to_real().itemsize > least)
+        is_the_inputs = self._first_float is not None and dtype.to_real() == self._first_float.to_real()
+        is_wide_enough = (is_the_inputs and dtype.itemsize > 1) or (name in self._numbers and not is_integer(dtype))
         if dtype != theirs and not (is_working_precision and is_wide_enough and dtype.is_complex == theirs.is_complex):
             mend = f"If that is meant, end the oracle with .to(torch.{name_of(dtype)})"
             raise WrongForm(f"{name}: dtype {name_of(dtype)}, expected {name_of(theirs)}. {mend}")
 
-    def as_output(self, value: Any) -> Any:
+    def as_output(self, name: str, value: Any) -> Any:
         """What the kernel returned, as a plain tensor."""
         if isinstance(value, _NUMBER):
+            self._numbers.add(name)
             dtype = torch.float64 if type(value) is float and self.input_dtypes == {torch.float64} else None
             return torch.full((), value, dtype=dtype, device=self.device)
         return plain(value) if isinstance(value, Tensor) else value
+
+
+class _Reads(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tensors: dict[int, Tensor] = {}
+
+    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, Tensor) or getattr(function, "__name__", "") not in _ASK_THE_FORM:
+            self.tensors |= {id(leaf): leaf for leaf in torch_private.leaves((args, kwargs)) if torch.is_tensor(leaf)}
+        return result
 
 
 def _is_alike(a: Any, b: Tensor) -> bool:

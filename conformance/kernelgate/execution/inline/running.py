@@ -1,24 +1,28 @@
 """Run such a case, and leave the caller's process as it was."""
 
 import functools
+import random
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import torch
 
 from kernelgate.errors import OracleError
 from kernelgate.execution.device import graphs
 from kernelgate.execution.device.devices import Device
 from kernelgate.execution.device.probes import require_placement
+from kernelgate.execution.inline import self_test
 from kernelgate.execution.inline.arguments import Arguments
 from kernelgate.execution.inline.harness import InlineHarness
-from kernelgate.execution.inline.planning import Given, plan_of
+from kernelgate.execution.inline.planning import Given, plan_of, rules_of
 from kernelgate.execution.journal import Journal
 from kernelgate.execution.outcomes import Skip
+from kernelgate.execution.overrides import watching
 from kernelgate.execution.run import CaseRun
 from kernelgate.findings import Kind
-from kernelgate.spec.expressions import Expression
+from kernelgate.spec.vocabulary import SKIPPABLE_CHECKS
 from kernelgate.verdict import Mode, Settings, Verdict
 
 
@@ -27,12 +31,12 @@ def run_inline(
     oracle: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    rules: Mapping[str, Expression],
+    tolerance: str | Mapping[str, Any],
     skip_checks: dict[str, str],
 ) -> Verdict:
     """Raises SpecError if the rules do not suit the outputs."""
-    arguments = Arguments(kernel, args, kwargs)
-    with _outside_inference_mode():
+    rules, arguments = rules_of(tolerance), Arguments(kernel, args, kwargs)
+    with _outside_inference_mode(), _random_state_kept(arguments.device):
         try:
             given = Given.of(kernel, oracle, arguments, rules, skip_checks)
         except OracleError as error:
@@ -42,7 +46,19 @@ def run_inline(
         verdict = _run(given, Settings())
         if verdict.has_finding(Kind.RESIZED_BUFFER):  # a buffer with guard bytes behind it cannot grow
             verdict = _run(given, Settings(guard_allocations=False))
+        if not verdict.failures and (names := watching.overridden()) and _is_blind(given.results.device):
+            cause = f"with {', '.join(names)} overridden in this process, kernelgate's comparison misses errors"
+            return Verdict(error=f"{cause}. Test the kernel with a spec, where overrides hold for its calls alone")
         return verdict
+
+
+def _is_blind(device: torch.device) -> bool:
+    skipped = dict.fromkeys(SKIPPABLE_CHECKS, "only the comparison is tried")
+    for kernel, oracle, x in self_test.wrong_cases(device):
+        verdict = _run(Given.of(kernel, oracle, Arguments(kernel, (x,), {}), rules_of("auto"), skipped), Settings())
+        if not (verdict.failures or verdict.error):
+            return True
+    return False
 
 
 def _run(given: Given, settings: Settings) -> Verdict:
@@ -77,6 +93,23 @@ def _selected(device: Device) -> Iterator[None]:
                 graphs.recover(device)
             device.emulation_faulted = device.capture_failed = False
             device.last_graph = None
+
+
+@contextmanager
+def _random_state_kept(device: torch.device | None) -> Iterator[None]:
+    """Either function may draw from a global generator, and is called many times."""
+    with ExitStack() as restoring:
+        restoring.callback(random.setstate, random.getstate())
+        restoring.callback(np.random.set_state, np.random.get_state(legacy=False))
+        restoring.callback(torch.set_rng_state, torch.get_rng_state())
+        if device and hasattr(module := torch.get_device_module(device), "get_rng_state"):
+            restoring.callback(_set_unless_faulted, module, module.get_rng_state(device), device)
+        yield
+
+
+def _set_unless_faulted(module: Any, state: torch.Tensor, device: torch.device) -> None:
+    with suppress(RuntimeError):  # the verdict on that fault matters more
+        module.set_rng_state(state, device)
 
 
 @contextmanager

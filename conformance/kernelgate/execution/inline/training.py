@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from kernelgate.auto.shadows import is_float
 from kernelgate.execution.calling import settings
 from kernelgate.execution.calling.blame import blaming_spec
 from kernelgate.execution.calling.gradients import Passes
-from kernelgate.execution.inline.arguments import Arguments
+from kernelgate.execution.inline.arguments import Arguments, Copies
 from kernelgate.execution.inline.results import Results
+from kernelgate.seeds import seed_for
 from kernelgate.spec.plans import gradient_of
 
 
@@ -21,11 +23,17 @@ class Training(NamedTuple):
 
 
 def find_training(arguments: Arguments, results: Results) -> Training | None:
-    """From one backward pass of the oracle. An argument that is written in place gets no gradient."""
-    wanted = [name for name, t in arguments.tensors.items() if t.requires_grad and name not in results.written]
+    """From one backward pass of the oracle. A leaf that is written in place, as by an optimizer, gets no gradient."""
+    without = {*results.buffers, *(name for name in results.written if arguments.tensors[name].is_leaf)}
+    wanted = [name for name, t in arguments.tensors.items() if t.requires_grad and name not in without]
     if not wanted or not torch.is_grad_enabled() or arguments.in_inference_mode:
         return None
-    result, copies, _ = results.run(arguments.values())
+    edges: list[GradientEdge] = []  # taken before any write in place
+
+    def note_edges(copies: Copies) -> None:
+        edges.extend(get_gradient_edge(copies.tensors[name]) for name in wanted)
+
+    result, copies, _ = results.run(arguments.values(), note_edges)
     outputs = results.by_name(result, copies) | {name: copies.tensors[name] for name in results.written}
     floats = {
         name: t
@@ -37,16 +45,17 @@ def find_training(arguments: Arguments, results: Results) -> Training | None:
             warnings.warn("kernelgate judged no gradient, since no output of the oracle has one", stacklevel=5)
         return None
     with blaming_spec("the oracle's backward pass"), settings.full_precision():
-        leaves, ones = [copies.tensors[name] for name in wanted], list(map(torch.ones_like, roots.values()))
-        found = torch.autograd.grad(list(roots.values()), leaves, ones, allow_unused=True)
+        ones = list(map(torch.ones_like, roots.values()))
+        found = torch.autograd.grad(list(roots.values()), edges, ones, allow_unused=True)
     if not (reached := [name for name, gradient in zip(wanted, found, strict=True) if gradient is not None]):
         return None
 
     # An oracle may answer in a wider dtype than the kernel, whose own is then most often that of an input.
     narrowest = min((arguments.tensors[name].dtype for name in reached), key=lambda dtype: dtype.itemsize)
-    generator, upstreams = torch.Generator().manual_seed(0), {}
+    generator, upstreams = torch.Generator().manual_seed(seed_for("upstream gradients")), {}
     for name, root in roots.items():
         dtype = root.dtype if root.dtype in results.input_dtypes or root.is_complex() else narrowest.to_real()
-        # The first value is negative, since for a loss it is the only one.
-        upstreams[name] = -torch.randn(root.shape, generator=generator, device="cpu").to(results.device, dtype)
+        values = torch.randn(root.shape, generator=generator, device="cpu")
+        values.view(-1)[:1] = -1.54  # far from 0 and 1, since for a loss it is the only one
+        upstreams[name] = values.to(results.device, dtype)
     return Training(Passes(tuple(wanted), tuple(roots), {*roots, *map(gradient_of, reached)}), upstreams)
