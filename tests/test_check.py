@@ -315,7 +315,7 @@ def test_only_the_first_float_argument_permits_a_narrower_output(draw):
     ]:
         assert f"end the oracle with .to({dtype})" in failure(giving(dtype), oracle, args)
     assert "dtype float32" in failure(oracle, lambda a, b: oracle(a, b).double(), (narrow, wide))
-    check(lambda x: x.max().item(), lambda x: x.max().item(), (narrow,), skip_checks=["graph", "stream", "overlap"])
+    check(lambda x: x.max().item(), lambda x: x.max().item(), (narrow.cpu(),))
 
 
 @pytest.mark.parametrize("seed", [0, 1, 42, 1234])

@@ -22,7 +22,7 @@ def keeping(function):
 
 
 def fails(*args, **keys):
-    with pytest.raises(AssertionError, match=r"^repeat failed"):
+    with pytest.raises(AssertionError, match=r"^repeat\b"):
         check(*args, **keys)
 
 

@@ -25,8 +25,7 @@ class Namespace:
     """A module, a class or a table, and what it held when it was last looked at."""
 
     def __init__(self, label: str, owner: Any) -> None:
-        self.label = label
-        self.owner: Any = owner
+        self.label, self.owner = label, owner
         self.live: Mapping[Any, Any] = owner if isinstance(owner, dict) else vars(owner)
         self.known = dict(self.live)
         # Whether a new name overrides something too: a hook on all modules, or what `__getattr__` would have found.
@@ -65,7 +64,8 @@ def torchs_namespaces() -> list[Namespace]:
     modules = [torch, torch.functional, torch.special, torch.linalg, torch.fft, torch.autograd, torch.testing]
     modules += [nn, nn.functional, nn.init]
     layers = [value for value in vars(nn).values() if isinstance(value, type) and issubclass(value, nn.Module)]
-    classes = dict.fromkeys(base for each in (*layers, nn.Parameter) for base in each.__mro__)
+    roots: list[type] = [*layers, nn.Parameter]
+    classes = dict.fromkeys(base for each in roots for base in each.__mro__)
     owners: dict[str, Any] = {module.__name__: module for module in modules} | {"torch.ops.aten": torch.ops.aten}
     owners |= {f"torch.nn.{each.__name__}": each for each in classes if each.__module__.startswith("torch.nn")}
     owners |= {"torch.Tensor": torch.Tensor, "torch.autograd.Function": torch.autograd.Function}
@@ -218,9 +218,8 @@ def _is_misplaced(name: str, value: Any) -> bool:
     if isinstance(value, ModuleType | type) or not callable(value):
         return False
     is_alike = str(getattr(value, "__name__", "")).replace("_", "").endswith(name.replace("_", ""))
-    return (
-        not (is_alike and _is_torchs_own(value)) and not name.startswith("_") and torch_private.is_aten_operator(name)
-    )
+    is_as_expected = is_alike and _is_torchs_own(value)
+    return not is_as_expected and not name.startswith("_") and torch_private.is_aten_operator(name)
 
 
 def _is_torchs(namespace: Namespace, name: str) -> bool:
