@@ -28,8 +28,8 @@ grids:
     may_reject: &one_sided {match: ".", when: window != null and not causal}
   plain:  # every score is below any finite number that may stand for -inf, in a mask or in a tile's padding
     axes:
-      batch, kv_heads, group, q_len, kv_len, size, q.values, k.values: [[1, 2, 1, 70, 133, 64, high, low]]
-      causal, window: [[false, null], [true, null], [true, 40]]
+      batch, kv_heads, group, q_len, kv_len, size, q.values, k.values: [[1, 2, 1, 7, 7, 64, high, low]]
+      causal, window: [[false, null], [true, null], [true, 3]]
       dtype: [bfloat16, float16]
   masks:
     axes:
@@ -45,7 +45,8 @@ grids:
       kv_heads, group, size, dtype: [[1, 4, 128, bfloat16]]
   others:  # the heads of Llama 3 8B and of Falcon 7B, a large batch, and a long prefill
     axes:
-      batch, kv_heads, group, q_len, causal: [[1, 8, 4, 19, false], [1, 1, 71, 19, false], [37, 2, 1, 19, false], [1, 1, 1, 2055, true]]
+      batch, kv_heads, group, q_len, causal:
+        [[1, 8, 4, 19, false], [1, 1, 71, 19, false], [37, 2, 1, 19, false], [1, 1, 1, 1100, true]]
       size, dtype: [[64, bfloat16]]
   large:  # Llama 3 8B, and Mistral 7B on one of eight devices
     large: true

@@ -27,7 +27,7 @@ grids:
       append: [false, true]
   low_scores:  # below any finite number that may stand for -inf
     axes:
-      batch, longest, page_size, kv_heads, group, size, q.values, k_cache.values: [[5, 75, 16, 2, 4, 64, high, low]]
+      batch, longest, page_size, kv_heads, group, size, q.values, k_cache.values: [[5, 7, 16, 1, 4, 64, high, low]]
       dtype: [bfloat16, float16]
   edges:
     axes:

@@ -28,6 +28,11 @@ grids:
     axes: {"m, n, k, scaling, dtype": [[5, 32, 48, row, bfloat16], [65537, 16, 16, tensor, float16]], scale_a.layout: [offset]}
   whole_range:  # as a quantizer leaves them. The sums overflow float16
     axes: {"m, n, k, dtype": [[12, 128, 256, bfloat16]], scaling: [tensor, row, block], "a.values, b.values": [[large, large]]}
+  exact_sums:  # halves add up exactly even in 14 bits, so that the last rounding shows
+    axes:
+      m, n, k, a.values, b.values: [[32, 128, 1024, tied, tied]]
+      scaling: [tensor, row, block]
+      dtype: [bfloat16, float16]
   models:  # DeepSeek-V3's key-value projection, and Llama 3 8B's key projection
     axes:
       m, n, k, scaling: [[64, 512, 7168, block], [1, 1024, 4096, row], [128, 1024, 4096, tensor]]

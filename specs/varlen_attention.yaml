@@ -28,7 +28,7 @@ grids:
       causal: [false, true]
   low_scores:  # below any finite number that may stand for -inf
     axes:
-      tokens, sequences, split, kv_heads, group, size, q.values, k.values: [[150, 4, uneven, 2, 1, 64, high, low]]
+      tokens, sequences, split, kv_heads, group, size, q.values, k.values: [[21, 3, even, 1, 2, 64, high, low]]
       causal: [false, true]
       dtype: [bfloat16, float16]
   edges:

@@ -206,6 +206,4 @@ def test_every_bundled_spec_passes_with_no_blind_spot(path, capsys):
     with torch.random.fork_rng(devices=[]):
         assert not audit([loading.load(path)], 0)
     advice = [line for line in re.findall("advice: .*", capsys.readouterr().out) if "is skipped" not in line]
-    if path.stem == "scaled_gemm":  # its sums may have just three bits more than a float16 result
-        assert "truncation, in y, passes every float16 case" in advice.pop()
     assert not advice

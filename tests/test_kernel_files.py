@@ -165,3 +165,10 @@ def test_a_real_run_with_no_torch_at_the_gate(spec, write, run, command, environ
     for more in ((), ["--build-id=v1"]):
         outcome = command("kernelgate", "gate", *words, *more, **no_torch)
         assert (outcome.status, "my_package/ops.py differs" in outcome.output) == (1, True), outcome.output
+
+
+def test_a_kernel_that_is_edited_while_its_first_case_runs(spec, write, run, command):
+    code = "def kernel(x):\n    with open(__file__, 'a') as file: file.write('#')\n    return x + x\n"
+    assert run(spec(code=code)).status == 0
+    write("release.yaml", "version: 1\nspecs: double.yaml")
+    assert STALE in command("kernelgate", "gate", "report.xml", "--policy=release.yaml").output

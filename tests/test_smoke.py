@@ -71,3 +71,8 @@ def test_a_wrappers_first_call_shows_its_branch_and_its_small_numbers():
     narrow, wide = traced(1), traced(50)
     assert narrow.instructions() - wide.instructions() and wide.instructions() - narrow.instructions()
     assert 37 in narrow.constants()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="before, such an annotation needs quotes")
+def test_an_annotation_may_name_what_only_a_type_checker_imports(judge, passed):
+    assert passed(judge(code="def kernel(x: Unimported) -> Unimported: return x + x"))

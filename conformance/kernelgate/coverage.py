@@ -177,7 +177,7 @@ def _spans(seen: Mapping[int, bool], ends: list[int]) -> tuple[list[str], list[s
         if below > 0 and size.bit_length() - below.bit_length() > 1 and is_promised:
             runs.append([])
         runs[-1].append(size)
-    gaps = [[a[-1] + 1, b[0] - 1] for a, b in itertools.pairwise(runs)]
+    gaps = [[a[-1] + 1, b[0] - 1] for a, b in itertools.pairwise(runs) if not ends or a[-1] < ends[1]]
     before = [min(others), judged[0] - 1] if min(others, default=judged[0]) < judged[0] else []
     after = [judged[-1] + 1, max(others)] if max(others, default=judged[-1]) > judged[-1] else []
     return [*map(_span, runs)], [*map(_span, filter(None, [before, *gaps, after]))]

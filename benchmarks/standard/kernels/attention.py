@@ -37,7 +37,7 @@ def varlen_attention(
             continue
         own_q, own_k, own_v = (tensor.transpose(0, 1) for tensor in (q[queries], k[keys], v[keys]))
         parts.append(_attend(own_q, own_k, own_v, causal, None, scale)[0].transpose(0, 1))
-    return torch.cat(parts)
+    return torch.cat(parts) if parts else q + k.sum() + v.sum()  # with no token, it still joins autograd's graph
 
 
 def paged_attention(

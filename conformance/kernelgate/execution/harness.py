@@ -69,6 +69,10 @@ class Harness:
         found = leaves("", [self.arena.template[name] for name in inputs]).values()
         return {leaf.slot for leaf in found if isinstance(leaf, Placed)}
 
+    def judge_other_data(self, seen: Observation) -> Iterator[Finding]:
+        """For a kernel that is right and steady so far. In a spec, `diagnose` has done this already."""
+        return iter(())
+
     def describe(self, other: Draw) -> str:
         """Other data, for a message."""
         return spelt(self.plan.changes_in(other.plan)) or "other data"

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from kernelgate.answers import Distribution
 from kernelgate.errors import OracleError
+from kernelgate.seeds import seed_for
 
 FALSE_ALARMS = 1e-9  # the most for one judgement. A case makes far fewer than a thousand
 _SLACK = 2.0**-20  # in the probability of a set, for a kernel's own rounding
@@ -66,7 +67,8 @@ class Chances:
         room = self.most - self.least
         share = (1 - self.least.sum(1, keepdim=True)) / room.sum(1, keepdim=True).clamp(min=1e-300)
         totals = (self.least + room * share.clamp(0, 1)).cumsum(1)
-        uniform = torch.rand(len(totals), 1, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+        generator = torch.Generator().manual_seed(seed_for("a sample of a distribution"))
+        uniform = torch.rand(len(totals), 1, dtype=torch.float64, generator=generator)
         drawn = torch.searchsorted(totals, uniform.to(totals.device) * totals[:, -1:], right=True)
         return drawn.masked_fill(~self.is_defined[:, None], 0).view(self.shape)
 

@@ -130,6 +130,8 @@ class CaseItem(pytest.Item):
 
     def runtest(self) -> None:
         run = self.config.stash[RUN]
+        if run.options.manifests:  # before the kernel is imported, so that a later edit shows
+            run.options.manifests.take(self.case)
         plan = None
         try:
             plan = self.case.plan()

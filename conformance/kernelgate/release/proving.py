@@ -48,9 +48,8 @@ def require_proof(policy: Policy, records: dict[str, list[Record]], decision: De
                 covered = _coverage(cases, records, set(found))
                 if lines := covered.lines():
                     decision.proved.append((f"{title}: {lines[0]}", lines[1:]))
-                for gap in filter(
-                    None, [*_gaps(found, absent, due), *_uncompiled(found, cases[0], policy), covered.problem]
-                ):
+                gaps = [*_gaps(found, absent, due), *_uncompiled(found, cases[0], policy), covered.problem]
+                for gap in filter(None, gaps):
                     block(f"{title}: {gap}", cases, found)
             elif any(record.run.outcome == "rejected" for record in found):
                 block(f"{title} rejected every case that it ran, so no answer was judged", cases, found)

@@ -22,6 +22,7 @@ _OWN = (
     "reproduce",
     "after",
     "refusal",
+    "stand_in",
     "output.",
     "time.",
     "error_map.",

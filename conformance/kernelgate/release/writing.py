@@ -28,7 +28,7 @@ def _examples(remark: Remark, count: int) -> list[str]:
 
 def text(decision: Decision) -> str:
     parts = [*faults.lines(decision.faults), *lines(decision.blockers, "blocks: "), *lines(decision.notes, "note: ")]
-    for headline, details in decision.proved:
+    for headline, details in () if decision.blockers else decision.proved:
         parts += map(printable, [f"proved: {headline}", *(f"    {detail}" for detail in details)])
     return "\n".join([decision.headline, printable(decision.summary), *parts])
 
@@ -46,7 +46,7 @@ def markdown(decision: Decision) -> str:
     for title, items in (("Faults", of_faults), ("Blocks the release", blockers), ("Notes", notes)):
         parts += ["", f"### {title}", "", *items[:_REMARKS]] if items else []
         parts += [f"- and {len(items) - _REMARKS} more"] if len(items) > _REMARKS else []
-    if decision.proved:
+    if decision.proved and not decision.blockers:
         parts += ["", "### What was proved", "", *(_item(*proved, "") for proved in decision.proved)]
     return "\n".join([*parts, ""])
 

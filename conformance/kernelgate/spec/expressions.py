@@ -11,7 +11,7 @@ from typing import Any
 from kernelgate.errors import Place, SpecError, suggestion, unknown
 from kernelgate.spec.document import Node
 from kernelgate.spec.variations import KINDS, LAYOUTS, VALUES
-from kernelgate.spec.vocabulary import DTYPE_ALIASES, DTYPES, FILLS
+from kernelgate.spec.vocabulary import CHAIN, DTYPE_ALIASES, DTYPES, FILLS
 
 MAX_LENGTH = 2000  # characters
 MAX_DEPTH = 100
@@ -26,7 +26,7 @@ LIST_AS_CONDITION = (
 _Step = Callable[[Mapping[str, Any]], Any]
 
 CONSTANTS: dict[str, Any] = {
-    **{name: name for name in (*DTYPES, *FILLS, "tf32")},
+    **{name: name for name in (*DTYPES, *FILLS, "tf32", CHAIN)},
     **DTYPE_ALIASES,
     **{"true": True, "false": False, "null": None, "inf": float("inf"), "nan": float("nan")},
 }

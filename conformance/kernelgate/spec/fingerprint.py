@@ -28,6 +28,8 @@ def fingerprint(plan: Plan) -> str:
         text += _encode(newer)  # these came after release 0.1.0
     if plan.features or plan.clean_rejections:
         text += _encode([sorted(plan.features), plan.clean_rejections])
+    if plan.lacks:
+        text += _encode(plan.lacks)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

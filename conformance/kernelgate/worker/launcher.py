@@ -14,6 +14,7 @@ from kernelgate.worker import processes
 
 NUMBER = struct.Struct("i")
 _MANY_WORKERS = 3
+_AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 
 
 def main() -> None:
@@ -25,8 +26,11 @@ def main() -> None:
     processes.die_with_writer(lifeline)
     if select.select([lifeline], [], [], 0)[0]:  # pytest has gone already
         return
+    # A vendor's package may patch torch, so `preload` imports it, once it knows how torch was before.
+    autoload, os.environ[_AUTOLOAD] = os.environ.get(_AUTOLOAD, "1"), "0"
     from kernelgate.worker import child
 
+    os.environ[_AUTOLOAD] = autoload
     child.preload()
     processes.die_with_writer(lifeline, armed=False)
     processes.adopt_orphans()

@@ -16,7 +16,9 @@ _PROBE_LIMIT = 10.0  # seconds
 
 
 def _tenant(plan: Plan) -> object:
-    return plan.call.function, plan.call.requires, plan.device, plan.emulate
+    """An implementation's own functions may override torch's operators, which then lasts as long as the worker."""
+    implementation = plan.id.split("/")[:2] if plan.step or plan.prepared else None
+    return plan.call.function, plan.call.requires, plan.device, plan.emulate, implementation
 
 
 class Supervisor:

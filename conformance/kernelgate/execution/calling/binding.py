@@ -203,12 +203,13 @@ def refuse_unused(plan: Plan, kernel: Kernel) -> None:
             raise SpecError(gradient.place, f"{name} has `grad`, but {plan.call.function} does not take it")
     defaulted = {*oracle.names, *kernel.callee.names} - {*plan.values, *plan.inputs, *plan.outputs}
     unused = plan.unclaimed.keys() - kernel.names - set(oracle.names)
-    others = [*plan.functions, *plan.own_functions, *plan.other_functions, *(c.function for c in plan.other_calls)]
-    for reference in others:
+    own = [*plan.functions, *plan.own_functions]
+    for reference in (*own, *plan.other_functions, *(call.function for call in plan.other_calls)):
         if not unused:
             return
         try:
-            unused -= set(functions.imported(reference).names)
+            is_own = reference in own
+            unused -= set(functions.imported(reference).names if is_own else functions.names_of_another(reference))
         except Exception:  # it cannot be imported here, so it may use any name but a near miss of a known one
             unused = {name for name in unused if suggestion(name, defaulted)}
     for name in filter(unused.__contains__, plan.unclaimed):

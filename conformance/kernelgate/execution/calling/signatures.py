@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Iterator
 from inspect import Parameter
@@ -13,6 +14,13 @@ from kernelgate import torch_private
 
 _VARIABLE = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
+if sys.version_info >= (3, 14):  # it would evaluate annotations, which may name imports under TYPE_CHECKING
+    from annotationlib import Format
+
+    _signature = functools.partial(inspect.signature, annotation_format=Format.STRING)
+else:
+    _signature = inspect.signature
+
 
 def parameters_of(target: Any) -> tuple[Parameter, ...] | None:
     """The named parameters, or None if the signature says nothing."""
@@ -22,7 +30,7 @@ def parameters_of(target: Any) -> tuple[Parameter, ...] | None:
     if isinstance(target, torch.nn.Module):
         target = target.forward
     try:
-        every = inspect.signature(target).parameters
+        every = _signature(target).parameters
     except (TypeError, ValueError):
         return None
     named = [parameter for parameter in every.values() if parameter.kind not in _VARIABLE]
@@ -46,7 +54,7 @@ def _as_decorators_take_them(parameters: list[Parameter], target: Any) -> tuple[
     """
     by_position = 0
     for wrapper in _wrappers(target):
-        own = inspect.signature(wrapper, follow_wrapped=False).parameters
+        own = _signature(wrapper, follow_wrapped=False).parameters
         names = {name for name, parameter in own.items() if parameter.kind != Parameter.POSITIONAL_ONLY}
         takes_any_keyword = any(parameter.kind == Parameter.VAR_KEYWORD for parameter in own.values())
         required = [p for p in own.values() if p.kind <= Parameter.POSITIONAL_OR_KEYWORD and p.default is p.empty]

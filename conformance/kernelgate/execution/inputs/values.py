@@ -88,9 +88,9 @@ def _high(rows: Tensor, random: Generator, largest: float) -> None:
 
 
 def _low(rows: Tensor, random: Generator, largest: float) -> None:
-    """Below any number that a kernel may use in place of -inf."""
+    """Below any number that a kernel may use in place of -inf. Eight rows in turn differ, so their scores never tie."""
     _high(rows, random, largest)
-    rows.neg_()
+    rows.div_(-(1 << torch.arange(len(rows), device=rows.device) % 8)[:, None])
 
 
 def _nonfinite(rows: Tensor, random: Generator, largest: float) -> None:

@@ -15,6 +15,7 @@ from kernelgate.execution.device.devices import Device
 from kernelgate.execution.device.fused import Region
 from kernelgate.execution.memory.guards import damaged_guards
 from kernelgate.execution.memory.poison import SHARED_MEMORY, Poison, Zone
+from kernelgate.execution.overrides import switching
 from kernelgate.findings import Finding
 from kernelgate.numerics.bits import name_of
 
@@ -60,7 +61,7 @@ class Allocations:
         if self.device.torch.type == "cpu":  # glibc can fill what bypasses torch's dispatcher
             _mallopt(_M_PERTURB, 0x100 | self.poison.of(CONTENTS) ^ 0xFF)
         try:
-            with torch_private.allocation_hook(self._hook):
+            with torch_private.allocation_hook(switching.plainly(self._hook)):
                 yield
         finally:
             _mallopt(_M_PERTURB, 0)
