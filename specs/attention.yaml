@@ -28,8 +28,8 @@ grids:
     may_reject: &one_sided {match: ".", when: window != null and not causal}
   plain:  # every score is below any finite number that may stand for -inf, in a mask or in a tile's padding
     axes:
-      batch, kv_heads, group, q_len, kv_len, size, q.values, k.values: [[1, 2, 1, 7, 7, 64, high, low]]
-      causal, window: [[false, null], [true, null], [true, 3]]
+      batch, kv_heads, group, q_len, size, q.values, k.values: [[1, 2, 1, 7, 64, high, low]]
+      kv_len, causal, window: [[1, false, null], [7, false, null], [7, true, null], [7, true, 1]]
       dtype: [bfloat16, float16]
   masks:
     axes:

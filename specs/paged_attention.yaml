@@ -27,7 +27,8 @@ grids:
       append: [false, true]
   low_scores:  # below any finite number that may stand for -inf
     axes:
-      batch, longest, page_size, kv_heads, group, size, q.values, k_cache.values: [[5, 7, 16, 1, 4, 64, high, low]]
+      batch, page_size, kv_heads, group, size, q.values, k_cache.values: [[5, 16, 1, 4, 64, high, low]]
+      longest: [1, 7]
       dtype: [bfloat16, float16]
   edges:
     axes:

@@ -28,8 +28,8 @@ grids:
       causal: [false, true]
   low_scores:  # below any finite number that may stand for -inf
     axes:
-      tokens, sequences, split, kv_heads, group, size, q.values, k.values: [[21, 3, even, 1, 2, 64, high, low]]
-      causal: [false, true]
+      sequences, split, kv_heads, group, size, q.values, k.values: [[3, even, 1, 2, 64, high, low]]
+      tokens, causal: [[3, false], [21, true]]
       dtype: [bfloat16, float16]
   edges:
     axes: {"tokens, sequences": [[0, 2], [9, 65537]], "split, kv_heads, group, size, dtype": [[even, 1, 1, 64, float16]]}

@@ -3,6 +3,7 @@
 A line of pinned/ changes only with the spec or the oracle that it comes from, never with the engine.
 """
 
+import hashlib
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,15 @@ def pinned(name, spec):
     return {identifier: value for value, identifier in rows if identifier.startswith(f"{spec.stem}/")}
 
 
-@pytest.mark.parametrize("path", SPECS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", [path for path in SPECS if path not in WITH_KERNELS], ids=lambda path: path.stem)
+def test_a_standard_spec_keeps_its_ids_and_definitions(path):
+    """It has hundreds of cases, so one hash stands for them all."""
+    lines = "\n".join(f"{fingerprint(case.plan())} {case.id}" for case in expand(loading.load(path).with_stand_in()))
+    line = f"{hashlib.sha256(lines.encode()).hexdigest()[:16]} {path.stem}"
+    assert line in (Path(__file__).with_name("pinned") / "standard.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("path", WITH_KERNELS, ids=lambda path: path.stem)
 def test_every_case_keeps_its_id_and_definition(path):
     found = {case.id: fingerprint(case.plan()) for case in expand(loading.load(path).with_stand_in())}
     assert found == pinned("definitions.txt", path)
