@@ -187,7 +187,8 @@ def report(write):
             testcase = ET.SubElement(suite, "testcase", name=identifier, classname=identifier.partition("/")[0])
             properties = {"case": identifier, "definition": definition, "device": "NVIDIA H100", "device_type": "cuda"}
             properties |= {"evidence": "hardware", "checks": ",".join(CHECKS), "failed_checks": "", "seed": "0"}
-            properties |= {"build_id": "b1", "digest": "00", "margin": "0.25", "report_version": "1"} | changes
+            properties |= {"build_id": "b1", "digest": "00", "margin": "0.25", "report_version": "1"}
+            properties |= {"sources": "none"} | changes
             holder = ET.SubElement(testcase, "properties")
             for key, value in properties.items():
                 ET.SubElement(holder, "property", name=key, value=value)

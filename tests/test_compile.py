@@ -17,13 +17,29 @@ AXES = {"rows": [0, 1, 5, 900], "n": [8], "dtype": ["float16", "float32"], "x.la
 MANY = {"grids": {"g": {"axes": AXES}}, "inputs": {"x": T}, "outputs": {"y": T}, "implementation": {"compile": True}}
 
 
-def test_a_few_small_cases_cover_the_dtypes_and_layouts(spec):
+def test_a_few_small_cases_cover_the_dtypes_and_layouts_and_one_is_large(spec):
     cases = expand(loading.load(spec("values.py:returns", **MANY)))
     assert {case.id.split("/")[-1]: backend_for(case) for case in cases if backend_for(case)} == {
         "rows=5,n=8,dtype=float16,x.layout=dense": "inductor",
         "rows=5,n=8,dtype=float32,x.layout=dense": "aot_eager",
         "rows=5,n=8,dtype=float16,x.layout=sliced": "aot_eager",
+        "rows=900,n=8,dtype=float16,x.layout=dense": "aot_eager",
     }
+
+
+def test_a_fake_kernel_that_is_wrong_only_for_long_rows_fails(spec, judge_all):
+    code = """
+        @torch.library.custom_op("long_rows::twice", mutates_args=[])
+        def twice(x: torch.Tensor) -> torch.Tensor:
+            return x * 2
+
+        twice.register_fake(lambda x: x.new_empty(len(x), min(x.shape[1], 1024)))
+
+        def kernel(x):
+            return twice(x)
+    """
+    path = spec(code=code, implementation={"compile": True}, grids={"main": {"axes": {"rows": [3], "n": [33, 2000]}}})
+    assert [list(verdict.failures) for verdict in judge_all(path)] == [[], ["compile"]]
 
 
 def test_the_gate_needs_one_case_that_was_compiled(spec, report, write):

@@ -111,4 +111,4 @@ def test_a_domain_with_no_case_is_a_mistake(covered):
 def test_the_cases_never_change(covered):
     """Users keep their ids in reports and waivers."""
     identifiers = "\n".join(case.id for case in covered())
-    assert hashlib.sha256(identifiers.encode()).hexdigest()[:16] == "PINNED"
+    assert hashlib.sha256(identifiers.encode()).hexdigest()[:16] == "c664466f08ddc98a"

@@ -46,7 +46,7 @@ def test_they_hold_corners_tile_edges_and_every_layout_and_kind_of_values(genera
     rows = {case["rows"] for case in axes}
     assert {0, 1, 65537} <= rows and {8, 4096} <= {case["n"] for case in axes}
     assert rows & {2**k + 1 for k in range(5, 16)} and rows & {2**k - 1 for k in range(5, 16)}
-    assert {case.get("x.layout", "dense") for case in axes} == set(variations.LAYOUTS)
+    assert {case.get("x.layout", "dense") for case in axes} == set(variations.LAYOUTS) - {"far", "other_width"}
     assert {case.get("x.values", "normal") for case in axes} == set(variations.VALUES)
 
 

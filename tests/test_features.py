@@ -85,7 +85,8 @@ def test_a_device_fault_in_a_case_that_is_left_out_is_that_cases_failure(spec, j
 
 
 def test_a_misspelt_argument_is_pointed_out(spec, judge_all):
-    assert "is bias its 'bais'?" in judge_all(spec("ops.py:misspelt", **KEYS))[1].skip
+    verdict = judge_all(spec("ops.py:misspelt", **KEYS))[1]
+    assert verdict.bad_spec and "takes `bais`, which the spec cannot fill, and takes no `bias`" in verdict.error
 
 
 def test_an_implementation_that_chooses_its_cases_by_a_feature_has_it(spec, judge_all):
@@ -211,7 +212,7 @@ def test_an_implementation_may_declare_its_precision(spec, judge_all):
 def test_a_domains_refusals_hold_in_every_grid_if_they_are_clean(spec, judge_all, error, is_clean):
     path = spec(
         code=f"def kernel(x):\n    raise {error}",
-        domain={"axes": {"rows": [1], "n": [4, 40]}, "may_reject": {"match": "too wide", "when": "n > 10"}},
+        domain={"axes": {"rows": [1], "n": [4, 40]}, "may_reject": {"match": "wide", "when": "n > 10"}},
         grids={"listed": {"axes": {"rows": [2], "n": [5, 50]}}},
     )
     narrow, wide = judge_all(path)

@@ -9,11 +9,11 @@ OPS = """
     def swallows(x):
         return softmax(x.nan_to_num(0, 0, -torch.inf))
 
-    def halves(x):
-        return x * (torch.arange(x.shape[1], device=x.device) % 2) * (torch.arange(len(x), device=x.device) < 0)[:, None]
+    def odd_ones(x):
+        return x * (torch.arange(x.shape[1]) % 2)
 
-    def zeros(x):
-        return torch.zeros_like(x)
+    def selects(x):
+        return torch.where(torch.arange(x.shape[1]) % 2 == 1, x, 0)
 
     def scan(x):
         return x.cumsum(1)
@@ -104,7 +104,7 @@ def test_a_nan_must_reach_a_gradient(on_nan, passed):
 
 
 def test_a_nan_need_not_pass_through_a_zero(on_nan, passed):
-    assert passed(on_nan("zeros", "halves"))
+    assert passed(on_nan("selects", "odd_ones"))
 
 
 def test_more_nan_is_excused_only_within_a_row_that_the_formula_mixes(on_nan, passed):

@@ -36,7 +36,7 @@ def gate(command, write):
 @pytest.mark.parametrize("cause", HOLES)
 def test_run_fails_and_the_gate_blocks_and_both_name_the_cause(spec, run, gate, cause):
     outcome = run(spec(grids=SIZES, **HOLES[cause]))
-    assert {case["result"] for case in outcome.cases} == {"passed"}
+    assert {case["result"] for case in outcome.cases if case["evidence"] != "rejected"} == {"passed"}
     for ended in (outcome, gate()):
         assert ended.status == 1, ended.output
         assert re.search(rf"double/impl: no element of [yz] was judged: .*{re.escape(cause)}", ended.output)

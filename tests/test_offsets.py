@@ -11,7 +11,8 @@ from kernelgate.spec.cases import expand
 
 FAR = """
     def rows_of(x, wrapped):
-        return [x.as_strided(x.shape[1:], [1], x.storage_offset() + wrapped(row * x.stride(0))) for row in range(len(x))]
+        offsets = (x.storage_offset() + wrapped(row * x.stride(0)) for row in range(len(x)))
+        return [x.as_strided(x.shape[1:], [1], offset) for offset in offsets]
 
     def right(x, y):
         assert max(x.stride(0), y.stride(0)) * (len(x) - 1) > 2**32 > 2 * max(x.stride(0), y.stride(0))

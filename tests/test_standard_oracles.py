@@ -143,7 +143,7 @@ def test_activations(bundled):
 @pytest.mark.parametrize(("ignore_index", "smoothing"), [(-100, 0.0), (1, 0.1), (-100, 0.1)])
 def test_cross_entropy(bundled, reduction, ignore_index, smoothing):
     logits = torch.randn(20, 7)
-    target = bundled("oracles/cross_entropy.py:target")(7, 0.4, ignore_index, torch.rand(2, 20))
+    target = bundled("oracles/cross_entropy.py:target")(logits, 7, 0.4, ignore_index, torch.rand(2, 20))
     assert 0 < (target == ignore_index).sum() < 20
     options = {"ignore_index": ignore_index, "label_smoothing": smoothing, "reduction": reduction}
     got = bundled("oracles/cross_entropy.py:cross_entropy")(logits, target, **options)

@@ -12,7 +12,8 @@ from kernelgate.execution.inputs.values import transformed
 from kernelgate.spec import loading, variations
 from kernelgate.spec.cases import expand
 
-LAYOUTS, VALUES = variations.LAYOUTS, variations.VALUES
+LAYOUTS = tuple(kind for kind in variations.LAYOUTS if kind not in ("far", "other_width"))  # see test_offsets.py
+VALUES = variations.VALUES
 SOFTMAX = """
     def oracle(x):
         return x.double().softmax(-1)

@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from kernelgate.audit.attempts import Subject
-from kernelgate.audit.faults import WILD, ZEROS
 from kernelgate.earlier import Result, stand_ins_judged
 from kernelgate.errors import OracleError, SpecError
 from kernelgate.execution import Skip
@@ -87,7 +86,7 @@ def find(cases: Sequence[Case], seed: int) -> Findings:
 
 
 class _Stops:
-    """Whether a case would stop a wrong answer. It may be empty, or have no element that can be judged."""
+    """Whether a case judges any element, and so would stop a wrong answer. Other faults show how wrong."""
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
@@ -106,8 +105,8 @@ class _Stops:
             self.known[_key(case)] = False
             with suppress(OracleError, Skip, MemoryError):
                 subject = Subject(plan.forward, self.seed)
-                attempts = (subject.attempt(name, fault) for fault in (ZEROS, WILD) for name in subject.right)
-                self.known[_key(case)] = any(attempt and attempt.stopped for attempt in attempts)
+                counts = (result.judged for result in subject.reference.judge(subject.right).values())
+                self.known[_key(case)] = any(count and count.elements for count in counts)
         return self.known[_key(case)]
 
 

@@ -100,7 +100,6 @@ def _numeric(dtype: torch.dtype) -> bool:
 
 ZEROS = Fault("all zeros", _zeros, remedy={"relative_l2": 0.01})
 NEIGHBOURS = Fault("swapped neighbours", _neighbours_swapped)
-WILD = Fault("one wild element", _one_wild)
 FAULTS = (
     ZEROS,
     Fault("a wrong scale (times 2)", partial(_scaled, 2), _numeric, {"relative_l2": 0.01}),
@@ -112,5 +111,5 @@ FAULTS = (
     Fault("swapped nibbles", _nibbles_swapped, lambda dtype: dtype in (torch.uint8, torch.int8, PACKED)),
     NEIGHBOURS,
     Fault("one NaN", partial(_with_one, value=math.nan), lambda dtype: not is_integer(dtype)),
-    WILD,
+    Fault("one wild element", _one_wild),
 )

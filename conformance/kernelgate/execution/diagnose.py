@@ -12,6 +12,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from kernelgate.errors import OracleError, SpecError
+from kernelgate.execution.device import capacity
 from kernelgate.execution.differences import describe_marked, same_bits
 from kernelgate.execution.harness import Harness
 from kernelgate.execution.memory import allocations
@@ -138,8 +139,10 @@ def _find_cached_result(harness: Harness, other: OtherCall) -> Iterator[Finding]
         harness.journal.engine_stage("running the oracle on other data")
         if same_bits(seen.copies, first.seen.copies, first.reference.masks):
             headline = "on other data it gave the first call's result again"
-        elif not harness.plan.has_spec or _is_roughly_right(harness, seen):  # only a spec says what data is valid
+        elif not harness.plan.has_spec:  # only a spec says what data is valid
             return
+        elif harness.plan.large or capacity.is_large(harness.plan) or _is_roughly_right(harness, seen):
+            return  # a large case may have no room for a second answer
     problem = None
     with nullcontext() if reference else suppress(OracleError):  # such as a round trip that misses its rule by chance
         problem = problems((reference or harness.reference_for(seen.data)).judge(seen.copies))

@@ -103,7 +103,7 @@ class Terrain:
 
     @cached_property
     def _costs(self) -> list[Expression]:
-        """What `where` keeps under a large number is the spec's own measure of a case, as of the scores in attention."""
+        """What `where` keeps under a large number is the spec's own measure of a case, as of attention's scores."""
         found = []
         for lesser, greater in filter(None, (part.sides() for part in self._conjuncts)):
             with suppress(SpecError, TypeError):

@@ -4,6 +4,7 @@ The oracle is run with finite numbers in their place. An element that changes wi
 that is NaN only by way of a zero or a mask does not change, and a kernel need not make it NaN.
 """
 
+import itertools
 import math
 from collections.abc import Mapping
 from contextlib import suppress
@@ -117,6 +118,9 @@ class NonFinite:
                     differ[name] |= bits_differ(answer, actual[name])
         except OracleError:
             return {name: torch.ones_like(mask) for name, mask in differ.items()}
+        for name, values in itertools.product(others, self.inputs.values()):  # few codes may all agree by chance
+            if values.dim() > 1 and differ[name].shape[:1] == values.shape[:1]:
+                differ[name][~values.flatten(1).isfinite().all(1).to(differ[name].device)] = True
         return {name: self._whole_rows(mask) for name, mask in differ.items()}
 
     def _answers(self, names: list[str], nan: float, inf: float, masked: float) -> dict[str, Tensor]:
