@@ -118,6 +118,12 @@ def operands_of_running_product() -> tuple[Tensor, Tensor] | None:
     return None if a is None or b is None or a.is_complex() else (a, b)
 
 
+def result_of_running_step() -> Tensor:
+    """Inside a hook on a step that saves its own result, as softmax does."""
+    result: Tensor = torch._C._current_autograd_node()._saved_result
+    return result
+
+
 def result_shape(node: Any) -> tuple[int, ...]:
     """Of the forward step that a node of autograd's graph belongs to."""
     return tuple(node._input_metadata[0].shape)

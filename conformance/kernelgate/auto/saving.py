@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate import torch_private
 from kernelgate.auto.nodes import step_of
 
 # Steps, by the names of their nodes in autograd's graph, whose derivative is computed from their own result.
@@ -32,11 +33,13 @@ class SavedResults:
             node = node.next_functions[0][0]  # type: ignore[union-attr]
         self.steps |= {step_of(node)}.intersection(_AS_THE_LAST_STEP)
         if node is not None and step_of(node) == "Softmax":
-            node.register_hook(self._round_gradient)
+            node.register_hook(self._round_product)
 
-    def _round_gradient(self, gradients: Any, _: Any) -> tuple[Tensor]:
+    def _round_product(self, gradients: Any, upstream: Any) -> tuple[Tensor]:
         """torch's softmax on a GPU stores the product of its result and the upstream gradient, in their dtype."""
-        return (gradients[0].double().to(self.dtype).double().to(gradients[0].dtype),)
+        product = torch_private.result_of_running_step().double() * upstream[0]
+        error = (product.to(self.dtype).double() - product).nan_to_num(0, 0, 0)
+        return ((gradients[0] + error).to(gradients[0].dtype),)
 
     def _unpack(self, packed: tuple[Tensor, str]) -> Tensor:
         tensor, step = packed
