@@ -29,6 +29,7 @@ from kernelgate.verdict import Settings, Verdict
 from kernelgate.worker.supervisor import Supervisor
 
 OPERATIONS = [operation for group in (products, attention, norms, rows, choices) for operation in group.OPERATIONS]
+_WRONG_ANSWER = {"accuracy", "distribution"}  # checks
 
 
 class Broken(Exception):
@@ -70,7 +71,7 @@ class Scorer:
         """A word, and what led to it."""
         spec = with_kernel(self.spec, fault.mistake)
         witness = witness_of(fault, self.operation, spec)
-        if not fails(witness, shown := self.wrong.run(witness)) or "accuracy" not in shown.failures:
+        if not fails(witness, shown := self.wrong.run(witness)) or not _WRONG_ANSWER & shown.failures.keys():
             raise Broken("its answer to its witness is not wrong")
         self._require_right(witness)
         reaching = reach.reaching(fault, self.cases)
