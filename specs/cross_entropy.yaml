@@ -34,9 +34,13 @@ grids:
       rows, vocab, dtype: [[37, 1003, float32]]
       ignored: [0.4, 1]
       label_smoothing, reduction: [[0.0, mean], [0.1, mean], [0.1, "none"]]
-  models:  # GPT-2, Llama 3 and Gemma 2
+  vocabularies:  # of well-known models
     axes:
-      rows, vocab, dtype: [[7, 50257, float16], [4, 128256, bfloat16], [3, 256000, bfloat16]]
+      vocab: [30522, 32000, 32064, 50257, 50304, 100352, 128256, 129280, 151936, 152064, 201088, 256000]
+      rows, dtype: [[2, bfloat16]]
+  models:  # GPT-2, Llama 3 and Gemma 2, and a batch of several chunks
+    axes:
+      rows, vocab, dtype: [[7, 50257, float16], [4, 128256, bfloat16], [3, 256000, bfloat16], [263, 4099, bfloat16]]
   large:
     large: true
     axes: {"rows, vocab, dtype, ignored": [[512, 256000, bfloat16, 0.4]]}

@@ -28,6 +28,10 @@ grids:
       m, n, k: [[72, 136, 200]]
       a.layout, b.layout: [[dense, dense], [dense, transposed], [transposed, dense], [transposed, transposed]]
       dtype, allow_tf32: [[bfloat16, false], [float16, false], [float32, false], [float32, true]]
+  decoding:  # the projections of GPT-2, BERT and Qwen2.5 0.5B
+    axes:
+      n, k: [[2304, 768], [768, 3072], [896, 896]]
+      m, dtype: [[2, float16]]
   models:  # Llama 3 8B's key projection and GPT-2's, with weights stored as torch stores them
     axes:
       m, n, k, has_bias: [[1, 1024, 4096, false], [256, 768, 768, true]]

@@ -23,8 +23,12 @@ grids:
       dtype: [bfloat16]
   long:
     axes: {"rows, experts, n, k, split, dtype": [[65537, 3, 8, 8, uneven, bfloat16]]}
+  counts:  # of experts in well-known models
+    axes: {experts: [60, 64, 128, 160, 256], "rows, n, k, split, dtype": [[700, 16, 24, uneven, bfloat16]]}
   models:  # Qwen3-30B-A3B's down projection, on one of 32 devices
     axes: {"rows, experts, n, k, split, dtype": [[64, 4, 2048, 768, uneven, bfloat16]]}
+  wide:  # many experts with wide rows, and idle ones with large matrices
+    axes: {"rows, experts, n, k, split, dtype": [[90, 40, 2048, 16, uneven, bfloat16], [40, 6, 512, 512, some_empty, bfloat16]]}
   large:  # the same on one device, and Mixtral 8x7B's on one of four
     large: true
     axes:

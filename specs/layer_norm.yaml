@@ -22,6 +22,10 @@ grids:
       rows, n: [[33, 1000]]
       x.values: [tiny, large, zero_rows, shifted, clustered]
       dtype: [bfloat16, float16, float32]
+  widths:  # of well-known models, for which kernels have paths of their own
+    axes:
+      n: [768, 896, 1536, 2304, 2560, 2880, 3072, 3584, 4096, 5120, 6144, 7168, 8192, 12288]
+      rows, dtype: [[3, bfloat16], [1, float16]]
   models:  # BERT, ViT-L and GPT-2 XL
     axes:
       rows, n, eps: [[128, 768, 1e-12], [197, 1024, 1e-5], [1, 1600, 1e-5]]

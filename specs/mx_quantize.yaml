@@ -24,9 +24,13 @@ grids:
       dtype: [bfloat16, float32]
   long:
     axes: {"rows, n, format, dtype": [[65537, 32, e4m3, bfloat16]]}
+  widths:  # of well-known models, for which kernels have paths of their own
+    axes:
+      n: [768, 896, 1536, 2304, 2560, 2880, 3072, 3584, 4096, 5120, 6144, 7168, 8192, 12288]
+      rows, format, dtype: [[3, e4m3, bfloat16], [1, e2m1, bfloat16]]
   models:  # gpt-oss, and Llama 3 8B
     axes:
-      rows, n, format, dtype: [[128, 2880, e2m1, bfloat16], [33, 4096, e4m3, bfloat16]]
+      rows, n, format, dtype: [[128, 2880, e2m1, bfloat16], [130, 4096, e2m1, bfloat16], [2056, 4096, e4m3, bfloat16]]
   large:
     large: true
     axes: {"rows, n, format, dtype": [[16384, 7168, e4m3, bfloat16]]}

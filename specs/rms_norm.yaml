@@ -22,6 +22,10 @@ grids:
       rows, n: [[33, 1000]]
       x.values: [tiny, large, zero_rows, shifted]
       dtype, eps: [[bfloat16, 1e-6], [float16, 1e-6], [float32, 1e-5]]
+  widths:  # of well-known models, for which kernels have paths of their own
+    axes:
+      n: [768, 896, 1536, 2304, 2560, 2880, 3072, 3584, 4096, 5120, 6144, 7168, 8192, 12288]
+      rows, dtype: [[3, bfloat16], [1, float16]]
   models:  # Llama 3 8B and DeepSeek-V3, and the norm of each head in Qwen3
     axes:
       rows, n, eps: [[1, 4096, 1e-5], [64, 7168, 1e-6], [2048, 128, 1e-6]]

@@ -30,9 +30,13 @@ grids:
       logits.values: [partly_masked, low]
   long:
     axes: {"rows, vocab, dtype": [[65537, 5, float32]]}
-  models:  # Llama 2, Llama 3 and Gemma 2, whose logits often tie in 16 bits
+  vocabularies:  # of well-known models
     axes:
-      rows, vocab, top, p: [[32, 32000, 50, 1.0], [4, 128256, null, 0.9], [2, 256000, 64, 0.95]]
+      vocab: [30522, 32000, 32064, 50257, 50304, 100352, 128256, 129280, 151936, 152064, 201088, 256000]
+      rows, top, p, dtype: [[1, 50, 0.9, float32]]
+  models:  # Llama 2, Llama 3 and Gemma 2, whose logits often tie in 16 bits; and a full batch
+    axes:
+      rows, vocab, top, p: [[32, 32000, 50, 1.0], [4, 128256, null, 0.9], [2, 256000, 64, 0.95], [130, 4099, null, 1.0]]
       dtype: [bfloat16, float32]
 
 inputs:

@@ -24,6 +24,10 @@ grids:
       m, n, k: [[4, 128, 128], [132, 384, 512], [257, 256, 1024]]
       scaling: [tensor, row, block]
       dtype: [bfloat16]
+  scales:  # by columns, as some kernels want them
+    axes:
+      m, n, k, scaling, dtype: [[36, 384, 512, block, bfloat16]]
+      scale_a.layout, scale_b.layout: [[transposed, dense], [dense, transposed]]
   edges:
     axes: {"m, n, k, scaling, dtype": [[5, 32, 48, row, bfloat16], [65537, 16, 16, tensor, float16]], scale_a.layout: [offset]}
   whole_range:  # as a quantizer leaves them. The sums overflow float16
@@ -35,7 +39,7 @@ grids:
       dtype: [bfloat16, float16]
   models:  # DeepSeek-V3's key-value projection, and Llama 3 8B's key projection
     axes:
-      m, n, k, scaling: [[64, 512, 7168, block], [1, 1024, 4096, row], [128, 1024, 4096, tensor]]
+      m, n, k, scaling: [[64, 576, 7168, block], [520, 1024, 2304, block], [1, 1024, 4096, row], [136, 1024, 4096, tensor]]
       dtype: [bfloat16]
   large:
     large: true

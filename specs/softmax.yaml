@@ -18,6 +18,10 @@ grids:
       rows, n: [[17, 1000], [5, 20011]]
       x.values: [masked, large, shifted, clustered, partly_masked, low]
       dtype: [bfloat16, float32]
+  vocabularies:  # of well-known models
+    axes:
+      n: [30522, 32000, 32064, 50257, 50304, 100352, 128256, 129280, 151936, 152064, 201088, 256000]
+      rows, dtype: [[1, float32]]
   models:  # DeepSeek-V3's router, a row of attention scores, and Llama 3's vocabulary
     axes:
       rows, n, dtype: [[512, 256, float32], [32, 8192, bfloat16], [2, 128256, float32]]

@@ -18,6 +18,10 @@ grids:
       rows, n: [[17, 1000], [3, 20011]]
       gate.values: [masked, large, shifted, outliers]
       dtype: [bfloat16, float16]
+  widths:  # of well-known models, for which kernels have paths of their own
+    axes:
+      n: [768, 1408, 3072, 4864, 5632, 8960, 11008, 13824, 14336, 18432, 18944, 28672]
+      rows, dtype: [[3, bfloat16], [1, float16]]
   models:  # Llama 3 8B, Qwen2.5 72B, and an expert of DeepSeek-V3
     axes:
       rows, n: [[16, 14336], [1, 29568], [128, 2048]]

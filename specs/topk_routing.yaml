@@ -29,9 +29,13 @@ grids:
       logits.values: [partly_masked, low]
   long:
     axes: {"rows, experts, k, dtype": [[65537, 8, 2, float32]]}
-  models:  # Mixtral, Qwen3-235B and DeepSeek-V2
+  counts:  # of experts in well-known models
     axes:
-      experts, k, renormalize: [[8, 2, true], [128, 8, true], [160, 6, false]]
+      experts: [16, 32, 40, 60, 64, 72, 96, 128, 160, 192, 256, 288, 384, 512]
+      rows, k, renormalize, dtype: [[67, 8, true, float32], [67, 6, true, bfloat16], [67, 2, false, float32]]
+  models:  # Mixtral, Qwen3-235B and DeepSeek-V2, and one expert alone
+    axes:
+      experts, k, renormalize: [[8, 2, true], [128, 8, true], [160, 6, false], [16, 1, true]]
       rows, dtype: [[1, float32], [512, bfloat16]]
 
 inputs:

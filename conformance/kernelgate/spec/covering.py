@@ -14,23 +14,27 @@ from kernelgate.errors import SpecError
 from kernelgate.spec import domain as domains
 from kernelgate.spec import sampling, variations
 from kernelgate.spec.axes import Axes, Range, spelt
+from kernelgate.spec.combinations import Combinations
 from kernelgate.spec.domain import Domain
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.planning import variant_of
 from kernelgate.spec.plans import Plan
 from kernelgate.spec.sampling import Dice
-from kernelgate.spec.terrain import Terrain, hindrances
+from kernelgate.spec.terrain import Setting, Terrain, hindrances
 from kernelgate.spec.wishes import USUAL, Wish, Wishes
 
 # Elements. Wishes share a case up to the first. One that is not needed is dropped beyond the second.
-_SMALL, _MODERATE = 2**16, 2**19
-# How many bits longer one range is than the other where two are large together, and the most elements there.
-_CORNERS = ((0, 2**24), (6, 2**21), (-6, 2**21))
+_SMALL, _MODERATE, _LARGE = 2**16, 2**19, 2**20
+_CORNER = 2**24  # elements, in all the cases in which two ranges are as large as they can be together
+_AHEAD = 4  # bits, by which one range is longer than the other in a lopsided corner
 # The most that an open size may be, in each attempt. The last ones meet a `where` that needs some size to be large.
 _LIMITS = (300, 140, 70, 70, 35, 20, 20, 10, 10, 7, 5, 4, 3, 3, 2, 1, 1, *[math.inf] * 24, *[1] * 8)
 _PATIENCE = 15  # attempts, after which any case that grants the wish will do
 _MISFITS = 6  # wishes that a case turns out to have no room for, after which it takes no more
 _TILE = 128
+_DRAWS, _CHOICES = 40, 8  # of cases that grant a wish; and of those that fit, the ones that are compared
+_OF_AN_OCTAVE = 12  # about as many sizes as its menu has
+_FURTHER = ((2**20, 4), (2**19, 12), (2**18, 24))  # elements, and cases
 
 
 class _Found(NamedTuple):
@@ -71,6 +75,7 @@ class _Cover:
         self.terrain = Terrain(domain, self.dice)
         self._open_sizes = functools.cache(self._sizes_up_to)
         self._settings = functools.cache(self._settings_among)
+        self._seen = Combinations(domain)
         self._samples: dict[int, Plan] = {}
 
     def cases(self) -> list[Axes]:
@@ -79,10 +84,17 @@ class _Cover:
             return []
         wishes = Wishes(self.terrain)
         self._samples = self._sampled(wishes)
-        # Octaves get cases of their own, since other data or another layout could hide a fault at that size.
+        # Octaves get cases of their own, since other data could hide a fault at that size. So could another layout,
+        # for which a kernel takes another path.
         plain = [*self._granted([*wishes.of_octaves(), *wishes.of_ends()]), *self._corners(wishes)]
-        rest = [*wishes.of_variations(self._samples), *wishes.of_lists(), *wishes.of_sizes()]
-        found = [*sorted(plain, key=lambda case: case.elements), *self._granted(rest)]
+        dense = [*wishes.of_variations(self._samples, "values"), *wishes.of_lists(), *wishes.of_sizes()]
+        found = [
+            *sorted(plain, key=lambda case: case.elements),
+            *self._granted(dense),
+            *self._granted([*wishes.of_variations(self._samples, "layout")]),
+            *self._further(wishes),
+            *self._corners_of_lists(wishes),
+        ]
         return list({spelt(axes): axes for axes in map(self._as_required, found)}.values())
 
     def _granted(self, wishes: list[Wish]) -> Iterator[_Found]:
@@ -92,9 +104,9 @@ class _Cover:
         for number in range(len(wishes)):
             if not (wish := pending.pop(number, None)):
                 continue
-            while not (found := self._best(wish)) and wish.fallback:
+            while not (found := self._affordable(wish)) and wish.fallback:
                 wish = wish.fallback
-            if not found or (found.elements > _MODERATE and not wish.is_needed):
+            if not found:
                 continue
             misfits, order = 0, [other for other in order if other in pending]
             for other in order if not wish.is_degenerate else ():
@@ -105,7 +117,32 @@ class _Cover:
                     del pending[other]
                 elif (misfits := misfits + 1) == _MISFITS:
                     break
-            yield found
+            yield self._richest(wish, found.room, found) or found
+
+    def _affordable(self, wish: Wish) -> _Found | None:
+        found = self._best(wish)
+        most = math.inf if wish.is_needed else _LARGE + _LARGE // 8 if wish.is_worth_more else _MODERATE + _SMALL
+        return found if found and found.elements <= most else None
+
+    def _richest(self, wish: Wish, room: int, known: _Found | None = None) -> _Found | None:
+        """Of some cases that grant the wish, the one with most new combinations, which are then noted."""
+        drawn = filter(None, (self._drawn(wish, None) for _ in range(_DRAWS)))
+        fitting = [pair for pair in drawn if self.terrain.least_elements(pair[0]) <= room][:_CHOICES]
+        scored = [(self._seen.new_in(axes | wish.layouts | wish.values), axes, setting) for axes, setting in fitting]
+        best, least = known, self._seen.new_in(known.axes) if known else 0
+        for score, axes, setting in sorted(scored, key=lambda item: -item[0]):
+            found = self._completed(wish, axes, setting) if score > least else None
+            if found and found.elements <= room and (not known or found.cost[0] <= known.cost[0]):
+                best = found
+                break
+        if best:
+            self._seen.add(best.axes)
+        return best
+
+    def _further(self, wishes: Wishes) -> Iterator[_Found]:
+        """Cases that no wish asks for, in which listed values meet sizes that the small cases have no room for."""
+        for room, count in _FURTHER:
+            yield from filter(None, (self._richest(Wish(wishes.any), room) for _ in range(count)))
 
     def _grants(self, found: _Found, wish: Wish) -> bool:
         axes = found.axes
@@ -134,15 +171,23 @@ class _Cover:
         return best
 
     def _attempt(self, wish: Wish, limit: float) -> _Found | None:
-        """`limit` is for the sizes that the wish leaves open. With a low one, the setting is among the smallest too."""
+        drawn = self._drawn(wish, limit)
+        return self._completed(wish, *drawn) if drawn else None
+
+    def _drawn(self, wish: Wish, limit: float | None) -> tuple[Axes, Setting] | None:
+        """`limit` is for the open sizes, and None draws one for each. With a low one, the setting is a small one."""
+        numbers = self._settings(wish.settings, limit is not None and limit <= USUAL)
         for _ in range(4 * variations.VARIANTS):
-            setting = self.terrain.settings[self.dice.pick(self._settings(wish.settings, limit <= USUAL))]
-            sizes = {axis: self._open_sizes(axis, wish.sizes.get(axis), limit) for axis in self.domain.ranges}
-            axes = setting.axes | {axis.name: self.dice.pick(some) for axis, some in sizes.items()}
+            axes = dict((setting := self.terrain.settings[self.dice.pick(numbers)]).axes)
+            for axis in self.domain.ranges:
+                sizes = self._open_sizes(axis, wish.sizes.get(axis), limit or 4 << self.dice.between(0, 16))
+                axes[axis.name] = self.dice.pick(sizes if limit else sizes[-_OF_AN_OCTAVE:])
             if len(wish.variants) == variations.VARIANTS or variant_of(axes) in wish.variants:
-                break
-        else:
-            return None
+                return axes, setting
+        return None
+
+    def _completed(self, wish: Wish, axes: Axes, setting: Setting) -> _Found | None:
+        """With the wish's layouts and values. None if the domain has no such case."""
         if not (found := self._at(axes, setting.hindrances)) or not (kinds := wish.layouts | wish.values):
             return found
         options = sampling.options(self.domain, found.plan)
@@ -174,9 +219,8 @@ class _Cover:
 
     def _sampled(self, wishes: Wishes) -> dict[int, Plan]:
         """A small case of each setting, which tells what tensors it has."""
-        every = frozenset(range(len(self.terrain.settings)))
         small = {axis.name: self._open_sizes(axis, None, USUAL)[0] for axis in self.domain.ranges}
-        drawn = filter(None, [self._best(Wish(settings)) for settings in (*wishes.rows, every)])
+        drawn = filter(None, [self._best(Wish(settings)) for settings in (*wishes.rows, wishes.any)])
         shapes = [small, *({axis.name: case.axes[axis.name] for axis in self.domain.ranges} for case in drawn)]
         samples = {}
         for number, setting in enumerate(self.terrain.settings):
@@ -187,29 +231,60 @@ class _Cover:
         return samples
 
     def _corners(self, wishes: Wishes) -> Iterator[_Found]:
-        """Each pair of ranges large together; and all of them, with each listed value."""
+        """Each pair of ranges large together; and all of them, in each dtype."""
         pairs = list(itertools.combinations(wishes.ranges, 2))
-        for (a, b), (skew, most) in itertools.product(pairs, _CORNERS):
-            yield from self._grown(wishes.plain, {a: max(skew, 0), b: max(-skew, 0)}, most // len(pairs), unit=0)
-        for settings in dict.fromkeys([*wishes.dtypes, *wishes.rows]) if pairs else ():
-            for unit in (0, _TILE) if settings in wishes.dtypes else (0,):
-                yield from self._grown(settings, dict.fromkeys(wishes.ranges, 0), _MODERATE, unit)
+        for pair in pairs:
+            yield from self._grown(wishes.plain, dict.fromkeys(pair, 0), _CORNER // len(pairs))
+        for settings in map(self.terrain.plainest, wishes.dtypes) if pairs else ():
+            yield from self._grown(settings, dict.fromkeys(wishes.ranges, 0), _LARGE, unit=_TILE)
 
-    def _grown(self, settings: Iterable[int], leads: Mapping[Range, int], most: int, unit: int) -> Iterator[_Found]:
-        """The case in which these ranges have grown in step as far as they can. Each is ahead by so many bits."""
+    def _corners_of_lists(self, wishes: Wishes) -> Iterator[_Found]:
+        """Each listed value with all the ranges large, and with each one long. Then each pair, one far ahead."""
+        settings = list(self._with_every_row(wishes))
+        for number in settings:
+            yield from self._grown([number], dict.fromkeys(wishes.ranges, 0), 2 * _LARGE)
+            for axis in wishes.ranges:
+                yield from self._grown([number], {axis: 0}, 2 * _LARGE, limits=(USUAL, USUAL, 1, 1))
+        for (a, b), number in zip(itertools.permutations(wishes.ranges, 2), itertools.cycle(settings)):
+            yield from self._grown([number], {a: _AHEAD, b: 0}, 2 * _LARGE)
+
+    def _with_every_row(self, wishes: Wishes) -> Iterator[int]:
+        """A few settings that between them have each row of each list."""
+        missing, numbers = list(wishes.rows), self.dice.shuffled(list(self._samples))
+        while missing and numbers:
+            best = max(numbers, key=lambda number: sum(number in settings for settings in missing))
+            if not any(best in settings for settings in missing):
+                return
+            missing = [settings for settings in missing if best not in settings]
+            yield best
+        yield from numbers[:1] if not wishes.rows else ()
+
+    def _grown(
+        self,
+        settings: Iterable[int],
+        leads: Mapping[Range, int],
+        most: int,
+        unit: int = 0,
+        limits: tuple[int, ...] = (20, 7, 3, 3, 3, 1, 1, 1),
+    ) -> Iterator[_Found]:
+        """The case in which these ranges have grown in step as far as they can. Each is ahead by so many bits.
+
+        Their sizes are multiples of `unit`, or with no unit ragged, where the menus allow.
+        """
 
         def size(axis: Range, target: int) -> int:
             menu = self.terrain.menus[axis]
             within = menu[: max(bisect.bisect_right(menu, target), 1)]
             near = [size for size in within if 2 * size > within[-1]] or within
-            return next((size for size in reversed(near) if unit and not size % unit), within[-1])
+            fit = (size for size in reversed(near) if (not size % unit if unit else size & axis.step))
+            return next(fit, within[-1])
 
         def at(target: int) -> _Found | None:
             sizes = {axis: frozenset([size(axis, target << lead)]) for axis, lead in leads.items()}
-            trials = (self._attempt(Wish(frozenset(settings), sizes), limit) for limit in (20, 7, 3, 3, 3, 1, 1, 1))
+            trials = (self._attempt(Wish(frozenset(settings), sizes), limit) for limit in limits)
             return next((t for t in trials if t and t.further_hindrances <= 0 and t.elements <= most), None)
 
-        top = max(axis.high for axis in leads).bit_length()
+        top = max((axis.high for axis in leads), default=0).bit_length()
         targets = (halves << bits >> 1 for bits in range(top, 0, -1) for halves in (3, 2))
         yield from itertools.islice(filter(None, (at(target + 1) or at(target - 1) for target in targets)), 1)
 

@@ -94,7 +94,9 @@ class Spec:
 
     def with_candidate(self, candidate: Implementation) -> "Spec":
         own = tuple(self.implementations.values())
-        return replace(self, implementations={"candidate": candidate}, replaced=own)
+        # A standard spec offers more than any one kernel takes, as it does to a spec that extends it.
+        offered = self.inherited.union(self.inputs) if self.path.parent == BUNDLED and not own else self.inherited
+        return replace(self, implementations={"candidate": candidate}, replaced=own, inherited=offered)
 
 
 def candidate(option: str, folder: Path, settings: Sequence[str] = ()) -> Implementation:

@@ -203,6 +203,9 @@ class Planner:
         if kind == "far" and variations.far_dimension(tensor.shape or (), variant) is None:
             wanted = f"a `shape` with 2 to {variations.MOST_FAR_ROWS} rows along some dimension before the last"
             raise SpecError(self.axes[axis], f"`far` needs {wanted}, and {name} has {list(tensor.shape or ())}")
+        if kind in variations.MIXTURES:
+            kinds = self.spec.domain.values if self.spec.domain else variations.VALUES
+            tensor = replace(tensor, mixture=variations.mixed_from(kind, kinds, tensor.dtype))
         tensor = replace(tensor, variant=variant)
         tensors[name] = replace(tensor, layout=kind) if what == "layout" else replace(tensor, values=kind)
 

@@ -65,6 +65,7 @@ class TensorPlan:
     against: str | None = None
     layout: str | None = None  # from the axis `NAME.layout`, unless that is `dense`
     values: str | None = None  # from the axis `NAME.values`, unless that is `normal`
+    mixture: tuple[str, ...] = ()  # the kinds of its rows, if those values are mixed
     variant: int = 0  # which form of that layout and those values
     persistent: bool = False
     once: bool = False

@@ -175,6 +175,11 @@ def options(domain: Domain, plan: Plan, ranks: Mapping[str, int] | None = None, 
             has_infinity = "float8" not in tensor.dtype
             kinds = [kind for kind in variations.KINDS["values"][1:] if "masked" not in kind or has_infinity]
             found[f"{name}.values"] = [kind for kind in kinds if kind in domain.values and kind not in unfit]
+            if is_complete and len(tensor.shape or ()) > 1 and variations.VALUES[0] in domain.values:
+                mixtures = (kind for kind in variations.MIXTURES if kind not in domain.values)
+                found[f"{name}.values"] += [
+                    m for m in mixtures if variations.mixed_from(m, domain.values, tensor.dtype)
+                ]
     return {name: kinds for name, kinds in found.items() if kinds and name not in domain.names}
 
 

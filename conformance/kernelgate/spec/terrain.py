@@ -112,9 +112,15 @@ class Terrain:
 
     def elements(self, axes: Axes, plan: Plan) -> int:
         """Of the largest tensor that a case may need, also inside its oracle."""
+        return max(plan.most_elements, self.least_elements(axes))
+
+    def least_elements(self, axes: Axes) -> int:
+        """What can be told without a plan."""
         scope = Scope(axes, self._params)
-        product = math.prod(sorted(abs(axes[axis.name]) for axis in self.domain.ranges)[-2:])
-        return int(max(plan.most_elements, product, *(cost(scope) for cost in self._costs)))
+        found = [math.prod(sorted(abs(axes[axis.name]) for axis in self.domain.ranges)[-2:])]
+        with suppress(SpecError):  # another condition may rule the case out first
+            found += [int(cost(scope)) for cost in self._costs]
+        return max(found)
 
     @cached_property
     def _params(self) -> dict[str, Expression]:

@@ -1,7 +1,7 @@
 """The axes `TENSOR.layout` and `TENSOR.values`, which vary one tensor and need no expression in the spec."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 # The first of each is the tensor as the spec describes it.
@@ -11,8 +11,9 @@ VALUES = (
     *("tied", "outliers", "zero_rows", "masked", "nonfinite"),
 )
 VALUES_ON_REQUEST = ("partly_masked", "high", "low")  # these suit few operations, so a spec has to name them
-KINDS = {"layout": LAYOUTS, "values": (*VALUES, *VALUES_ON_REQUEST)}
-NOT_FINITE = ("masked", "partly_masked", "nonfinite")  # kinds of values
+MIXTURES = ("mixed", "mixed_nonfinite")  # each row has one of the domain's kinds: the finite ones, or the others
+KINDS = {"layout": LAYOUTS, "values": (*VALUES, *VALUES_ON_REQUEST, *MIXTURES)}
+NOT_FINITE = ("masked", "partly_masked", "nonfinite", "mixed_nonfinite")  # kinds of values
 NAN = "nan"  # what an implementation `lacks` if a NaN need not reach its outputs
 INDEX_DTYPES = ("int32", "int64")  # which `other_width` swaps
 MOST_FAR_ROWS = 64  # each takes a page of a device's memory
@@ -35,6 +36,12 @@ def varied(axes: Mapping[str, Any]) -> dict[str, str]:
 def plain(axes: Mapping[str, Any]) -> dict[str, Any]:
     """The other axes."""
     return {name: value for name, value in axes.items() if not is_variation(name)}
+
+
+def mixed_from(mixture: str, kinds: Iterable[str], dtype: str | None) -> tuple[str, ...]:
+    """Of the kinds that a domain has, those that make up one of the MIXTURES."""
+    fit = (kind for kind in kinds if kind in VALUES[1:] and (kind != "masked" or "float8" not in str(dtype)))
+    return tuple(kind for kind in fit if (kind in NOT_FINITE) == (mixture in NOT_FINITE))
 
 
 def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:

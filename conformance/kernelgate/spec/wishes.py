@@ -18,6 +18,7 @@ from kernelgate.spec.vocabulary import DTYPES
 USUAL = 3  # a smaller size hides faults along other axes: with one key, attention ignores its queries
 _LONG = 1024
 _TILE = 16
+_ROWS_OF_A_MIXTURE = 10
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Wish:
     values: Axes = field(default_factory=dict)
     variants: frozenset[int] = frozenset(range(variations.VARIANTS))
     is_needed: bool = True  # even if it takes a large case
+    is_worth_more: bool = False  # if it is not needed, than others that are not
     fallback: "Wish | None" = None  # if the domain has no such case
 
     @cached_property
@@ -75,14 +77,14 @@ class Wishes:
             for name, value in setting.axes.items():
                 if isinstance(value, str) and value in DTYPES:
                     of_dtype.setdefault((name, value), []).append(number)
-        self._having = list(having.values())
-        self._of_dtype = list(of_dtype.values()) or [list(range(len(terrain.settings)))]
-        self.rows = [*map(terrain.plainest, self._having)]  # the plainest settings with each row of each list
-        self.dtypes = [*map(terrain.plainest, self._of_dtype)]
+        self.any = frozenset(range(len(terrain.settings)))
+        self.rows = [*map(frozenset, having.values())]  # the settings with each row of each list
+        self.dtypes = [*map(frozenset, of_dtype.values())] or [self.any]
 
     def of_octaves(self) -> Iterator[Wish]:
         """For each dtype, an aligned and a ragged size in each octave of each range."""
-        for plain, every in zip(self.dtypes, map(frozenset, self._of_dtype), strict=True):
+        for every in self.dtypes:
+            plain = self.terrain.plainest(every)
             yield Wish(plain, fallback=Wish(every))
             for axis in self.ranges:
                 for octave in self.terrain.octaves[axis]:
@@ -93,15 +95,13 @@ class Wishes:
                         yield Wish(plain, wanted, fallback=Wish(plain, anywhere, fallback=in_any_setting))
 
     def of_ends(self) -> Iterator[Wish]:
-        """Each range at its greatest; all least; and one least beside another that is long."""
-        menus = self.terrain.menus
-        least = {axis: frozenset([next(size for size in menus[axis] if size)]) for axis in self.ranges}
+        """Each range at its greatest; all least; and one least beside another in each band."""
+        least = {axis: frozenset([next(size for size in self.terrain.menus[axis] if size)]) for axis in self.ranges}
         for axis in self.ranges:
-            greatest = {axis: frozenset(menus[axis][-1:])}
-            yield Wish(self.plain, greatest, fallback=Wish(frozenset(range(len(self.terrain.settings))), greatest))
+            yield Wish(self.plain, self._greatest(axis), fallback=Wish(self.any, self._greatest(axis)))
         yield Wish(self.plain, least)
         for short, long in itertools.permutations(self.ranges, 2):
-            for sizes in self._bands(long, 4)[1:]:
+            for sizes in self._bands(long, 2 * (len(self.ranges) - 1))[1:]:
                 yield Wish(self.plain, {short: least[short], long: sizes}, is_needed=False)
 
     def of_sizes(self) -> Iterator[Wish]:
@@ -110,65 +110,96 @@ class Wishes:
             for octave in self.terrain.octaves[axis]:
                 for sizes in filter(None, (octave.multiples, octave.partly_aligned, octave.first, octave.last)):
                     if max(map(abs, sizes)) >= USUAL:
-                        yield Wish(self.plain, {axis: frozenset(sizes)}, is_needed=False)
+                        yield Wish(self.any, {axis: frozenset(sizes)}, is_needed=False)
         for a, b in itertools.combinations(self.ranges, 2):
             for of_a, of_b in itertools.product(self._bands(a, 2), self._bands(b, 2)):
-                yield Wish(self.plain, {a: of_a, b: of_b}, is_needed=False)
+                yield Wish(self.any, {a: of_a, b: of_b}, is_needed=False)
 
     def of_lists(self) -> Iterator[Wish]:
-        """Each listed value: with each other one, at the least size, and in each band of each range."""
-        for ours, theirs in itertools.combinations_with_replacement(self._having, 2):
-            if both := set(ours).intersection(theirs):
-                yield Wish(self.terrain.plainest(both))
+        """Each listed value: alone, with each other one, at the ends of each range, and in each of its bands."""
+        yield from (Wish(self.terrain.plainest(settings)) for settings in self.rows)
+        yield from (Wish(a & b) for a, b in itertools.combinations(self.rows, 2) if a & b)
         for settings, axis in itertools.product(self.rows, self.ranges):
-            if settings not in self.dtypes:
-                for sizes in self._bands(axis, 3):
-                    yield Wish(settings, {axis: sizes}, is_needed=False)
-                for size in (size for size in (0, 1) if size in axis and self.plain.isdisjoint(settings)):
-                    yield Wish(settings, {axis: frozenset([size])})
-        for settings in self.rows:
-            yield from (Wish(settings, sizes) for sizes in self._aligned_and_ragged())
+            for sizes in self._bands(axis, 2):
+                yield Wish(settings, {axis: sizes}, is_needed=False)
+            yield Wish(settings, self._greatest(axis), is_needed=False)
+            for size in (size for size in (0, 1) if size in axis and self.plain.isdisjoint(settings)):
+                yield Wish(self.terrain.plainest(settings), {axis: frozenset([size])})
+        for axis in self.ranges:  # a vector path has launch limits of its own
+            others = {other: frozenset([other.at_least(_TILE)]) for other in self.ranges if other is not axis}
+            yield Wish(self.plain, others | self._greatest(axis), is_needed=False, is_worth_more=True)
 
-    def of_variations(self, samples: Mapping[int, Plan]) -> Iterator[Wish]:
-        """Layouts and values. `samples` has a small case for each of some settings."""
+    def of_variations(self, samples: Mapping[int, Plan], what: str) -> Iterator[Wish]:
+        """Of each "layout", or each kind of "values". `samples` has a small case for each of some settings."""
         options = {number: sampling.options(self.domain, plan) for number, plan in samples.items()}
-        for name, kind in dict.fromkeys(
-            (n, k) for some in options.values() for n, kinds in some.items() for k in kinds
-        ):
-            fit = {self._form(samples[number], name) for number, some in options.items() if kind in some.get(name, ())}
-            numbers = {number for number, plan in samples.items() if self._form(plan, name) in fit}
-            sample = next(samples[number] for number, some in options.items() if kind in some.get(name, ()))
-            if name.endswith(".layout"):
-                yield from self._of_layout(name, kind, numbers, sample)
+        pairs = ((name, kind) for some in options.values() for name, kinds in some.items() for kind in kinds)
+        for name, kind in dict.fromkeys(pair for pair in pairs if pair[0].endswith(what)):
+            fit = [number for number, some in options.items() if kind in some.get(name, ())]
+            forms = {self._form(samples[number], name) for number in fit}
+            settings = frozenset(number for number, plan in samples.items() if self._form(plan, name) in forms)
+            sample = samples[fit[0]]
+            inputs = [other for other, kinds in options[fit[0]].items() if kind in kinds and _is_input(sample, other)]
+            if what == "layout":
+                yield from self._of_layout(Wish(settings, layouts={name: kind}), sample, inputs)
             else:
-                names = [other for other, kinds in sampling.options(self.domain, sample).items() if kind in kinds]
-                yield from self._of_values(name, kind, numbers, sampling.of_one_shape(sample, names, name))
+                alike = sampling.of_one_shape(sample, inputs, name)
+                yield from self._of_values(Wish(settings, values={name: kind}), alike, name == inputs[0])
 
-    def _of_layout(self, name: str, kind: str, numbers: set[int], sample: Plan) -> Iterator[Wish]:
+    def _of_layout(self, wish: Wish, sample: Plan, inputs: list[str]) -> Iterator[Wish]:
+        """`inputs` are the axes of those that can have this layout. Most kernels take no buffer for an output."""
+        [(name, kind)] = wish.layouts.items()
         tensor = _tensor(sample, name)
         assert tensor
-        wish = Wish(self.terrain.plainest(numbers), layouts={name: kind})
-        # A fast path that ignores strides may be taken only by aligned sizes, or only by long rows.
         in_turn = itertools.cycle([self._few_rows()] if kind == "far" else self._aligned_and_ragged())
-        for variants, sizes in zip(_forms(kind, len(tensor.shape or ())), in_turn, strict=False):
+        forms = list(_forms(kind, len(tensor.shape or ())))
+        for variants, sizes in zip(forms if name in inputs else forms[:2], in_turn, strict=False):
             yield replace(wish, variants=variants, sizes=sizes, fallback=wish)
-        if kind not in ("far", "other_width"):
-            yield from (replace(wish, sizes=sizes) for sizes in self._aligned_and_ragged())
-        if name == f"{next(iter(sample.inputs))}.layout":
-            yield from (replace(wish, settings=settings) for settings in self._by_dtype(numbers))
-            yield from (replace(wish, sizes=sizes, is_needed=False) for sizes in self._long())
+        if name not in inputs:
+            return
+        # A path that ignores strides may be taken only for one dtype, one feature, or long rows.
+        is_main = len(tensor.shape or ()) > 1 or kind == "other_width"
+        yield from self._beside(wish, self.rows if is_main else self.dtypes)
+        if is_main and kind == "sliced":  # a matrix-vector path, or that for one token
+            yield from (replace(wish, sizes={axis: frozenset([1])}) for axis in self.ranges[:1] if 1 in axis)
+        yield from (self._as_long_as_is_cheap(wish, axis) for axis in self.ranges)
+        if name == inputs[0] and len(inputs) > 1 and kind != "other_width":
+            yield replace(wish, layouts=dict.fromkeys(inputs, kind), sizes=next(in_turn), is_needed=False)
 
-    def _of_values(self, name: str, kind: str, numbers: set[int], alike: list[str]) -> Iterator[Wish]:
-        wish = Wish(self.terrain.plainest(numbers), values={name: kind})
-        yield from (replace(wish, settings=settings) for settings in self._by_dtype(numbers))
-        if name == alike[0]:
-            yield from (replace(wish, sizes=sizes, is_needed=False) for sizes in self._long())
-            yield replace(wish, values=dict.fromkeys(alike, kind))
-        if kind == "tiny":
-            yield replace(wish, variants=frozenset(range(1, variations.VARIANTS, 2)), fallback=wish)
+    def _of_values(self, wish: Wish, alike: list[str], is_first: bool) -> Iterator[Wish]:
+        """`alike` are the axes of the inputs that have this one's shape."""
+        [(name, kind)] = wish.values.items()
+        together = replace(wish, values=dict.fromkeys(alike, kind))
+        if kind not in variations.MIXTURES:
+            yield from self._beside(wish, self.dtypes) if is_first else [wish]
+            yield from [together] if name == alike[0] and len(alike) > 1 and kind == "masked" else []
+            if kind == "tiny":
+                yield replace(wish, variants=frozenset(range(1, variations.VARIANTS, 2)), fallback=wish)
+        elif name == alike[0]:
+            yield from self._beside(together, self.rows if is_first else self.dtypes)
+            for axis in self.ranges:
+                yield from self._of_mixture(together, axis, is_first)
 
-    def _by_dtype(self, numbers: set[int]) -> Iterator[frozenset[int]]:
-        return filter(None, (self.terrain.plainest(numbers.intersection(some)) for some in self._of_dtype))
+    def _of_mixture(self, wish: Wish, axis: Range, is_first: bool) -> Iterator[Wish]:
+        """In each octave, with room for a row of each kind. While that is cheap, for each dtype too."""
+        least = _ROWS_OF_A_MIXTURE // (3 if wish.is_not_finite else 1)
+        room = {
+            other: frozenset(size for size in self.terrain.menus[other] if size >= min(least, other.high))
+            for other in self.ranges
+            if other is not axis
+        }
+        for sizes in self._bands(axis, 1 if is_first else 3):
+            if max(sizes) >= _TILE:
+                anyhow = replace(wish, sizes={axis: sizes}, is_needed=False)
+                roomy = replace(anyhow, sizes=room | {axis: sizes}, fallback=anyhow)
+                yield from (
+                    self._beside(roomy, self.dtypes) if is_first and 4 * _TILE <= min(sizes) <= 8 * _LONG else [roomy]
+                )
+
+    def _beside(self, wish: Wish, groups: list[frozenset[int]]) -> Iterator[Wish]:
+        return (replace(wish, settings=wish.settings & group) for group in groups if wish.settings & group)
+
+    def _greatest(self, axis: Range) -> dict[Range, frozenset[int]]:
+        return {axis: frozenset(self.terrain.menus[axis][-1:])}
 
     def _form(self, plan: Plan, name: str) -> object:
         tensor = _tensor(plan, name)
@@ -179,10 +210,12 @@ class Wishes:
         octaves = [octave.sizes for octave in self.terrain.octaves[axis] if abs(octave.sizes[-1]) > USUAL]
         return [frozenset(itertools.chain(*octaves[i : i + width])) for i in range(0, len(octaves), width)]
 
-    def _long(self) -> Iterator[dict[Range, frozenset[int]]]:
-        for axis in self.ranges:
-            if sizes := frozenset(size for size in self.terrain.menus[axis] if _LONG < size <= 16 * _LONG):
-                yield {axis: sizes}
+    def _as_long_as_is_cheap(self, wish: Wish, axis: Range) -> Wish:
+        """Up to some thousands."""
+        found = None
+        for sizes in (sizes for sizes in self._bands(axis, 1) if min(sizes) <= 4 * _LONG):
+            found = replace(wish, sizes={axis: sizes}, is_needed=False, fallback=found)
+        return found or wish
 
     def _few_rows(self) -> dict[Range, frozenset[int]]:
         """With fewer, a `far` stride is itself too long for 32 bits, and Triton widens it."""
@@ -199,6 +232,10 @@ class Wishes:
 
 def _tensor(plan: Plan, axis: str) -> TensorPlan | None:
     return (plan.outputs | plan.inputs).get(axis.partition(".")[0])
+
+
+def _is_input(plan: Plan, axis: str) -> bool:
+    return axis.partition(".")[0] in plan.inputs
 
 
 def _forms(layout: str, rank: int) -> Iterable[frozenset[int]]:

@@ -31,7 +31,7 @@ class NonFinite:
     def __init__(self, code: SpecCode, expected: Mapping[str, Expected], has_sums: bool) -> None:
         self.code, self.plan, self.expected, self.has_sums = code, code.plan, expected, has_sums
         tensors = {name: tensor for name, tensor in self.plan.inputs.items() if tensor}
-        self.has_nan = any(tensor.values == "nonfinite" for tensor in tensors.values())
+        self.has_nan = any("nonfinite" in (tensor.values, *tensor.mixture) for tensor in tensors.values())
         # A computed input may have got a NaN or an Inf from a drawn one.
         suspects = {name: code.draw.inputs[name] for name, t in tensors.items() if t.values in NOT_FINITE or t.source}
         floats = {name: widen(x) for name, x in suspects.items() if is_plain_tensor(x) and x.is_floating_point()}

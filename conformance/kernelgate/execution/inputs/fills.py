@@ -31,7 +31,7 @@ def fill(plan: TensorPlan, seed: int, device: torch.device) -> Tensor:
     dtype: torch.dtype = getattr(torch, plan.dtype)
     if plan.values:
         normal = fill(replace(plan, dtype="float32", fill=None, values=None), seed, device)
-        return transformed(plan.values, normal, dtype, seed, plan.variant)
+        return transformed(plan, normal, dtype, seed)
     name, arguments = plan.fill or ("bits" if is_integer(dtype) else "normal", ())
     count = math.prod(plan.shape)
     if not is_random(plan):

@@ -9,20 +9,52 @@ from numpy.random import Generator
 from torch import Tensor
 
 from kernelgate.numerics.rounding import round_once
+from kernelgate.spec.plans import TensorPlan
+from kernelgate.spec.variations import MIXTURES
 
 
-def transformed(kind: str, normal: Tensor, dtype: torch.dtype, seed: int, variant: int) -> Tensor:
+def transformed(plan: TensorPlan, normal: Tensor, dtype: torch.dtype, seed: int) -> Tensor:
     """`normal` is float32, and is overwritten. A row is a run along the last axis, or one element of a vector."""
+    kind = str(plan.values)
     if not normal.numel():
         return round_once(normal, dtype)
     rows = normal.view(-1, normal.shape[-1] if normal.dim() > 1 else 1)
     # Inputs of one shape are masked in the same places, as the two halves of a split attention are.
     random = np.random.default_rng([*normal.shape] if kind == "masked" else [seed, 1])
     largest = torch.finfo(dtype).max
-    _KINDS[kind](rows, random, largest)
-    if kind == "tiny" and variant % 2 and largest > 1e30:
+    if kind in MIXTURES:
+        _mixed(rows, random, largest, plan.mixture)
+    else:
+        _KINDS[kind](rows, random, largest)
+    if kind == "tiny" and plan.variant % 2 and largest > 1e30:
         rows.mul_(2.0**-17)  # nothing is left of these in float16
     return round_once(normal, dtype)
+
+
+def _mixed(rows: Tensor, random: Generator, largest: float, kinds: tuple[str, ...]) -> None:
+    """The rows take turns, so that one case tries many kinds at its size. With few rows, the first forms win."""
+    forms = [form for kind, some in _FORMS_OF_A_ROW.items() if kind in kinds for form in some or [_KINDS[kind]]]
+    places = random.permutation(len(forms) + 1)  # one stays normal
+    turn = {int(place): form for place, form in zip(sorted(places, key=lambda p: p >= len(rows)), forms, strict=False)}
+    for place, form in turn.items():
+        if place < len(rows):
+            some = rows[place :: len(places)].clone()
+            form(some, random, largest)
+            rows[place :: len(places)] = some
+
+
+def _shifted_down(rows: Tensor, random: Generator, largest: float) -> None:
+    """So far that exp underflows for every element, unless the row's own maximum is subtracted."""
+    _shifted(rows, random, largest)
+    rows.neg_().sub_(16 if largest > 1000 else 0)
+
+
+def _with(value: float) -> Callable[[Tensor, Generator, float], None]:
+    def put_in(rows: Tensor, random: Generator, largest: float) -> None:
+        columns = torch.from_numpy(random.integers(rows.shape[1], size=(len(rows), 1))).to(rows.device)
+        rows.scatter_(1, columns, value)
+
+    return put_in
 
 
 def _some(rows: Tensor, random: Generator, count: int, one_in: int) -> Tensor:
@@ -115,4 +147,17 @@ _KINDS: dict[str, Callable[[Tensor, Generator, float], None]] = {
     "partly_masked": _partly_masked,
     "high": _high,
     "low": _low,
+}
+# What each kind does to a row of a mixture, if not just what it does to a whole tensor.
+_FORMS_OF_A_ROW: dict[str, list[Callable[[Tensor, Generator, float], object]]] = {
+    "shifted": [_shifted, _shifted_down],
+    "large": [],
+    "tied": [],
+    "tiny": [],
+    "zero_rows": [lambda rows, *_: rows.zero_()],
+    "outliers": [],
+    "same_sign": [],
+    "clustered": [],
+    "nonfinite": [_with(math.nan), _with(math.inf)],
+    "masked": [lambda rows, *_: rows[:, : rows.shape[1] * 3 // 4].fill_(-math.inf)],
 }
