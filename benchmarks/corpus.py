@@ -14,6 +14,7 @@ if it is also for `benchmarks.explore`. Then come `faults` and `right` variants,
 """
 
 import itertools
+import random
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,6 +67,9 @@ class Entry:
         sized = [case for case in cases if (case.grid == "large" if self.needs == "large" else not case.large)]
         own = [case for case in sized if case.implementation == self.implementation]
         grids = [list(grid) for _, grid in itertools.groupby(own, lambda case: case.grid)]
+        for grid in grids:
+            if grid[0].spec.grid(grid[0].grid).generate == "auto":  # its plain cases would all come first
+                random.Random(0).shuffle(grid)
         in_turn = [case for turn in itertools.zip_longest(*grids) for case in turn if case]
         return sorted(in_turn, key=lambda case: case.plan().most_elements > _SMALL)
 

@@ -35,8 +35,11 @@ grids:
     axes: {"tokens, sequences": [[0, 2], [9, 65537]], "split, kv_heads, group, size, dtype": [[even, 1, 1, 64, float16]]}
   models:  # Llama 3 8B on one of eight devices
     axes: {"tokens, sequences, split, kv_heads, group, size, causal, dtype": [[700, 4, uneven, 1, 4, 128, true, bfloat16]]}
-  heads:
-    axes: {"tokens, sequences, split, kv_heads, group, size, dtype": [[530, 5, uneven, 2, 2, 64, bfloat16]]}
+  prefill:  # whole and in chunks, with grouped heads
+    axes:
+      tokens, sequences, cached, size, causal, v.values:
+        [[530, 5, 0, 64, false, normal], [70, 1, 150, 128, true, normal], [300, 4, 150, 128, true, tiny]]
+      split, kv_heads, group, dtype: [[uneven, 2, 2, bfloat16]]
   large:
     large: true
     axes: {"tokens, sequences, split, kv_heads, group, size, causal, dtype": [[4096, 16, uneven, 8, 4, 128, true, bfloat16]]}

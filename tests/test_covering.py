@@ -5,9 +5,11 @@ import itertools
 
 import hypothesis
 import pytest
+import torch
 from hypothesis import strategies as st
 
 from kernelgate.errors import SpecError
+from kernelgate.execution.inputs.fills import fill
 from kernelgate.spec import loading, variations
 from kernelgate.spec.cases import expand
 
@@ -111,4 +113,38 @@ def test_a_domain_with_no_case_is_a_mistake(covered):
 def test_the_cases_never_change(covered):
     """Users keep their ids in reports and waivers."""
     identifiers = "\n".join(case.id for case in covered())
-    assert hashlib.sha256(identifiers.encode()).hexdigest()[:16] == "c664466f08ddc98a"
+    assert hashlib.sha256(identifiers.encode()).hexdigest()[:16] == "097f6a12c635aab1"
+
+
+def test_listed_values_meet_layouts_mixed_data_and_long_sizes(covered):
+    axes = AXES | {"biased": [False, True]}
+    cases = covered(axes, inputs={"x": TENSOR, "bias": TENSOR | {"when": "biased"}}, features={"bias": "biased"})
+    biased = [case.axes for case in cases if case.axes["biased"]]
+    assert {axes.get("x.layout") for axes in biased} >= {
+        "offset",
+        "sliced",
+        "transposed",
+        "strided",
+        "broadcast",
+        "far",
+    }
+    assert max(min(axes["rows"], axes["n"]) for axes in biased) > 1000 and max(axes["n"] for axes in biased) == 20000
+    for mixture in variations.MIXTURES:
+        sizes = [case.axes["n"] for case in cases if case.axes.get("x.values") == mixture]
+        assert octaves(sizes) >= set(range(5, 16))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_mixture_has_a_row_of_each_of_the_domains_kinds(covered, dtype):
+    def rows(mixture, kinds):
+        grids = {"own": {"axes": {"rows, n, dtype, x.values": [[10, 400, dtype, mixture]]}}}
+        [case] = covered(domain={"values": kinds}, grids=grids)
+        return fill(case.plan().inputs["x"], 0, torch.device("cpu")).float()
+
+    x = rows("mixed", list(variations.VALUES))
+    assert x.isfinite().all() and (x.amin(1) > 90).any() and (x.amax(1) < -100).any() and (x == 0).all(1).any()
+    assert (x.abs().amax(1) > 2000).any() and ((x.std(1) < 1e-3) & (x.std(1) > 0)).any()
+    assert rows("mixed", ["normal", "tiny", "tied"]).abs().max() < 9
+    x = rows("mixed_nonfinite", list(variations.VALUES))
+    assert all(found.any() for found in (x.isnan(), x == torch.inf, x[:, 0] == -torch.inf, x.isfinite().all(1)))
+    assert not rows("mixed_nonfinite", ["normal", "masked"]).isnan().any()

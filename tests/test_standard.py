@@ -11,14 +11,6 @@ from kernelgate.verdict import Settings
 
 STANDARD = [path for path in sorted(loading.BUNDLED.glob("*.yaml")) if not loading.load(path).implementations]
 ADAPTERS = sorted(finding.ADAPTERS.glob("*/*.yaml"))
-OVERFLOWS = (
-    "torch_cross_entropy/cpu/sweep/"
-    "rows=512,vocab=255,dtype=float16,ignored=0.4,ignore_index=-100,label_smoothing=0.1,reduction=mean"
-)
-ODD_ROWS = (
-    "torch_gemm/cpu/plain/"
-    "m=63,n=32,k=1023,batch=[],has_bias=false,dtype=bfloat16,allow_tf32=false,a.layout=sliced,b.values=nonfinite"
-)
 
 
 def reads_past_odd_rows():

@@ -118,10 +118,10 @@ def operands_of_running_product() -> tuple[Tensor, Tensor] | None:
     return None if a is None or b is None or a.is_complex() else (a, b)
 
 
-def result_of_running_step() -> Tensor:
-    """Inside a hook on a step that saves its own result, as softmax does."""
-    result: Tensor = torch._C._current_autograd_node()._saved_result
-    return result
+def result_of_running_softmax() -> tuple[Tensor, int]:
+    """In a hook on autograd's node for it. Also gives its dimension, which torch stores without a sign."""
+    node: Any = torch._C._current_autograd_node()
+    return node._saved_result, (node._saved_dim + 2**63) % 2**64 - 2**63
 
 
 def result_shape(node: Any) -> tuple[int, ...]:

@@ -37,8 +37,10 @@ class SavedResults:
 
     def _round_product(self, gradients: Any, upstream: Any) -> tuple[Tensor]:
         """torch's softmax on a GPU stores the product of its result and the upstream gradient, in their dtype."""
-        product = torch_private.result_of_running_step().double() * upstream[0]
+        result, dim = torch_private.result_of_running_softmax()
+        product = result.double() * upstream[0]
         error = (product.to(self.dtype).double() - product).nan_to_num(0, 0, 0)
+        error = error - (result * error.sum(dim, keepdim=True)).nan_to_num(0, 0, 0)  # it is summed as stored, too
         return ((gradients[0] + error).to(gradients[0].dtype),)
 
     def _unpack(self, packed: tuple[Tensor, str]) -> Tensor:

@@ -5,7 +5,7 @@ fails are more calls made, changing one zone at a time, to find what its result 
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 
@@ -20,11 +20,12 @@ from kernelgate.execution.memory.poison import HARMLESS, SHARED_MEMORY, THREAD_O
 from kernelgate.execution.observations import Difference, Observation, OtherCall
 from kernelgate.findings import Finding, Kind
 from kernelgate.numerics.bits import Index, bits
-from kernelgate.numerics.comparison import problems
+from kernelgate.numerics.comparison import Comparison, problems
 from kernelgate.spec.plans import TensorPlan
 
 Rerun = Callable[[Poison], Observation]  # one more call on the case's data
 _ROUGH = {"relative_l2": 0.01}  # beyond this, the output's own tolerance decides
+_GROSS = 4.0  # times the tolerance. A near miss on other data comes from rounding, which `accuracy` is there to judge
 _VARYING = "calls on the same inputs give varying results"
 _SPENT_PLAN = (
     "a second run on one plan is wrong, though a run just after planning is right: does a run spoil the plan? "
@@ -133,6 +134,7 @@ def _find_cached_result(harness: Harness, other: OtherCall) -> Iterator[Finding]
     if harness.plan.step:
         what = harness.describe(seen.data)
         headline = f"planned again with the same shapes and {what}, it is wrong: does it keep the earlier plan?"
+    least_margin = 0.0
     if not reference:
         if "repeat" in harness.plan.skip_checks or same_bits(seen.data.slots, harness.data.slots, {}):
             return
@@ -143,10 +145,12 @@ def _find_cached_result(harness: Harness, other: OtherCall) -> Iterator[Finding]
             return
         elif harness.plan.large or capacity.is_large(harness.plan) or _is_roughly_right(harness, seen):
             return  # a large case may have no room for a second answer
-    problem = None
+        else:
+            least_margin = _GROSS
+    results: Mapping[str, Comparison] = {}
     with nullcontext() if reference else suppress(OracleError):  # such as a round trip that misses its rule by chance
-        problem = problems((reference or harness.reference_for(seen.data)).judge(seen.copies))
-    if problem:
+        results = (reference or harness.reference_for(seen.data)).judge(seen.copies)
+    if (problem := problems(results)) and max(result.margin for result in results.values()) >= least_margin:
         yield Finding("repeat", Kind.STALE, None, f"{headline}\n{problem}")
 
 

@@ -239,12 +239,16 @@ class _Cover:
             yield from self._grown(settings, dict.fromkeys(wishes.ranges, 0), _LARGE, unit=_TILE)
 
     def _corners_of_lists(self, wishes: Wishes) -> Iterator[_Found]:
-        """Each listed value with all the ranges large, and with each one long. Then each pair, one far ahead."""
+        """Each listed value with all the ranges large, and with each one long or 1. Then each pair, one far ahead."""
         settings = list(self._with_every_row(wishes))
         for number in settings:
             yield from self._grown([number], dict.fromkeys(wishes.ranges, 0), 2 * _LARGE)
             for axis in wishes.ranges:
                 yield from self._grown([number], {axis: 0}, 2 * _LARGE, limits=(USUAL, USUAL, 1, 1))
+                if 1 in axis:  # such as one token, for which a kernel has a path of its own
+                    yield from filter(
+                        None, [self._richest(Wish(frozenset([number]), {axis: frozenset([1])}), 2 * _SMALL)]
+                    )
         for (a, b), number in zip(itertools.permutations(wishes.ranges, 2), itertools.cycle(settings)):
             yield from self._grown([number], {a: _AHEAD, b: 0}, 2 * _LARGE)
 

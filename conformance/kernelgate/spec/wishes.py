@@ -110,7 +110,9 @@ class Wishes:
             for octave in self.terrain.octaves[axis]:
                 for sizes in filter(None, (octave.multiples, octave.partly_aligned, octave.first, octave.last)):
                     if max(map(abs, sizes)) >= USUAL:
-                        yield Wish(self.any, {axis: frozenset(sizes)}, is_needed=False)
+                        wish = Wish(self.any, {axis: frozenset(sizes)}, is_needed=False)
+                        is_of_a_model = sizes is octave.multiples and _LONG <= max(sizes) <= 16 * _LONG
+                        yield from self._beside(wish, self.dtypes) if is_of_a_model else [wish]
         for a, b in itertools.combinations(self.ranges, 2):
             for of_a, of_b in itertools.product(self._bands(a, 2), self._bands(b, 2)):
                 yield Wish(self.any, {a: of_a, b: of_b}, is_needed=False)
@@ -123,8 +125,8 @@ class Wishes:
             for sizes in self._bands(axis, 2):
                 yield Wish(settings, {axis: sizes}, is_needed=False)
             yield Wish(settings, self._greatest(axis), is_needed=False)
-            for size in (size for size in (0, 1) if size in axis and self.plain.isdisjoint(settings)):
-                yield Wish(self.terrain.plainest(settings), {axis: frozenset([size])})
+            if 0 in axis and self.plain.isdisjoint(settings):
+                yield Wish(self.terrain.plainest(settings), {axis: frozenset([0])})
         for axis in self.ranges:  # a vector path has launch limits of its own
             others = {other: frozenset([other.at_least(_TILE)]) for other in self.ranges if other is not axis}
             yield Wish(self.plain, others | self._greatest(axis), is_needed=False, is_worth_more=True)
@@ -189,8 +191,10 @@ class Wishes:
         }
         for sizes in self._bands(axis, 1 if is_first else 3):
             if max(sizes) >= _TILE:
-                anyhow = replace(wish, sizes={axis: sizes}, is_needed=False)
-                roomy = replace(anyhow, sizes=room | {axis: sizes}, fallback=anyhow)
+                # A power of two may go with the octave below, as in `n <= 4096`.
+                inside = {axis: frozenset(size for size in sizes if size.bit_count() > 1) or sizes}
+                anyhow = replace(wish, sizes=inside, is_needed=False, is_worth_more=is_first and not wish.is_not_finite)
+                roomy = replace(anyhow, sizes=room | inside, is_worth_more=False, fallback=anyhow)
                 yield from (
                     self._beside(roomy, self.dtypes) if is_first and 4 * _TILE <= min(sizes) <= 8 * _LONG else [roomy]
                 )
