@@ -48,6 +48,10 @@ grids:
       batch, kv_heads, group, q_len, causal:
         [[1, 8, 4, 19, false], [1, 1, 71, 19, false], [37, 2, 1, 19, false], [1, 1, 1, 1100, true]]
       size, dtype: [[64, bfloat16]]
+  decoding:  # over enough keys that a kernel splits them
+    axes:
+      batch, kv_heads, group, q_len, kv_len, dtype: [[1, 1, 1, 1, 4100, bfloat16]]
+      size, sharpness, q.values: [[64, 0.5, normal], [80, 1, normal], [128, 1, shifted]]
   large:  # Llama 3 8B, and Mistral 7B on one of eight devices
     large: true
     axes:

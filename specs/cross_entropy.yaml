@@ -34,6 +34,8 @@ grids:
       rows, vocab, dtype: [[37, 1003, float32]]
       ignored: [0.4, 1]
       label_smoothing, reduction: [[0.0, mean], [0.1, mean], [0.1, "none"]]
+  smoothing:  # over a vocabulary that a kernel loops through
+    axes: {"rows, vocab, label_smoothing, reduction": [[3, 40009, 0.1, "none"]], dtype: [bfloat16, float16, float32]}
   vocabularies:  # of well-known models
     axes:
       vocab: [30522, 32000, 32064, 50257, 50304, 100352, 128256, 129280, 151936, 152064, 201088, 256000]

@@ -32,6 +32,8 @@ grids:
     axes: {"m, n, k, scaling, dtype": [[5, 32, 48, row, bfloat16], [65537, 16, 16, tensor, float16]], scale_a.layout: [offset]}
   whole_range:  # as a quantizer leaves them. The sums overflow float16
     axes: {"m, n, k, dtype": [[12, 128, 256, bfloat16]], scaling: [tensor, row, block], "a.values, b.values": [[large, large]]}
+  subnormal:
+    axes: {"m, n, k, dtype, a.values": [[24, 32, 3072, bfloat16, tiny]], scaling: [tensor, row, block]}
   exact_sums:  # halves add up exactly even in 14 bits, so that the last rounding shows
     axes:
       m, n, k, a.values, b.values: [[32, 128, 1024, tied, tied]]

@@ -18,6 +18,8 @@ grids:
       rows, n: [[17, 1000], [5, 20011]]
       x.values: [masked, large, shifted, clustered, partly_masked, low]
       dtype: [bfloat16, float32]
+  long_rows:
+    axes: {"rows, n, x.values": [[1, 151936, shifted]], dtype: [bfloat16, float16, float32]}
   vocabularies:  # of well-known models
     axes:
       n: [30522, 32000, 32064, 50257, 50304, 100352, 128256, 129280, 151936, 152064, 201088, 256000]

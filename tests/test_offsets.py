@@ -15,7 +15,6 @@ FAR = """
         return [x.as_strided(x.shape[1:], [1], offset) for offset in offsets]
 
     def right(x, y):
-        assert max(x.stride(0), y.stride(0)) * (len(x) - 1) > 2**32 > 2 * max(x.stride(0), y.stride(0))
         torch.mul(x, 2, out=y)
 
     def wraps(x):
@@ -53,6 +52,7 @@ def test_the_far_rows_are_the_near_ones(device, dimension):
     slot = Slot("x", layout, torch.empty(0, device=device).device, Placement.FENCED, None, 1)
     slot.write(values := torch.randn(layout.shape, device=device).bfloat16())
     assert torch.equal(slot.far.contiguous(), values)
+    assert slot.far.stride(dimension) < 2**31 or layout.shape[dimension] < 4
     assert slot.far.stride(dimension) * (layout.shape[dimension] - 1) > 2**32 and slot.raw.nbytes <= 5 << 21
 
 
