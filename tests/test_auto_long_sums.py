@@ -123,3 +123,17 @@ def test_a_sum_that_is_exact_in_a_narrow_accumulator_may_not_round_to_it():
     check(lambda *args: oracle(*args) * 1.0002, oracle, (a, b, scale), tolerance=narrow)
     failure(lambda *args: oracle(*args) * 1.0002, oracle, halves, tolerance=narrow)
     check(lambda a, b, scale: (a * scale) @ b, oracle, halves, tolerance=narrow)
+
+
+@pytest.mark.parametrize("oracle", [lambda a, b, bias: a @ b + bias, lambda a, b, bias: torch.addmm(bias, a, b)])
+def test_a_bias_may_start_the_accumulator(oracle):
+    def from_the_bias(a, b, bias):
+        y = bias.repeat(len(a), 1)
+        for column, row in zip(a.T, b, strict=True):
+            y += column[:, None] * row
+        return y
+
+    args = data("randn", "cpu", 40, 185), data("randn", "cpu", 185, 9, seed=1), data("randn", "cpu", 9, seed=2) * 2e4
+    check(from_the_bias, oracle, args)
+    failure(lambda a, b, bias: from_the_bias(a[:, 1:], b[1:], bias), oracle, args)
+    failure(lambda a, b, bias: from_the_bias(a, b, bias.half().float()), oracle, args)

@@ -37,6 +37,7 @@ class Arithmetic:
         that split their operands in two, since each subtracts Inf from Inf to find what rounding lost.
         """
         self.noise, self.quantizes, self.compensates, self.trace = noise, quantizes, compensates, Trace()
+        self._product: tuple[int, int] | None = None  # the elements and terms of a matrix product, if that came last
 
     def run(
         self,
@@ -59,7 +60,12 @@ class Arithmetic:
                 return result.masked_fill(result.isinf(), math.nan)
             return result
         args = [noise.constant(value) if type(value) is float else value for value in args]
+        product = self._product
+        if kind is not Kind.MOVE:
+            self._product = (_elements(*args[:2]), args[0].shape[-1]) if name in ("mm", "bmm") else None
         match kind:
+            case Kind.STEP if product and name == "add" and (bias := _bias(args, product[0])) is not None:
+                return noise.step(noise.started_from(bias, operator(*args, **kwargs), product[1]))
             case Kind.STEP:
                 return noise.step(operator(*args, **kwargs))
             case Kind.POWER if not isinstance(args[1], Tensor) and args[1] in (0, 1, 2):
@@ -95,6 +101,19 @@ class Arithmetic:
             self.trace.has_quantized = True
             return round_once(values, new).double() if self.quantizes else values
         return self.noise.cast(values, target) if self.noise and new != torch.float64 else values
+
+
+def _elements(a: Tensor, b: Tensor) -> int:
+    """Of their matrix product."""
+    return math.prod(a.shape[:-1]) * b.shape[-1]
+
+
+def _bias(addends: list[Any], elements: int) -> Tensor | None:
+    """What is added to a product of so many elements. A kernel may start its accumulator from it, as BLAS does."""
+    if not all(isinstance(addend, Tensor) and addend.dtype == torch.float64 for addend in addends[:2]):
+        return None
+    first, second = addends[:2]
+    return second if first.numel() == elements else first if second.numel() == elements else None
 
 
 def _stored(value: float, dtype: torch.dtype) -> float:

@@ -23,7 +23,7 @@ _CUT_TERMS = 0.28  # times k and the sum
 _CUT_PARTIAL_SUMS = 1 / 24  # times k and a partial sum
 
 _LOST = 1e-3  # the share of its terms that no careful fp32 sum loses unseen
-_SHORT = 2048  # additions, up to which any chain is careful
+SHORT = 2048  # additions, up to which any chain is careful
 # What a careful sum may be off by. First, as a share of a thousandth of its total: the most is what a chain of 65,536
 # terms on tensor cores needs, or torch's dot product of 2^24 on a CPU. Terms of similar size need less.
 _MOST, _LEAST, _IF_SIMILAR = 0.7, 0.25, 0.15
@@ -88,7 +88,7 @@ def _evenness(sums: Format, size: Tensor, terms: Terms) -> tuple[Tensor, Tensor]
 
 
 def may_be_too_long(sums: Format, terms: Terms) -> bool:
-    return sums.bits == SINGLE.bits and terms.length > _SHORT
+    return sums.bits == SINGLE.bits and terms.length > SHORT
 
 
 def careful_spread(size: Tensor, terms: Terms) -> Tensor:

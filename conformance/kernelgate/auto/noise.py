@@ -98,6 +98,11 @@ class Noise:
         total = self._limited(total + _finite(error), sums)
         return self.step(total) if steps.bits < sums.bits else total
 
+    def started_from(self, start: Tensor, total: Tensor, additions: int) -> Tensor:
+        """A sum whose accumulator held `start` at first, so that each addition rounded a value of that size."""
+        width = _ONE_STEP * self.precision.working.roundoff * min(additions, chains.SHORT) ** 0.5
+        return total + _finite(start.abs() * self._hashed(total) * (self.gain * width / _WORD))
+
     def running_sum(self, totals: Tensor, terms: Terms, accumulate: Callable[[Tensor], Tensor]) -> Tensor:
         """Each addition's error stays in all later elements."""
         sums, size = self.precision.sums, totals.abs()
