@@ -25,6 +25,11 @@ grids:
       batch, page_size, kv_heads, group, size, dtype: [[5, 16, 2, 4, 64, bfloat16]]
       longest, shared: [[1, 0], [16, 0], [17, 0], [150, 2]]
       append: [false, true]
+  page_sizes:  # other than the usual one, with the cache stored in other orders
+    axes:
+      batch, longest, kv_heads, group, size, dtype: [[3, 70, 2, 2, 64, float16]]
+      page_size: [1, 48]
+      k_cache.layout, v_cache.layout: [[transposed, dense], [dense, transposed]]
   low_scores:  # below any finite number that may stand for -inf
     axes:
       batch, page_size, kv_heads, group, size, q.values, k_cache.values: [[5, 16, 1, 4, 64, high, low]]

@@ -24,9 +24,9 @@ grids:
     axes:
       n: [30522, 32000, 32064, 50257, 50304, 100352, 128256, 129280, 151936, 152064, 201088, 256000]
       rows, dtype: [[1, float32]]
-  models:  # DeepSeek-V3's router, a row of attention scores, and Llama 3's vocabulary
+  models:  # DeepSeek-V3's router, Llama 3's vocabulary, and rows of attention scores
     axes:
-      rows, n, dtype: [[512, 256, float32], [32, 8192, bfloat16], [2, 128256, float32]]
+      rows, n, dtype: [[512, 256, float32], [32, 8192, bfloat16], [2, 128256, float32], [8, 3072, float32]]
   large:
     large: true
     axes: {"rows, n, dtype": [[1024, 128256, bfloat16]]}
