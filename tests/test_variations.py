@@ -11,6 +11,7 @@ from kernelgate.errors import SpecError
 from kernelgate.execution.inputs.values import transformed
 from kernelgate.spec import loading, variations
 from kernelgate.spec.cases import expand
+from kernelgate.spec.plans import TensorPlan
 
 LAYOUTS = tuple(kind for kind in variations.LAYOUTS if kind not in ("far", "other_width"))  # see test_offsets.py
 VALUES = variations.VALUES
@@ -113,7 +114,8 @@ def test_an_axis_that_cannot_apply_is_an_error(spec, axis, kind, words):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float8_e4m3fn])
 def test_each_kind_of_values_is_what_its_name_says(dtype):
     normal = torch.randn(40, 100, generator=torch.Generator().manual_seed(0))
-    x = {kind: transformed(kind, normal.clone(), dtype, 1, 0).float() for kind in VALUES[1:]}
+    plans = [TensorPlan(None, values=kind) for kind in VALUES[1:]]
+    x = {plan.values: transformed(plan, normal.clone(), dtype, 1).float() for plan in plans}
     assert all(x[kind].isfinite().all() for kind in x if kind not in ("masked", "nonfinite"))
     assert x["shifted"].mean() > 7 and x["large"].std() > 7 and 0 < x["tiny"].std() < 0.02 and x["same_sign"].min() > 0
     assert (x["clustered"].amax(1) < 0).any() and len(x["tied"].unique()) == 7 and x["outliers"].abs().max() > 30
