@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from kernelgate.execution.memory.pages import round_up
+
 # In bytes: the units in which an NVIDIA driver gives memory out, takes it from the device, and reserves addresses.
 _LEAST, _PAGE, _CHUNK = 512, 2 << 20, 32 << 20
 _NEAR = 8 << 30
@@ -14,18 +16,14 @@ def allocated_in(span: range, allocation_at: Callable[[int], range | None]) -> i
     adjoin it are in the same span. So far from any allocation, and from both ends, only each chunk's start is tried.
     """
     total, latest_end = 0, span.start
-    address = _round_up(span.start, _PAGE)
+    address = round_up(span.start, _PAGE)
     while address < span.stop:
         if allocation := allocation_at(address):
             total, latest_end = total + len(allocation), allocation.stop
-            address = _round_up(latest_end, _LEAST)
+            address = round_up(latest_end, _LEAST)
         elif address % _PAGE:
             address += _LEAST
         else:
             is_near = address - latest_end < _NEAR or span.stop - address < _NEAR
-            address = _round_up(address + 1, _PAGE if is_near else _CHUNK)
+            address = round_up(address + 1, _PAGE if is_near else _CHUNK)
     return total
-
-
-def _round_up(address: int, multiple: int) -> int:
-    return address + -address % multiple
