@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 import yaml
 
+from kernelgate.coverage import DECLINED, JUDGED, Coverage, Promise, Trial
 from kernelgate.execution.calling.refusals import is_deliberate
 from kernelgate.release import gate, policy, reports
 
@@ -223,3 +224,13 @@ def test_a_failure_that_is_run_again_and_passes_still_fails(spec, run, tmp_path)
     """
     outcome = run(spec(code=code), "--reruns=1")
     assert outcome.status == 1 and "A later pass does not outweigh a failure" in outcome.output
+
+
+def test_what_was_proved_does_not_depend_on_the_order_of_results():
+    trials = [Trial({"n": 4}, JUDGED)]
+    trials += [Trial({"n": 4, f"{name}.layout": kind}, DECLINED) for name in "xy" for kind in ("sliced", "transposed")]
+    forward, backward = (Coverage(Promise({"n": [4, 4]}, {}, [])) for _ in range(2))
+    for first, last in zip(trials, reversed(trials), strict=True):
+        forward.add(first)
+        backward.add(last)
+    assert forward.lines() == backward.lines() and "x.layout = sliced, transposed" in forward.lines()[-1]

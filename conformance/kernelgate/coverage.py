@@ -140,8 +140,9 @@ class Coverage:
             return []
         judged: list[str] = []
         unjudged: list[str] = []
-        for name in dict.fromkeys([*self.promise.ranges, *self.promise.lists, *self._values]):
-            seen: dict[Any, bool] = dict.fromkeys(self.promise.lists.get(name, ()), False) | self._values[name]
+        for name in dict.fromkeys([*self.promise.ranges, *self.promise.lists, *sorted(self._values)]):
+            seen: dict[Any, bool] = dict.fromkeys(self.promise.lists.get(name, ()), False)
+            seen |= sorted(self._values[name].items(), key=str)  # results arrive in any order
             if seen and all(type(value) is int for value in seen):
                 yes, no = _spans(seen, self.promise.ranges[name])
             else:
