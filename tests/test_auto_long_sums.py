@@ -125,7 +125,14 @@ def test_a_sum_that_is_exact_in_a_narrow_accumulator_may_not_round_to_it():
     check(lambda a, b, scale: (a * scale) @ b, oracle, halves, tolerance=narrow)
 
 
-@pytest.mark.parametrize("oracle", [lambda a, b, bias: a @ b + bias, lambda a, b, bias: torch.addmm(bias, a, b)])
+@pytest.mark.parametrize(
+    "oracle",
+    [
+        lambda a, b, bias: a @ b + bias,
+        lambda a, b, bias: torch.addmm(bias, a, b),
+        lambda a, b, bias: bias.repeat(len(a), 1) + a @ b,
+    ],
+)
 def test_a_bias_may_start_the_accumulator(oracle):
     def from_the_bias(a, b, bias):
         y = bias.repeat(len(a), 1)

@@ -37,7 +37,7 @@ class Arithmetic:
         that split their operands in two, since each subtracts Inf from Inf to find what rounding lost.
         """
         self.noise, self.quantizes, self.compensates, self.trace = noise, quantizes, compensates, Trace()
-        self._product: tuple[int, int] | None = None  # the elements and terms of a matrix product, if that came last
+        self._product: tuple[Tensor, int] | None = None  # a matrix product and its number of terms, if that came last
 
     def run(
         self,
@@ -62,7 +62,7 @@ class Arithmetic:
         args = [noise.constant(value) if type(value) is float else value for value in args]
         product = self._product
         if kind is not Kind.MOVE:
-            self._product = (_elements(*args[:2]), args[0].shape[-1]) if name in ("mm", "bmm") else None
+            self._product = None
         match kind:
             case Kind.STEP if product and name == "add" and (bias := _bias(args, product[0])) is not None:
                 return noise.step(noise.started_from(bias, operator(*args, **kwargs), product[1]))
@@ -81,7 +81,9 @@ class Arithmetic:
             case Kind.PRODUCT:
                 precision = noise.precision
                 operands = precision.operands or coarser(source, precision.working)
-                return operators.PRODUCTS[name](noise, operands, operator, *args, **kwargs)
+                result = operators.PRODUCTS[name](noise, operands, operator, *args, **kwargs)
+                self._product = (result, args[0].shape[-1]) if name in ("mm", "bmm") else None
+                return result
             case Kind.SORT if noise.kernels_answer is not None and not kwargs.get("stable"):
                 return ordering.reordered(noise, name, operator, *args, **kwargs)
         return operator(*args, **kwargs)
@@ -103,17 +105,14 @@ class Arithmetic:
         return self.noise.cast(values, target) if self.noise and new != torch.float64 else values
 
 
-def _elements(a: Tensor, b: Tensor) -> int:
-    """Of their matrix product."""
-    return math.prod(a.shape[:-1]) * b.shape[-1]
-
-
-def _bias(addends: list[Any], elements: int) -> Tensor | None:
-    """What is added to a product of so many elements. A kernel may start its accumulator from it, as BLAS does."""
+def _bias(addends: list[Any], product: Tensor) -> Tensor | None:
+    """What is added to this product, or to a cast of it. A kernel may start its accumulator from it, as BLAS does."""
     if not all(isinstance(addend, Tensor) and addend.dtype == torch.float64 for addend in addends[:2]):
         return None
     first, second = addends[:2]
-    return second if first.numel() == elements else first if second.numel() == elements else None
+    if first.numel() != product.numel() or second.untyped_storage() is product.untyped_storage():
+        first, second = second, first
+    return second if first.numel() == product.numel() else None
 
 
 def _stored(value: float, dtype: torch.dtype) -> float:
