@@ -12,6 +12,7 @@ from kernelgate.audit.attempts import Subject
 from kernelgate.earlier import Result, stand_ins_judged
 from kernelgate.errors import OracleError, SpecError
 from kernelgate.execution import Skip
+from kernelgate.numerics.comparison import has_judged_any
 from kernelgate.spec import domain as domains
 from kernelgate.spec import variations
 from kernelgate.spec.axes import Axes, Range, spelt
@@ -105,8 +106,7 @@ class _Stops:
             self.known[_key(case)] = False
             with suppress(OracleError, Skip, MemoryError):
                 subject = Subject(plan.forward, self.seed)
-                counts = (result.judged for result in subject.reference.judge(subject.right).values())
-                self.known[_key(case)] = any(count and count.elements for count in counts)
+                self.known[_key(case)] = has_judged_any(subject.reference.judge(subject.right))
         return self.known[_key(case)]
 
 
@@ -172,7 +172,7 @@ def _kernels(domain: Domain) -> Iterator[Kernel]:
 
 
 def _has_a_layout(case: Case) -> bool:
-    return any(name.endswith(".layout") for name in variations.varied(case.axes))
+    return bool(variations.varied_layouts(case.axes))
 
 
 def _when_of_its_grid(case: Case) -> Expression | None:

@@ -29,12 +29,12 @@ def broken_choice(
             and indices.numel() == got.numel()
             and indices.to(expected).flatten().equal(expected.flatten())
         ):
-            return _REPEATS if _repeats(widen(got).reshape(indices.shape), dimension).any() else None
+            return _REPEATS if repeats(widen(got).reshape(indices.shape), dimension).any() else None
 
     # The oracle has sliced, moved or mapped the indices, or marks their places. A row is then wrong if it has another
     # count than the oracle's, of a kind that no right answer changes in any row.
     are_indices = exact.is_indices and bool((expected > 1).any())
-    count = _repeats if are_indices else torch.count_nonzero
+    count = repeats if are_indices else torch.count_nonzero
     due = {dimension: count(expected, dimension) for dimension in range(got.dim())}
     suspects = [d for d in due if ((count(judged(got), d) != due[d]) & excused.any(d)).any()]
     for other in others if suspects else ():
@@ -43,6 +43,6 @@ def broken_choice(
     return (_REPEATS if are_indices else _MISCOUNTED) if suspects else None
 
 
-def _repeats(indices: Tensor, dimension: int) -> Tensor:
+def repeats(indices: Tensor, dimension: int) -> Tensor:
     """How many each row has."""
     return (indices.sort(dimension).values.diff(dim=dimension) == 0).sum(dimension)

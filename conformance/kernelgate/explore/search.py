@@ -313,4 +313,4 @@ class Search:
 
 
 def _layouts_of(case: Case) -> list[tuple[str, str]]:
-    return [item for item in variations.varied(case.axes).items() if item[0].endswith(".layout")]
+    return list(variations.varied_layouts(case.axes).items())

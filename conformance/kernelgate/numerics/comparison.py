@@ -44,6 +44,11 @@ def problems(comparisons: Mapping[str, Comparison]) -> str | None:
     return "\n".join(result.problem for result in comparisons.values() if result.problem) or None
 
 
+def has_judged_any(comparisons: Mapping[str, Comparison]) -> bool:
+    """Whether some element of some output was compared."""
+    return any(result.judged and result.judged.elements for result in comparisons.values())
+
+
 def wrong_form(name: str, got: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> str | None:
     if got.shape != shape:
         return f"{name}: shape {list(got.shape)}, expected {list(shape)}"

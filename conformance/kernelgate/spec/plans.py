@@ -170,6 +170,11 @@ class Plan:
         return any(tensor and tensor.values in NOT_FINITE for tensor in self.inputs.values())
 
     @property
+    def may_have_no_right_integer(self) -> bool:
+        """What becomes of NaN or Inf in an integer is not defined, unless the spec lists the case."""
+        return self.is_unlisted and self.has_integer_outputs and self.has_data_that_is_not_finite
+
+    @property
     def is_stateful(self) -> bool:
         """Whether something that the kernel is given lasts from call to call."""
         return bool(self.step) or any(t and (t.once or t.persistent) for t in self.inputs.values())

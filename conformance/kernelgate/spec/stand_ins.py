@@ -20,8 +20,7 @@ _MOST_SETTINGS = 6  # that a kernel is offered
 
 def dense(case: Case) -> Case | None:
     """None if it is dense already."""
-    layouts = [name for name in variations.varied(case.axes) if name.endswith(".layout")]
-    return changed(case, dict.fromkeys(layouts, "dense"))
+    return changed(case, dict.fromkeys(variations.varied_layouts(case.axes), "dense"))
 
 
 def without(case: Case, features: Collection[str]) -> Case | None:

@@ -33,6 +33,10 @@ def varied(axes: Mapping[str, Any]) -> dict[str, str]:
     return {name: kind for name, kind in axes.items() if is_variation(name) and kind != default_of(name)}
 
 
+def varied_layouts(axes: Mapping[str, Any]) -> dict[str, str]:
+    return {name: kind for name, kind in varied(axes).items() if name.endswith(".layout")}
+
+
 def plain(axes: Mapping[str, Any]) -> dict[str, Any]:
     """The other axes."""
     return {name: value for name, value in axes.items() if not is_variation(name)}

@@ -14,7 +14,7 @@ from kernelgate.spec.variations import NAN
 def require_arguments(plan: Plan, taken: Collection[str], unfilled: Collection[str]) -> None:
     """Raises LeftOut. The kernel is given the names in `taken`, and its `unfilled` parameters keep their defaults."""
     declared = [name for name in plan.features if name in plan.lacks]
-    if NAN in plan.lacks and plan.is_unlisted and plan.has_integer_outputs and plan.has_data_that_is_not_finite:
+    if NAN in plan.lacks and plan.may_have_no_right_integer:
         declared.append(NAN)
     if declared:
         raise LeftOut(declared, "says that it has")

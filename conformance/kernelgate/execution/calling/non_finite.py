@@ -14,6 +14,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from kernelgate.auto.ties import repeats
 from kernelgate.errors import OracleError
 from kernelgate.execution.calling import indices
 from kernelgate.execution.calling.spec_code import SpecCode
@@ -160,10 +161,7 @@ class NonFinite:
             return f"{name}: {wanted}, and {first} is {got[tuple(first)]}"
         if along is None or not -got.dim() <= along < got.dim() or not judged.all():
             return None
-        repeated, in_the_oracles = (
-            tensor.sort(along).values.diff(dim=along) == 0 for tensor in (got, self.expected[name].first().long())
-        )
-        if repeated.any() and not in_the_oracles.any():
-            count = int(repeated.any(along).sum())
+        count = int(repeats(got, along).count_nonzero())
+        if count and not repeats(self.expected[name].first().long(), along).any():
             return f"{name}: even beside NaN or Inf the indices must be distinct, and {count:,} rows repeat one"
         return None

@@ -67,8 +67,7 @@ def is_permitted(raised: KernelRaised, plan: Plan, taken: Collection[str]) -> bo
     layouts = {t.layout for name, t in tensors.items() if t and t.layout and (name in taken or not taken)}
     if "other_width" in layouts:  # a kernel is written for one width, and may stumble over the other in any loud way
         return raised.may_be_refusal and not _is_failed_launch(error)
-    has_no_right_integer = plan.is_unlisted and plan.has_integer_outputs and plan.has_data_that_is_not_finite
-    is_unpromised = plan.may_refuse or bool(layouts) or has_no_right_integer
+    is_unpromised = plan.may_refuse or bool(layouts) or plan.may_have_no_right_integer
     is_allowed = is_unpromised or any(_is_matched(pattern, error) for pattern in patterns)
     return is_allowed and raised.may_be_refusal and is_deliberate(error)
 

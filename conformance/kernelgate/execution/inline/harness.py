@@ -32,6 +32,7 @@ from kernelgate.execution.overrides import watching
 from kernelgate.execution.pending import Watch
 from kernelgate.findings import Finding, Kind
 from kernelgate.numerics.bits import dense_copy
+from kernelgate.numerics.comparison import has_judged_any
 from kernelgate.spec.plans import Function, Plan, TensorPlan, gradient_of, upstream_of
 from kernelgate.verdict import INCONCLUSIVE, Settings
 
@@ -177,8 +178,7 @@ class InlineHarness(Harness):
 
     def judge_other_data(self, seen: Observation) -> Iterator[Finding]:
         """No second case follows, in which something that the kernel has kept would show."""
-        has_compared = any(result.judged and result.judged.elements for result in self.first.comparisons.values())
-        if has_compared and not same_bits(seen.data.slots, self.data.slots, {}):
+        if has_judged_any(self.first.comparisons) and not same_bits(seen.data.slots, self.data.slots, {}):
             yield from staleness.find_wrong_result(self, seen)
 
     def _stored(self, name: str, values: Tensor) -> Tensor:

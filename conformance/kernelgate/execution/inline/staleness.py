@@ -13,7 +13,7 @@ from kernelgate.execution.inline import other_data
 from kernelgate.execution.observations import Observation
 from kernelgate.execution.outcomes import CallFailed
 from kernelgate.findings import Finding, Kind
-from kernelgate.numerics.comparison import problems
+from kernelgate.numerics.comparison import has_judged_any, problems
 from kernelgate.numerics.rounding import widen
 from kernelgate.verdict import INCONCLUSIVE
 
@@ -61,7 +61,7 @@ def _problem(harness: "InlineHarness", seen: Observation) -> str | None:
     except OracleError:
         raise _NotJudged("the oracle gives no answer on other data") from None
     if not (problem := problems(comparisons)):
-        if not any(result.judged and result.judged.elements for result in comparisons.values()):
+        if not has_judged_any(comparisons):
             raise _NotJudged("nothing could be compared on other data")
         return None
     if all(rule.partition(".")[0] == "auto" for rule in harness.given.rules):
