@@ -20,13 +20,13 @@ import torch
 
 from benchmarks import corpus
 from benchmarks.corpus import Entry
-from kernelgate import catalog
-from kernelgate.execution import THOROUGH_CASES
-from kernelgate.failures import failure
+from kernelgate.cases.expansion import Case, expand
+from kernelgate.cases.growth import Growth
+from kernelgate.engine import THOROUGH_CASES
+from kernelgate.model import catalog
+from kernelgate.model.verdict import INCONCLUSIVE, Settings
+from kernelgate.report.failures import failure
 from kernelgate.spec import loading
-from kernelgate.spec.cases import Case, expand
-from kernelgate.spec.growth import Growth
-from kernelgate.verdict import INCONCLUSIVE, Settings
 from kernelgate.worker.supervisor import Supervisor
 
 Job = Callable[[Supervisor, int], tuple[bool, str]]  # given the number of seeds: whether all went well, and a line

@@ -13,11 +13,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from kernelgate.execution import CallFailed, Skip, plain_call
-from kernelgate.findings import Kind
-from kernelgate.numerics.bits import pieces
+from kernelgate.engine import CallFailed, Skip, plain_call
+from kernelgate.model.findings import Kind
+from kernelgate.model.verdict import Settings, Stage, Verdict
 from kernelgate.spec.plans import Plan
-from kernelgate.verdict import Settings, Stage, Verdict
+from kernelgate.tensors.bits import pieces
 
 BROKEN = 99  # the exit status when the test itself went wrong
 _COMPILING = 10  # seconds added to the time limit

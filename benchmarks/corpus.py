@@ -22,9 +22,9 @@ from typing import Any
 
 import yaml
 
+from kernelgate.cases.expansion import Case, expand
+from kernelgate.model.verdict import Settings
 from kernelgate.spec import loading
-from kernelgate.spec.cases import Case, expand
-from kernelgate.verdict import Settings
 
 _SMALL = 2**17  # elements
 

@@ -20,13 +20,13 @@ import torch
 from benchmarks import corpus
 from benchmarks.corpus import Entry
 from benchmarks.score import is_mistake
-from kernelgate.earlier import Result, Runner
-from kernelgate.explore.search import Search, Stop
-from kernelgate.failures import failure
-from kernelgate.spec.cases import Case
-from kernelgate.spec.growth import Growth
-from kernelgate.spec.sampling import Dice
-from kernelgate.verdict import Settings
+from kernelgate.cases.expansion import Case
+from kernelgate.cases.growth import Growth
+from kernelgate.cases.sampling import Dice
+from kernelgate.model.verdict import Settings
+from kernelgate.report.failures import failure
+from kernelgate.search.explore.search import Search, Stop
+from kernelgate.worker.runner import Result, Runner
 from kernelgate.worker.supervisor import Supervisor
 
 _AIM = 0.95

@@ -8,9 +8,9 @@ import time
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
+from kernelgate.cases.expansion import expand
+from kernelgate.cases.fingerprint import fingerprint
 from kernelgate.spec import loading
-from kernelgate.spec.cases import expand
-from kernelgate.spec.fingerprint import fingerprint
 
 SPEC = """
 version: 1

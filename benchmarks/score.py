@@ -19,12 +19,12 @@ import torch
 
 from benchmarks import baseline, corpus
 from benchmarks.corpus import Entry
-from kernelgate.failures import failure
-from kernelgate.findings import Finding, Kind
-from kernelgate.spec.cases import Case
-from kernelgate.spec.growth import Growth
+from kernelgate.cases.expansion import Case
+from kernelgate.cases.growth import Growth
+from kernelgate.model.findings import Finding, Kind
+from kernelgate.model.verdict import Settings
+from kernelgate.report.failures import failure
 from kernelgate.spec.plans import Plan
-from kernelgate.verdict import Settings
 from kernelgate.worker.supervisor import Supervisor
 
 _SLIPS = (

@@ -21,8 +21,10 @@ _WORK = {  # a spec, and the cases of it to run
 def _serve(checkout: Path, connection: Connection) -> None:
     """Runs batches with that checkout's own engine, and answers with the seconds of each case."""
     sys.path.insert(0, str(checkout / "conformance"))
-    from kernelgate.spec import cases, loading, selection
-    from kernelgate.verdict import Settings
+    from kernelgate.cases import expansion as cases
+    from kernelgate.cases import selection
+    from kernelgate.model.verdict import Settings
+    from kernelgate.spec import loading
     from kernelgate.worker.supervisor import Supervisor
 
     plans = {

@@ -14,12 +14,12 @@ from pathlib import Path
 
 import pytest
 
+from kernelgate.cases.expansion import Case, expand
+from kernelgate.cases.selection import matches
 from kernelgate.cli import pytest_arguments
+from kernelgate.model.verdict import Settings
 from kernelgate.plugin.items import RUN
 from kernelgate.spec import loading
-from kernelgate.spec.cases import Case, expand
-from kernelgate.spec.selection import matches
-from kernelgate.verdict import Settings
 from kernelgate.worker.supervisor import Supervisor
 
 HERE = Path(__file__).parent

@@ -12,15 +12,15 @@ import torch
 import yaml
 
 import kernelgate
-from kernelgate.errors import Place
-from kernelgate.execution.calling.functions import load
+from kernelgate.cases.expansion import expand
+from kernelgate.cases.fingerprint import fingerprint
+from kernelgate.cases.growth import Growth
+from kernelgate.engine.usercode.functions import load
+from kernelgate.model.errors import Place
+from kernelgate.model.verdict import Settings
 from kernelgate.spec import loading
-from kernelgate.spec.cases import expand
-from kernelgate.spec.fingerprint import fingerprint
-from kernelgate.spec.growth import Growth
 from kernelgate.spec.plans import Function
 from kernelgate.spec.vocabulary import CHECKS
-from kernelgate.verdict import Settings
 from kernelgate.worker.supervisor import Supervisor
 
 KERNELS = Path(__file__).parent / "kernels"

@@ -10,23 +10,24 @@ import pytest
 import torch
 
 import kernelgate
-from kernelgate import catalog, torch_private
-from kernelgate.execution import preparing
-from kernelgate.execution.device import devices
-from kernelgate.execution.journal import Journal
-from kernelgate.execution.memory.pages import Placement
+from kernelgate.cases.expansion import expand
+from kernelgate.cases.fingerprint import fingerprint
+from kernelgate.engine import preparing
+from kernelgate.engine.device import devices
+from kernelgate.engine.journal import Journal
+from kernelgate.engine.memory.pages import Placement
+from kernelgate.model import catalog
+from kernelgate.model.verdict import Settings
 from kernelgate.spec import loading
-from kernelgate.spec.cases import expand
-from kernelgate.spec.fingerprint import fingerprint
 from kernelgate.spec.plans import TensorPlan
-from kernelgate.verdict import Settings
+from kernelgate.tensors import torch_private
 
 ENGINE = Path(kernelgate.__file__).parent
 SOURCES = [path for path in ENGINE.rglob("*.py") if "bundled" not in path.relative_to(ENGINE).parts]
 
 
 def test_each_check_has_one_line_and_one_file():
-    files = {path.stem for path in (ENGINE / "execution/checks").glob("[!_]*.py")}
+    files = {path.stem for path in (ENGINE / "engine/checks").glob("[!_]*.py") if "def check(" in path.read_text()}
     assert files == {check.name for check in catalog.CHECKS} - {"run"}
     assert all(check.existed_in(kernelgate.__version__) for check in catalog.BY_NAME.values())
 
@@ -59,9 +60,9 @@ def test_the_allocation_hook_sees_a_backward_pass_and_keeps_no_reference(device)
 
 
 def test_the_rest_uses_one_entry_point():
-    outside = [path for path in SOURCES if "execution" not in path.relative_to(ENGINE).parts]
+    outside = [path for path in SOURCES if path.relative_to(ENGINE).parts[0] not in ("engine", "capture")]
     outside += (Path(__file__).parents[1] / "benchmarks").rglob("*.py")
-    assert [path.name for path in outside if "kernelgate.execution." in path.read_text()] == []
+    assert [path.name for path in outside if "kernelgate.engine." in path.read_text()] == []
 
 
 def test_a_new_field_of_a_tensor_changes_a_definition_only_where_it_is_set(spec):

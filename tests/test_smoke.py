@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelgate.execution.paths.branches import Tracer
+from kernelgate.engine.paths.branches import Tracer
 from kernelgate.toolchains.nvrtc import compile_kernel
 
 ROOT = Path(__file__).parents[1]

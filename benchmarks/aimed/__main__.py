@@ -18,14 +18,15 @@ from pathlib import Path
 
 from benchmarks.aimed import attention, choices, norms, products, reach, rows
 from benchmarks.aimed.faults import Fault, Operation
-from kernelgate.earlier import Runner
-from kernelgate.findings import Kind
-from kernelgate.spec import domain, loading
+from kernelgate.cases import domain
+from kernelgate.cases.expansion import Case, expand, explored_case
+from kernelgate.model.findings import Kind
+from kernelgate.model.verdict import Settings, Verdict
+from kernelgate.spec import loading
 from kernelgate.spec.axes import parts_of
-from kernelgate.spec.cases import Case, expand, explored_case
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.variations import varied
-from kernelgate.verdict import Settings, Verdict
+from kernelgate.worker.runner import Runner
 from kernelgate.worker.supervisor import Supervisor
 
 OPERATIONS = [operation for group in (products, attention, norms, rows, choices) for operation in group.OPERATIONS]

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from benchmarks.aimed.faults import Call, Fault
-from kernelgate.earlier import Result, Runner
+from kernelgate.cases.expansion import Case
+from kernelgate.model.verdict import Verdict
 from kernelgate.spec import variations
-from kernelgate.spec.cases import Case
 from kernelgate.spec.plans import Plan, TensorPlan
-from kernelgate.verdict import Verdict
+from kernelgate.worker.runner import Result, Runner
 
 _OTHER_WIDTH = {"int32": "int64", "int64": "int32"}
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from benchmarks.auto import oracles
 from benchmarks.auto.trials import BF16, DEVICE, FP8, FP16, FP32, Dice, Trial, name_of
-from kernelgate.numerics.rounding import neighbour
+from kernelgate.tensors.rounding import neighbour
 
 Function = Callable[..., Tensor]
 Draw = Callable[[Dice, torch.dtype, int], tuple[Tensor, ...]]

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernelgate.auto.following import Follower
-from kernelgate.auto.rule import AutoRule, IllConditioned
-from kernelgate.auto.runs import Oracle
+from kernelgate.tolerance.auto.following import Follower
+from kernelgate.tolerance.auto.rule import AutoRule, IllConditioned
+from kernelgate.tolerance.auto.runs import Oracle
 
 T = TypeVar("T")
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -5,11 +5,11 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from kernelgate.errors import SpecError, unknown
-from kernelgate.failures import failure
-from kernelgate.findings import Kind
+from kernelgate.model.errors import SpecError, unknown
+from kernelgate.model.findings import Kind
+from kernelgate.model.verdict import ILL_CONDITIONED, INCONCLUSIVE, Verdict
+from kernelgate.report.failures import failure
 from kernelgate.spec.vocabulary import CHECKS, SKIPPABLE_CHECKS
-from kernelgate.verdict import ILL_CONDITIONED, INCONCLUSIVE, Verdict
 
 
 def check(
@@ -28,7 +28,7 @@ def check(
     in a spec, such as `{"auto": {"steps": torch.bfloat16}}`. `skip_checks` names checks that the kernel need not pass.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
-    from kernelgate.execution import run_inline  # imports torch
+    from kernelgate.capture.running import run_inline  # imports torch
 
     for role, function in (("kernel", kernel), ("oracle", oracle)):
         if not callable(function):

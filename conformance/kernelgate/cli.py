@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import kernelgate
-from kernelgate import outdating, targets
-from kernelgate.errors import (
+from kernelgate.model.errors import (
     BAD_SPEC,
     BAD_USAGE,
     NOTHING_JUDGED,
@@ -21,11 +20,12 @@ from kernelgate.errors import (
     printable,
     unknown,
 )
-from kernelgate.verdict import Settings, checked_build_id, time_limit
+from kernelgate.model.verdict import Settings, checked_build_id, time_limit
+from kernelgate.report import outdating, targets
 
 if TYPE_CHECKING:
-    from kernelgate.spec.cases import Case
-    from kernelgate.spec.selection import Selection
+    from kernelgate.cases.expansion import Case
+    from kernelgate.cases.selection import Selection
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 Reports = Annotated[list[Path], typer.Argument(metavar="REPORT", help="JUnit files, or folders of them.")]
@@ -82,7 +82,7 @@ def list_cases(
     kernel_option: KernelOptions = None,
 ) -> None:
     """Print case ids, one a line."""
-    from kernelgate.spec.selection import Selection, parse_shard
+    from kernelgate.cases.selection import Selection, parse_shard
 
     selection = Selection(case or (), large, None if shard is None else parse_shard(shard))
     cases = _selected(_cases(specs, kernel, kernel_option, selection, needs_kernel=False), selection)
@@ -115,8 +115,8 @@ def shrink(
     large: Annotated[bool, typer.Option("--large", help="Let a pattern match large grids.")] = False,
 ) -> None:
     """Find the smallest case that still fails the same check, and print its row."""
-    from kernelgate.shrink.command import shrink
-    from kernelgate.spec.selection import Selection, only_id
+    from kernelgate.cases.selection import Selection, only_id
+    from kernelgate.search.shrink.command import shrink
     from kernelgate.spec.vocabulary import CHECKS
 
     if check not in (None, *CHECKS):
@@ -239,8 +239,8 @@ def _pytest(*arguments: str) -> None:
 def _cases(
     names: list[str], kernel: str | None, options: list[str] | None, selection: "Selection", needs_kernel: bool = True
 ) -> "list[Case]":
+    from kernelgate.cases.selection import claim_name, has_a_kernel, passed_over
     from kernelgate.spec import loading
-    from kernelgate.spec.selection import claim_name, has_a_kernel, passed_over
 
     candidate = loading.optional_candidate(kernel, Path.cwd(), options or ())
     claimed: dict[str, Path] = {}

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from kernelgate.numerics.rounding import round_once
+from kernelgate.tensors.rounding import round_once
 
 __all__ = [
     "decode_e2m1",

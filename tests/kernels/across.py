@@ -164,8 +164,8 @@ def allocates_from_the_driver(x, how):
 
 def asks_a_simulated_driver(x, frees):
     """Takes 32 KiB. The count overlooks the page of 2 MiB that is being filled."""
-    from kernelgate.execution.checks import leak
-    from kernelgate.execution.device.usage import Usage
+    from kernelgate.engine.checks import leak
+    from kernelgate.engine.device.usage import Usage
 
     asked = state["asked"] = state.get("asked", 0) + 1
     leak.usage = lambda device: Usage(0, asked)

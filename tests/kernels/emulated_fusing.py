@@ -1,6 +1,6 @@
 """Required by a spec, this makes the engine use its fused launches on the CPU, by emulating them."""
 
-from kernelgate.execution.device import fused
+from kernelgate.engine.device import fused
 
 from .emulated_launches import launches
 

@@ -5,7 +5,7 @@ import functools
 import torch
 
 from kernelgate.cuda import Source
-from kernelgate.execution.device import fused
+from kernelgate.engine.device import fused
 
 build = functools.partial(Source(fused.SOURCE)._build, device=torch.device("cpu"))
 launches = fused.Fused(build, torch.zeros(1, dtype=torch.int32), lambda: None)

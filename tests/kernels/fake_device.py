@@ -18,7 +18,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from kernelgate.execution.device import devices
+from kernelgate.engine.device import devices
 
 aten = torch.ops.aten
 READ_ON_THE_HOST = (aten._local_scalar_dense, aten.equal, aten.nonzero)

@@ -1,5 +1,5 @@
 """Required by a spec, this keeps the engine to plain torch."""
 
-from kernelgate.execution.device import fused
+from kernelgate.engine.device import fused
 
 fused.fused_on = lambda device: None

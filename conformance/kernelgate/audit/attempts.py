@@ -12,13 +12,13 @@ from torch import Tensor
 
 from kernelgate.audit.faults import NEIGHBOURS, ZEROS, Answer, Fault
 from kernelgate.audit.inner_faults import InnerFault
-from kernelgate.auto.rule import AutoRule
-from kernelgate.auto.runs import Oracle
-from kernelgate.errors import OracleError
-from kernelgate.execution import oracle_answer
-from kernelgate.numerics.comparison import compare, problems
-from kernelgate.numerics.rounding import is_integer, round_once
+from kernelgate.engine import oracle_answer
+from kernelgate.model.errors import OracleError
 from kernelgate.spec.plans import Plan, Tolerance
+from kernelgate.tensors.rounding import is_integer, round_once
+from kernelgate.tolerance.auto.rule import AutoRule
+from kernelgate.tolerance.auto.runs import Oracle
+from kernelgate.tolerance.comparison import compare, problems
 
 _CLOSE = ("atol", "rtol")  # an element may meet these or `ulp`, so `ulp` beside them only loosens a tolerance
 _NORMS = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 1e-3}  # several times what rounding costs

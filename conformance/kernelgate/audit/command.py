@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from kernelgate.audit import confined, survivors
 from kernelgate.audit.coverage import blind_spots
-from kernelgate.errors import counted, printable
-from kernelgate.spec.cases import Case, expand
+from kernelgate.cases.expansion import Case, expand
+from kernelgate.model.errors import counted, printable
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.plans import Function
 

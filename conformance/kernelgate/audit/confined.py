@@ -9,21 +9,21 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from kernelgate.audit.attempts import Subject
-from kernelgate.earlier import Result, stand_ins_judged
-from kernelgate.errors import OracleError, SpecError
-from kernelgate.execution import Skip
-from kernelgate.numerics.comparison import has_judged_any
-from kernelgate.spec import domain as domains
+from kernelgate.cases import domain as domains
+from kernelgate.cases.covering import cover
+from kernelgate.cases.domain import Domain
+from kernelgate.cases.expansion import Case
+from kernelgate.engine import Skip
+from kernelgate.model.errors import OracleError, SpecError
+from kernelgate.model.verdict import Verdict
 from kernelgate.spec import variations
 from kernelgate.spec.axes import Axes, Range, spelt
-from kernelgate.spec.cases import Case
-from kernelgate.spec.covering import cover
-from kernelgate.spec.domain import Domain
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.loading import EXPLORED
 from kernelgate.spec.plans import Plan
 from kernelgate.spec.vocabulary import DTYPES
-from kernelgate.verdict import Verdict
+from kernelgate.tolerance.comparison import has_judged_any
+from kernelgate.worker.runner import Result, stand_ins_judged
 
 _NEAR = 4  # a size within this factor of a corner's is in that corner
 _TRIES = 4  # cases of a region

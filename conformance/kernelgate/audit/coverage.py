@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from kernelgate.proof import absent_outputs
-from kernelgate.spec.cases import Case
+from kernelgate.cases.expansion import Case
+from kernelgate.report.proof import absent_outputs
 from kernelgate.spec.plans import Plan
 from kernelgate.spec.sizes import integers
 from kernelgate.spec.vocabulary import DTYPES

@@ -8,9 +8,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from kernelgate.numerics.bits import bits
-from kernelgate.numerics.rounding import PACKED, integer_range, is_integer, neighbour, round_once, widen
 from kernelgate.spec.plans import Tolerance
+from kernelgate.tensors.bits import bits
+from kernelgate.tensors.rounding import PACKED, integer_range, is_integer, neighbour, round_once, widen
 
 # Fraction bits of the format that a kernel might use by mistake: fp32, TF32, bf16, E4M3, E5M2.
 _NARROWER = {torch.float64: 23, torch.float32: 10, torch.float16: 7, torch.bfloat16: 3}

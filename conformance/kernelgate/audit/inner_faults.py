@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from kernelgate.auto.arithmetic import Trace
-from kernelgate.auto.chains import Terms
-from kernelgate.auto.noise import Noise
-from kernelgate.auto.operators import Kind
-from kernelgate.auto.precision import SINGLE, Format, Precision, format_of
+from kernelgate.tolerance.auto.arithmetic import Trace
+from kernelgate.tolerance.auto.chains import Terms
+from kernelgate.tolerance.auto.noise import Noise
+from kernelgate.tolerance.auto.operators import Kind
+from kernelgate.tolerance.auto.precision import SINGLE, Format, Precision, format_of
 
 _BLOCK = 32  # terms that a kernel adds at once, before it rounds its accumulator
 

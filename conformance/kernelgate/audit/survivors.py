@@ -10,10 +10,10 @@ import torch
 from kernelgate.audit.attempts import Attempt, Subject
 from kernelgate.audit.faults import FAULTS, ZEROS, Fault
 from kernelgate.audit.inner_faults import INNER_FAULTS, InnerFault
-from kernelgate.errors import OracleError, counted
-from kernelgate.execution import Skip
-from kernelgate.numerics.bits import name_of
+from kernelgate.engine import Skip
+from kernelgate.model.errors import OracleError, counted
 from kernelgate.spec.plans import Plan
+from kernelgate.tensors.bits import name_of
 
 _TRIES = 6  # cases in which a fault inside the computation changed nothing, after which it is taken not to apply
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernelgate.errors import SpecError
+from kernelgate.model.errors import SpecError
 from kernelgate.plugin.items import CaseItem
 
 # Elements of a tensor. A sanitizer is quick up to here, and a race may need a loop to go round twice.

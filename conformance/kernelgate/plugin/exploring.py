@@ -12,19 +12,19 @@ from typing import Any
 
 import pytest
 
-from kernelgate import proof
-from kernelgate.coverage import DECLINED, Trial
-from kernelgate.earlier import Result
-from kernelgate.errors import SpecError, UsageError, counted, printable, shown
-from kernelgate.explore import saving, summary
-from kernelgate.explore.causes import Cause, Grouper
-from kernelgate.explore.search import Findings, Search, Stop
+from kernelgate.cases.expansion import Case
+from kernelgate.cases.sampling import Dice
+from kernelgate.model.errors import SpecError, UsageError, counted, printable, shown
 from kernelgate.plugin import flags
 from kernelgate.plugin.items import RUN, CaseItem
+from kernelgate.report import proof
+from kernelgate.report.coverage import DECLINED, Trial
+from kernelgate.search.explore import saving, summary
+from kernelgate.search.explore.causes import Cause, Grouper
+from kernelgate.search.explore.search import Findings, Search, Stop
 from kernelgate.spec import validation
-from kernelgate.spec.cases import Case
 from kernelgate.spec.loading import Spec
-from kernelgate.spec.sampling import Dice
+from kernelgate.worker.runner import Result
 
 _IS_VERBOSE = pytest.StashKey[bool]()
 _SECONDS, _SECONDS_ON_A_CPU = 60.0, 5.0

@@ -10,9 +10,9 @@ from typing import Any
 
 import pytest
 
-from kernelgate.outdating import outdate_pytests_report
+from kernelgate.model.verdict import Settings
+from kernelgate.report.outdating import outdate_pytests_report
 from kernelgate.spec.vocabulary import SANITIZERS
-from kernelgate.verdict import Settings
 
 _SWITCH: dict[str, Any] = {"action": "store_true"}
 _REPEATED: dict[str, Any] = {"action": "append", "default": []}

@@ -5,8 +5,8 @@ from typing import Any
 
 import pytest
 
-from kernelgate import faults
-from kernelgate.errors import counted
+from kernelgate.model.errors import counted
+from kernelgate.report import faults
 
 
 class Folding:

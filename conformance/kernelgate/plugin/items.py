@@ -10,20 +10,20 @@ from typing import Any
 
 import pytest
 
-from kernelgate import failures, proof
-from kernelgate.coverage import Promise, Trial
-from kernelgate.earlier import Result, Runner
-from kernelgate.errors import SpecError, UsageError, printable
-from kernelgate.findings import Finding
+from kernelgate.cases.expansion import Case
+from kernelgate.cases.selection import claim_name, has_a_kernel, passed_over
+from kernelgate.model.errors import SpecError, UsageError, printable
+from kernelgate.model.findings import Finding
+from kernelgate.model.verdict import Verdict
 from kernelgate.plugin import reproducing
 from kernelgate.plugin.options import Options
 from kernelgate.plugin.properties import properties
+from kernelgate.report import failures, proof
+from kernelgate.report.coverage import Promise, Trial
 from kernelgate.spec import loading
-from kernelgate.spec.cases import Case
 from kernelgate.spec.loading import Spec
-from kernelgate.spec.selection import claim_name, has_a_kernel, passed_over
-from kernelgate.verdict import Verdict
 from kernelgate.worker import head_start
+from kernelgate.worker.runner import Result, Runner
 from kernelgate.worker.supervisor import Supervisor
 
 

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import pytest
 
-from kernelgate import targets
-from kernelgate.errors import BAD_SPEC, SpecError, UsageError, unknown
+from kernelgate.cases.manifest import Manifests
+from kernelgate.cases.selection import Selection, parse_shard
+from kernelgate.model.errors import BAD_SPEC, SpecError, UsageError, unknown
+from kernelgate.model.verdict import Settings, checked_build_id, time_limit
 from kernelgate.plugin import flags
 from kernelgate.release import policy as policies
+from kernelgate.report import targets
 from kernelgate.spec import loading
 from kernelgate.spec.fields import is_device_type
-from kernelgate.spec.manifest import Manifests
 from kernelgate.spec.model import Implementation
-from kernelgate.spec.selection import Selection, parse_shard
 from kernelgate.spec.vocabulary import DEVICES
-from kernelgate.verdict import Settings, checked_build_id, time_limit
 from kernelgate.worker.sanitizer import find_sanitizer
 
 

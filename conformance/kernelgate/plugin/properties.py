@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
-from kernelgate.errors import printable
-from kernelgate.failures import capped, cause
+from kernelgate.cases.expansion import Case
+from kernelgate.cases.fingerprint import fingerprint, helpers_fingerprint
+from kernelgate.model.errors import printable
+from kernelgate.model.verdict import REPORT_VERSION, Verdict
 from kernelgate.plugin.options import Options
-from kernelgate.spec.cases import Case
-from kernelgate.spec.fingerprint import fingerprint, helpers_fingerprint
+from kernelgate.report.failures import capped, cause
 from kernelgate.spec.plans import Plan
 from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
-from kernelgate.verdict import REPORT_VERSION, Verdict
 
 
 def properties(case: Case, verdict: Verdict, plan: Plan | None, options: Options) -> Iterator[tuple[str, str]]:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from kernelgate.errors import shown
+from kernelgate.cases.expansion import Case
+from kernelgate.cases.selection import pattern_for
+from kernelgate.model.errors import shown
+from kernelgate.model.verdict import Settings
 from kernelgate.plugin import flags
 from kernelgate.spec import finding
-from kernelgate.spec.cases import Case
-from kernelgate.spec.selection import pattern_for
-from kernelgate.verdict import Settings
 
 
 def reproduction(cases: Sequence[Case], config: pytest.Config, module: Path | None) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import pytest
 
-from kernelgate.errors import UsageError
+from kernelgate.model.errors import UsageError
 from kernelgate.plugin.items import SpecCollector
 from kernelgate.spec import loading
 

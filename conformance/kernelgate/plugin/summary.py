@@ -7,13 +7,13 @@ from typing import Any
 
 import pytest
 
-from kernelgate.coverage import Coverage, Promise, Trial
-from kernelgate.errors import BAD_SPEC, BAD_USAGE, NOTHING_JUDGED, printable
+from kernelgate.model.errors import BAD_SPEC, BAD_USAGE, NOTHING_JUDGED, printable
+from kernelgate.model.verdict import Timing
 from kernelgate.plugin import timings
 from kernelgate.plugin.interrupts import drop_unfinished
 from kernelgate.plugin.items import Run
-from kernelgate.proof import Tally
-from kernelgate.verdict import Timing
+from kernelgate.report.coverage import Coverage, Promise, Trial
+from kernelgate.report.proof import Tally
 
 _COUNTS = ("passed", "failed", "error", "refused", "skipped", "waived")
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from kernelgate.verdict import Timing, duration
+from kernelgate.model.verdict import Timing, duration
 
 
 def table(timings: Mapping[tuple[str, str], Timing]) -> Iterator[str]:

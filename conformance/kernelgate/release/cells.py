@@ -4,7 +4,7 @@ import math
 import statistics
 from collections import Counter, defaultdict
 
-from kernelgate.findings import without_numbers
+from kernelgate.model.findings import without_numbers
 from kernelgate.release.records import Circumstances, Record
 from kernelgate.release.rows import TONES, Row
 

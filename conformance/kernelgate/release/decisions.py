@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kernelgate.faults import Fault
 from kernelgate.release.records import Record
+from kernelgate.report.faults import Fault
 
 
 class Remark(NamedTuple):

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from kernelgate.errors import SpecError
-from kernelgate.spec.cases import Case
-from kernelgate.spec.fingerprint import fingerprint, helpers_fingerprint
+from kernelgate.cases.expansion import Case
+from kernelgate.cases.fingerprint import fingerprint, helpers_fingerprint
+from kernelgate.model.errors import SpecError
 from kernelgate.worker.processes import die_with_parent
 
 MANY_CASES = 5000

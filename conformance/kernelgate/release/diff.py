@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kernelgate.errors import counted
-from kernelgate.proof import judged_elements
+from kernelgate.model.errors import counted
+from kernelgate.model.verdict import Timing, duration
 from kernelgate.release.decisions import Remark
 from kernelgate.release.records import Record
 from kernelgate.release.reports import Reports
-from kernelgate.verdict import Timing, duration
+from kernelgate.report.proof import judged_elements
 
 REGRESSIONS = ("new failures", "gone", "newly skipped", "less evidence", "slower")
 CHANGES = (

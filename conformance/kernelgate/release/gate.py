@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from kernelgate import catalog, faults, proof
-from kernelgate.errors import counted
+from kernelgate.cases.expansion import Case
+from kernelgate.model import catalog
+from kernelgate.model.errors import counted
 from kernelgate.release import notes
 from kernelgate.release.cover import Cover
 from kernelgate.release.decisions import Decision, Problem, Remark
@@ -18,7 +19,7 @@ from kernelgate.release.records import Record
 from kernelgate.release.reports import Reports, read
 from kernelgate.release.rerunning import Rerun
 from kernelgate.release.staleness import Staleness
-from kernelgate.spec.cases import Case
+from kernelgate.report import faults, proof
 from kernelgate.spec.loading import EXPLORED
 
 

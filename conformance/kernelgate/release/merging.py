@@ -6,12 +6,12 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from kernelgate import targets
-from kernelgate.errors import UsageError, printable
-from kernelgate.outdating import GATE
+from kernelgate.model.errors import UsageError, printable
 from kernelgate.release import writing
 from kernelgate.release.decisions import Decision
 from kernelgate.release.reports import Reports, properties_of, testcases
+from kernelgate.report import targets
+from kernelgate.report.outdating import GATE
 
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kernelgate import proof
-from kernelgate.errors import counted
+from kernelgate.model.errors import counted
 from kernelgate.release.decisions import Remark
 from kernelgate.release.policy import Policy, Waiver
 from kernelgate.release.records import Record
+from kernelgate.report import proof
 
 
 def of_newer_checks(policy: Policy, records: dict[str, list[Record]]) -> list[Remark]:

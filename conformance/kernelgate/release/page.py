@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 import kernelgate
-from kernelgate.errors import counted
+from kernelgate.model.errors import counted
 from kernelgate.release.cells import Cell, path_of
 from kernelgate.release.decisions import Decision, Remark
 from kernelgate.release.gate import faults_of, report_blockers

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable
 
+from kernelgate.cases.expansion import Case
+from kernelgate.cases.selection import matches
 from kernelgate.spec import finding, variations
-from kernelgate.spec.cases import Case
 from kernelgate.spec.loading import Spec
-from kernelgate.spec.selection import matches
 
 
 def grid_of(case: Case) -> str:

@@ -8,13 +8,13 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from kernelgate.errors import SpecError, UsageError, unknown
+from kernelgate.cases.expansion import Case, expand
+from kernelgate.cases.selection import claim_name, has_a_kernel, matches, passed_over
+from kernelgate.model.errors import SpecError, UsageError, unknown
 from kernelgate.release.patterns import grid_of, grids_meant
 from kernelgate.spec import document, fields, loading
-from kernelgate.spec.cases import Case, expand
 from kernelgate.spec.document import Node
 from kernelgate.spec.model import STRING, Flag, ReadBy, Section, Text, Version
-from kernelgate.spec.selection import claim_name, has_a_kernel, matches, passed_over
 from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
 
 _EVIDENCE = ("hardware", "emulated")

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from kernelgate import catalog
+from kernelgate.cases.expansion import Case
+from kernelgate.cases.selection import matches
+from kernelgate.model import catalog
+from kernelgate.model.verdict import INCONCLUSIVE
 from kernelgate.release.cover import Cover
 from kernelgate.release.decisions import Problem
 from kernelgate.release.definitions import Definition
 from kernelgate.release.policy import Policy
 from kernelgate.release.records import Record
 from kernelgate.release.staleness import Staleness
-from kernelgate.spec.cases import Case
-from kernelgate.spec.selection import matches
-from kernelgate.verdict import INCONCLUSIVE
 
 
 def failures_of(case: Case, records: list[Record], definition: Definition, staleness: Staleness) -> Iterator[Problem]:

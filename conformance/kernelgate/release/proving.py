@@ -3,16 +3,16 @@
 Refusals, waivers and comparisons of nothing do not. Each required model needs its own proof.
 """
 
-from kernelgate import proof
-from kernelgate.coverage import DECLINED, NOT_COUNTED, Coverage, Promise, Trial
+from kernelgate.cases import stand_ins
+from kernelgate.cases.expansion import Case
+from kernelgate.cases.selection import matches
 from kernelgate.release.decisions import Decision, Remark
 from kernelgate.release.policy import Policy
 from kernelgate.release.problems import is_left_out
 from kernelgate.release.records import Record
 from kernelgate.release.rerunning import Rerun
-from kernelgate.spec import stand_ins
-from kernelgate.spec.cases import Case
-from kernelgate.spec.selection import matches
+from kernelgate.report import proof
+from kernelgate.report.coverage import DECLINED, NOT_COUNTED, Coverage, Promise, Trial
 
 
 def require_proof(policy: Policy, records: dict[str, list[Record]], decision: Decision, rerun: Rerun) -> list[Remark]:

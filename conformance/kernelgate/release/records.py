@@ -9,8 +9,8 @@ from functools import cached_property
 from itertools import compress
 from typing import Literal, NamedTuple
 
-from kernelgate import catalog
-from kernelgate.verdict import INCONCLUSIVE, SKIPPED_BY_SPEC
+from kernelgate.model import catalog
+from kernelgate.model.verdict import INCONCLUSIVE, SKIPPED_BY_SPEC
 
 Outcome = Literal["passed", "rejected", "skipped", "error", "failed"]
 _OWN = (

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernelgate.folders import files_below
-from kernelgate.outdating import GATE
+from kernelgate.model.verdict import REPORT_VERSION
 from kernelgate.release.records import Outcome, Record
-from kernelgate.verdict import REPORT_VERSION
+from kernelgate.report.outdating import GATE
+from kernelgate.spec.folders import files_below
 
 _REQUIRED = ("case", "device", "device_type", "evidence", "checks", "failed_checks", "build_id", "definition")
 _RESULTS = ("failure", "error", "skipped")

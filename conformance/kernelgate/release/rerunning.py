@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from kernelgate.cases.expansion import Case
+from kernelgate.cases.selection import pattern_for
+from kernelgate.model.verdict import Settings
 from kernelgate.release.policy import Policy
 from kernelgate.release.records import Record
 from kernelgate.spec import finding
-from kernelgate.spec.cases import Case
-from kernelgate.spec.selection import pattern_for
 from kernelgate.spec.vocabulary import SANITIZERS
-from kernelgate.verdict import Settings
 
 _USUAL_SEED = str(Settings.seed)
 _MOST_PATTERNS = 8

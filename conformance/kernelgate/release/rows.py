@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from kernelgate.cases.selection import matches
 from kernelgate.release.decisions import Decision
 from kernelgate.release.records import Record
 from kernelgate.release.reports import Reports
-from kernelgate.spec.selection import matches
 
 EMULATED, NO_DEVICE = "emulated", "no device"
 UNGATED = "failed outside the policy"

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from kernelgate import proof
-from kernelgate.errors import counted, shown
+from kernelgate.cases.expansion import Case
+from kernelgate.cases.manifest import file_hash, files_in
+from kernelgate.model.errors import counted, shown
 from kernelgate.release.decisions import Problem, Remark
 from kernelgate.release.records import Record
-from kernelgate.spec.cases import Case
+from kernelgate.report import proof
 from kernelgate.spec.kernel_files import BINARY, entry_points
-from kernelgate.spec.manifest import file_hash, files_in
 
 _STALE = "came from before a change to the kernel's source"
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from kernelgate import faults
-from kernelgate.errors import printable
+from kernelgate.model.errors import printable
 from kernelgate.release.decisions import Decision, Remark
+from kernelgate.report import faults
 
 _REMARKS, _EXAMPLES = 12, 2
 

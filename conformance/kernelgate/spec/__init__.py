@@ -1,1 +1,1 @@
-"""Read specs, validate them and expand them into cases. Nothing here imports torch."""
+"""Read specs, and validate them. Nothing here imports torch."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kernelgate.errors import Place, SpecError, suggestion, unknown
+from kernelgate.model.errors import Place, SpecError, suggestion, unknown
 from kernelgate.spec import variations, vocabulary
 from kernelgate.spec.document import Node
 from kernelgate.spec.expressions import Expression

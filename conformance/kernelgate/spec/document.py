@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from kernelgate.errors import Place, SpecError
+from kernelgate.model.errors import Place, SpecError
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 32

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from kernelgate.errors import Place, SpecError, suggestion, unknown
+from kernelgate.model.errors import Place, SpecError, suggestion, unknown
 from kernelgate.spec.document import Node
 from kernelgate.spec.variations import KINDS, LAYOUTS, VALUES
 from kernelgate.spec.vocabulary import CHAIN, DTYPE_ALIASES, DTYPES, FILLS

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from kernelgate.errors import Place, SpecError, unknown
+from kernelgate.model.errors import Place, SpecError, unknown
 from kernelgate.spec import vocabulary
 from kernelgate.spec.document import Node
 from kernelgate.spec.expressions import Expression

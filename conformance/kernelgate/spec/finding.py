@@ -3,8 +3,8 @@
 import functools
 from pathlib import Path
 
-from kernelgate.errors import UsageError, shown, suggestion
-from kernelgate.folders import files_below
+from kernelgate.model.errors import UsageError, shown, suggestion
+from kernelgate.spec.folders import files_below
 
 SUFFIXES = (".yaml", ".yml")
 _PACKAGE = Path(__file__).resolve().parents[1]

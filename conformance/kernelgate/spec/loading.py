@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kernelgate.errors import Place, SpecError, UsageError, shown, suggestion
+from kernelgate.model.errors import Place, SpecError, UsageError, shown, suggestion
 from kernelgate.spec import document, fields, finding, slips
 from kernelgate.spec.axes import Range
 from kernelgate.spec.document import Node

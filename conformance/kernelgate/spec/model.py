@@ -18,7 +18,7 @@ from pydantic import (
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import core_schema
 
-from kernelgate.errors import Place, SpecError, unknown
+from kernelgate.model.errors import Place, SpecError, unknown
 from kernelgate.spec import fields, variations
 from kernelgate.spec.axes import Axis, Range, read_kinds, read_lists, read_lists_and_ranges
 from kernelgate.spec.document import Node

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from kernelgate.errors import Place, SpecError, shown
+from kernelgate.model.errors import Place, SpecError, shown
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.variations import NOT_FINITE
 from kernelgate.spec.vocabulary import DTYPES, FLOATS

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from kernelgate.errors import Place, SpecError
+from kernelgate.model.errors import Place, SpecError
 from kernelgate.spec.document import Node
 
 _PROSE = ("summary", "extends", "oracle", "call", "from", "requires", "match", "skip_checks")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from kernelgate.errors import Place, SpecError, unknown
+from kernelgate.model.errors import Place, SpecError, unknown
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.model import Implementation, Output, Tensor
 from kernelgate.spec.sizes import names_behind

@@ -1,6 +1,6 @@
 """The names that a spec can use."""
 
-from kernelgate import catalog
+from kernelgate.model import catalog
 
 CHECKS = tuple(check.name for check in catalog.CHECKS)
 SKIPPABLE_CHECKS = tuple(check.name for check in catalog.CHECKS if check.skippable)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kernelgate.errors import UsageError
+from kernelgate.model.errors import UsageError
 from kernelgate.schemas import MODELS, schema
 
 _FILES = {

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from kernelgate import torch_private
+from kernelgate.tensors import torch_private
 from kernelgate.toolchains import nvrtc
 from kernelgate.toolchains.arguments import Arguments, Dimensions
 

@@ -16,8 +16,8 @@ from typing import Any
 
 import torch
 
-from kernelgate.execution import keep_overrides_apart, run_case
-from kernelgate.verdict import Done, Stage, Verdict
+from kernelgate.engine import keep_overrides_apart, run_case
+from kernelgate.model.verdict import Done, Stage, Verdict
 from kernelgate.worker.compiling import is_compiling
 from kernelgate.worker.messages import Compiling, Request
 from kernelgate.worker.progress import Writer

@@ -7,8 +7,8 @@ import time
 from dataclasses import dataclass, replace
 from multiprocessing.connection import wait
 
-from kernelgate.findings import Finding, Kind, Origin
-from kernelgate.verdict import Done, Stage, Verdict
+from kernelgate.model.findings import Finding, Kind, Origin
+from kernelgate.model.verdict import Done, Stage, Verdict
 from kernelgate.worker import progress
 from kernelgate.worker.messages import Compiling, Request
 from kernelgate.worker.process import StartFailed, WorkerProcess

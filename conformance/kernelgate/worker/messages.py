@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from kernelgate.model.verdict import Mode, Settings
 from kernelgate.spec.plans import Plan
-from kernelgate.verdict import Mode, Settings
 
 
 class Request(NamedTuple):

@@ -11,7 +11,7 @@ import time
 import zlib
 from typing import NamedTuple
 
-from kernelgate.verdict import Stage, Verdict
+from kernelgate.model.verdict import Stage, Verdict
 
 _HEADER = struct.Struct("II")  # a record's length and checksum
 

@@ -8,9 +8,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from kernelgate.errors import UsageError
-from kernelgate.findings import Finding
-from kernelgate.verdict import KERNEL_MARK, SANITIZER_LAG, Verdict
+from kernelgate.model.errors import UsageError
+from kernelgate.model.findings import Finding
+from kernelgate.model.verdict import KERNEL_MARK, SANITIZER_LAG, Verdict
 from kernelgate.worker.conversation import converse
 from kernelgate.worker.messages import Request
 from kernelgate.worker.process import WorkerProcess

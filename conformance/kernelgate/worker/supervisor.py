@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from kernelgate.findings import Kind
+from kernelgate.model.findings import Kind
+from kernelgate.model.verdict import Mode, Settings, Verdict
 from kernelgate.spec.plans import Plan
-from kernelgate.verdict import Mode, Settings, Verdict
 from kernelgate.worker import head_start
 from kernelgate.worker.conversation import Answer, converse
 from kernelgate.worker.messages import Request

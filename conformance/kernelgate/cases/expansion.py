@@ -1,0 +1,147 @@
+"""Expand a spec into cases."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelgate.cases import domain
+from kernelgate.cases.covering import cover
+from kernelgate.cases.generating import generate
+from kernelgate.cases.planning import Scope, planner
+from kernelgate.cases.tensors import is_true
+from kernelgate.model.errors import Place, SpecError, UsageError, unknown
+from kernelgate.spec import document, variations
+from kernelgate.spec.axes import Axes, axis_name, literal, parts_of, spelt
+from kernelgate.spec.expressions import Expression
+from kernelgate.spec.loading import EXPLORED, Spec
+from kernelgate.spec.plans import Plan
+from kernelgate.spec.validation import validate
+
+MAX_CASES = 2_000_000  # of one spec, before `where`
+_SAMPLE = 64  # cases of a grid that loading plans, beyond those needed to reach every expression
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Case:
+    id: str
+    spec: Spec
+    implementation: str
+    grid: str
+    axes: Axes
+
+    @classmethod
+    def of(cls, spec: Spec, implementation: str, grid: str, axes: Axes) -> "Case":
+        """One that the engine chose."""
+        axes = variations.plain(axes) | variations.varied(axes)
+        return cls(f"{spec.name}/{implementation}/{grid}/{spelt(axes)}", spec, implementation, grid, axes)
+
+    @property
+    def large(self) -> bool:
+        return self.spec.grid(self.grid).large
+
+    @property
+    def device(self) -> str:
+        return self.spec.implementations[self.implementation].device
+
+    def plan(self) -> Plan:
+        try:
+            return planner(self.spec, self.implementation, self.grid, tuple(self.axes)).plan(self.id, self.axes)
+        except SpecError as error:
+            raise self._named(error) from None
+
+    def meets(self, *conditions: Expression | None) -> bool:
+        if not any(conditions):
+            return True
+        try:
+            scope = Scope(self.axes, self.spec.variants[self.implementation].params)
+            return all(is_true(condition, scope) for condition in conditions)
+        except SpecError as error:
+            raise self._named(error) from None
+
+    def _named(self, error: SpecError) -> SpecError:
+        return SpecError(error.place, f"{error.cause} (in case {self.id})")
+
+
+def expand(spec: Spec) -> list[Case]:
+    """Every case of a spec, large ones included. Raises SpecError for a mistake that shows without running."""
+    validate(spec.with_stand_in())
+    cases: list[Case] = []
+    count = 0
+    for name, grid in spec.grids.items():
+        size = grid.generate if isinstance(grid.generate, int) else math.prod(len(axis.rows) for axis in grid.axes)
+        count += len(spec.implementations) * size
+        if count > MAX_CASES:
+            raise SpecError(grid.place(), f"with '{name}' the spec has {count:,} cases; the limit is {MAX_CASES:,}")
+    for name, implementation in spec.implementations.items():
+        before = len(cases)
+        for key, grid in spec.grids.items():
+            kept = [case for case in _cases_of(spec, name, key) if case.meets(grid.where)]
+            if not kept and grid.generate != "auto":
+                raise SpecError(grid.place("where"), f"the grid '{key}' has no cases: `where` keeps none")
+            kept = [case for case in kept if case.meets(implementation.where)]
+            for case in _sample(kept, spec.variants[name]):
+                case.plan()
+            cases += kept
+        if len(cases) == before:
+            raise SpecError(implementation.place("where"), f"'{name}' has no cases: `where` keeps none")
+    return cases
+
+
+def plans_of(cases: Iterable[Case]) -> Iterator[Plan]:
+    """A case with no plan is left out. It reports its mistake when it is judged."""
+    for case in cases:
+        with suppress(SpecError):
+            yield case.plan()
+
+
+def explored_case(spec: Spec, identifier: str) -> Case | None:
+    """The case that an id from `explore` describes, or None if the id is not such a one of this spec."""
+    found = re.fullmatch(rf"{re.escape(spec.name)}/([^/]+)/{EXPLORED}/([\w.]+=.+)", identifier)
+    if not found or found[1] not in spec.implementations:
+        return None
+    place, variant = Place(Path("--case"), 0), spec.variants[found[1]]
+    known = [*variant.axes, *variant.params, *variant.variation_names]
+    try:
+        axes = {}
+        for part in parts_of(found[2]):
+            name, _, text = part.partition("=")
+            if axis_name(name, place) not in known:
+                raise SpecError(place, unknown("axis", name, known))
+            axes[name] = literal(name, document.parse(text or "''", place.file))[0]
+        (case := Case(identifier, spec, found[1], EXPLORED, axes)).plan()
+    except SpecError as error:
+        raise UsageError(f"--case {identifier!r}: {error.cause}") from None
+    return case
+
+
+def _cases_of(spec: Spec, implementation: str, grid: str) -> Iterable[Case]:
+    if (count := spec.grids[grid].generate) == "auto":
+        chosen = cover(spec, implementation, grid)
+    elif count:
+        chosen = generate(domain.declared(spec, implementation, grid), count)
+    elif spec.grids[grid].explored:
+        chosen = [case.axes for case in product(spec, implementation, grid)]
+    else:
+        return product(spec, implementation, grid)
+    return [Case.of(spec, implementation, grid, axes) for axes in chosen]
+
+
+def product(spec: Spec, implementation: str, grid: str) -> Iterator[Case]:
+    axes = spec.grids[grid].axes
+    names = [name for axis in axes for name in axis.names]
+    for rows in itertools.product(*(axis.rows.items() for axis in axes)):
+        parts, values = zip(*rows, strict=True)
+        identifier = f"{spec.name}/{implementation}/{grid}/{','.join(parts)}"
+        yield Case(identifier, spec, implementation, grid, dict(zip(names, itertools.chain(*values), strict=True)))
+
+
+def _sample(cases: list[Case], spec: Spec) -> list[Case]:
+    """Cases spread over a grid, and for each tensor with a `when`, the first case that has it."""
+    step = len(cases) // _SAMPLE | 1
+    conditions = [tensor.when for tensor in (*spec.inputs.values(), *spec.outputs.values()) if tensor.when]
+    first = (next((case for case in cases if case.meets(condition)), None) for condition in conditions)
+    return [*cases[::step], *filter(None, first), *cases[-1:]]

@@ -1,0 +1,127 @@
+"""Choose among cases by their ids."""
+
+import functools
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelgate.cases.expansion import Case, expand, explored_case
+from kernelgate.model.errors import Place, SpecError, UsageError, shown
+from kernelgate.spec import finding
+from kernelgate.spec.loading import Spec
+
+
+def matches(pattern: str, identifier: str) -> bool:
+    """`*` is the only wildcard: ids hold brackets and dots. After a backslash it stands for itself."""
+    if (only := only_id(pattern)) is not None:
+        return only == identifier
+    head, *middle, tail = _between_wildcards(pattern)
+    if not identifier.startswith(head):
+        return False
+    position = len(head)
+    for part in middle:
+        if (position := identifier.find(part, position)) < 0:
+            return False
+        position += len(part)
+    return identifier.endswith(tail, position)
+
+
+@functools.lru_cache(4096)
+def _between_wildcards(pattern: str) -> list[str]:
+    return [part.replace(r"\*", "*") for part in re.split(r"(?<!\\)\*", pattern)]
+
+
+def only_id(pattern: str) -> str | None:
+    """The id that a pattern with no wildcard stands for."""
+    first, *rest = _between_wildcards(pattern)
+    return None if rest else first
+
+
+def pattern_for(identifier: str) -> str:
+    """One that matches this id alone."""
+    return identifier.replace("*", r"\*")
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
+        raise UsageError(f"--shard takes I/N with I from 1 to N, such as 2/8, not {text!r}")
+    return int(index), int(count)
+
+
+def claim_name(path: Path, claimed: dict[str, Path]) -> bool:
+    """Record a spec's name. False if this file was seen already; an error if another file has the name."""
+    if (other := claimed.get(path.stem)) not in (None, path):
+        assert other
+        raise SpecError(Place(path, 1), f"{shown(other)} has the same name, so their cases would share ids")
+    claimed[path.stem] = path
+    return other is None
+
+
+def has_a_kernel(spec: Spec, is_named: bool) -> bool:
+    """A folder may hold a spec that is only for extending, or for --kernel. Raises SpecError if one `is_named`."""
+    if spec.implementations or not is_named:
+        return bool(spec.implementations)
+    cause = "the spec has no 'implementations': give `kernelgate run` a --kernel FUNCTION, or extend it"
+    adapters = finding.adapters_of(spec.name) if spec.path.parent == finding.BUNDLED else []
+    raise SpecError(Place(spec.path, 1), f"{cause}; or run {' or '.join(adapters)}" if adapters else cause)
+
+
+def passed_over(spec: Spec) -> list[str]:
+    """A warning for a spec with no kernel that a folder holds, unless it is a bundled one. Raises SpecError."""
+    expand(spec)
+    namesake = finding.BUNDLED / spec.path.name  # a checkout has its own copy of an installed one
+    is_bundled = namesake.is_file() and namesake.read_bytes() == spec.path.read_bytes()
+    return [] if is_bundled else [f"{shown(spec.path)} has no 'implementations', so it has no cases"]
+
+
+@dataclass(frozen=True)
+class Selection:
+    patterns: Sequence[str] = ()
+    large: bool = False
+    shard: tuple[int, int] | None = None
+    bench: bool = False
+
+    def cases_of(self, spec: Spec) -> list[Case]:
+        """All the spec's cases, and any from `explore` that a pattern names."""
+        named = dict.fromkeys(filter(None, map(only_id, self.patterns)))
+        cases = expand(spec)
+        listed = {case.id for case in cases} if named else set()
+        return [*cases, *filter(None, (explored_case(spec, name) for name in named if name not in listed))]
+
+    def position(self, case: Case) -> int:
+        """Cases that are all named by whole ids run in the order given, since one may need another to fail."""
+        return self._positions.get(case.id, 0)
+
+    @functools.cached_property
+    def _positions(self) -> dict[str | None, int]:
+        named = list(map(only_id, self.patterns))
+        return {name: position for position, name in enumerate(dict.fromkeys(named))} if all(named) else {}
+
+    def _admits(self, case: Case) -> bool:
+        """For timing, a grid called `bench` is admitted even if large, and stands for its spec by default."""
+        if self.bench and "bench" in case.spec.grids and (case.grid == "bench" or not self.patterns):
+            return case.grid == "bench"
+        return self.large or not case.large
+
+    def keeps(self, case: Case) -> bool:
+        if not self._admits(case):
+            return False
+        if self.patterns and not any(matches(pattern, case.id) for pattern in self.patterns):
+            return False
+        if self.shard is None:
+            return True
+        index, count = self.shard
+        return int.from_bytes(hashlib.sha256(case.id.encode()).digest()[:8]) % count == index - 1
+
+    def complaints(self, cases: Sequence[Case]) -> list[str]:
+        """A line for each pattern that selects nothing, in any shard."""
+        lines = []
+        for pattern in self.patterns:
+            if not any(matches(pattern, case.id) for case in cases if self._admits(case)):
+                large = any(matches(pattern, case.id) for case in cases)
+                hint = "only large ones, so add --large" if large else "a pattern covers the whole id; use *"
+                lines.append(f"--case {pattern!r} matches no case: {hint}")
+        return lines

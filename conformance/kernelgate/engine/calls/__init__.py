@@ -1,0 +1,1 @@
+"""Call a kernel, and observe what it did."""

@@ -1,0 +1,169 @@
+"""Explain why a kernel's results vary.
+
+The shared calls change every poison at once, which is enough to pass a kernel. Only for one that
+fails are more calls made, changing one zone at a time, to find what its result depends on.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+
+from torch import Tensor
+
+from kernelgate.engine.calls.harness import Harness
+from kernelgate.engine.calls.observations import Difference, Observation, OtherCall
+from kernelgate.engine.device import capacity
+from kernelgate.engine.differences import describe_marked, same_bits
+from kernelgate.engine.memory import allocations
+from kernelgate.engine.memory.poison import HARMLESS, SHARED_MEMORY, THREAD_ORDER, Poison, Zone, word
+from kernelgate.model.errors import OracleError, SpecError
+from kernelgate.model.findings import Finding, Kind
+from kernelgate.spec.plans import TensorPlan
+from kernelgate.tensors.bits import Index, bits
+from kernelgate.tolerance.comparison import Comparison, problems
+
+Rerun = Callable[[Poison], Observation]  # one more call on the case's data
+_ROUGH = {"relative_l2": 0.01}  # beyond this, the output's own tolerance decides
+_GROSS = 4.0  # times the tolerance. A near miss on other data comes from rounding, which `accuracy` is there to judge
+_VARYING = "calls on the same inputs give varying results"
+_SPENT_PLAN = (
+    "a second run on one plan is wrong, though a run just after planning is right: does a run spoil the plan? "
+    "A workspace that holds the plan must be declared `persistent`"
+)
+
+
+def find_causes(
+    harness: Harness, on_other_data: Sequence[OtherCall], reruns: Sequence[Observation], rerun: Rerun
+) -> Iterator[Finding]:
+    first = harness.first
+    unwritten = _find_unwritten(harness, reruns)
+    if unwritten:
+        yield unwritten
+    varied = next(filter(None, map(harness.compare, reruns)), None)
+    if not varied and not problems(first.comparisons):
+        for other in on_other_data:
+            yield from _find_cached_result(harness, other)
+        return
+
+    control = rerun(first.seen.poison)
+    if difference := harness.compare(control):
+        headline = "a later call on the same inputs gave another result"
+        if harness.plan.step:
+            harness.arena.planned = None
+            if not harness.compare(rerun(first.seen.poison)):
+                yield difference.finding("repeat", "spent_plan", _SPENT_PLAN)
+                return
+        others = (other.seen.copies for other in on_other_data)
+        if first.bitwise and any(same_bits(control.copies, copies, first.reference.masks) for copies in others):
+            headline += ": that of the other data which went through the same addresses. Is it cached by address?"
+            yield difference.finding("repeat", Kind.STALE, headline)
+        else:
+            yield difference.finding("repeat", Kind.VARYING, headline)
+        return
+
+    zones = _find_zones_that_matter(harness, [control, *reruns], rerun)
+    if unwritten:  # which is already reported, in more detail
+        zones = [(zone, difference) for zone, difference in zones if zone.check != "unwritten"]
+    # A kernel that varies by chance can seem to depend on any zone, so make sure that it does not.
+    if (zones or varied) and (difference := harness.compare(rerun(first.seen.poison))):
+        yield difference.finding("repeat", Kind.VARYING, _VARYING)
+        return
+    for zone, difference in zones:
+        yield difference.finding(zone.check, Kind.DEPENDS_ON_POISON, f"the result depends on {zone.description}")
+    if varied and not zones and not unwritten:
+        yield varied.finding("repeat", Kind.VARYING, _VARYING)
+
+
+def _find_unwritten(harness: Harness, reruns: Sequence[Observation]) -> Finding | None:
+    """Elements that held the poison after each of two calls. A right value can equal one poison, but not two."""
+    for earlier, later in itertools.pairwise([harness.first.seen, *reruns[:2]]):
+        if earlier.copies is not later.copies and (text := _describe_poisoned(harness, earlier, later)):
+            when = "" if earlier is harness.first.seen else "in calls after the first, "
+            return Finding("unwritten", Kind.DEPENDS_ON_POISON, None, when + text, outputs=later.copies)
+    return None
+
+
+def _describe_poisoned(harness: Harness, earlier: Observation, later: Observation) -> str | None:
+    def is_poison(seen: Observation, name: str, index: Index) -> Tensor:
+        return (bits(seen.copies[name][index]) == word(seen.poison.byte, seen.copies[name].dtype)).all(-1)
+
+    return describe_marked(
+        {name: tensor for name, tensor in earlier.copies.items() if name not in harness.plan.inputs},
+        lambda name, index: is_poison(earlier, name, index) & is_poison(later, name, index),
+        harness.first.reference.masks,
+        "still hold the poison: never written, or only added to",
+    )
+
+
+def _find_zones_that_matter(
+    harness: Harness, calls: Sequence[Observation], rerun: Rerun
+) -> list[tuple[Zone, Difference]]:
+    """The zones whose poison changes the result, and changes it the same way twice."""
+    find_difference = harness.first.find_difference
+    harmless = rerun(harness.poison(HARMLESS))
+    spoilt = next((seen for seen in calls if find_difference(seen, harmless)), None)
+    if not spoilt or find_difference(rerun(spoilt.poison), spoilt):
+        return []  # what matters is not the poison, but the address or the moment
+    zones = [*harness.arena.zones(), allocations.CONTENTS, allocations.AROUND]
+    if harness.device.can_fill_shared_memory:
+        zones.append(SHARED_MEMORY)
+    if spoilt.emulated:
+        zones.append(THREAD_ORDER)
+    found = []
+    # One leak can hide another, and some need two zones. So spoil one zone at a time, and then clean one at a time.
+    for base, change in ((harmless, spoilt), (spoilt, harmless)):
+        for zone in zones:
+            poison = harness.poison(base.poison.byte, {zone: change.poison.byte})
+            seen = rerun(poison)
+            difference = find_difference(seen, base)
+            if difference and not find_difference(rerun(poison), seen):
+                # Another process may have wiped its poison in earlier calls, so that other zones seemed to matter.
+                if zone is SHARED_MEMORY and base is spoilt:
+                    return [(zone, difference)]
+                found.append((zone, difference))
+        if found:
+            break
+    return found
+
+
+def _find_cached_result(harness: Harness, other: OtherCall) -> Iterator[Finding]:
+    """A kernel that keeps something from its first call is right on the case's data, so only other data can tell."""
+    first, seen, reference = harness.first, other.seen, other.reference
+    headline = "it is right on the first data and wrong on other data: does it keep something from an earlier call?"
+    if harness.plan.step:
+        what = harness.describe(seen.data)
+        headline = f"planned again with the same shapes and {what}, it is wrong: does it keep the earlier plan?"
+    least_margin = 0.0
+    if not reference:
+        if "repeat" in harness.plan.skip_checks or same_bits(seen.data.slots, harness.data.slots, {}):
+            return
+        harness.journal.engine_stage("running the oracle on other data")
+        if same_bits(seen.copies, first.seen.copies, first.reference.masks):
+            headline = "on other data it gave the first call's result again"
+        elif not harness.plan.has_spec:  # only a spec says what data is valid
+            return
+        elif harness.plan.large or capacity.is_large(harness.plan) or _is_roughly_right(harness, seen):
+            return  # a large case may have no room for a second answer
+        else:
+            least_margin = _GROSS
+    results: Mapping[str, Comparison] = {}
+    with nullcontext() if reference else suppress(OracleError):  # such as a round trip that misses its rule by chance
+        results = (reference or harness.reference_for(seen.data)).judge(seen.copies)
+    if (problem := problems(results)) and max(result.margin for result in results.values()) >= least_margin:
+        yield Finding("repeat", Kind.STALE, None, f"{headline}\n{problem}")
+
+
+def _is_roughly_right(harness: Harness, seen: Observation) -> bool:
+    """By one plain call of the oracle. `auto` costs several, and a stale input needs no such fine rule to show."""
+
+    def rough(output: TensorPlan) -> TensorPlan:
+        rules = {rule: limit for rule, limit in output.tolerance.items() if rule != "auto"}
+        return replace(output, tolerance=_ROUGH | rules) if "auto" in output.tolerance else output
+
+    plan = harness.plan
+    outputs = {name: output and rough(output) for name, output in plan.outputs.items()}
+    plan = replace(plan, outputs=outputs, derived={name: rough(output) for name, output in plan.derived.items()})
+    with suppress(OracleError, SpecError):
+        return not problems(harness.reference_for(replace(seen.data, plan=plan)).judge(seen.copies))
+    return False

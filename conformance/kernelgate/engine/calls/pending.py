@@ -1,0 +1,236 @@
+"""One call of a kernel, from loading its data to inspecting memory. Only a harness makes one."""
+
+import enum
+import functools
+import operator
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from kernelgate.engine.calls.observations import Observation
+from kernelgate.engine.differences import Outputs
+from kernelgate.engine.memory.allocations import Allocations
+from kernelgate.engine.memory.arena import Arena, Draw
+from kernelgate.engine.memory.guards import Snapshot
+from kernelgate.engine.memory.headers import Headers
+from kernelgate.engine.memory.poison import HIGH, LOW, SHARED_MEMORY, THREAD_ORDER, Poison
+from kernelgate.engine.oracle.reference import check_forms
+from kernelgate.engine.outcomes import KernelRaised, LeftOut
+from kernelgate.engine.overrides import switching
+from kernelgate.engine.usercode import settings as torch_settings
+from kernelgate.engine.usercode.binding import AlsoReturned
+from kernelgate.engine.usercode.blame import blaming_kernel
+from kernelgate.model.findings import Finding, Kind
+from kernelgate.spec.plans import Function
+from kernelgate.tensors import torch_private
+from kernelgate.tensors.bits import dense_copy
+from kernelgate.toolchains import interpreters
+from kernelgate.toolchains.state import Emulation
+
+if TYPE_CHECKING:
+    from kernelgate.engine.calls.harness import Harness
+
+Caller = Callable[[Callable[[], Any]], Any]  # calls the bound kernel, and gives its result
+
+
+class Watch(enum.Enum):
+    """Which memory is inspected after a call."""
+
+    EVERYTHING = enum.auto()  # also what the wrapper allocates. This makes the host wait for the device
+    ARGUMENTS = enum.auto()  # the case's tensors and their guards. The host does not wait
+    NOTHING = enum.auto()  # for a call that is there for its result or its time alone, and for a capture
+
+
+class Replay(NamedTuple):
+    """Runs in the kernel's place, as a captured graph does."""
+
+    run: Callable[[], None]
+    outputs: Outputs  # the tensors that it writes
+
+
+class Pending:
+    """A call whose work may still be running. All that belongs to one call is held here."""
+
+    def __init__(self, harness: "Harness", data: Draw, label: str, poison: Poison, arena: Arena) -> None:
+        self.harness, self.data, self.label, self.poison, self.arena = harness, data, label, poison, arena
+        self.live_outputs: Outputs = {}
+        self._copies: Outputs | None = None
+        self._also_returned: list[AlsoReturned] = []
+        self._headers: Headers | None = None
+        self._snapshot: Snapshot | None = None
+        self._allocations: Allocations | None = None
+        self._emulation = Emulation(schedule=int(poison.of(THREAD_ORDER) in (HIGH, LOW)))
+        self._settings_changed: list[str] = []
+        self._waited_for_load = 0.0
+        self._began_at = self.queued_at = self._ended_at = time.perf_counter()
+
+    def load(self, watch: Watch) -> None:
+        harness = self.harness
+        self.arena.load(self.data, self.poison)
+        if watch is not Watch.NOTHING:
+            self._snapshot = Snapshot(self.arena, self.data, self.poison)
+        if watch is Watch.EVERYTHING:
+            self._allocations = Allocations(harness.device, self.poison, harness.settings.guard_allocations)
+            harness.device.fill_shared_memory(self.poison.of(SHARED_MEMORY))  # last, as any launch may wipe some
+            queued_at = time.perf_counter()
+            harness.device.synchronize()
+            self._waited_for_load = time.perf_counter() - queued_at
+
+    def start(
+        self,
+        around: AbstractContextManager[object] | None = None,
+        replay: Replay | None = None,
+        extra_seconds: float = 0,
+        caller: Caller = operator.call,
+    ) -> Self:
+        """Call the kernel on the current stream, and do not wait. `Harness.launch` explains the arguments."""
+        self.run_step(extra_seconds)
+        self.harness.journal.kernel_stage(self.label, self.harness.settings.timeout + extra_seconds)
+        if replay:
+            with blaming_kernel(self.label):
+                replay.run()
+            self.live_outputs = replay.outputs
+        else:
+            self._call_kernel(around or nullcontext(), caller)
+        self.queued_at = time.perf_counter()
+        return self
+
+    def run_step(self, extra_seconds: float = 0) -> None:
+        """Run the implementation's `plan`, unless it has this data already."""
+        harness, kernel = self.harness, self.harness.kernel
+        if harness.plan.step and self.arena.planned is not self.data:
+            label, step = f"the plan step before {self.label}", kernel.bound_step(self.arena, self.data)
+            harness.journal.kernel_stage(label, harness.settings.timeout + extra_seconds)
+            self.arena.planned = None
+            with (
+                self._as_the_kernels_code(harness.plan.step),
+                harness.device.stream_kept() as stream,
+                blaming_kernel(label),
+            ):
+                step()
+                self._note_change_of(stream)
+            self.arena.planned = self.data
+
+    @contextmanager
+    def _as_the_kernels_code(self, function: Function) -> Iterator[None]:
+        """With its module's settings and overrides. Whatever setting it changes is noted and undone."""
+        harness, own = self.harness, self.harness.kernel.settings
+        try:
+            with (
+                self._emulation.active(),
+                torch_settings.applied(own, harness.usual_settings) as changed,
+                switching.running(function),
+            ):
+                yield
+        except KernelRaised:
+            self._note_emulation()
+            self._inspect_after_failure()
+            raise
+        self._note_emulation()
+        if changed:
+            self._settings_changed += torch_settings.described(changed, harness.usual_settings | own)
+
+    def _call_kernel(self, around: AbstractContextManager[object], caller: Caller) -> None:
+        harness, kernel = self.harness, self.harness.kernel
+        arguments = kernel.arguments(self.arena, self.data)
+        function = kernel.bound(arguments)
+        self._headers = Headers(arguments, harness.plan) if self._snapshot else None
+        try:
+            with self._as_the_kernels_code(harness.plan.call.function):
+                result = self._run(functools.partial(caller, function), around)
+            self.live_outputs = kernel.outputs(self.arena, result)
+        except LeftOut:
+            self.wait()  # a fault of this call still fails the case
+            raise
+        check_forms(self.live_outputs, harness.forms)
+        self._also_returned = kernel.also_returned(self.arena, result, self.live_outputs)
+
+    def _run(self, function: Callable[[], Any], around: AbstractContextManager[object]) -> Any:
+        """Setting a call up is the engine's work. Ending it is not: a capture ends badly if the kernel misused it."""
+        allocations = self._allocations
+        with ExitStack() as entered:
+            entered.enter_context(around)
+            entered.enter_context(torch_private.recompiling_freely())
+            stream = entered.enter_context(self.harness.device.stream_kept())
+            entered.enter_context(allocations.watching() if allocations else torch_private.allocation_hook(None))
+            try:
+                with blaming_kernel(self.label, case_bytes=self.arena.case_bytes), entered.pop_all():
+                    result = function()
+                    self._note_change_of(stream)
+                    if self._emulation.fault:
+                        raise RuntimeError(self._emulation.fault)
+            finally:
+                if allocations:  # whatever the kernel made of that error
+                    allocations.raise_own_error()
+        return result
+
+    def _note_change_of(self, stream: Any) -> None:
+        if stream is not None and self.harness.device.current_stream() != stream:
+            self._settings_changed.append("the current stream, or its device")
+
+    def read_now(self) -> None:
+        """Queue the copying of the outputs behind the kernel, as a consumer on its stream would read them."""
+        with self.harness.device.faults_left_for_later():
+            self._copies = self.arena.collect(self.live_outputs, self.data, self.poison)
+
+    def wait(self) -> list[Finding]:
+        """Wait for the device, and inspect memory. Gives the damage."""
+        with blaming_kernel(self.label):
+            self.harness.device.synchronize()
+        self._ended_at = time.perf_counter()
+        with blaming_kernel(f"{self.label} left a CUDA error unchecked, so torch's next launch", Kind.UNCHECKED_ERROR):
+            self.harness.device.raise_unchecked_error()
+        self.harness.journal.kernel_stage(f"judging {self.label}")  # a stray write can still crash the process
+        return self._inspect()
+
+    def observe(self) -> Observation:
+        """Wait, and copy the outputs unless `read_now` has."""
+        damage = self.wait()
+        if self._copies is None:
+            self._copies = self.arena.collect(self.live_outputs, self.data, self.poison)
+        return Observation(
+            data=self.data,
+            poison=self.poison,
+            copies=self._copies,
+            live_outputs=self.live_outputs,
+            also_returned=tuple(extra._replace(tensor=dense_copy(extra.tensor)) for extra in self._also_returned),
+            damage=tuple(damage),
+            settings_changed=tuple(self._settings_changed),
+            seconds=self._ended_at - self._began_at,
+            seconds_waited=self._waited_for_load + self._ended_at - self.queued_at,
+            emulated=self._emulation.used,
+        )
+
+    def _inspect_after_failure(self) -> None:
+        """Even a kernel that refuses its input may do no damage."""
+        if not self.harness.device.has_faulted() and not self.harness.device.capture_failed:
+            with suppress(RuntimeError):  # the failure that is being reported matters more
+                self.harness.device.raise_unchecked_error()
+            with suppress(RuntimeError):
+                self._inspect()
+
+    def _inspect(self) -> list[Finding]:
+        regions = [region for part in (self._allocations, self._snapshot) if part for region in part.regions()]
+        regions_hold = not regions or bool(self.arena.fused and self.arena.fused.holds(regions))
+        damage: list[Finding] = []
+        if self._allocations:
+            damage += self._allocations.damage(self.live_outputs, regions_hold)
+        if self._snapshot:
+            damage += self._snapshot.damage(regions_hold)
+        if self._headers:
+            damage += self._headers.damage()
+        self._snapshot = self._allocations = self._headers = None  # makes room for the copies of the outputs
+        self.harness.record_damage(damage, self.label)
+        return damage
+
+    def _note_emulation(self) -> None:
+        journal = self.harness.journal
+        if journal.verdict.evidence == "hardware" and (self._emulation.used or interpreters.have_run()):
+            journal.update(evidence="emulated")
+        launched = tuple(sorted(self._emulation.launched))
+        is_the_cases = self.harness.is_judged and self.data is self.harness.data
+        if is_the_cases and launched and launched != journal.verdict.kernels:
+            journal.update(kernels=launched)
+        if self._emulation.fault:
+            self.harness.device.emulation_faulted = True

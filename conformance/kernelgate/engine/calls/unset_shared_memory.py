@@ -1,0 +1,69 @@
+"""The shared calls that poison shared memory where no other process can wipe it. What they find fails `repeat`.
+
+The other calls poison it too. But on a GPU that others use, the device may turn to them between the poison and the
+kernel. Here both are queued behind a delay, and run back to back. Every case does this, because timing cannot tell
+whether the GPU is shared: a turn that wipes the poison can take under 0.3 ms.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from kernelgate.engine.calls.delaying import delay_to_cover
+from kernelgate.engine.calls.harness import Harness
+from kernelgate.engine.calls.observations import Difference, Observation
+from kernelgate.engine.calls.pending import Watch
+from kernelgate.engine.memory.poison import HARMLESS, HIGH, LOW, NAN, SHARED_MEMORY
+from kernelgate.model.findings import Finding, Kind
+
+_TRIES = 3
+_FOR_A_BUSY_HOST = 0.005  # seconds
+
+
+def find_dependence(harness: Harness, reruns: Sequence[Observation], causes: Sequence[Finding]) -> Iterator[Finding]:
+    """`causes` are what the other shared calls found."""
+    is_on_hardware = harness.device.can_fill_shared_memory and harness.journal.verdict.evidence == "hardware"
+    is_explained = harness.damage or any(cause.kind != Kind.VARYING for cause in causes)
+    if not is_on_hardware or is_explained or "repeat" in harness.plan.skip_checks:
+        return
+    calls = _DelayedCalls(harness, delay_to_cover(harness, reruns).seconds)
+    # A mask by multiplication lets only NaN through, and `max` and `min` each only one huge value.
+    for byte in (HIGH, NAN, LOW):
+        if not causes and not harness.compare(calls.after(byte)):
+            continue
+        # A turn on the GPU can end just between the poison and the kernel, so a pass does not rest on one try.
+        for _ in range(1 if causes else _TRIES):
+            if difference := calls.effect_of(byte):
+                headline = f"the result depends on {SHARED_MEMORY.description}"
+                yield difference.finding("repeat", Kind.DEPENDS_ON_POISON, headline)
+                return
+
+
+class _DelayedCalls:
+    def __init__(self, harness: Harness, seconds: float) -> None:
+        self.harness, self.seconds = harness, seconds
+        self.may_wait_for_the_device = False  # in which case no delay is long enough
+
+    def effect_of(self, byte: int) -> Difference | None:
+        """How this poison changes the result, if it does so in the same way twice, and zeros do not."""
+        differ = self.harness.first.find_difference
+        clean, spoilt = self.after(HARMLESS), self.after(byte)
+        if not (difference := differ(spoilt, clean)):
+            return None
+        return None if differ(self.after(HARMLESS), clean) or differ(self.after(byte), spoilt) else difference
+
+    def after(self, byte: int) -> Observation:
+        """A call that finds this byte in shared memory."""
+        seen, outlasted_host = self._attempt(byte, self.seconds)
+        if not outlasted_host and not self.may_wait_for_the_device:
+            seen, outlasted_host = self._attempt(byte, self.seconds + _FOR_A_BUSY_HOST)
+            self.may_wait_for_the_device = not outlasted_host
+        return seen
+
+    def _attempt(self, byte: int, seconds: float) -> tuple[Observation, bool]:
+        harness, device = self.harness, self.harness.device
+        pending = harness.loaded(harness.data, "a later call", watch=Watch.NOTHING)
+        pending.run_step()
+        end = device.start_delay(device.current_stream(), seconds)
+        device.fill_shared_memory(byte)
+        pending.start(extra_seconds=seconds)
+        outlasted_host = device.finish_delay(end, 0)
+        return pending.observe(), outlasted_host

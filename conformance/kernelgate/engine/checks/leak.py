@@ -1,0 +1,91 @@
+"""Repeated calls do not keep taking device memory.
+
+One call shows that most kernels take none. One that does is called until it stops, since a bounded cache is no leak.
+"""
+
+import gc
+import time
+from collections.abc import Iterator
+
+from kernelgate.engine.calls.harness import Harness
+from kernelgate.engine.calls.pending import Watch
+from kernelgate.engine.device import capacity
+from kernelgate.engine.device.usage import bytes_outside_torch, free_bytes, usage
+from kernelgate.engine.memory.pages import Placement
+from kernelgate.engine.outcomes import NotRun
+from kernelgate.model.findings import Finding
+from kernelgate.model.verdict import INCONCLUSIVE
+
+_ROUNDS = (8, 16, 32, 64, 128, 256, 512, 1024)  # calls
+_SECOND_LOOK = 64  # calls. With 32 KiB each, they fill a page of the driver's
+_MOST_BYTES, _MOST_SECONDS, _ENOUGH_CALLS = 4 << 30, 20.0, 24
+
+
+def check(harness: Harness) -> Iterator[Finding]:
+    harness.baseline.require_no_stray_write()
+    if not _takes_any(harness):
+        return
+    room = min(_MOST_BYTES, (free_bytes(harness.device) or 4 * _MOST_BYTES) // 4)
+    deadline, calls, taken = time.monotonic() + _MOST_SECONDS, 0, 0
+    for planned in _ROUNDS:
+        count, latest = _round(harness, planned)
+        if not latest:
+            return
+        calls, taken = calls + count, taken + latest
+        is_out_of_room = taken + 2 * latest > room and (calls >= _ENOUGH_CALLS or taken > room)
+        if is_out_of_room or time.monotonic() > deadline:
+            break
+    harness.device.needs_restart = True  # which gives the memory back
+    figures = f"{calls:,} calls took {taken:,} bytes of device memory, about {taken // calls:,} each"
+    if taken <= _MOST_BYTES and calls < _ENOUGH_CALLS:
+        raise NotRun(f"{INCONCLUSIVE}: {figures}, and there was no room or time to see whether that goes on")
+    yield Finding("leak", "leaked_memory", None, f"{figures}, and it was still growing: is a buffer never freed?")
+
+
+def _takes_any(harness: Harness) -> bool:
+    was_collecting = gc.isenabled()
+    gc.disable()  # freeing some earlier garbage would hide what the call takes
+    try:
+        before = usage(harness.device)
+        for _ in range(_ROUNDS[0] if harness.is_thorough else 1):
+            _call(harness)
+        return usage(harness.device) != before
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _round(harness: Harness, calls: int) -> tuple[int, int]:
+    """The calls that were made, and the bytes that they took.
+
+    The count of the driver's allocations can overlook a page of small ones. So a kernel that asks the driver for
+    memory, and seems to keep none, gets more calls.
+    """
+    asked = usage(harness.device).driver_allocations
+    taken = _taken_by(harness, calls)
+    if taken or usage(harness.device).driver_allocations == asked or capacity.is_large(harness.plan):
+        return calls, taken
+    return calls + _SECOND_LOOK, _taken_by(harness, _SECOND_LOOK)
+
+
+def _taken_by(harness: Harness, calls: int) -> int:
+    device = harness.device
+    gc.collect()
+    before, outside = usage(device).own_bytes, bytes_outside_torch(device)
+    for left in reversed(range(calls)):
+        # Waiting is slow on a shared GPU. The last two calls wait, since torch puts off some frees until it can.
+        _call(harness, waits=left % 16 < 2)
+    gc.collect()
+    return max(usage(device).own_bytes - before, bytes_outside_torch(device) - outside, 0)
+
+
+def _call(harness: Harness, waits: bool = True) -> None:
+    """On new tensors in ordinary memory, so that it shows if the kernel holds on to its arguments."""
+    arena = harness.arena
+    arena.planned = None
+    if not capacity.is_large(harness.plan):
+        placement = Placement.GUARDED if "bounds" in harness.plan.skip_checks else Placement.BARE
+        arena = arena.twin(dict.fromkeys(arena.slots, placement))
+    pending = harness.launch(harness.data, "one of many calls", arena=arena, watch=Watch.NOTHING)
+    if waits:
+        pending.wait()

@@ -1,0 +1,84 @@
+"""Compare tensors bit for bit, and say where they differ."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor
+
+from kernelgate.engine.device import fused
+from kernelgate.tensors.bits import PIECE, Index, bits, bits_differ, pieces
+from kernelgate.tolerance.expected import flat
+from kernelgate.tolerance.mismatches import Mismatches
+
+Outputs = dict[str, Tensor]
+
+
+def _find(
+    outputs: Outputs, mark: Callable[[str, Index], Tensor], masks: Mapping[str, Tensor], before: Outputs | None
+) -> dict[str, Mismatches]:
+    found = {name: Mismatches(tensor.shape) for name, tensor in outputs.items()}
+    for name, tensor in outputs.items():
+        for index in pieces(tensor.shape):
+            picked = mark(name, index) & ~masks[name][index] if name in masks else mark(name, index)
+            if picked.any():
+                earlier = [flat(before[name], index, None)] if before else []
+                found[name].add(index, None, picked.reshape(-1) * 2, flat(tensor, index, None), earlier, "earlier")
+    return {name: mismatches for name, mismatches in found.items() if mismatches.count}
+
+
+def _described(found: Mapping[str, Mismatches], verb: str) -> str | None:
+    texts = (
+        "\n  ".join([f"{name}: {some.count:,} of {math.prod(some.shape):,} elements {verb}", *some.lines()])
+        for name, some in found.items()
+    )
+    return "\n".join(texts) or None
+
+
+def describe_marked(
+    outputs: Outputs, mark: Callable[[str, Index], Tensor], masks: Mapping[str, Tensor], verb: str
+) -> str | None:
+    """Describe the judged elements that `mark` picks in each piece of each tensor, if it picks any."""
+    return _described(_find(outputs, mark, masks, None), verb)
+
+
+def find_differences(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> dict[str, Mismatches]:
+    return _find(outputs, lambda name, index: bits_differ(outputs[name][index], before[name][index]), masks, before)
+
+
+def same_bits(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> bool:
+    """Whether every judged element has the same bits."""
+    outputs = {name: tensor for name, tensor in outputs.items() if tensor is not before[name]}
+    if _are_dense_and_equal([(tensor, before[name]) for name, tensor in outputs.items()]):
+        return True
+    for name, tensor in outputs.items():
+        if name not in masks and tensor.numel() <= PIECE:
+            if not torch.equal(bits(tensor), bits(before[name])):
+                return False
+            continue
+        for index in pieces(tensor.shape):
+            unequal = bits_differ(tensor[index], before[name][index])
+            if (unequal & ~masks[name][index] if name in masks else unequal).any():
+                return False
+    return True
+
+
+def _are_dense_and_equal(pairs: list[tuple[Tensor, Tensor]]) -> bool:
+    """In one launch. False, too, where there can be no such launch."""
+    if not pairs or not (launches := fused.fused_on(device := pairs[0][0].device)):
+        return False
+    for a, b in pairs:
+        if not (_is_dense_on(device, a) and _is_dense_on(device, b) and (a.dtype, a.shape) == (b.dtype, b.shape)):
+            return False
+    return launches.holds([fused.Region(a.data_ptr(), a.nbytes, b.data_ptr()) for a, b in pairs])
+
+
+def _is_dense_on(device: torch.device, tensor: Tensor) -> bool:
+    """A subclass, or autograd's stand-in for zeros, may have no memory."""
+    return type(tensor) is Tensor and tensor.device == device and tensor.is_contiguous() and tensor.data_ptr() != 0
+
+
+def describe_difference(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> str | None:
+    return (
+        None if same_bits(outputs, before, masks) else _described(find_differences(outputs, before, masks), "changed")
+    )

@@ -1,0 +1,143 @@
+"""Poison and guard the tensors that a kernel's wrapper allocates for itself."""
+
+import ctypes
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from kernelgate.engine.device import capacity
+from kernelgate.engine.device.devices import Device
+from kernelgate.engine.device.fused import Region
+from kernelgate.engine.memory.guards import damaged_guards
+from kernelgate.engine.memory.poison import SHARED_MEMORY, Poison, Zone
+from kernelgate.engine.overrides import switching
+from kernelgate.model.findings import Finding
+from kernelgate.tensors import torch_private
+from kernelgate.tensors.bits import name_of
+
+CONTENTS = Zone("unwritten", "what a buffer that the wrapper allocated held before it was written")
+AROUND = Zone("bounds", "the memory around a buffer that the wrapper allocated", shade=7)
+
+_ALIGN = 512  # as torch's CUDA allocator gives
+_LEAST_GUARD, _MOST_GUARD = 16 << 10, 1 << 20
+_HELD = 1 << 29  # bytes, beyond which freed buffers are inspected and let go during a call
+_KEPT_BYTES, _KEPT_COUNT = 1 << 27, 64  # the largest buffer, and the most buffers, that later calls still watch
+_AT_ONCE = 32  # buffers whose guards are inspected together
+_M_PERTURB = -6
+_mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
+
+
+@dataclass(frozen=True)
+class _Buffer:
+    raw: Tensor
+    start: int
+    end: int
+    byte: int
+    itemsize: int
+    description: str
+    storage: "weakref.ref[torch.UntypedStorage]"
+
+    @property
+    def is_alive(self) -> bool:
+        return self.storage() is not None
+
+
+class Allocations:
+    """Those of one call, and those that the wrapper has kept from earlier calls, such as a cached workspace."""
+
+    def __init__(self, device: Device, poison: Poison, guarded: bool) -> None:
+        self.device, self.poison, self.guarded = device, poison, guarded
+        self.buffers: list[_Buffer] = [buffer for buffer in device.kept_buffers if buffer.is_alive]
+        self.found: list[Finding] = []
+        self.room = _HELD
+        self.own_error: Exception | None = None
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        if self.device.torch.type == "cpu":  # glibc can fill what bypasses torch's dispatcher
+            _mallopt(_M_PERTURB, 0x100 | self.poison.of(CONTENTS) ^ 0xFF)
+        try:
+            with torch_private.allocation_hook(switching.plainly(self._hook)):
+                yield
+        finally:
+            _mallopt(_M_PERTURB, 0)
+
+    def regions(self) -> Iterator[Region]:
+        """The guards."""
+        for buffer in self.buffers:
+            address = buffer.raw.data_ptr()
+            yield Region(address, buffer.start, 0, buffer.byte)
+            yield Region(address + buffer.end, buffer.raw.nbytes - buffer.end, 0, buffer.byte)
+
+    def damage(self, outputs: Mapping[str, Tensor], regions_hold: bool) -> list[Finding]:
+        """Once the device is idle. A buffer that is one of the `outputs` is reported under that name."""
+        if not regions_hold:
+            self._inspect(self.buffers, {t.untyped_storage().data_ptr(): name for name, t in outputs.items()})
+        kept = [buffer for buffer in self.buffers if buffer.is_alive and len(buffer.raw) < _KEPT_BYTES]
+        self.device.kept_buffers = kept[-_KEPT_COUNT:]
+        return self.found
+
+    def raise_own_error(self) -> None:
+        """The hook runs inside the kernel's call, but what goes wrong in it is no fault of the kernel's."""
+        if self.own_error:
+            raise RuntimeError("kernelgate could not guard a buffer that the wrapper allocated") from self.own_error
+
+    def _hook(self, tensor: Tensor) -> None:
+        try:
+            self._adopt(tensor)
+        except Exception as error:
+            if not capacity.is_out_of_memory(error) and not self.device.has_faulted():
+                self.own_error = error
+            raise
+
+    def _adopt(self, tensor: Tensor) -> None:
+        plain = type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_quantized
+        if not (plain and tensor.device == self.device.torch and tensor.numel()) or self.device.is_capturing():
+            return
+        if tensor.is_cpu and torch.cuda.is_initialized() and tensor.is_pinned():
+            return
+        if self.guarded:
+            self._move_between_guards(tensor)
+        if not self.guarded or self.poison.of(CONTENTS) != self.poison.of(AROUND):
+            tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(self.poison.of(CONTENTS))
+        self.device.fill_shared_memory(self.poison.of(SHARED_MEMORY))  # again, since those fills wiped some
+        if self.device.has_streams:  # the wrapper may write it from a stream that it forked earlier
+            self.device.current_stream().synchronize()
+
+    def _move_between_guards(self, tensor: Tensor) -> None:
+        if self.room < 0:
+            self.device.synchronize()
+            self._inspect([buffer for buffer in self.buffers if not buffer.is_alive], {})
+            self.buffers, self.room = [buffer for buffer in self.buffers if buffer.is_alive], _HELD
+        size, shape, strides = tensor.untyped_storage().nbytes(), tensor.shape, tensor.stride()
+        guard, byte = min(max(size, _LEAST_GUARD), _MOST_GUARD) // _ALIGN * _ALIGN, self.poison.of(AROUND)
+        if size > _MOST_GUARD:  # free the first allocation before making the second
+            tensor.set_(torch.UntypedStorage(0, device=tensor.device))
+        raw = tensor.new_empty(2 * guard + size + -size % 8, dtype=torch.uint8).fill_(byte)
+        storage = raw.untyped_storage()[guard : guard + size]
+        tensor.set_(storage, 0, shape, strides)
+        description = f"a {name_of(tensor.dtype)} {list(shape)} buffer that the wrapper allocated"
+        self.buffers.append(_Buffer(raw, guard, guard + size, byte, tensor.itemsize, description, weakref.ref(storage)))
+        self.room -= len(raw)
+
+    def _inspect(self, buffers: list[_Buffer], names: Mapping[int, str]) -> None:
+        for buffer in _suspects(buffers):
+            name = names.get(buffer.raw.data_ptr() + buffer.start, buffer.description)
+            for finding in damaged_guards(name, buffer.raw, buffer.byte, buffer.start, buffer.end, buffer.itemsize):
+                self.found.append(finding)
+                self.device.needs_restart = True  # the write may have gone on, into anything
+
+
+def _suspects(buffers: list[_Buffer]) -> Iterator[_Buffer]:
+    """Those that may have damaged guards. Many are looked at together, since each look waits for the device."""
+    for byte in dict.fromkeys(buffer.byte for buffer in buffers):
+        alike = [buffer for buffer in buffers if buffer.byte == byte]
+        for start in range(0, len(alike), _AT_ONCE):
+            some = alike[start : start + _AT_ONCE]
+            guards = torch.cat([part for each in some for part in (each.raw[: each.start], each.raw[each.end :])])
+            if torch.stack(guards.aminmax()).tolist() != [byte, byte]:
+                yield from some

@@ -1,0 +1,284 @@
+"""All the tensors of a call, placed in memory. Any draw of the case's data can be loaded into them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.engine.device import fused
+from kernelgate.engine.memory.pages import Placement
+from kernelgate.engine.memory.poison import HARMLESS, NAN, NO_POISON, Poison, Zone, word
+from kernelgate.engine.memory.slots import SMALL, Layout, Slot
+from kernelgate.spec.plans import Plan
+from kernelgate.spec.variations import dense_strides
+from kernelgate.tensors import torch_private
+from kernelgate.tensors.bits import bits, dense_copy
+from kernelgate.tensors.rounding import from_numbers
+
+_OTHER_WIDTH = " in its other width"  # ends the name of a slot
+_WIDTHS = {torch.int32: torch.int64, torch.int64: torch.int32}
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Stands for a tensor: a slot's own, or a view of it."""
+
+    slot: str
+    view: Layout | None = None
+
+
+@dataclass(eq=False)
+class Draw:
+    """One set of a case's data. Every tensor here is dense, and no kernel ever sees it."""
+
+    slots: dict[str, Tensor] = field(default_factory=dict)  # the values of each slot
+    inputs: dict[str, Any] = field(default_factory=dict)  # what the oracle is given
+    input_masks: dict[str, Tensor] = field(default_factory=dict)  # the ignored elements
+    # Of a tensor that is written in place, the ignored elements that the oracle leaves alone.
+    untouched: dict[str, Tensor] = field(default_factory=dict)
+    # For other data: inputs whose scalars or objects are not the case's, in the form of `Arena.template`.
+    own_arguments: dict[str, Any] = field(default_factory=dict)
+    # For each input that the implementation prepares, the slots that its function edited. Only the kernel sees these.
+    edits: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    # For the case's data: a hash of each object that was made from other inputs, before any kernel had it.
+    object_contents: dict[str, bytes | None] = field(default_factory=dict)
+    # For other data: drawing it ran a step that may have pointed one of the case's objects at its arena.
+    has_rebound_objects: bool = False
+    # For other data with other lengths: its own plan, which has the case's shapes.
+    plan: Plan | None = None
+    _bytes: dict[Tensor, Tensor] = field(default_factory=dict)
+    _in_other_width: dict[Tensor, Tensor] = field(default_factory=dict)
+
+    def has_values_for(self, slot: str) -> bool:
+        slot = slot.removesuffix(_OTHER_WIDTH)
+        return slot in self.slots or any(slot in edits for edits in self.edits.values())
+
+    def values_of(self, slot: str) -> Tensor:
+        """What the kernel finds in a slot."""
+        if slot.endswith(_OTHER_WIDTH):
+            if (values := self.values_of(slot.removesuffix(_OTHER_WIDTH))) not in self._in_other_width:
+                self._in_other_width[values] = values.to(_WIDTHS[values.dtype])
+            return self._in_other_width[values]
+        for edits in reversed(self.edits.values()):
+            if slot in edits:
+                return edits[slot]
+        return self.slots[slot]
+
+    def values_or_none(self, slot: str) -> Tensor | None:
+        return self.values_of(slot) if self.has_values_for(slot) else None
+
+    def bytes_of(self, slot: str) -> Tensor:
+        if (tensor := self.values_of(slot)) not in self._bytes:
+            self._bytes[tensor] = tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)
+        return self._bytes[tensor]
+
+
+def is_plain_tensor(value: Any) -> bool:
+    plain = type(value) in (Tensor, torch.nn.Parameter)
+    return plain and value.layout == torch.strided and not (value.is_quantized or value.is_nested)
+
+
+def map_leaves(function: Callable[[str, Any], Any], name: str, value: Any) -> Any:
+    """Apply a function to each item, and its name, in nested lists, tuples and dicts."""
+    if type(value) is dict:
+        return {key: map_leaves(function, f"{name}[{key!r}]", item) for key, item in value.items()}
+    if type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_make")):
+        items = [map_leaves(function, f"{name}[{i}]", item) for i, item in enumerate(value)]
+        return getattr(value, "_make", type(value))(items)
+    return function(name, value)
+
+
+def leaves(name: str, value: Any) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    map_leaves(found.__setitem__, name, value)
+    return found
+
+
+class Arena:
+    def __init__(self, plan: Plan, device: torch.device, placement: Placement) -> None:
+        self.plan, self.device, self.placement = plan, device, placement
+        self.fused = fused.fused_on(device)
+        self.slots: dict[str, Slot] = {}
+        self.template: dict[str, Any] = {}  # the arguments, with Placed for each tensor
+        # Slots that keep their contents. If a `from` function fills one, this has the values that were last put there.
+        self.persistent: dict[str, Tensor | None] = {}
+        self.planned: Draw | None = None  # the data on which the implementation's `plan` step last ran
+
+    def add(
+        self, name: str, layout: Layout, contents: Zone | None = None, placement: Placement | None = None
+    ) -> Placed:
+        self.slots[name] = Slot(
+            name, layout, self.device, placement or self.placement, contents, 1 + len(self.slots) % 6
+        )
+        return Placed(name)
+
+    def twin(self, placements: Mapping[str, Placement] | None = None) -> "Arena":
+        """The same tensors at other addresses."""
+        twin = Arena(self.plan, self.device, self.placement)
+        twin.template = self.template
+        twin.persistent = self.persistent
+        for name, slot in self.slots.items():
+            if name in self.persistent:  # an object may know its address
+                twin.slots[name] = slot
+            else:
+                twin.add(name, slot.layout, slot.contents, (placements or {}).get(name))
+        return twin
+
+    @cached_property
+    def case_bytes(self) -> int:
+        """The size of the case's tensors, computed and returned ones included."""
+        return max(self.plan.declared_bytes, sum(slot.end - slot.start for slot in self.slots.values()))
+
+    def zones(self) -> list[Zone]:
+        own = [zone for slot in self.slots.values() for zone in (slot.around, slot.contents) if zone]
+        return own + [ignored_zone(name) for name, plan in self.plan.inputs.items() if plan and plan.ignore is not None]
+
+    def is_object(self, name: str) -> bool:
+        """Whether an argument is or holds something other than tensors and scalars, such as a module."""
+        plain = Placed | int | float | str | torch.dtype | None
+        return not all(isinstance(leaf, plain) for leaf in leaves(name, self.template[name]).values())
+
+    def holds_objects(self) -> bool:
+        return any(map(self.is_object, self.template))
+
+    def template_of(self, name: str, draw: Draw | None) -> Any:
+        return draw.own_arguments[name] if draw and name in draw.own_arguments else self.template[name]
+
+    def argument(self, name: str, draw: Draw | None = None) -> Any:
+        """Tensors are new objects each time, so that a change to their shape or attributes does not last."""
+
+        def resolve(_: str, leaf: Any) -> Any:
+            if not isinstance(leaf, Placed):
+                return leaf
+            return self.slots[leaf.slot].view(leaf.view) if leaf.view else self.slots[leaf.slot].tensor.detach()
+
+        return map_leaves(resolve, name, self.template_of(name, draw))
+
+    def argument_of_the_kernel(self, name: str, draw: Draw) -> Any:
+        """As `argument`, but `far` or in its other width. All other code gets the tensor as the spec describes it."""
+        if other := self.slots.get(name + _OTHER_WIDTH):
+            return other.tensor.detach()
+        if (slot := self.slots.get(name)) and slot.far is not None:
+            return slot.far.detach()
+        return self.argument(name, draw)
+
+    def add_other_width(self, name: str, like: Tensor) -> None:
+        """A second slot for an index tensor, which is loaded with the same numbers."""
+        shape = tuple(like.shape)
+        self.add(name + _OTHER_WIDTH, Layout(_WIDTHS[like.dtype], shape, dense_strides(shape), 0))
+
+    def load(self, draw: Draw, poison: Poison) -> None:
+        """Queue the writes on the current stream."""
+        regions: list[fused.Region] = []
+        targets, sources = [], []
+        for name, slot in self.slots.items():
+            if name in self.persistent:
+                slot.poison_guards(poison)
+                if draw.has_values_for(name) and self.persistent[name] is not (values := draw.values_of(name)):
+                    slot.write(values)
+                    self.persistent[name] = values
+                continue
+            if self.fused and slot.is_small_and_dense and poison is not NO_POISON:
+                regions += slot.regions(poison, draw.values_or_none(name))
+                continue
+            if poison is not NO_POISON or not slot.contents:
+                slot.poison(poison)
+            if not draw.has_values_for(name) or not slot.layout.span:
+                continue
+            if not slot.is_small_and_dense:
+                slot.write(draw.values_of(name))
+            else:
+                targets.append(slot.own_bytes)
+                sources.append(draw.bytes_of(name))
+        if self.fused:
+            self.fused.write(regions)
+        if targets:
+            torch_private.copy_all(targets, sources)
+        for name, mask in draw.input_masks.items():
+            tensor = self.argument(name)
+            for part, value in zip(
+                bits(tensor).unbind(-1), self._ignored_words(name, tensor.dtype, poison), strict=False
+            ):
+                part.masked_fill_(mask, value)
+
+    @cached_property
+    def writable(self) -> dict[str, list[Layout]]:
+        """For each slot that the kernel may write, the views of it that are outputs or scratch."""
+        names = [name for name, plan in self.plan.inputs.items() if plan and plan.scratch]
+        names += [name for name, plan in self.plan.outputs.items() if plan]
+        found: dict[str, list[Layout]] = {}
+        for leaf in leaves("", [self.template.get(name) for name in names]).values():
+            if isinstance(leaf, Placed):
+                found.setdefault(leaf.slot, []).append(leaf.view or self.slots[leaf.slot].layout)
+        return found
+
+    @cached_property
+    def fused_slots(self) -> list[Slot]:
+        """Those of which a snapshot needs no copy, since one launch can compare them all with what was loaded."""
+        masked = [self.template[name] for name, plan in self.plan.inputs.items() if plan and plan.ignore is not None]
+        altered = {*self.persistent, *(placed.slot for placed in masked)}
+        return [
+            slot
+            for name, slot in self.slots.items()
+            if self.fused
+            and slot.is_small_and_dense
+            and name not in altered
+            and all(view == slot.layout for view in self.writable.get(name, ()))
+        ]
+
+    @cached_property
+    def uncopied_slots(self) -> list[Slot]:
+        """Large slots that the kernel may write whole. A snapshot saves memory by checking only their guards."""
+        return [
+            slot
+            for name, slot in self.slots.items()
+            if slot.size > SMALL
+            and slot.layout in self.writable.get(name, ())
+            and not (slot.layout.has_gaps or slot.layout.overlaps)
+        ]
+
+    @cached_property
+    def copied_groups(self) -> list[list[Slot]]:
+        """The other slots, as a snapshot copies them: all small ones in one launch, and each large one alone."""
+        copied = [slot for slot in self.slots.values() if slot not in (*self.fused_slots, *self.uncopied_slots)]
+        small = [slot for slot in copied if slot.size <= SMALL and slot.words.dtype == torch.int64]
+        large = [[slot] for slot in copied if slot not in small]
+        return [small, *large] if small else large
+
+    def slot_under(self, tensor: Tensor) -> str | None:
+        """The name of the slot in whose memory a tensor lies."""
+        for name, slot in self.slots.items():
+            if tensor.numel() and slot.holds(tensor.data_ptr()):
+                return name
+        return None
+
+    def shares_addresses(self, name: str) -> bool:
+        placed = self.template[name]
+        return bool((placed.view or self.slots[placed.slot].layout).overlaps)
+
+    def _ignored_words(self, name: str, dtype: torch.dtype, poison: Poison) -> list[int]:
+        """The bits to put in an ignored element. An empty list leaves the drawn value there.
+
+        If the spec names a poison, that replaces NaN, and the other calls get the drawn values.
+        """
+        plan, byte = self.plan.inputs[name], poison.of(ignored_zone(name))
+        assert plan
+        if plan.poison is not None:
+            return bits(from_numbers((plan.poison,), dtype))[0].tolist() if byte == NAN else []
+        return [] if byte == HARMLESS else [word(byte, dtype)] * 2
+
+    def collect(self, outputs: Mapping[str, Tensor], draw: Draw, poison: Poison) -> dict[str, Tensor]:
+        """Copies of the outputs. In untouched regions, poison that is still there counts as the drawn value."""
+        copies = {name: dense_copy(tensor) for name, tensor in outputs.items()}
+        for name, region in draw.untouched.items():
+            parts = bits(copies[name]).unbind(-1), bits(draw.inputs[name]).unbind(-1)
+            for part, drawn, value in zip(*parts, self._ignored_words(name, copies[name].dtype, poison), strict=False):
+                part.copy_(torch.where(region & (part == value), drawn, part))
+        return copies
+
+
+def ignored_zone(name: str) -> Zone:
+    return Zone("ignored", f"the ignored region of {name}")

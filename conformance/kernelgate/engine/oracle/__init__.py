@@ -1,0 +1,1 @@
+"""Run a case's oracle, and judge outputs by its answer."""

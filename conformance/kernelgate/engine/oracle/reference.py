@@ -1,0 +1,347 @@
+"""The oracle's answer to one draw, ready to judge any call's outputs."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kernelgate.engine.data.masks import mask
+from kernelgate.engine.memory.arena import Draw
+from kernelgate.engine.oracle import unusual_data
+from kernelgate.engine.oracle.non_finite import NonFinite
+from kernelgate.engine.oracle.spec_code import SpecCode
+from kernelgate.engine.outcomes import KernelRaised, WrongForm
+from kernelgate.engine.usercode import functions
+from kernelgate.model.errors import OracleError, SpecError
+from kernelgate.model.verdict import ILL_CONDITIONED, Judged
+from kernelgate.spec.plans import Function, Plan, TensorPlan, gradient_of, unsuited_rule
+from kernelgate.tensors.bits import bits_differ, name_of
+from kernelgate.tensors.rounding import is_integer, round_once
+from kernelgate.tolerance.auto.escapes import CannotFollow
+from kernelgate.tolerance.auto.following import Follower
+from kernelgate.tolerance.auto.operators import Kind
+from kernelgate.tolerance.auto.rule import AutoRule, IllConditioned
+from kernelgate.tolerance.auto.runs import Oracle, Run
+from kernelgate.tolerance.comparison import Comparison, Ruling, compare, wrong_form
+from kernelgate.tolerance.expected import NEEDED_ANSWERS, Expected
+
+_FEW = 2048  # elements
+
+Form = tuple[tuple[int, ...], torch.dtype]
+
+
+def output_forms(plan: Plan, draw: Draw) -> dict[str, Form]:
+    """The shape and dtype of each output. One that is written in place has its input's."""
+    forms = {}
+    for name in plan.differentiated:
+        if not isinstance(value := draw.inputs[name], Tensor):
+            raise OracleError(f"`grad` needs a float tensor, and {name} is a {type(value).__name__}")
+        forms[gradient_of(name)] = tuple(value.shape), value.dtype
+    for name, output in plan.forward.outputs.items():
+        if output and name not in plan.inputs:
+            forms[name] = output.shape or (), getattr(torch, str(output.dtype))
+        elif output:
+            if not isinstance(value := draw.inputs[name], Tensor):
+                raise SpecError(output.place, f"{name} is written in place, so its input must be a tensor")
+            _check_declared(name, output, value, name_of(value.dtype))
+            forms[name] = tuple(value.shape), value.dtype
+    return forms
+
+
+def check_forms(outputs: Mapping[str, Tensor], forms: Mapping[str, tuple[tuple[int, ...], torch.dtype | None]]) -> None:
+    problems = [
+        wrong_form(name, outputs[name], shape, dtype or outputs[name].dtype) for name, (shape, dtype) in forms.items()
+    ]
+    if any(problems):
+        raise WrongForm("\n".join(filter(None, problems)))
+
+
+class Reference:
+    def __init__(self, code: SpecCode) -> None:
+        self.code, self.plan, self.draw, self.device = code, code.plan, code.draw, code.device
+        plan, draw = self.plan, self.draw
+        self.outputs = {name: self._for_this_data(output) for name, output in plan.outputs.items() if output}
+        self.derived = {name: self._for_this_data(output) for name, output in plan.derived.items()}
+        self.forms = output_forms(plan, draw)
+        self.expected: dict[str, Expected] = {}
+        self.masks: dict[str, Tensor] = {}
+        self.targets: dict[str, Tensor] = {}  # what each derived output is compared with
+        self.figures: dict[str, dict[str, float]] = {}
+        self.auto_rules: dict[str, AutoRule] = {}
+        self._stand_in_rules: dict[str, AutoRule | None] = {}
+
+        with_auto = {name: self.forms[name][1] for name, output in self.outputs.items() if "auto" in output.tolerance}
+        # Beside `auto`, other rules go by the float64 answer too, unless they need the one that the oracle wrote.
+        in_float64 = {name for name in with_auto if not self.outputs[name].tolerance.keys() & NEEDED_ANSWERS}
+        answers = code.answers() if self.outputs.keys() - in_float64 else {}
+        oracle = Oracle(code.followed_answers, with_auto)
+        exact = self._follow(oracle) if with_auto else None
+        self._has_products = bool(exact and exact.trace.operands)
+        for name, output in self.outputs.items():
+            shape, dtype = self.forms[name]
+            answer = exact.values[name] if exact and name in in_float64 else answers[name]
+            self.expected[name] = Expected.of(
+                name, answer, shape, dtype, output.tolerance, self._comparison_device(shape)
+            )
+        has_sums = bool(exact and exact.trace.kinds & {Kind.SUM, Kind.PRODUCT})
+        self._non_finite = NonFinite(code, self.expected, has_sums) if plan.has_data_that_is_not_finite else None
+        self._ignored: dict[str, Tensor] = {}  # of the masks, the parts that the spec asks for
+        for name, output in self.outputs.items():
+            self._add_mask(name, output, self.expected[name])
+        if exact:
+            self.auto_rules |= dict.fromkeys(with_auto, self._auto_rule(oracle, exact, self.outputs))
+        # Ignored parts of in-place tensors that the oracle left alone, as a kernel may leave the poison there.
+        self.untouched = {
+            name: region & ~bits_differ(self._answers[name].to(region.device), draw.inputs[name])
+            for name, region in draw.input_masks.items()
+            if name in self.outputs
+        }
+        self._check_unjudged()
+        if plan.derived:
+            self._prepare_derived()
+
+    def judge(self, outputs: Mapping[str, Tensor], explain: bool = False) -> dict[str, Comparison]:
+        """With `explain`, `auto` looks for a precision with which the first failure would pass. That is slow."""
+        given = outputs
+        if self.plan.has_unusual_data:
+            outputs = {name: self._without_excused_nan(name, got) for name, got in outputs.items()}
+        results: dict[str, Comparison] = {}
+        for name, output in self.outputs.items():
+            results[name] = self._compare(outputs[name], self.expected[name], output, explain)
+            if self._non_finite and not results[name].problem:
+                problem = self._non_finite.problem(name, given[name], self._ignored.get(name))
+                results[name] = replace(results[name], problem=problem, margin=math.inf) if problem else results[name]
+            explain = explain and not results[name].problem
+        unjudged = Comparison(None, 0.0, judged=Judged(0, "the oracle's own outputs miss the tolerance"))
+        results |= dict.fromkeys(self.plan.derived.keys() - self.derived.keys(), unjudged)
+        for name, output in self.derived.items():
+            assert output.source
+            try:
+                value = self.code.call(output.source, outputs, on_kernel_outputs=True)
+            except KernelRaised as error:
+                results[name] = Comparison(f"{name}: on the kernel's outputs, {error}", math.inf)
+            else:
+                results[name] = self._compare_derived(name, value, explain)
+        return results
+
+    def check(self) -> None:
+        """Raise what a comparison would, for a run that makes none."""
+        for name, expected in self.expected.items():
+            expected.check(self.masks.get(name))
+        if self.auto_rules:
+            self.judge(self._answers)
+
+    def forget_values(self) -> None:
+        """Free the answer's memory. Nothing can be judged after this."""
+        self.expected = {name: replace(expected, terms=(), error=None) for name, expected in self.expected.items()}
+        self.auto_rules, self._stand_in_rules, self._non_finite = {}, {}, None
+
+    def _without_excused_nan(self, name: str, got: Tensor) -> Tensor:
+        """The oracle's value takes the place of each NaN that a right kernel may give on unusual data."""
+        if name not in self.outputs or is_integer(got.dtype) or wrong_form(name, got, *self.forms[name]):
+            return got
+        excused = got.isnan()
+        if name in self.masks:
+            excused &= ~self.masks[name].to(got.device)
+        if not excused.any():
+            return got
+        if not self._is_gradient_with_spreading_nan(name):
+            is_free = unusual_data.allows_any_method(self.outputs[name].tolerance)
+            in_its_row = self._non_finite.may_be_nan(name) if self._non_finite and is_free else None
+            allowed = [
+                each.to(got.device) for each in (in_its_row, self._nan_from_infinite_sums.get(name)) if each is not None
+            ]
+            excused &= functools.reduce(torch.logical_or, allowed, torch.zeros_like(excused))
+        return torch.where(excused, self._answers[name].to(got.device), got)
+
+    def _is_gradient_with_spreading_nan(self, name: str) -> bool:
+        """How far a NaN spreads through a backward pass's products depends on which zeros a kernel multiplies by."""
+        names = list(map(gradient_of, self.plan.differentiated)) if self._has_products else []
+        return name in names and any(self.expected[other].terms[0][0].isnan().any() for other in names)
+
+    @functools.cached_property
+    def _nan_from_infinite_sums(self) -> dict[str, Tensor]:
+        """Where each output is NaN if every infinite sum is. Empty if the oracle cannot be followed."""
+        names = [name for name, output in self.outputs.items() if unusual_data.allows_any_method(output.tolerance)]
+        dtypes = {name: self.forms[name][1] for name in names}
+        try:
+            values = self._follow(Oracle(self.code.followed_answers, dtypes, compensates=True)).values if dtypes else {}
+        except CannotFollow:
+            return {}
+        return {name: torch.as_tensor(value).isnan() for name, value in values.items()}
+
+    def _for_this_data(self, output: TensorPlan) -> TensorPlan:
+        if not self.plan.has_unusual_data:
+            return output
+        return replace(output, tolerance=unusual_data.rules_that_hold(output.tolerance))
+
+    def _compare(self, got: Tensor, expected: Expected, output: TensorPlan, explain: bool) -> Comparison:
+        name, tolerance, ignored = expected.name, output.tolerance, self.masks.get(expected.name)
+        try:
+            result = compare(got, expected, tolerance, ignored, self._auto(name, explain))
+            may_yield = self.plan.has_unusual_data and not output.against and result.judged
+            if result.problem and may_yield and unusual_data.yields_to_auto(tolerance, expected.dtype):
+                auto = self._auto_in_place_of_limits(name, output, explain)
+                result = unusual_data.by_limit_or_auto(result, got, expected, tolerance, ignored, auto)
+        except IllConditioned:
+            # A gradient may rightly be all zeros, as a query's is when there is one key.
+            is_gradient = name in map(gradient_of, self.plan.differentiated)
+            if not (self.plan.is_unlisted or self.plan.has_unusual_data or is_gradient):
+                raise
+            others = {rule: limit for rule, limit in tolerance.items() if rule != "auto"} if "auto" in tolerance else {}
+            result = compare(got, expected, others, ignored)
+            return result if others else replace(result, judged=Judged(0, ILL_CONDITIONED))
+        if ignored is not None and output.ignore is None and not output.against and result.judged:
+            is_all = bool(result.judged.why_none) and bool(ignored.all())
+            return replace(result, judged=Judged(0, "the oracle gives only NaN or Inf")) if is_all else result
+        return result
+
+    def _auto_in_place_of_limits(
+        self, name: str, output: TensorPlan, explain: bool
+    ) -> Callable[[Tensor], Ruling] | None:
+        """None if `auto` cannot follow the oracle."""
+        if name not in self._stand_in_rules:
+            dtypes = [value.dtype for value in self.draw.inputs.values() if isinstance(value, Tensor)]
+            output = replace(output, tolerance={"auto": unusual_data.keys_for_auto(output.tolerance, dtypes)})
+            if output.source:
+                oracle = self._oracle_of_derived(name, output.source)
+            else:
+                oracle = Oracle(self.code.followed_answers, {name: self.forms[name][1]})
+            try:
+                self._stand_in_rules[name] = self._auto_rule(oracle, self._follow(oracle), {name: output})
+            except CannotFollow:
+                self._stand_in_rules[name] = None
+        rule = self._stand_in_rules[name]
+        return functools.partial(rule.judge, name, explain=explain) if rule else None
+
+    def _auto(self, name: str, explain: bool) -> Callable[[Tensor], Ruling] | None:
+        rule = self.auto_rules.get(name)
+        return functools.partial(rule.judge, name, explain=explain) if rule else None
+
+    def _follow(self, oracle: Oracle) -> Run:
+        try:
+            return oracle.run()
+        except CannotFollow:
+            raise
+        except OracleError as error:
+            self.code.answers()  # raises, if the oracle is broken in any case
+            raise CannotFollow(f"in float64, {error}") from None
+
+    def _auto_rule(self, oracle: Oracle, exact: Run, outputs: Mapping[str, TensorPlan]) -> AutoRule:
+        keys = {name: outputs[name].tolerance["auto"] for name in oracle.dtypes}
+        places = {name: (self._comparison_device(np.shape(exact.values[name])), self.masks.get(name)) for name in keys}
+        return AutoRule(oracle, exact, keys, places)
+
+    def _comparison_device(self, shape: Sequence[int]) -> torch.device:
+        """Small outputs are compared on the CPU, which is quicker than launching each step on a device."""
+        return self.device.oracle_device if math.prod(shape) > _FEW else torch.device("cpu")
+
+    def _add_mask(self, name: str, output: TensorPlan, expected: Expected) -> None:
+        device = self.device.torch
+        if output.ignore is not None:
+            self.masks[name] = mask(name, output, expected.shape, lambda f: self.code.call(f, self._answers), device)
+        elif output.against in self.draw.input_masks:
+            self.masks[name] = self.draw.input_masks[output.against]
+        if name in self.masks:
+            self._ignored[name] = self.masks[name]
+        is_a_claim = output.source and expected.dtype == torch.bool  # such as that the indices are distinct
+        if (
+            self._non_finite
+            and not is_a_claim
+            and (rows := self._non_finite.without_an_answer(expected.shape)) is not None
+        ):
+            self.masks[name] = self.masks.get(name, rows) | rows
+        if self.plan.has_unusual_data and (unjudged := unusual_data.not_finite(expected).to(device)).any():
+            self.masks[name] = self.masks.get(name, unjudged) | unjudged
+
+    @functools.cached_property
+    def _answers(self) -> dict[str, Tensor]:
+        return {name: expected.first() for name, expected in self.expected.items()}
+
+    def _check_unjudged(self) -> None:
+        for name, output in self.outputs.items():
+            if not output.tolerance:
+                sources = [functions.imported(d.source) for d in self.plan.derived.values() if d.source]
+                if sources and not any(name in source.names for source in sources):
+                    raise SpecError(output.place, f"{name} has the tolerance `none`, but no derived output uses it")
+
+    def _prepare_derived(self) -> None:
+        for name, output in list(self.derived.items()):
+            assert output.source
+            own = _as_tensor(self.code.call(output.source, self._answers))
+            target = _as_tensor(self.draw.inputs[output.against]) if output.against else own
+            if not isinstance(own, Tensor) or not isinstance(target, Tensor):
+                raise OracleError(f"{name}: {output.source} and what it is compared with must be tensors")
+            _check_declared(name, output, own, name_of(_common(own.dtype, target.dtype)))
+            self.targets[name] = target
+            self._add_mask(name, output, self._expected_of_derived(name, _common(own.dtype, target.dtype)))
+            if "auto" in output.tolerance:
+                oracle = self._oracle_of_derived(name, output.source)
+                self.auto_rules[name] = self._auto_rule(oracle, self._follow(oracle), self.derived)
+            if output.against:
+                result = self._compare_derived(name, own)
+                if result.problem and (self.plan.is_unlisted or self.plan.has_unusual_data):
+                    del self.derived[name]  # a round trip of one element, or of tiny ones, may rightly be poor
+                elif result.problem:
+                    raise OracleError(
+                        f"the oracle's own outputs miss the tolerance, so no kernel can be held to it: {result.problem}"
+                    )
+                self.figures[name] = {f"oracle_{key}": value for key, value in result.figures.items()}
+
+    def _oracle_of_derived(self, name: str, source: Function) -> Oracle:
+        """The oracle, a cast to each output's dtype and the function are followed as one formula."""
+        code, forms = self.code, self.forms
+
+        def evaluate(follower: Follower) -> dict[str, Any]:
+            answers = code.followed_answers(follower)
+            with follower.following():
+                answers = {key: _cast(_as_tensor(answers[key]), dtype) for key, (_, dtype) in forms.items()}
+            return {name: code.call(source, answers, follower=follower)}
+
+        return Oracle(evaluate, {name: self.targets[name].dtype})
+
+    def _expected_of_derived(self, name: str, dtype: torch.dtype) -> Expected:
+        target, tolerance = _by_value(self.targets[name], dtype), self.derived[name].tolerance
+        return Expected.of(name, target, tuple(target.shape), dtype, tolerance, self._comparison_device(target.shape))
+
+    def _compare_derived(self, name: str, value: Any, explain: bool = False) -> Comparison:
+        if not isinstance(value := _as_tensor(value), Tensor):
+            return Comparison(f"{name}: the kernel's outputs give {type(value).__name__}, not a tensor", math.inf)
+        dtype = _common(value.dtype, self.targets[name].dtype)
+        expected = self._expected_of_derived(name, dtype)
+        return self._compare(_by_value(value, dtype), expected, self.derived[name], explain)
+
+
+def _as_tensor(value: Any) -> Any:
+    return torch.from_numpy(np.array(value)) if isinstance(value, int | float | np.generic | np.ndarray) else value
+
+
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return round_once(tensor, dtype) if is_integer(dtype) else tensor.to(dtype)
+
+
+def _by_value(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """In that dtype, with -0 turned into 0, since either may be chosen among tied values."""
+    tensor = tensor.detach().to(dtype)
+    return tensor if is_integer(dtype) else tensor + 0.0
+
+
+def _common(a: torch.dtype, b: torch.dtype) -> torch.dtype:
+    """A dtype that holds the values of both."""
+    if a == b and is_integer(a):
+        return a
+    if is_integer(a) != is_integer(b):
+        return torch.float64
+    return torch.promote_types(*(torch.float16 if d.itemsize == 1 and not is_integer(d) else d for d in (a, b)))
+
+
+def _check_declared(name: str, output: TensorPlan, value: Tensor, compared_as: str) -> None:
+    if output.shape not in (None, value.shape) or output.dtype not in (None, name_of(value.dtype)):
+        raise SpecError(output.place, f"{name} is {name_of(value.dtype)} {list(value.shape)}, not as stated here")
+    if cause := unsuited_rule(output.tolerance, compared_as):
+        raise SpecError(output.place, cause)

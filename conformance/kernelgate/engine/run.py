@@ -1,0 +1,279 @@
+"""Run one case: the loop over the checks, and the verdict."""
+
+import functools
+import gc
+import importlib
+import math
+import os
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+
+from kernelgate.engine import preparing
+from kernelgate.engine.artifacts import saving, timing
+from kernelgate.engine.artifacts.digests import digest
+from kernelgate.engine.calls import baseline
+from kernelgate.engine.calls.harness import Harness
+from kernelgate.engine.calls.observations import Observation
+from kernelgate.engine.calls.pending import Watch
+from kernelgate.engine.checks.bounds import probe_fences
+from kernelgate.engine.device import capacity, devices
+from kernelgate.engine.device.probes import UnusableDevice
+from kernelgate.engine.differences import find_differences
+from kernelgate.engine.journal import Journal, Report
+from kernelgate.engine.memory import pages
+from kernelgate.engine.memory.pages import Placement
+from kernelgate.engine.memory.poison import NO_POISON
+from kernelgate.engine.oracle.reference import Reference
+from kernelgate.engine.outcomes import KernelRaised, LeftOut, NotRun, Skip, WrongForm
+from kernelgate.engine.paths import probing
+from kernelgate.engine.usercode import functions, refusals
+from kernelgate.engine.usercode import settings as torch_settings
+from kernelgate.model import catalog
+from kernelgate.model.errors import OracleError, SpecError
+from kernelgate.model.findings import Finding
+from kernelgate.model.verdict import KERNEL_MARK, SANITIZER_LAG, SKIPPED_BY_SPEC, Done, Judged, Mode, Settings
+from kernelgate.spec.plans import Plan
+
+_LATER_CHECKS = [check for check in catalog.CHECKS if check.name not in ("accuracy", "run")]
+_AFTER_A_FAILED_CALL = "an earlier call failed"
+
+
+def run_case(plan: Plan, settings: Settings, mode: Mode, report: Report) -> Done:
+    """`report` gets each stage, and the verdict so far, in case the process does not live to return."""
+    case = CaseRun(plan, settings, mode, Journal(report))
+    with case.early_endings():
+        case.run()
+    case.clear_up()
+    return Done(case.journal.verdict, case.device.needs_restart, case.device.faulted)
+
+
+@functools.cache
+def _code_of(check: str) -> Callable[[Harness], Iterator[Finding]]:
+    function: Callable[[Harness], Iterator[Finding]] = importlib.import_module(f"{__package__}.checks.{check}").check
+    return function
+
+
+class CaseRun:
+    def __init__(self, plan: Plan, settings: Settings, mode: Mode, journal: Journal) -> None:
+        self.plan, self.settings, self.mode, self.journal = plan, settings, mode, journal
+        self.device = devices.device_of("cpu")
+        self.held = ExitStack()  # the turn on the device
+        self.to_save: tuple[Harness, Reference] | None = None
+        self.kernel_names: set[str] = set()  # what it takes
+
+    def run(self) -> None:
+        self.device = preparing.open_device(self.plan, self.settings, self.journal, self.held)
+        is_probe = self.mode is Mode.PROBE
+        harness = preparing.make_harness(
+            self.plan, self.device, self.settings, self.journal, self._placement(), is_probe
+        )
+        if self.mode is Mode.SANITIZE:
+            pending = harness.loaded(harness.data, "the call under compute-sanitizer", NO_POISON, watch=Watch.NOTHING)
+            self._print_mark()
+            pending.start().wait()
+            return
+        step_names = functions.imported(self.plan.step).names if self.plan.step else ()
+        self.kernel_names = harness.kernel.names.union(step_names)
+        if is_probe:
+            probing.probe(harness)
+            return
+        if self.plan.must_refuse:
+            self._expect_a_refusal(harness)
+            return
+        reference = preparing.run_oracle(harness)
+        self.to_save = harness, reference
+        if self.mode is Mode.SAVE:
+            return
+        if self.settings.dry_run:
+            reference.check()
+            raise Skip("dry run: the inputs, the oracle and the binding are fine; no kernel ran")
+        self.run_checks(harness, lambda _: reference)
+
+    def _expect_a_refusal(self, harness: Harness) -> None:
+        """The input is invalid, so the oracle is not asked. `_judge_exception` judges what the kernel raises."""
+        if self.settings.dry_run or self.mode is Mode.SAVE:
+            raise Skip("dry run: the inputs and the binding are fine; no kernel ran")
+        with suppress(WrongForm):
+            harness.call(harness.data, "the first call")
+        message = (
+            f"it accepted input that `must_reject` says it has to refuse with: {' or '.join(self.plan.rejections)}"
+        )
+        self.journal.add(Finding("run", "not_refused", None, message))
+
+    def run_checks(self, harness: Harness, reference_after: Callable[[Observation], Reference]) -> None:
+        """`reference_after` gives the oracle's answer, once the first call has been made."""
+        checks = [
+            check for check in _LATER_CHECKS if not check.is_on_request or check.name in self.plan.requested_checks
+        ]
+        if reason := self._make_shared_calls(harness, reference_after):
+            for check in checks:
+                self.journal.note_not_run(check.name, self._reason_to_omit(check) or reason)
+            return
+        if self.settings.trace and not self.device.broken:
+            probing.record_trace(harness)
+        for check in checks:
+            self._run_check(check, harness)
+        self.device.cases_checked += any(tensor.numel() for tensor in harness.first.seen.copies.values())
+        self._map_later_errors(harness)
+        if self.mode is Mode.LOCATE and "bounds" not in self.journal.verdict.failures and not self.device.broken:
+            self._locate_overrun(harness)
+        if self.settings.bench and not self.journal.verdict.findings and self.journal.verdict.evidence == "hardware":
+            timing.measure(harness)
+        elif "graph" in self.plan.skip_checks and self.plan.has_spec and not self.device.broken:
+            probing.record_kernels_without_a_graph(harness)
+
+    def _placement(self) -> Placement:
+        if self.mode is Mode.SANITIZE:
+            return Placement.BARE
+        if self.mode is Mode.LOCATE or "bounds" in self.plan.skip_checks:
+            return Placement.ROOMY
+        return Placement.FENCED
+
+    def _print_mark(self) -> None:
+        """What compute-sanitizer printed before the mark is not the kernel's."""
+        self.device.synchronize()
+        time.sleep(SANITIZER_LAG)
+        os.write(1, f"\n{KERNEL_MARK}\n".encode())
+
+    def _make_shared_calls(self, harness: Harness, reference_after: Callable[[Observation], Reference]) -> str | None:
+        """Gives the reason, if the checks that need these calls cannot run."""
+        journal = self.journal
+        try:
+            harness.first = first = baseline.make_first_call(harness, reference_after)
+        except WrongForm as error:
+            journal.note_ran("run")
+            journal.add(error.finding("accuracy"))
+            journal.update(margin=math.inf)
+            return "its outputs have the wrong form"
+        journal.note_ran("run")
+        results, reference = first.comparisons, first.reference
+        closest = max(results, key=lambda name: (results[name].margin, bool(results[name].closest)))
+        journal.update(
+            digest=digest(first.seen.copies, reference.masks),
+            error_maps={name: result.error_map for name, result in results.items() if result.error_map},
+            margin=results[closest].margin,
+            closest=f"{closest}: {results[closest].closest}",
+            judged={name: result.judged for name, result in results.items() if result.judged is not None},
+            figures={name: result.figures | reference.figures.get(name, {}) for name, result in results.items()},
+        )
+        self._run_check(catalog.BY_NAME["accuracy"], harness)  # now, since a later call may crash
+        try:
+            harness.baseline = baseline.make_later_calls(harness)
+        except WrongForm as error:
+            journal.add(error.finding("repeat", before="in a later call, "))
+        except KernelRaised as error:
+            journal.add(error.finding("run"))
+        else:
+            return None
+        return _AFTER_A_FAILED_CALL
+
+    def _reason_to_omit(self, check: catalog.Check) -> str | None:
+        if check.name in self.plan.skip_checks:
+            return f"{SKIPPED_BY_SPEC}: {self.plan.skip_checks[check.name]}"
+        if check.needs and not self.device.has(check.needs):
+            return f"{self.device.kind} has no {check.needs}"
+        if check.needs and self.journal.verdict.evidence == "emulated":
+            return f"an emulated kernel has no {check.needs}"
+        return _AFTER_A_FAILED_CALL if self.device.broken else None
+
+    def _run_check(self, check: catalog.Check, harness: Harness) -> None:
+        journal = self.journal
+        if reason := self._reason_to_omit(check):
+            journal.note_not_run(check.name, reason)
+            return
+        try:
+            with journal.at_stake(check.name, "run"):
+                for finding in _code_of(check.name)(harness):
+                    journal.add(self._with_advice(finding))
+            journal.note_ran(check.name)
+        except NotRun as reason:
+            journal.note_not_run(check.name, str(reason))
+        except WrongForm as error:
+            journal.add(self._with_advice(error.finding(check.name, before="in a later call, ")))
+        except KernelRaised as error:
+            journal.add(self._with_advice(error.finding(check.name)))
+            if self.device.has_faulted():
+                journal.add(error.finding("run"))
+
+    def _with_advice(self, finding: Finding) -> Finding:
+        name = finding.check
+        if not catalog.BY_NAME[name].is_often_not_promised:
+            return finding
+        how = f"give it `skip_checks: {{{name}: REASON}}`" if self.plan.has_spec else f'pass skip_checks=["{name}"]'
+        return replace(finding, message=f"{finding.message}\nIf the kernel does not promise this, {how}.")
+
+    def _map_later_errors(self, harness: Harness) -> None:
+        """If the first call was right and a later one was not, the error maps show the later one."""
+        later, first = self.journal.later_outputs, harness.first
+        if later and not self.journal.verdict.error_maps and not self.device.faulted:
+            found = find_differences(dict(later), first.seen.copies, first.reference.masks)
+            self.journal.update(error_maps={name: str(mismatches.map()) for name, mismatches in found.items()})
+
+    def _locate_overrun(self, harness: Harness) -> None:
+        """With ordinary memory the kernel would not have crashed, so a fault here fails `bounds` and not `run`."""
+        try:
+            with self.journal.at_stake("bounds"):
+                probe_fences(harness)
+        except (KernelRaised, WrongForm) as error:
+            self.journal.add(error.finding("bounds"))
+
+    @contextmanager
+    def early_endings(self) -> Iterator[None]:
+        journal = self.journal
+        try:
+            yield
+        except KernelRaised as error:
+            self._judge_exception(error)
+        except LeftOut as skip:
+            journal.update(skip=str(skip), left_out=skip.features)
+        except Skip as skip:
+            journal.update(skip=str(skip))
+        except SpecError as error:
+            journal.update(error=str(error), bad_spec=True)
+        except (OracleError, UnusableDevice) as error:
+            journal.update(error=str(error))
+        except Exception as error:
+            if capacity.is_out_of_memory(error):
+                journal.update(skip=capacity.reason(error))
+            else:
+                message = f"kernelgate could not judge this case:\n{traceback.format_exc()}"
+                journal.update(error=message, is_engines_error=True)
+                self.device.needs_restart = True
+
+    def _judge_exception(self, raised: KernelRaised) -> None:
+        """The kernel gave no answer. That fails the case, unless it is a refusal that the spec permits."""
+        has_answered = "run" in self.journal.verdict.checks
+        has_faulted = self.device.has_faulted()
+        if not has_answered and not has_faulted and refusals.is_permitted(raised, self.plan, self.kernel_names):
+            outputs = [
+                name for name, plan in (self.plan.outputs | self.plan.derived).items() if plan and plan.tolerance
+            ]
+            judged = dict.fromkeys(outputs, Judged(0, "the kernel refused"))
+            refusal = f"{type(raised.error).__name__}: {raised.error}".partition("\n")[0]
+            self.journal.update(evidence="rejected", judged=judged, refusal=refusal)
+            self.journal.note_ran("run")
+        else:
+            self.journal.add(raised.finding("run", after=refusals.why_not_permitted(raised, self.plan)))
+
+    def clear_up(self) -> None:
+        journal, device, folder = self.journal, self.device, self.settings.save_failures
+        journal.engine_stage("clearing up")
+        if folder and self.to_save and (journal.verdict.findings or self.mode is Mode.SAVE) and not device.faulted:
+            try:
+                journal.update(saved=str(saving.save(*self.to_save, folder)))
+            except Exception as error:  # the verdict matters more than its attachment
+                print(f"could not save the failure in {folder}: {error}")
+        if journal.verdict.skip or journal.verdict.error:
+            device.has_faulted()  # the case may have ended with a call still running
+        device.needs_restart |= device.broken or torch_settings.has_leaked_mode()
+        if device.needs_restart:
+            return  # the turn on the device ends with the process, and so does its hold on memory
+        self.to_save = journal.later_outputs = None
+        if journal.verdict.device != "none" and (journal.verdict.skip or capacity.is_large(self.plan)):
+            device.last_graph = None
+            gc.collect()
+        pages.release()
+        self.held.close()

@@ -1,0 +1,1 @@
+"""Checks, findings, verdicts and errors: the words that every other part uses."""

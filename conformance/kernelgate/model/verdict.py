@@ -1,0 +1,208 @@
+"""What goes to the worker with a case, and what comes back."""
+
+import enum
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from kernelgate.model import catalog
+from kernelgate.model.errors import UsageError
+from kernelgate.model.findings import Finding, Kind, Origin
+
+REPORT_VERSION = 1
+# How the reason in a `not_run` property may begin. These are part of the report format.
+SKIPPED_BY_SPEC = "skipped by the spec"
+INCONCLUSIVE = "inconclusive"
+EMPTY = "it is empty"  # why no element of an output was judged
+ILL_CONDITIONED = "it is too ill-conditioned for `auto`"
+
+KERNEL_MARK = "kernelgate: calling the kernel"
+SANITIZER_LAG = 0.1  # seconds allowed for compute-sanitizer, another process, to print what it found
+
+
+class Mode(enum.Enum):
+    JUDGE = enum.auto()
+    LOCATE = enum.auto()  # after a memory fault: judge with room behind every tensor, then find the one overrun
+    SAVE = enum.auto()  # after a crash: store the inputs and the expected values, and call no kernel
+    SANITIZE = enum.auto()  # call the kernel once, for compute-sanitizer to watch
+    PROBE = enum.auto()  # find the kernel's path, and judge nothing
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    timeout: float = 120.0
+    require: tuple[str, ...] = ()
+    dry_run: bool = False
+    sanitize: tuple[str, ...] = ()
+    save_failures: Path | None = None
+    guard_allocations: bool = True
+    bench: bool = False
+    trace: bool = False  # also record the branches in the kernel's wrapper
+    sanitize_cover: bool = False  # sanitize one case for each set of device kernels
+
+
+def time_limit(seconds: float) -> float:
+    if not 0 < seconds < math.inf:
+        raise UsageError(f"--case-timeout takes a positive number of seconds, not {seconds:g}")
+    return seconds
+
+
+def checked_build_id(text: str | None) -> str | None:
+    if text is not None and not text.strip():
+        raise UsageError("--build-id is empty; is a variable unset? Give the build's id, or leave the option out")
+    return text
+
+
+class Stage(NamedTuple):
+    """What the worker is doing, so that a crash or a hang can be put down to the right party."""
+
+    label: str
+    at_stake: tuple[str, ...] = ()  # the checks that a crash or a hang here fails. With none, it is an error
+    limit: float | None = None  # seconds; by default, several times the limit on a call
+
+
+class Timing(NamedTuple):
+    seconds: float  # the median
+    spread: float  # the interquartile range, over the median
+    bytes: float  # of the inputs and outputs
+    copy_rate: float  # the device's, in bytes read and written per second
+
+    @classmethod
+    def of(cls, properties: Mapping[str, str]) -> "Timing | None":
+        try:
+            timing = cls(*(float(properties[f"time.{name}"]) for name in cls._fields))
+        except (KeyError, ValueError):
+            return None
+        return timing if timing.seconds > 0 < timing.copy_rate else None
+
+
+class Judged(NamedTuple):
+    """How many elements of an output a case really compared."""
+
+    elements: int
+    why_none: str = ""
+
+    @property
+    def is_empty(self) -> bool:
+        return self.why_none == EMPTY
+
+
+class Instruction(NamedTuple):
+    """One step of a Python function."""
+
+    file: str
+    line: int
+    offset: int
+
+
+class Trace(NamedTuple):
+    """What `explore` learns of a kernel's wrapper from one call."""
+
+    instructions: frozenset[Instruction]  # those that ran
+    constants: frozenset[int]  # in the functions that ran
+    ranks: dict[str, int]  # of the tensors that the kernel takes
+    shared: frozenset[str]  # names that both the kernel and the oracle take
+
+
+class Symptom(NamedTuple):
+    """What two failures have in common if they may have one cause."""
+
+    check: str
+    kind: str = ""
+    origin: Origin | None = None
+
+
+def duration(seconds: float) -> str:
+    unit, scale = ("us", 1e6) if seconds < 1e-3 else ("ms", 1e3) if seconds < 1 else ("s", 1)
+    return f"{seconds * scale:.4g} {unit}"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The result of one case. With no finding, error or skip, it passed."""
+
+    findings: tuple[Finding, ...] = ()
+    error: str | None = None  # the case could not be judged, through no fault of the kernel
+    bad_spec: bool = False  # the error is a mistake in the spec
+    skip: str | None = None
+    device: str = "none"
+    evidence: Literal["hardware", "emulated", "rejected", "none"] = "none"
+    checks: tuple[str, ...] = ()
+    not_run: dict[str, str] = field(default_factory=dict)  # check -> why
+    margin: float | None = None
+    closest: str = ""  # the output and the rule that give the margin
+    digest: str = ""
+    figures: dict[str, dict[str, float]] = field(default_factory=dict)  # output -> figure -> value
+    judged: dict[str, Judged] = field(default_factory=dict)  # for each output that has a rule
+    error_maps: dict[str, str] = field(default_factory=dict)  # output -> where its wrong elements lie
+    versions: dict[str, str] = field(default_factory=dict)
+    timing: Timing | None = None
+    printed: str = ""  # what the worker wrote to its standard output and error
+    saved: str = ""  # the file that --save-failures wrote
+    is_engines_error: bool = False  # the error is a fault in kernelgate
+    refusal: str = ""  # what the kernel raised, if its evidence is `rejected`
+    kernels: tuple[str, ...] = ()  # the device kernels that a call launches, where they can be known
+    trace: Trace | None = None
+    after: tuple[str, ...] = ()  # it passes alone, and fails after these cases
+    is_flaky: bool = False  # it failed, but not when it was run again
+    left_out: tuple[str, ...] = ()  # it was skipped, since the kernel lacks these features
+    # The kernel refused the case or lacks its feature, and so had its shape with these values, such as x.layout=dense.
+    stand_in: str = ""
+    is_shape_judged: bool = False  # in that form
+
+    @property
+    def is_declined(self) -> bool:
+        """Whether the kernel refused the case, or lacks a feature of it."""
+        return not self.findings and (self.evidence == "rejected" or bool(self.left_out))
+
+    @property
+    def has_compared(self) -> bool:
+        """Whether the kernel answered, and some element of its answer was judged, if it has any."""
+        counts = self.judged.values()
+        is_compared = any(count.elements for count in counts) or all(count.is_empty for count in counts)
+        return "accuracy" in self.checks and is_compared
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """For each check that failed, its messages."""
+        messages: dict[str, list[str]] = {}
+        for finding in self.findings:
+            messages.setdefault(finding.check, []).append(finding.message)
+        return {check: "\n".join(lines) for check, lines in messages.items()}
+
+    def first_finding(self, check: str | None = None) -> Finding | None:
+        """Of this check, or of the first that failed."""
+        findings = (finding for finding in self.findings if check in (None, finding.check))
+        return min(findings, key=lambda finding: list(catalog.BY_NAME).index(finding.check), default=None)
+
+    def symptom(self, check: str | None = None) -> Symptom | None:
+        """Of this check, or of the first that failed. `run` fails in many ways: a refusal is not a crash."""
+        if not (first := self.first_finding(check)):
+            return None
+        if first.check == "run" or first.kind == Kind.WRONG_FORM:
+            return Symptom(first.check, first.kind, first.origin)
+        return Symptom(first.check)
+
+    def has_finding(self, kind: str) -> bool:
+        return any(finding.kind == kind for finding in self.findings)
+
+    def with_check(self, check: str) -> "Verdict":
+        """This verdict, with one more check that has run."""
+        return self if check in self.checks else replace(self, checks=(*self.checks, check))
+
+    def with_finding(self, finding: Finding) -> "Verdict":
+        if finding in self.findings:
+            return self
+        not_run = {check: reason for check, reason in self.not_run.items() if check != finding.check}
+        return replace(self.with_check(finding.check), findings=(*self.findings, finding), not_run=not_run)
+
+
+class Done(NamedTuple):
+    """The worker's answer to a request."""
+
+    verdict: Verdict
+    needs_restart: bool
+    faulted: bool

@@ -1,1 +1,0 @@
-"""Rounding, exact FMA and the tolerance rules."""

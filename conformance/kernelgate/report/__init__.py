@@ -1,0 +1,1 @@
+"""What a run says: JUnit, the grouping of failures, and text."""

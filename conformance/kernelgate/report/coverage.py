@@ -1,0 +1,189 @@
+"""How much of what an implementation promises was really judged. `run`, `explore` and the gate share this.
+
+A *shape* is the values of the domain's ranges. It counts as judged if any case of that shape was.
+"""
+
+import functools
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from kernelgate.cases.expansion import Case
+from kernelgate.cases.planning import Scope
+from kernelgate.model.errors import SpecError, counted
+from kernelgate.model.verdict import EMPTY
+from kernelgate.report import proof
+from kernelgate.spec.axes import Range, as_yaml
+from kernelgate.spec.loading import Spec
+from kernelgate.spec.sizes import layout_names
+from kernelgate.spec.vocabulary import DTYPES
+
+JUDGED, DECLINED, NOT_COUNTED = "judged", "declined", "not counted"
+_MEND = "If the kernel is not meant to take the rest, say so with `where`, `lacks`, or a `when` in `may_reject`"
+_MOST_SHOWN = 8  # values of one axis
+
+
+class Promise(NamedTuple):
+    """What an implementation is meant to take. Like a Trial, it is plain data, which xdist can send."""
+
+    ranges: dict[str, list[int]]  # the least and the greatest size; neither, if there is no domain
+    lists: dict[str, list[str]]
+    exceptions: list[str]
+
+    @classmethod
+    def of(cls, case: Case) -> "Promise":
+        return _promise(case.spec, case.implementation)
+
+
+@functools.lru_cache(256)
+def _promise(spec: Spec, implementation: str) -> Promise:
+    """With no domain, the axes that shapes use stand for its ranges."""
+    own = spec.implementations[implementation]
+    exceptions = [f"`where: {own.where.text}`"] if own.where else []
+    exceptions += [f"`lacks: [{', '.join(own.lacks)}]`"] if own.lacks else []
+    if not spec.domain:
+        sizes = layout_names(spec.variants[implementation], shapes_only=True)
+        return Promise({name: [] for name in spec.axes if name in sizes and name != "dtype"}, {}, exceptions)
+    ranges: dict[str, list[int]] = {}
+    lists: dict[str, list[str]] = {}
+    for axis in spec.domain.axes:
+        if isinstance(axis, Range):
+            ranges[axis.name] = [axis.low, axis.at_least(axis.high)]
+        else:
+            columns = zip(axis.names, zip(*axis.rows.values(), strict=True), strict=True)
+            lists |= {name: [*map(_spelt, values)] for name, values in columns}
+    return Promise(ranges, lists, exceptions)
+
+
+class Trial(NamedTuple):
+    """What one result adds."""
+
+    values: dict[str, Any]  # of the case's axes, and of any range that a param stands in for
+    outcome: str
+    is_in_another_form: bool = False  # only its shape was judged
+    excuse: str = ""
+
+    @classmethod
+    def of(cls, case: Case, properties: Mapping[str, str]) -> "Trial":
+        values = case.axes
+        if missing := Promise.of(case).ranges.keys() - values.keys():
+            scope = Scope(values, case.spec.variants[case.implementation].params)
+            with suppress(SpecError):
+                values = values | {name: scope[name] for name in missing if name in scope}
+        if _has_compared(properties):
+            return cls(values, JUDGED)
+        is_declined = properties["evidence"] == "rejected" or "left_out" in properties
+        excuse = _excuse(case, properties) if is_declined else ""
+        if properties.get("stand_in.judged") == "true":
+            return cls(values, JUDGED, True, excuse)
+        # A failure, an error and a skip are reported as such, and block a release by themselves.
+        is_unproved = is_declined or ("accuracy" in properties["checks"] and not properties["failed_checks"])
+        return cls(values, DECLINED if is_unproved and not excuse else NOT_COUNTED, False, excuse)
+
+
+def _has_compared(properties: Mapping[str, str]) -> bool:
+    counts = proof.judged_elements(properties)
+    is_empty = (properties.get(f"output.{name}.unjudged") == EMPTY for name in counts)
+    return "accuracy" in properties["checks"] and (any(counts.values()) or all(is_empty))
+
+
+def _excuse(case: Case, properties: Mapping[str, str]) -> str:
+    """What in the spec singles this case out as one that the kernel need not take."""
+    spec, grid = case.spec, case.spec.grid(case.grid)
+    own = spec.implementations[case.implementation]
+    if "left_out" in properties and not set(properties["left_out"].split(",")).isdisjoint(own.lacks):
+        return "`lacks`"
+    if any(rule and case.meets(rule.when) for rule in (grid.must_reject, own.must_reject)):
+        return "`must_reject`"
+    for rule in (section.may_reject for section in (spec.domain, grid, own) if section):
+        if rule and rule.when and case.meets(rule.when):
+            return f"`may_reject` when {rule.when.text}"
+    if not spec.domain and grid.explored is not None:
+        return "the lack of a `domain`"
+    if not spec.domain and grid.may_reject and not all(other.may_reject for other in spec.grids.values()):
+        return "" if grid.may_reject.when else f"the `may_reject` of the grid '{case.grid}'"
+    return ""
+
+
+class Coverage:
+    """Of one implementation."""
+
+    def __init__(self, promise: Promise) -> None:
+        self.promise = promise
+        self._shapes: dict[str, bool] = {}  # whether each was judged
+        self._values: defaultdict[str, dict[Any, bool]] = defaultdict(dict)  # likewise, for each axis
+        self._excuses: Counter[str] = Counter()
+
+    def add(self, trial: Trial) -> None:
+        ranges, is_judged = self.promise.ranges, trial.outcome == JUDGED
+        if trial.outcome != NOT_COUNTED:
+            shape = repr([trial.values.get(name) for name in ranges])
+            self._shapes[shape] = is_judged or self._shapes.get(shape, False)
+        if trial.excuse:
+            self._excuses[trial.excuse] += 1
+        for name, value in trial.values.items():
+            key, seen = value if name in ranges and type(value) is int else _spelt(value), self._values[name]
+            seen[key] = seen.get(key, False) or (is_judged and (name in ranges or not trial.is_in_another_form))
+
+    @property
+    def problem(self) -> str | None:
+        judged, count = sum(self._shapes.values()), len(self._shapes)
+        if 2 * judged >= count or not judged:  # to have judged nothing is reported in other words
+            return None
+        return f"only {judged:,} of its {counted(count, 'shape')} were judged, which is under half. {_MEND}"
+
+    def lines(self) -> list[str]:
+        """Empty if nothing was judged. The first is a headline."""
+        if not any(self._shapes.values()):
+            return []
+        judged: list[str] = []
+        unjudged: list[str] = []
+        for name in dict.fromkeys([*self.promise.ranges, *self.promise.lists, *sorted(self._values)]):
+            seen: dict[Any, bool] = dict.fromkeys(self.promise.lists.get(name, ()), False)
+            seen |= sorted(self._values[name].items(), key=str)  # results arrive in any order
+            if seen and all(type(value) is int for value in seen):
+                yes, no = _spans(seen, self.promise.ranges[name])
+            else:
+                yes, no = ([str(value) for value in seen if seen[value] == wanted] for wanted in (True, False))
+                yes = yes if name in self.promise.ranges or DTYPES.keys() >= set(yes) else []
+            judged += _listed(name, yes)
+            unjudged += _listed(name, no)
+        excused = [f"{excuse} ({counted(count)})" for excuse, count in self._excuses.items() if excuse != "`lacks`"]
+        parts = {"judged": judged, "not judged": unjudged, "excused": [*self.promise.exceptions, *excused]}
+        headline = f"{sum(self._shapes.values()):,} of {counted(len(self._shapes), 'shape')} judged"
+        return [headline, *(f"{title}: {'; '.join(items)}" for title, items in parts.items() if items)]
+
+
+def _spelt(value: Any) -> str:
+    return value if isinstance(value, str) else as_yaml(value, "")
+
+
+def _listed(name: str, items: list[str]) -> Iterator[str]:
+    if items:
+        more = f" and {len(items) - _MOST_SHOWN} more" if len(items) > _MOST_SHOWN else ""
+        yield f"{name} = {', '.join(items[:_MOST_SHOWN])}{more}"
+
+
+def _spans(seen: Mapping[int, bool], ends: list[int]) -> tuple[list[str], list[str]]:
+    """Of sizes that were judged, and that were not. A span is broken only where a whole octave was left unjudged."""
+    judged = sorted(size for size, is_judged in seen.items() if is_judged)
+    others = {*seen, *ends}.difference(judged)
+    if not judged:
+        return [], [_span(others)]
+    runs = [[judged[0]]]
+    for below, size in itertools.pairwise(judged):
+        is_promised = bool(ends) or any(below < other < size for other in others)
+        if below > 0 and size.bit_length() - below.bit_length() > 1 and is_promised:
+            runs.append([])
+        runs[-1].append(size)
+    gaps = [[a[-1] + 1, b[0] - 1] for a, b in itertools.pairwise(runs) if not ends or a[-1] < ends[1]]
+    before = [min(others), judged[0] - 1] if min(others, default=judged[0]) < judged[0] else []
+    after = [judged[-1] + 1, max(others)] if max(others, default=judged[-1]) > judged[-1] else []
+    return [*map(_span, runs)], [*map(_span, filter(None, [before, *gaps, after]))]
+
+
+def _span(sizes: Iterable[int]) -> str:
+    low, high = min(sizes := list(sizes)), max(sizes)
+    return str(low) if low == high else f"{low} to {high}"

@@ -1,0 +1,70 @@
+"""The files that commands write. A slip on the command line must cost neither a file nor a run."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from kernelgate.model.errors import UsageError
+
+_OF_INPUTS = (".yaml", ".yml", ".py", ".cu", ".cuh", ".so")
+
+
+class Format(NamedTuple):
+    name: str
+    suffixes: tuple[str, ...]
+    opening: bytes  # a pattern for how such a file of ours begins
+
+    def is_of(self, path: Path) -> bool:
+        return bool(re.match(self.opening, start_of(path), re.DOTALL))
+
+
+_PROLOGUE = rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?"
+JUNIT = Format("a JUnit report", (".xml",), _PROLOGUE + rb"<testsuite")
+MERGED = JUNIT._replace(opening=_PROLOGUE + rb'<testsuites name="kernelgate"')
+MARKDOWN = Format("Markdown", (".md", ".markdown", ""), rb"## kernelgate: (DO NOT )?SHIP")  # a job's summary has none
+PAGE = Format("an HTML page", (".html", ".htm"), rb"\s*<!doctype html>.{0,500}<title>kernelgate: ")
+
+
+def start_of(path: Path) -> bytes:
+    """Nothing, unless it is a plain file that can be read."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(2**16)
+    return b""
+
+
+def check(option: str, path: Path, kind: Format, inputs: Iterable[Path] = ()) -> None:
+    """Raises UsageError unless the file can be written, and nothing else would be lost by that."""
+    with _writing(f"{option}: cannot write {path}"):
+        if path.is_fifo() or path.is_char_device() or str(path).startswith(("/dev/std", "/dev/fd/")):
+            return
+        existed, real = path.exists(), path.resolve()
+        is_input = existed and any(other.is_file() and path.samefile(other) for other in inputs)
+        if is_input or real.suffix.lower() in _OF_INPUTS:
+            cause = "is one of the inputs" if is_input else "is named like a spec or a kernel's source"
+            raise UsageError(f"{option}: {path} {cause}, so it was not overwritten; name a file for {kind.name}")
+        if start_of(path) and real.suffix.lower() not in kind.suffixes and not kind.is_of(path):
+            raise UsageError(f"{option}: {path} exists and is not {kind.name}, so it was not overwritten")
+        if not real.parent.exists():
+            real.parent.mkdir(parents=True, exist_ok=True)
+        real.open("ab").close()
+        if not existed:
+            real.unlink(missing_ok=True)
+
+
+def write(path: Path, data: bytes) -> None:
+    with _writing(f"cannot write {path}"):
+        path.write_bytes(data)
+
+
+@contextmanager
+def _writing(words: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"{words}: {error.strerror}") from None
+    except RuntimeError as error:  # a loop of symbolic links
+        raise UsageError(f"{words}: {error}") from None

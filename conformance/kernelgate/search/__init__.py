@@ -1,0 +1,1 @@
+"""Look for a failing case, and for the simplest one."""

@@ -1,0 +1,1 @@
+"""Bits, rounding, trees of tensors, and torch's private API."""

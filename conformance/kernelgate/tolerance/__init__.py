@@ -1,0 +1,1 @@
+"""The tolerance rules, and the comparison of outputs by them."""

@@ -1,0 +1,141 @@
+"""Run one operator on float64 tensors, with the errors that a kernel could make in it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.tensors.rounding import round_once
+from kernelgate.tolerance.auto import operators, ordering
+from kernelgate.tolerance.auto.noise import Noise
+from kernelgate.tolerance.auto.operators import Kind
+from kernelgate.tolerance.auto.precision import Format, coarser, format_of
+
+_MAY_BE_COMPENSATED = frozenset({"sum", "cumsum", "mm", "bmm", "convolution"})
+
+
+@dataclass
+class Trace:
+    """What an oracle was seen to do."""
+
+    kinds: set[Kind] = field(default_factory=set)
+    formats: set[Format] = field(default_factory=set)  # of its float inputs
+    operands: set[Format] = field(default_factory=set)  # that its products have by default
+    has_quantized: bool = False  # it cast to an 8-bit float
+    has_packed: bool = False  # it shifted the bits of integers
+    orders: list[ordering.Order] = field(default_factory=list)  # from `topk` and `sort`, in an exact run
+
+
+class Arithmetic:
+    def __init__(self, noise: Noise | None, quantizes: bool, compensates: bool) -> None:
+        """With no noise, every operator is exact. `quantizes` makes casts to 8-bit floats round as written.
+
+        `compensates` makes an exact run give NaN for an infinite sum. So do Kahan's and Welford's methods, and products
+        that split their operands in two, since each subtracts Inf from Inf to find what rounding lost.
+        """
+        self.noise, self.quantizes, self.compensates, self.trace = noise, quantizes, compensates, Trace()
+        self._product: tuple[Tensor, int] | None = None  # a matrix product and its number of terms, if that came last
+
+    def run(
+        self,
+        kind: Kind,
+        name: str,
+        operator: Callable[..., Any],
+        source: Format,
+        args: list[Any],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        """`source` is the coarsest dtype of the inputs that the operands come from."""
+        self.trace.kinds.add(kind)
+        if kind is Kind.PRODUCT:
+            self.trace.operands.add(source)
+        if not (noise := self.noise):
+            result = operator(*args, **kwargs)
+            if kind is Kind.SORT:
+                self.trace.orders.append(ordering.Order(result[1], ordering.dimension_of(name, args[1:], kwargs)))
+            if self.compensates and name in _MAY_BE_COMPENSATED and result.is_floating_point():
+                return result.masked_fill(result.isinf(), math.nan)
+            return result
+        args = [noise.constant(value) if type(value) is float else value for value in args]
+        product = self._product
+        if kind is not Kind.MOVE:
+            self._product = None
+        match kind:
+            case Kind.STEP if product and name == "add" and (bias := _bias(args, product[0])) is not None:
+                return noise.step(noise.started_from(bias, operator(*args, **kwargs), product[1]))
+            case Kind.STEP:
+                return noise.step(operator(*args, **kwargs))
+            case Kind.POWER if not isinstance(args[1], Tensor) and args[1] in (0, 1, 2):
+                return noise.step(operator(*args, **kwargs))
+            case Kind.DIVISION:
+                return noise.step(args[0] * _reciprocal(noise, args[1]))
+            case Kind.FUNCTION:
+                return noise.function(operator(*args, **kwargs))
+            case Kind.EXPONENTIAL | Kind.POWER:
+                return noise.function(operator(*_with_scaled_argument(noise, kind, args), **kwargs))
+            case Kind.SUM:
+                return operators.SUMS[name](noise, operator, *args, **kwargs)
+            case Kind.PRODUCT:
+                precision = noise.precision
+                operands = precision.operands or coarser(source, precision.working)
+                result = operators.PRODUCTS[name](noise, operands, operator, *args, **kwargs)
+                self._product = (result, args[0].shape[-1]) if name in ("mm", "bmm") else None
+                return result
+            case Kind.SORT if noise.kernels_answer is not None and not kwargs.get("stable"):
+                return ordering.reordered(noise, name, operator, *args, **kwargs)
+        return operator(*args, **kwargs)
+
+    def with_stored_scalars(self, args: list[Any], dtype: torch.dtype) -> list[Any]:
+        """torch rounds a scalar to a tensor's dtype to store it there or compare with it. A kernel may not."""
+        if self.noise and self.noise.keeps_scalars:
+            return args
+        return [_stored(value, dtype) if type(value) is float else value for value in args]
+
+    def cast(self, values: Tensor, old: torch.dtype, new: torch.dtype) -> Tensor:
+        """The values themselves, if the cast changes nothing in this run."""
+        target = format_of(new.to_real())
+        if old.is_floating_point and target.holds(format_of(old)):
+            return values
+        if new.itemsize == 1:  # too coarse to pass for noise
+            self.trace.has_quantized = True
+            return round_once(values, new).double() if self.quantizes else values
+        return self.noise.cast(values, target) if self.noise and new != torch.float64 else values
+
+
+def _bias(addends: list[Any], product: Tensor) -> Tensor | None:
+    """What is added to this product, or to a cast of it. A kernel may start its accumulator from it, as BLAS does."""
+    if not all(isinstance(addend, Tensor) and addend.dtype == torch.float64 for addend in addends[:2]):
+        return None
+    first, second = addends[:2]
+    if first.numel() != product.numel() or second.untyped_storage() is product.untyped_storage():
+        first, second = second, first
+    return second if first.numel() == product.numel() else None
+
+
+def _stored(value: float, dtype: torch.dtype) -> float:
+    """Unless it would overflow or vanish."""
+    rounded = round_once(torch.tensor(value, dtype=torch.float64, device="cpu"), dtype).item()
+    return rounded if 0 < abs(rounded) < math.inf else value
+
+
+def _reciprocal(noise: Noise, divisor: Any) -> Any:
+    if isinstance(divisor, Tensor):
+        return noise.reciprocal(divisor if divisor.is_complex() else divisor.double())
+    if isinstance(divisor, complex):
+        return 1 / divisor
+    return noise.constant(1 / divisor) if divisor else torch.inf
+
+
+def _with_scaled_argument(noise: Noise, kind: Kind, args: list[Any]) -> list[Any]:
+    """The last tensor is the argument: the exponent of a power, or the angle of `polar`."""
+    position = 1 if kind is Kind.POWER else len(args) - 1
+    argument = args[position]
+    if not isinstance(argument, Tensor) or not argument.is_floating_point():
+        return args
+    scaled = noise.argument(argument)
+    if kind is Kind.POWER:  # a negative base needs a whole exponent
+        scaled = torch.where(argument == argument.round(), argument, scaled)
+    return [*args[:position], scaled, *args[position + 1 :]]

@@ -1,0 +1,257 @@
+"""Follow an oracle, operator by operator, and evaluate it in float64 whatever dtypes it was written in."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from kernelgate.tensors import torch_private
+from kernelgate.tolerance.auto import formulas, operators, sources
+from kernelgate.tolerance.auto.arithmetic import Arithmetic
+from kernelgate.tolerance.auto.escapes import CannotFollow, Watcher
+from kernelgate.tolerance.auto.noise import Noise
+from kernelgate.tolerance.auto.operators import Kind
+from kernelgate.tolerance.auto.precision import SINGLE, Format
+from kernelgate.tolerance.auto.shadows import Rounding, Shadows, is_float, wide_dtype
+
+_NOTHING = nullcontext()
+
+
+@dataclass(slots=True)
+class _Operands:
+    """What is known of an operator's float operands."""
+
+    tensors: list[Tensor] = field(default_factory=list)
+    asked_for: torch.dtype | None = None  # by a `dtype` argument
+    source: Format | None = None
+    were_cast: bool = False
+
+    def result_dtype(self) -> torch.dtype:
+        """As torch would choose it, for a real result."""
+        if self.asked_for:
+            return self.asked_for.to_real()
+        dtypes = {tensor.dtype.to_real() for tensor in [t for t in self.tensors if t.dim()] or self.tensors}
+        if len(dtypes) == 1:
+            return dtypes.pop()
+        return functools.reduce(torch.promote_types, [dtype for dtype in dtypes if dtype.itemsize > 1] or [torch.float])
+
+
+class Follower(torch_private.DispatchMode):
+    """One run of an oracle."""
+
+    def __init__(
+        self,
+        noise: Noise | None = None,
+        quantizes: bool = True,
+        compensates: bool = False,
+        rounding: Rounding | None = None,
+    ) -> None:
+        super().__init__()
+        self.arithmetic = Arithmetic(noise, quantizes, compensates)
+        self.shadows = Shadows(self.arithmetic.trace.formats, rounding)
+        self._watcher = Watcher()
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        with torch_private.without_compiling(), sdpa_kernel(SDPBackend.MATH), self._watcher, self:
+            yield
+        if self._watcher.has_read_data and not self.arithmetic.trace.kinds - {Kind.MOVE, Kind.EXACT, Kind.CAST}:
+            raise CannotFollow("it computes with Python's numbers")
+
+    def unrounded(self, answer: Any, dtype: torch.dtype) -> Any:
+        """The values of an output of this dtype, before their final rounding."""
+        if isinstance(answer, np.ndarray | np.generic) and answer.dtype.kind in "fc":
+            raise CannotFollow("it computes its answer in numpy")
+        if not isinstance(answer, Tensor) or not is_float(answer.dtype):
+            return answer
+        return self.shadows.wide(answer.detach(), before_cast=answer.dtype == dtype)
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        facts, kwargs = torch_private.operator_facts(operator), kwargs or {}
+        if facts.is_made_of_others:  # it arrives whole only in inference mode
+            with self:
+                return operator.decompose(*args, **kwargs)
+        if (
+            facts.name == "lift_fresh"
+            and self._watcher.has_read_data
+            and is_float(args[0].dtype)
+            and args[0].numel() > 1
+        ):
+            raise CannotFollow("it reads floats into Python, and builds a tensor from Python's numbers")
+        if facts.is_view:
+            if facts.name == "resize":
+                self.shadows.forget(args[0])
+            return operator(*args, **kwargs)
+        if facts.is_in_place:
+            return self._write(operator, facts, args[0], args, kwargs)
+        if facts.outs:
+            return self._write(operator, facts, kwargs[facts.outs[0]], args, kwargs)
+        return self._compute(operator, facts, args, kwargs)
+
+    def _compute(self, operator: Any, facts: torch_private.OperatorFacts, args: Any, kwargs: dict[str, Any]) -> Any:
+        kind = operators.kind_of(facts.name, args, kwargs) if facts.is_torchs else Kind.COMPOSITE
+        if kind is Kind.UNFOLLOWED:
+            return operator(*args, **kwargs)
+        found = _Operands()
+        wide_args, wide_kwargs = self._widened(args, kwargs, found)
+        if not found.tensors and kind is not Kind.SORT:
+            self.arithmetic.trace.has_packed |= "shift" in facts.name
+            result = operator(*args, **kwargs)
+            if not (isinstance(result, Tensor) and is_float(result.dtype)):
+                return result  # integers alone
+            found.asked_for = result.dtype
+        if kind is Kind.CAST:
+            return self._cast(operator, args[0], wide_args, wide_kwargs, found)
+        if facts.is_pointwise and len(found.tensors) > 1:
+            found.source = sources.of_elementwise([(t, self.shadows.of(t).source) for t in found.tensors])
+        if facts.name in operators.WITH_STORED_SCALARS:
+            wide_args = self.arithmetic.with_stored_scalars(wide_args, found.result_dtype())
+        if facts.name == "nan_to_num":
+            wide_args = _with_limits(*wide_args, dtype=found.result_dtype())
+        with _NOTHING if found.tensors else _floats_are_wide():
+            if kind is Kind.COMPOSITE:
+                values = self._spell_out(operator, facts, wide_args, wide_kwargs, found)
+            else:
+                if kind is Kind.SUM and found.asked_for:
+                    wide_args[0] = wide_args[0].to(wide_dtype(found.asked_for))
+                values = self.arithmetic.run(kind, facts.name, operator, found.source or SINGLE, wide_args, wide_kwargs)
+        before_cast = None
+        if kind is Kind.MOVE and found.were_cast:
+            wide_args, wide_kwargs = self._widened(args, kwargs, _Operands(), found.result_dtype())
+            before_cast = operator(*wide_args, **wide_kwargs)
+        return self._real(values, found, before_cast)
+
+    def _spell_out(
+        self, operator: Any, facts: torch_private.OperatorFacts, args: list[Any], kwargs: Any, found: _Operands
+    ) -> Any:
+        if not facts.is_torchs:
+            raise CannotFollow(f"it calls {operator}, whose steps cannot be seen")
+        formula = formulas.OPERATORS.get(facts.name) if facts.is_aten else None
+        if Kind.PRODUCT in self.arithmetic.trace.kinds and any(tensor.requires_grad for tensor in found.tensors):
+            formula = formulas.IN_ATTENTION.get(facts.name, formula)
+        if not (formula := formula or torch_private.decomposition(operator)):
+            result = operator(*args, **kwargs)
+            if not any(isinstance(part, Tensor) and is_float(part.dtype) for part in torch_private.leaves(result)):
+                return result  # such as a comparison
+            if not facts.is_pointwise:
+                raise CannotFollow(f"it has no model of how {operator} rounds")
+            return self.arithmetic.run(Kind.FUNCTION, facts.name, operator, SINGLE, args, kwargs)
+        for tensor in found.tensors:
+            self.shadows.lend(tensor)
+        with self:
+            result = formula(*args, **kwargs)
+        if result is NotImplemented:
+            raise CannotFollow(f"it has no model of how {operator} rounds with these arguments")
+        floats = [part for part in torch_private.leaves(result) if isinstance(part, Tensor) and is_float(part.dtype)]
+        if floats and found.source:
+            found.source = sources.coarsest(self.shadows.of(part).source for part in floats)
+        return result
+
+    def _cast(self, operator: Any, old: Tensor, args: list[Any], kwargs: dict[str, Any], found: _Operands) -> Any:
+        if not (found.asked_for or is_float(old.dtype)) or not is_float((values := operator(*args, **kwargs)).dtype):
+            return operator(*args, **kwargs)
+        new = found.asked_for or old.dtype
+        if new == old.dtype:  # only its device or its strides change
+            before_cast = operator(self.shadows.wide(old, True), *args[1:], **kwargs) if found.were_cast else None
+            return self._real(values, found, before_cast)
+        rounded = self.arithmetic.cast(values, old.dtype.to_real(), new)
+        return self._real(rounded, found, None if rounded is values else values)
+
+    def _write(self, operator: Any, facts: torch_private.OperatorFacts, target: Any, args: Any, kwargs: Any) -> Any:
+        """Computes the result apart, and then copies it to its place."""
+        has_floats = any(
+            is_float(value.dtype) for value in torch_private.leaves((args, kwargs)) if torch.is_tensor(value)
+        )
+        if not has_floats or operators.kind_of(facts.name, args, kwargs) is Kind.UNFOLLOWED:
+            result = operator(*args, **kwargs)
+            for tensor in torch_private.leaves(target):
+                self.shadows.forget(tensor)
+            return result
+        if facts.name == "copy":
+            self._copy(target, args[1])
+            return target
+        if not (isinstance(target, Tensor) and facts.plain_form):
+            raise CannotFollow(f"it calls {operator}, which writes to its arguments")
+        options = {key: value for key, value in kwargs.items() if key not in facts.outs}
+        with self:
+            results = facts.plain_form(*args, **options)
+        targets = [kwargs[name] for name in facts.outs] or [target]
+        for target, result in zip(targets, torch_private.leaves(results), strict=True):
+            if target.shape != result.shape:
+                self.shadows.forget(target.resize_(result.shape))
+            self._copy(target, result, may_round=False)
+        return targets[0] if len(targets) == 1 else tuple(targets)
+
+    def _copy(self, target: Tensor, source: Any, may_round: bool = True) -> None:
+        source = torch.as_tensor(source)
+        values = self.shadows.wide(source) if is_float(source.dtype) else source
+        if not is_float(target.dtype):
+            self.shadows.forget(target.copy_(values))
+            return
+        values, before_cast = values.to(wide_dtype(source.dtype)), None
+        if is_float(source.dtype):
+            theirs, own = self.shadows.of(source), self.shadows.of(target)
+            own.source = sources.coarsest((own.source, theirs.source))
+            if source.dtype == target.dtype and theirs.before_cast is not None:
+                before_cast = self.shadows.wide(source, before_cast=True)
+        if may_round and (rounded := self.arithmetic.cast(values, source.dtype.to_real(), target.dtype)) is not values:
+            values, before_cast = rounded, values
+        self.shadows.write(target, values, before_cast)
+
+    def _widened(
+        self, args: Any, kwargs: dict[str, Any], found: _Operands, before_cast_to: torch.dtype | None = None
+    ) -> tuple[list[Any], dict[str, Any]]:
+        wide_args = [self._wide(value, found, before_cast_to) for value in args]
+        return wide_args, {key: self._wide(value, found, before_cast_to) for key, value in kwargs.items()}
+
+    def _wide(self, value: Any, found: _Operands, before_cast_to: torch.dtype | None) -> Any:
+        """A method, since a closure that calls itself would keep each operand until the next garbage collection."""
+        if isinstance(value, Tensor) and is_float(value.dtype):
+            shadow = self.shadows.of(value)
+            found.tensors.append(value)
+            found.source = sources.coarsest((found.source, shadow.source))
+            found.were_cast |= shadow.before_cast is not None
+            return self.shadows.wide(value, before_cast=value.dtype == before_cast_to)
+        if isinstance(value, list | tuple):
+            return [self._wide(item, found, before_cast_to) for item in value]
+        if isinstance(value, torch.dtype) and is_float(value):
+            found.asked_for = value
+            return wide_dtype(value)
+        return value
+
+    def _real(self, values: Any, found: _Operands, before_cast: Tensor | None = None) -> Any:
+        """A result as the oracle is to see it."""
+        if isinstance(values, list | tuple):
+            items = [self._real(item, found) for item in values]
+            return items if isinstance(values, list) else tuple(items)
+        if not isinstance(values, Tensor) or not is_float(values.dtype):
+            return values
+        dtype = found.result_dtype()
+        if values.is_complex():
+            dtype = torch.complex128 if dtype == torch.float64 else torch.complex64
+        return self.shadows.new(values.to(wide_dtype(dtype)), dtype, found.source, before_cast)
+
+
+def _with_limits(
+    x: Tensor, nan: float | None = None, high: float | None = None, low: float | None = None, *, dtype: torch.dtype
+) -> list[Any]:
+    """The arguments of nan_to_num, whose defaults depend on the dtype."""
+    largest = torch.finfo(dtype).max
+    return [x, nan, largest if high is None else high, -largest if low is None else low]
+
+
+@contextmanager
+def _floats_are_wide() -> Iterator[None]:
+    """For an operator that makes floats from integers, such as `arange(n) / 3`."""
+    usual = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(usual)

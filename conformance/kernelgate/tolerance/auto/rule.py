@@ -1,0 +1,130 @@
+"""The rule `auto`, for all of a case's outputs that have it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from kernelgate.model.errors import OracleError
+from kernelgate.tolerance.auto import diagnosis, ties, truncation
+from kernelgate.tolerance.auto.diagnosis import Keys
+from kernelgate.tolerance.auto.estimate import Estimate, Outcome
+from kernelgate.tolerance.auto.measuring import LARGEST, Errors
+from kernelgate.tolerance.auto.precision import Precision
+from kernelgate.tolerance.auto.runs import Oracle, Run
+from kernelgate.tolerance.auto.spread import as_real
+from kernelgate.tolerance.comparison import Ruling
+from kernelgate.tolerance.mismatches import Mismatches
+
+Place = tuple[torch.device, Tensor | None]  # where an output is compared, and its ignored elements
+
+
+class IllConditioned(OracleError):
+    """The allowance is as large as the values, so meeting it proves nothing."""
+
+
+class AutoRule:
+    def __init__(self, oracle: Oracle, exact: Run, keys: Mapping[str, Keys], places: Mapping[str, Place]) -> None:
+        """For each output, `keys` are those under its `auto`."""
+        self.oracle, self.exact, self.keys, self.places = oracle, exact, keys, places
+        precisions = {name: Precision.declared(keys[name], oracle.dtypes[name]) for name in keys}
+        shared = {
+            precision: Estimate(oracle, exact, precision, {n: places[n] for n in keys if precisions[n] == precision})
+            for precision in set(precisions.values())
+        }
+        self._estimates = {name: shared[precision] for name, precision in precisions.items()}
+
+    def judge(self, name: str, got: Tensor, explain: bool = False) -> Ruling:
+        """With `explain`, a failure costs more runs, to find a precision that would pass. Raises IllConditioned."""
+        estimate = self._estimates[name]
+        got = as_real(got.to(self.places[name][0]))
+        outcome = estimate.judge(name, got)
+        if outcome.shares.margin > 1 and self.exact.trace.has_quantized:
+            # A cast permits a rounding and does not demand it, so a kernel may also keep more than 8 bits.
+            oracle = self.oracle._replace(quantizes=False)
+            unquantized = self._other_estimate(name, self.keys[name], oracle, oracle.run())
+            if (other := unquantized.judge(name, got)).shares.margin <= 1:
+                estimate, outcome = unquantized, other
+        shares, wrong = outcome.shares, Mismatches(got.shape)
+        spread = shares.measures.spread / shares.measures.size if shares.measures.size else 0.0
+        ruling = Ruling(shares.margin, shares.measures.bounded, [], wrong, self._title(name), spread)
+        if shares.margin <= 1:
+            if shares.conditioning >= 1:
+                raise IllConditioned(self._describe_conditioning(name, outcome))
+            if fault := _fault_of_the_whole(name, got, estimate, outcome):
+                return ruling._replace(margin=math.inf, lines=[fault])
+            return ruling
+        lines = list(self._describe_failure(name, got, outcome, wrong))
+        if lean := diagnosis.lean(got, outcome):
+            lines.append(lean)
+        if explain and (advice := self._advise(name, got)):
+            lines.append(advice)
+        return ruling._replace(lines=lines)
+
+    def _other_estimate(self, name: str, keys: Keys, oracle: Oracle, exact: Run) -> Estimate:
+        return Estimate(oracle, exact, Precision.declared(keys, oracle.dtypes[name]), {name: self.places[name]})
+
+    def _title(self, name: str) -> str:
+        keys = ", ".join(f"{key}: {value}" for key, value in self.keys[name].items())
+        return f"auto: {{{keys}}}" if keys else "auto"
+
+    def _describe_failure(self, name: str, got: Tensor, outcome: Outcome, wrong: Mismatches) -> Iterator[str]:
+        shares, exact = outcome.shares, outcome.spread.exact
+        # If no element is wrong by itself, show those that come nearest.
+        threshold = LARGEST if shares.largest > 1 else shares.measures.largest / 2
+        for index in exact.pieces():
+            errors = Errors(got, outcome.spread, index, outcome.excused)
+            flat = [tensor.reshape(-1) for tensor in (errors.in_spreads, errors.got, errors.rounded, errors.allowed)]
+            wrong.add(index, None, flat[0] / threshold, flat[1], [flat[2]], allowed=flat[3])
+        count = got.numel() - (0 if exact.ignored is None else int(exact.ignored.sum()))
+        if shares.largest > 1:
+            yield f"{wrong.count:,} of {count:,} elements are wrong (the rule {self._title(name)})"
+        elif shares.typical > 1:
+            yield (
+                f"the errors together are {shares.typical:.3g} times as large as the rule {self._title(name)} allows, "
+                "though no element is wrong by itself"
+            )
+        else:
+            yield (
+                f"the mean signed error is {shares.lean:.3g} times as large as the rule {self._title(name)} allows, "
+                "though no element is wrong by itself"
+            )
+        yield from wrong.lines()
+
+    def _advise(self, name: str, got: Tensor) -> str:
+        dtype = self.oracle.dtypes[name]
+
+        def passes(keys: Keys) -> bool:
+            with suppress(OracleError):
+                estimate = self._other_estimate(name, keys, self.oracle, self.exact)
+                if not estimate.is_far_off(name, got):
+                    shares = estimate.judge(name, got).shares
+                    return shares.margin <= 1 and shares.conditioning < 1
+            return False
+
+        has_long_sums = self._estimates[name].has_long_sums
+        found = diagnosis.passing_precisions(self.keys[name], dtype, self.exact.trace, has_long_sums, passes)
+        options = ", or with ".join(f"`{key}: {value}`" for key, value in found)
+        where = "under `auto`, or as its implementation's `precision`"
+        return options and f"this passes with {options}. If the kernel is meant to round so, say that {where}"
+
+    def _describe_conditioning(self, name: str, outcome: Outcome) -> str:
+        measures = outcome.shares.measures
+        size = measures.size / measures.count
+        allowance = (2 if outcome.spread.exact.is_discrete else LARGEST) * measures.spread / measures.count
+        return (
+            f"{name} is too ill-conditioned for the rule {self._title(name)}: rounding alone may move an element by "
+            f"{allowance:.3g} on average, and their mean size is {size:.3g}, so a wrong kernel could pass. "
+            "Choose data or a formula that cancels less, declare a finer precision, or give another tolerance"
+        )
+
+
+def _fault_of_the_whole(name: str, got: Tensor, estimate: Estimate, outcome: Outcome) -> str | None:
+    """One that leaves an output within all three limits."""
+    if truncation.is_truncated(name, got, estimate, outcome):
+        return "each element is rounded toward zero, as from truncation, and not to the nearest value"
+    if outcome.excused is None or not (orders := estimate.exact.trace.orders):
+        return None
+    return ties.broken_choice(got, outcome.spread.exact, outcome.excused, orders, estimate.other_answers(name, got))

@@ -1,0 +1,32 @@
+"""Run an oracle exactly, or as an imagined kernel would."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from kernelgate.tolerance.auto.arithmetic import Trace
+from kernelgate.tolerance.auto.following import Follower
+from kernelgate.tolerance.auto.noise import Noise
+from kernelgate.tolerance.auto.shadows import Rounding
+
+# Calls the oracle with its operators followed, and gives its answer for each output that is wanted.
+Evaluate = Callable[[Follower], Mapping[str, Any]]
+
+
+class Run(NamedTuple):
+    values: dict[str, Any]  # of each output, before its final rounding
+    trace: Trace
+
+
+class Oracle(NamedTuple):
+    evaluate: Evaluate
+    dtypes: Mapping[str, torch.dtype]  # of the outputs
+    quantizes: bool = True  # whether its casts to 8-bit floats round
+    compensates: bool = False  # whether its infinite sums are NaN
+
+    def run(self, noise: Noise | None = None, rounding: Rounding | None = None) -> Run:
+        follower = Follower(noise, self.quantizes, self.compensates, rounding)
+        answers = self.evaluate(follower)
+        values = {name: follower.unrounded(answers[name], dtype) for name, dtype in self.dtypes.items()}
+        return Run(values, follower.arithmetic.trace)

@@ -1,0 +1,164 @@
+"""Operators that add many terms. Each rule runs one on float64 tensors, and describes its terms to the noise."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.tolerance.auto.chains import Terms
+from kernelgate.tolerance.auto.noise import Noise
+from kernelgate.tolerance.auto.precision import SINGLE, Format, coarser
+
+Operator = Callable[..., Any]
+_SOME = 49  # terms that are supposed where they cannot be counted: a window of 7 by 7
+
+
+def _squares(values: Tensor) -> Tensor:
+    return values.abs().square() if values.is_complex() else values * values
+
+
+def _on(function: Callable[[Tensor], Tensor], operator: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The operator's result, with the function applied to each float operand first."""
+
+    def changed(value: Any) -> Any:
+        is_float = isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+        return function(value) if is_float else value
+
+    return operator(*map(changed, args), **{key: changed(value) for key, value in kwargs.items()})
+
+
+def _ratio(whole: Tensor, part: Tensor) -> float:
+    return whole.numel() / max(part.numel(), 1)
+
+
+def matrix_product(noise: Noise, operands: Format, operator: Operator, a: Tensor, b: Tensor) -> Tensor:
+    a, b = noise.operand(a, operands), noise.operand(b, operands)
+    count = a.shape[-1]
+    norm, half = operator(_squares(a), _squares(b)).sqrt_(), count // 2
+    midway = operator(a[..., :half], b[..., :half, :])
+    terms = Terms(count, norm, norm * count**0.5, midway, operands, last=lambda: a[..., -1:] @ b[..., -1:, :])
+    if (sums := noise.precision.sums).bits < SINGLE.bits:
+        terms = terms._replace(are_exact=_add_up_exactly(sums, operator, a, b))
+    return noise.sum(operator(a, b), terms)
+
+
+def _add_up_exactly(sums: Format, operator: Operator, a: Tensor, b: Tensor) -> bool:
+    """Whether the products are so few multiples of one power of two that the format holds every partial sum."""
+    if a.is_complex() or not (a.numel() and b.numel()):
+        return False
+    unit = _unit(a) * _unit(b)
+    return unit >= sums.tiny and bool((operator(a.abs(), b.abs()) <= unit * 2.0**sums.bits).all())
+
+
+def _unit(values: Tensor) -> float:
+    """The largest power of two of which every value is a multiple."""
+    fraction, exponent = values.nan_to_num(0, 0, 0).frexp()
+    digits = (fraction * 2.0**53).long()
+    return float((digits & -digits).double().ldexp(exponent - 53).masked_fill_(digits == 0, math.inf).min())
+
+
+def convolution(noise: Noise, operands: Format, operator: Operator, x: Tensor, weight: Tensor, *rest: Any) -> Tensor:
+    x, weight = noise.operand(x, operands), noise.operand(weight, operands)
+    bias, *options = rest
+    is_transposed, groups = options[3], options[5]
+    channels = weight.shape[0] // groups if is_transposed else weight.shape[1]
+    count = channels * math.prod(weight.shape[2:]) + (bias is not None)
+
+    def last() -> Tensor:
+        alone = torch.zeros_like(weight)
+        channel = (-1, slice(None)) if is_transposed else (slice(None), -1)
+        index = (*channel, *[-1] * (weight.dim() - 2))
+        alone[index] = weight[index]
+        return operator(x, alone, None, *options)  # type: ignore[no-any-return]
+
+    # Kernels may add the filter's taps one at a time, or use Winograd's or Fourier's transform, in which an element's
+    # error comes from its neighbours' terms too.
+    norm, taps = _on(_squares, operator, (x, weight, *rest), {}).sqrt_(), math.prod(weight.shape[2:])
+    magnitude = norm * count**0.5
+    if taps > 1:
+        norm = norm.clamp_(min=norm.nan_to_num(0, 0).mean())
+    return noise.sum(operator(x, weight, *rest), Terms(count, norm, magnitude, None, operands, last, stages=taps - 1))
+
+
+def convolution_gradients(noise: Noise, operands: Format, operator: Operator, *args: Any) -> tuple[Tensor | None, ...]:
+    upstream, x, weight = (noise.operand(tensor, operands) for tensor in args[:3])
+    args = (upstream, x, weight, *args[3:])
+    per_filter = math.prod(weight.shape[1:])
+    counts = (per_filter * max(_ratio(upstream, x), 1), *[max(upstream.numel(), x.numel()) / len(weight)] * 2)
+    gradients = []
+    for total, squares, count in zip(operator(*args), _on(_squares, operator, args, {}), counts, strict=True):
+        if total is not None:
+            total = noise.sum(total, Terms(count, squares.sqrt(), (squares * count).sqrt(), None, operands))
+        gradients.append(total)
+    return tuple(gradients)
+
+
+def reduction(noise: Noise, operator: Operator, *args: Any, **kwargs: Any) -> Tensor:
+    """A sum along some dimensions."""
+    x, total = args[0], operator(*args, **kwargs)
+
+    def last() -> Tensor:
+        dimensions = (args[1] if len(args) > 1 else None) or range(x.dim())
+        index = [slice(None)] * x.dim()
+        for dimension in dimensions if x.dim() else ():
+            index[dimension] = slice(-1, None)
+        return operator(x[tuple(index)], *args[1:], **kwargs)  # type: ignore[no-any-return]
+
+    size = x.abs()
+    norm, magnitude = operator(size * size, *args[1:]).sqrt_(), operator(size, *args[1:])
+    # Whole numbers add up exactly in any order, while the format holds every partial sum.
+    bits = coarser(noise.precision.steps, noise.precision.sums).bits
+    may_round = (magnitude > 2.0**bits) | size.frac().any() | x.is_complex()
+    additions = may_round.double() * max(_ratio(x, total) - 1, 0)
+    return noise.sum(total, Terms(additions, norm, magnitude, last=last))
+
+
+def scatter(noise: Noise, operator: Operator, *args: Any, **kwargs: Any) -> Tensor:
+    """Each element gets its own number of terms. Running the operator on ones counts them."""
+    how = next((option for option in (*args, *kwargs.values()) if isinstance(option, str)), "sum")
+    if how in ("prod", "multiply"):
+        result = operator(*args, **kwargs)
+        return noise.chain(result, result.abs(), _SOME)
+    if how == "mean":
+        return average(noise, operator, *args, **kwargs)
+    count = _on(lambda values: (values != 0).double(), operator, args, kwargs).abs()
+    norm, magnitude = (_on(function, operator, args, kwargs).abs() for function in (_squares, torch.abs))
+    return noise.sum(operator(*args, **kwargs), Terms((count - 1).clamp(min=0), norm.sqrt(), magnitude))
+
+
+def average(noise: Noise, operator: Operator, *args: Any, **kwargs: Any) -> Tensor:
+    """A weighted mean of some window, as in pooling."""
+    total = operator(*args, **kwargs)
+    magnitude = _on(torch.abs, operator, args, kwargs)
+    return noise.step(noise.sum(total, Terms(max(_ratio(args[0], total), _SOME), magnitude, magnitude)))
+
+
+def running_sum(noise: Noise, operator: Operator, x: Tensor, dimension: int, **kwargs: Any) -> Tensor:
+    def accumulate(values: Tensor) -> Tensor:
+        return operator(values, dimension)  # type: ignore[no-any-return]
+
+    size = x.abs()
+    additions = accumulate(torch.ones_like(size)) - 1
+    terms = Terms(additions, accumulate(size * size).sqrt_(), accumulate(size), last=lambda: x)
+    return noise.running_sum(accumulate(x), terms, accumulate)
+
+
+def product(noise: Noise, operator: Operator, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`prod` and `cumprod`: each multiplication errs in proportion to the result."""
+    result = operator(x, *args, **kwargs)
+    return noise.chain(result, result.abs(), x.shape[args[0]] if args and x.dim() else x.numel())
+
+
+def running_log_sum(noise: Noise, operator: Operator, x: Tensor, dimension: int) -> Tensor:
+    result = operator(x, dimension)
+    return noise.chain(result, result.abs() + 1, x.shape[dimension] if x.dim() else 1)
+
+
+def fourier_transform(noise: Noise, operator: Operator, x: Tensor, dimensions: list[int], *args: Any) -> Tensor:
+    """Each pass errs in proportion to the whole signal."""
+    result = operator(x, dimensions, *args)
+    size = result.abs()
+    size = size + size.square().mean(dimensions, keepdim=True).sqrt()
+    return noise.chain(result, size, 4 * math.log2(1 + math.prod(x.shape[dimension] for dimension in dimensions)))

@@ -1,0 +1,81 @@
+"""The standard specs, and their adapters for kernels that run on a CPU."""
+
+import collections
+
+import pytest
+import torch
+
+from kernelgate.cases.expansion import expand
+from kernelgate.model.verdict import Settings
+from kernelgate.spec import finding, loading
+
+STANDARD = [path for path in sorted(loading.BUNDLED.glob("*.yaml")) if not loading.load(path).implementations]
+ADAPTERS = sorted(finding.ADAPTERS.glob("*/*.yaml"))
+
+
+def reads_past_odd_rows():
+    """Whether torch's matmul has that fault on this processor, as it does with AMX."""
+    a = torch.full([63, 1025], torch.nan, dtype=torch.bfloat16)[:, :1023].fill_(1)
+    return (a @ torch.ones(1023, 32, dtype=torch.bfloat16)).isnan().any()
+
+
+def stem(path):
+    return path.stem
+
+
+@pytest.mark.parametrize("path", STANDARD, ids=stem)
+def test_a_standard_spec_is_short_and_has_an_adapter(path):
+    assert len(path.read_text().splitlines()) <= 70
+    assert finding.adapters_of(path.stem)
+
+
+@pytest.mark.parametrize("path", ADAPTERS, ids=stem)
+def test_an_adapter_adds_no_case_and_each_of_its_kernels_has_some(path):
+    spec = loading.load(path)
+    assert {case.implementation for case in expand(spec) if not case.large} == set(spec.implementations)
+    assert all(grid.place().file.parent == loading.BUNDLED for grid in spec.grids.values())
+
+
+def on_the_cpu(supervisor, name, step):
+    """Every listed case, and every so many of the generated ones."""
+    supervisor.settings = Settings()
+    cases = [case for case in expand(loading.load(finding.bundled()[name])) if case.implementation == "cpu"]
+    chosen = [case for i, case in enumerate(cases) if not case.large and (case.grid != "sweep" or not i % step)]
+    return {case: supervisor.run(case.plan()) for case in chosen}
+
+
+def is_a_known_fault(case, verdict):
+    """docs/evidence.md lists each."""
+    values, text = case.plan().values, "".join(verdict.failures.values())
+    if case.spec.name == "torch_cross_entropy" and values["dtype"] == "float16":  # a sum or a count overflows
+        return ("got inf" in text and values["label_smoothing"] > 0) or values["rows"] > 65504
+    is_of_odd_rows = case.spec.name == "torch_gemm" and values["dtype"] == "bfloat16" and values["k"] % 2
+    return is_of_odd_rows and "bounds" in verdict.failures and reads_past_odd_rows()
+
+
+@pytest.mark.parametrize("step", [12, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name",
+    [path.stem for path in ADAPTERS if path.parent.name == "torch" and "cpu" in loading.load(path).implementations],
+)
+def test_torchs_cpu_kernels_pass_but_for_a_known_fault(supervisor, name, step):
+    verdicts = on_the_cpu(supervisor, name, step)
+    failed = {case: verdict for case, verdict in verdicts.items() if verdict.failures or verdict.error}
+    assert {case.id: verdict for case, verdict in failed.items() if not is_a_known_fault(case, verdict)} == {}
+    counts = collections.Counter("judged" if "accuracy" in verdict.checks else "other" for verdict in verdicts.values())
+    assert counts["judged"] >= 10 and counts["judged"] > counts["other"]
+
+
+def test_torchao_fails_only_on_blocks_with_the_smallest_scale(supervisor):
+    pytest.importorskip("torchao")
+    verdicts = on_the_cpu(supervisor, "torchao_mx_quantize", 12)
+    failed = {case for case, verdict in verdicts.items() if verdict.failures or verdict.error}
+    assert failed == {case for case in verdicts if "data=scales" in case.id} and len(failed) == 6
+
+
+def test_a_kernel_with_no_backward_pass_opts_out_on_the_command_line(write, run):
+    write("mine.py", "def kernel(x):\n    return x.detach().float().softmax(-1).to(x.dtype)")
+    words = ["softmax", "--kernel", "mine.py:kernel@cpu", "--case", "*/models/rows=512,*"]
+    outcome = run(*words)
+    assert outcome.status == 1 and "--kernel-option forward_only=true" in outcome.output
+    assert run(*words, "--kernel-option", "forward_only=true").status == 0

@@ -1,0 +1,164 @@
+"""Many failures with one cause read as one, and each blocker comes with a command."""
+
+import shlex
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernelgate.cases.expansion import expand
+from kernelgate.model.findings import Origin
+from kernelgate.release import gate, policy, reports, writing
+from kernelgate.release.decisions import Decision, Remark
+from kernelgate.report import faults
+from kernelgate.spec import loading
+from kernelgate.tolerance.mismatches import Mismatches
+
+TWO_FAULTS = """
+    def kernel(x, rows, n):
+        if n == 5:
+            raise ValueError(f"{rows} rows of 5")
+        return x + x + (n == 7)
+"""
+
+
+def test_the_terminal_shows_each_fault_once_and_junit_has_every_case(spec, run):
+    path = spec(code=TWO_FAULTS, grids={"main": {"axes": {"rows": [30, 4, 200], "n": [5, 6, 7]}}})
+    outcome = run(path)
+    assert [case["result"] for case in outcome.cases].count("failure") == 6 and "6 failed, 3 passed" in outcome.output
+    assert outcome.output.count("FAILED double") == 2
+    summary = outcome.output.partition("2 distinct faults")[2]
+    assert "fault: double/impl, 3 cases: run: ValueError: N rows of N\n" in summary
+    assert "fault: double/impl, 3 cases: accuracy: wrong values in y\n" in summary
+    assert "all have: n=7\n    smallest: double/impl/main/rows=4,n=7\n" in summary
+    assert run(path, "-v", "--case=*n=7").output.count("FAILED double") == 3
+
+
+def failure(identifier, message="", **properties):
+    return faults.Failure({"case": identifier, "device": "cpu", "failed_checks": "accuracy"} | properties, message)
+
+
+def test_a_value_that_the_passing_cases_share_too_is_not_pointed_out():
+    failures = [failure(f"op/a/g/shape=[2,{n}],dtype=float16,k=1", cause="c") for n in (3, 4)]
+    [fault] = faults.distinct(failures, ["op/a/g/shape=[2,3],dtype=float32,k=1", "op/b/g/k=2"])
+    assert fault.shared == ["dtype=float16"]
+
+
+def test_reports_that_name_no_cause_are_grouped_by_their_first_line():
+    texts = ["accuracy failed: y: 3 of 9", "waived: known\naccuracy failed: y: 14 of 80", "run failed: it crashed"]
+    found = faults.distinct([failure(f"op/a/g/n={n}", text) for n, text in enumerate(texts)], [])
+    assert [len(fault.failures) for fault in found] == [2, 1]
+
+
+@pytest.fixture
+def decide(spec, report, write, tmp_path, monkeypatch):
+    """Those cases pass for which `passes` is true, and the others get `result` or have none."""
+    grids = {
+        "main": {"axes": {"rows": [1, 2], "n": list(range(1, 201))}},
+        "big": {"large": True, "axes": {"rows": [3], "n": [1]}},
+    }
+    cases = expand(loading.load(spec("values.py:returns", "cuda", grids=grids)))
+    monkeypatch.chdir(tmp_path)
+
+    def decide(passes, **result):
+        paths = [report("passes.xml", list(filter(passes, cases)))]
+        paths += [report("others.xml", [case for case in cases if not passes(case)], **result)] if result else []
+        return gate.decide(reports.read(paths), policy.load(write("release.yaml", "{version: 1, specs: double.yaml}")))
+
+    return decide
+
+
+def test_400_failures_are_one_fault_in_the_verdict(decide):
+    decision = decide(lambda case: case.large, result="failure", failed_checks="bounds", cause="bounds: stray write")
+    for text in (writing.text(decision), writing.markdown(decision)):
+        assert "double/impl, 400 cases: bounds: stray write" in text and len(text.splitlines()) < 25
+
+
+@pytest.mark.parametrize(
+    ("passes", "selection"),
+    [
+        (lambda case: not case.large, "--case 'double/impl/big/*' --large"),
+        (lambda case: case.axes["n"] != 7, "--case double/impl/main/rows=1,n=7 --case double/impl/main/rows=2,n=7"),
+        (lambda case: case.axes["rows"] != 1, "--case 'double/impl/main/*'"),
+    ],
+)
+def test_a_blockers_command_selects_its_cases(decide, passes, selection):
+    [blocker] = decide(passes).blockers
+    assert blocker.command.startswith(
+        f"kernelgate run double.yaml {selection} --require=cuda --build-id=b1 --junitxml="
+    )
+
+
+def reruns(outcome):
+    return [shlex.split(line.partition("rerun: ")[2]) for line in outcome.output.splitlines() if "rerun: " in line]
+
+
+def test_the_blockers_commands_clear_them(spec, run, command, write, tmp_path):
+    grids = {"main": {"axes": {"rows": [1], "n": [1, 2]}}, "big": {"large": True, "axes": {"rows": [2], "n": [1]}}}
+    run(spec("values.py:returns", grids=grids), "--case=*n=1", "--build-id=it's mine")
+    write("release.yaml", "{version: 1, specs: double.yaml}")
+    blocked = command("kernelgate", "gate", "report.xml", "--policy=release.yaml")
+    assert blocked.status == 1 and [command(*words).status for words in reruns(blocked)] == [0, 0]
+    assert command("kernelgate", "gate", *tmp_path.glob("*.xml"), "--policy=release.yaml").status == 0
+
+
+def test_a_blockers_command_repeats_a_failure_that_needs_an_earlier_case(spec, run, command, write):
+    code = """
+        first = []
+
+        def kernel(x, n):
+            first.append(n)
+            return x + x + (first[0] != n)
+    """
+    run(spec(code=code, grids={"main": {"axes": {"rows": [1], "n": [4, 8]}}}))
+    write("release.yaml", "{version: 1, specs: double.yaml}")
+    [words] = reruns(command("kernelgate", "gate", "report.xml", "--policy=release.yaml"))
+    assert "1 failed, 1 passed" in command(*words).output
+
+
+def test_a_blockers_command_has_each_seed_that_failed(spec, report, write):
+    cases = expand(loading.load(spec("values.py:returns", "cuda", grids={"g": {"axes": {"rows": [1], "n": [1, 2]}}})))
+    paths = [report(f"{n}.xml", [cases[n]], "failure", failed_checks="bounds", seed=str(7 * n)) for n in (0, 1)]
+    [blocker] = gate.decide(
+        reports.read(paths), policy.load(write("p.yaml", "{version: 1, specs: double.yaml}"))
+    ).blockers
+    first, second = blocker.command.split("; ")
+    assert "n=1 " in first and "--case-seed" not in first
+    assert "n=2 " in second and "--case-seed=7" in second
+
+
+def test_a_blockers_command_stays_within_the_policy(spec, write):
+    spec("values.py:returns", grids={"main": {"axes": {"rows": [1], "n": [1, 2]}}})
+    rules = policy.load(write("release.yaml", "{version: 1, specs: double.yaml, cases: '*n=2'}"))
+    [blocker] = gate.decide(reports.Reports(), rules).blockers
+    assert "--case double/impl/main/rows=1,n=2 --junitxml" in blocker.command
+
+
+def test_a_fault_is_known_by_the_check_that_no_waiver_covers(spec, run, command, write):
+    run(spec(code="def kernel(x):\n    return x.add_(1) * 2"))
+    waiver = "{cases: '*', check: accuracy, reason: known, expires: 2999-01-01}"
+    write("release.yaml", f"{{version: 1, specs: double.yaml, waivers: [{waiver}]}}")
+    output = command("kernelgate", "gate", "report.xml", "--policy=release.yaml").output
+    assert "fault: double/impl, 1 case: inputs: changed input in x\n" in output and "it says: inputs: x: " in output
+
+
+def test_an_exception_that_names_the_dtype_is_one_cause():
+    causes = {
+        Origin.of(TypeError(f"no {dtype} for 7 rows")) for dtype in (torch.float16, torch.bfloat16, "float8_e5m2")
+    }
+    assert causes == {("TypeError", "no DTYPE for N rows")}
+
+
+def test_a_command_cannot_leave_its_markdown_fence():
+    text = writing.markdown(Decision([Remark("why", command="run '\n```\n# heading'")]))
+    assert text.endswith("  ``````sh\n  run '\n  ```\n  # heading'\n  ``````\n")
+
+
+@given(rows=st.integers(1, 90), columns=st.integers(1, 130), is_all_wrong=st.booleans())
+def test_an_error_map_is_full_only_where_every_element_is_wrong(rows, columns, is_all_wrong):
+    severity, wrong = torch.full([rows * columns], 2.0), Mismatches((rows, columns))
+    severity[-1] = 2 * is_all_wrong
+    wrong.add((slice(0, rows), slice(0, columns)), None, severity, severity)
+    digits = (wrong.map() or ";0").partition(";")[2].replace("/", "")
+    assert set(digits[:-1]) <= {"9"} and (digits[-1] == "9") == is_all_wrong
