@@ -1,6 +1,7 @@
 """Many failures with one cause read as one, and each blocker comes with a command."""
 
 import shlex
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelgate.cases.expansion import expand
-from kernelgate.model.findings import Origin
+from kernelgate.model.findings import Finding, Kind, Origin
+from kernelgate.model.verdict import Verdict
 from kernelgate.release import gate, policy, reports, writing
 from kernelgate.release.decisions import Decision, Remark
 from kernelgate.report import faults
@@ -162,3 +164,14 @@ def test_an_error_map_is_full_only_where_every_element_is_wrong(rows, columns, i
     wrong.add((slice(0, rows), slice(0, columns)), None, severity, severity)
     digits = (wrong.map() or ";0").partition(";")[2].replace("/", "")
     assert set(digits[:-1]) <= {"9"} and (digits[-1] == "9") == is_all_wrong
+
+
+def test_a_fault_is_its_implementation_check_way_tensor_and_need_of_earlier_cases():
+    def fault(case="op/a/g/n=1", after=(), **changes):
+        finding = replace(Finding("accuracy", Kind.WRONG_VALUES, "y", "3 of 9"), **changes)
+        return Verdict((finding,), after=after).fault(case)
+
+    assert fault() == fault("op/a/other/n=2", message="14 of 80")
+    others = [fault("op/b/g/n=1"), fault(check="grad"), fault(kind=Kind.STALE), fault(tensor="z"), fault(after=("x",))]
+    assert len({fault(), *others}) == 6
+    assert others[-1].symptom == fault().symptom and others[-1].cause.endswith("in y, after an earlier case")

@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 
 from kernelgate.model import catalog
 from kernelgate.model.errors import UsageError
-from kernelgate.model.findings import Finding, Kind, Origin
+from kernelgate.model.faults import Fault, Symptom
+from kernelgate.model.findings import Finding
 
 REPORT_VERSION = 1
 # How the reason in a `not_run` property may begin. These are part of the report format.
@@ -107,14 +108,6 @@ class Trace(NamedTuple):
     shared: frozenset[str]  # names that both the kernel and the oracle take
 
 
-class Symptom(NamedTuple):
-    """What two failures have in common if they may have one cause."""
-
-    check: str
-    kind: str = ""
-    origin: Origin | None = None
-
-
 def duration(seconds: float) -> str:
     unit, scale = ("us", 1e6) if seconds < 1e-3 else ("ms", 1e3) if seconds < 1 else ("s", 1)
     return f"{seconds * scale:.4g} {unit}"
@@ -179,12 +172,14 @@ class Verdict:
         return min(findings, key=lambda finding: list(catalog.BY_NAME).index(finding.check), default=None)
 
     def symptom(self, check: str | None = None) -> Symptom | None:
-        """Of this check, or of the first that failed. `run` fails in many ways: a refusal is not a crash."""
-        if not (first := self.first_finding(check)):
-            return None
-        if first.check == "run" or first.kind == Kind.WRONG_FORM:
-            return Symptom(first.check, first.kind, first.origin)
-        return Symptom(first.check)
+        """Of this check. With none, of the first that failed, or else of the error."""
+        if first := self.first_finding(check):
+            return Symptom.of(first)
+        return Symptom.of_error(self.error) if self.error and not check else None
+
+    def fault(self, case_id: str, check: str | None = None) -> Fault | None:
+        symptom = self.symptom(check)
+        return Fault.of(case_id, symptom, bool(self.after)) if symptom else None
 
     def has_finding(self, kind: str) -> bool:
         return any(finding.kind == kind for finding in self.findings)

@@ -7,7 +7,7 @@ from kernelgate.cases.fingerprint import fingerprint, helpers_fingerprint
 from kernelgate.model.errors import printable
 from kernelgate.model.verdict import REPORT_VERSION, Verdict
 from kernelgate.plugin.options import Options
-from kernelgate.report.failures import capped, cause
+from kernelgate.report.failures import capped
 from kernelgate.spec.plans import Plan
 from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
 
@@ -33,10 +33,11 @@ def properties(case: Case, verdict: Verdict, plan: Plan | None, options: Options
         yield "margin", _figure(verdict.margin)
     if verdict.closest:
         yield "closest", verdict.closest
-    if verdict.failures or verdict.error:
-        yield "cause", printable(cause(verdict))
+    if fault := verdict.fault(case.id):
+        yield "cause", fault.cause
         for check in _listed(verdict.failures).split(",")[1:]:
-            yield f"cause.{check}", printable(cause(verdict, check))
+            if further := verdict.fault(case.id, check):
+                yield f"cause.{check}", further.cause
         yield "elements", str(plan.most_elements if plan else 0)
     if verdict.evidence == "rejected":
         yield "refusal", capped(printable(verdict.refusal))

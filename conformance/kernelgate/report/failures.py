@@ -4,7 +4,6 @@ import textwrap
 from pathlib import Path
 
 from kernelgate.model.errors import printable, shown
-from kernelgate.model.findings import without_numbers
 from kernelgate.model.verdict import Verdict
 from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
 
@@ -14,15 +13,6 @@ _LIMIT = 3000  # characters of one check's message
 def capped(text: str) -> str:
     half = _LIMIT // 2
     return text if len(text) <= _LIMIT else f"{text[:half]}\n[... {len(text) - _LIMIT} characters ...]\n{text[-half:]}"
-
-
-def cause(verdict: Verdict, check: str | None = None) -> str:
-    """Of a failure or an error, or of one failed check, in words that stay the same when only the sizes change."""
-    if not (first := verdict.first_finding(check)):
-        return f"not judged: {without_numbers(str(verdict.error))[:200]}"
-    words = ": ".join(filter(None, first.origin))[:200] if first.origin else first.kind.replace("_", " ")
-    where = f" in {first.tensor}" if first.tensor else ""
-    return f"{first.check}: {words}{where}{', after an earlier case' if verdict.after else ''}"
 
 
 def failure(verdict: Verdict, command: str | None = None) -> str:

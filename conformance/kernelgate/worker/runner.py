@@ -42,7 +42,7 @@ class Runner:
     def judge(self, case: Case) -> Result:
         """Raises SpecError if the case has no plan."""
         verdict, earlier = self._take(_Step(case))
-        kind = (case.spec, case.implementation, verdict.symptom())
+        kind = verdict.fault(case.id)
         if not earlier or not verdict.failures.keys() - SANITIZERS or verdict.has_finding(Kind.TIMEOUT):
             return Result(case, verdict)
         self._failures[kind] += 1

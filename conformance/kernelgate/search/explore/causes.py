@@ -1,6 +1,6 @@
 """Group failures by their likely cause, and shrink one of each group.
 
-Failures have one cause if they fail the same check in the same way, need the same tensors to be varied, and share a
+Failures have one cause if they are the same `Fault`, as in `run`, need the same tensors to be varied, and share a
 device kernel or a branch that no passing case has.
 """
 
@@ -49,7 +49,7 @@ class Grouper:
         while left:
             cause = Cause(first := left.pop(0), [first])
             try:
-                self._shrink(cause, is_last=all(self._is_alike(other.verdict, first.verdict) for other in left))
+                self._shrink(cause, is_last=all(self._is_same_fault(other, first) for other in left))
                 cause.members += self._with_the_same_cause(cause, left)
             except KeyboardInterrupt:
                 self.was_interrupted, self.deadline = True, 0
@@ -77,7 +77,10 @@ class Grouper:
         return a.symptom() == b.symptom() and (bool(ours & theirs) or not (ours or theirs))
 
     def _is_same_cause(self, a: Result, b: Result) -> bool:
-        return self._is_alike(a.verdict, b.verdict) and _needs(a) == _needs(b)
+        return self._is_same_fault(a, b) and _needs(a) == _needs(b)
+
+    def _is_same_fault(self, a: Result, b: Result) -> bool:
+        return a.verdict.fault(a.case.id) == b.verdict.fault(b.case.id) and self._is_alike(a.verdict, b.verdict)
 
     def _has_time(self) -> bool:
         return time.monotonic() < self.deadline
@@ -125,7 +128,7 @@ class Grouper:
         needed = _needs(cause.smallest)
         by_extras: defaultdict[frozenset[str], list[Result]] = defaultdict(list)
         for other in others:
-            if self._is_alike(other.verdict, cause.members[0].verdict) and needed <= _needs(other):
+            if self._is_same_fault(other, cause.members[0]) and needed <= _needs(other):
                 by_extras[_needs(other) - needed].append(other)
         for extras, group in by_extras.items():
             samples = group[:_SAMPLES] if extras and not cause.smallest.after else []
