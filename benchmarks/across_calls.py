@@ -12,7 +12,6 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -21,9 +20,7 @@ import torch
 from benchmarks import corpus
 from benchmarks.corpus import Entry
 from kernelgate.cases.expansion import Case, expand
-from kernelgate.cases.growth import Growth
-from kernelgate.engine import THOROUGH_CASES
-from kernelgate.model import catalog
+from kernelgate.cases.growth import complete_plan
 from kernelgate.model.verdict import INCONCLUSIVE, Settings
 from kernelgate.report.failures import failure
 from kernelgate.spec import loading
@@ -34,36 +31,25 @@ _CASES = 4  # of each bundled kernel
 
 
 def fault(entry: Entry, cases: list[Case], supervisor: Supervisor, seeds: int) -> tuple[bool, str]:
-    """Each run is of the spec's first case, in a fresh process. With an odd seed, other cases go before it."""
+    """Each run is of the spec's first case, in a fresh process."""
     messages = []
     for seed in range(seeds):
         supervisor.restart()
         supervisor.settings = Settings(seed)
-        if seed % 2:
-            _use_up_thorough_cases(entry, cases[0], supervisor)
-        verdict = supervisor.run(Growth().complete_plan(cases[0]))
+        verdict = supervisor.run(complete_plan(cases[0]))
         messages.append(verdict.failures.get(str(entry.fails), "").partition("\n")[0])
     counts = Counter(re.sub(r"\d[\d,]*", "N", message) or "MISSED" for message in messages)
     lines = [f"{entry.title}: {entry.fails} in {sum(map(bool, messages))} of {seeds}"]
     return all(messages), "\n".join([*lines, *(f"    {count}: {text}" for text, count in counts.items())])
 
 
-def _use_up_thorough_cases(entry: Entry, case: Case, supervisor: Supervisor) -> None:
-    """A process repeats some trials in its first few cases, which could hide that one trial is not enough."""
-    unchecked = {check.name: "only warming up" for check in catalog.CHECKS if check.skippable}
-    for _ in range(THOROUGH_CASES):
-        supervisor.run(replace(case.plan(), skip_checks=unchecked))
-        if not supervisor.is_warm:
-            sys.exit(f"{entry.title}: its process ended while warming up")
-
-
 def right(title: str, cases: list[Case], supervisor: Supervisor, seeds: int) -> tuple[bool, str]:
-    alarms, inconclusive, growth = [], Counter[str](), Growth()
+    alarms, inconclusive = [], Counter[str]()
     supervisor.restart()
     for seed in range(seeds):
         supervisor.settings = Settings(seed)
         for case in cases:
-            verdict = supervisor.run(growth.complete_plan(case))
+            verdict = supervisor.run(complete_plan(case))
             if verdict.failures or verdict.error or verdict.skip:
                 alarms.append(f"{case.id}, seed {seed}: {verdict.skip or failure(verdict)}")
             inconclusive.update(name for name, why in verdict.not_run.items() if why.startswith(INCONCLUSIVE))

@@ -21,7 +21,7 @@ from benchmarks import corpus
 from benchmarks.corpus import Entry
 from benchmarks.score import is_mistake
 from kernelgate.cases.expansion import Case
-from kernelgate.cases.growth import Growth
+from kernelgate.cases.growth import complete_plan
 from kernelgate.cases.sampling import Dice
 from kernelgate.model.verdict import Settings
 from kernelgate.report.failures import failure
@@ -110,7 +110,7 @@ def main() -> int:
             if gpu or not entry.needs:
                 supervisor = supervisors.get()
                 supervisor.settings = Settings(options.seed, entry.timeout, trace=True)
-                for verdict in map(supervisor.run, map(Growth().complete_plan, cases)):
+                for verdict in map(supervisor.run, map(complete_plan, cases)):
                     score.ran, score.run_fails = score.ran or bool(verdict.checks), bool(verdict.failures)
                     if score.run_fails:
                         break

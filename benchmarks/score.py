@@ -20,7 +20,7 @@ import torch
 from benchmarks import baseline, corpus
 from benchmarks.corpus import Entry
 from kernelgate.cases.expansion import Case
-from kernelgate.cases.growth import Growth
+from kernelgate.cases.growth import complete_plan
 from kernelgate.model.findings import Finding, Kind
 from kernelgate.model.verdict import Settings
 from kernelgate.report.failures import failure
@@ -63,8 +63,8 @@ def is_mistake(finding: Finding) -> bool:
 
 
 def with_suite(score: Score, cases: list[Case], supervisor: Supervisor, seed: int = 0) -> None:
-    supervisor.settings, growth = Settings(seed, score.entry.timeout), Growth()
-    for plan in map(growth.complete_plan, cases):
+    supervisor.settings = Settings(seed, score.entry.timeout)
+    for plan in map(complete_plan, cases):
         verdict = supervisor.run(plan)
         score.ran |= bool(verdict.checks)
         mistakes = [finding.message for finding in verdict.findings if is_mistake(finding)]

@@ -14,7 +14,7 @@ import yaml
 import kernelgate
 from kernelgate.cases.expansion import expand
 from kernelgate.cases.fingerprint import fingerprint
-from kernelgate.cases.growth import Growth
+from kernelgate.cases.growth import complete_plan
 from kernelgate.engine.usercode.functions import load
 from kernelgate.model.errors import Place
 from kernelgate.model.verdict import Settings
@@ -103,8 +103,8 @@ def judge_all(supervisor):
     """Runs every case of a spec file in a real worker."""
 
     def judge_all(path, **settings):
-        supervisor.settings, growth = Settings(**settings), Growth()
-        return [supervisor.run(growth.complete_plan(case)) for case in expand(loading.load(path))]
+        supervisor.settings = Settings(**settings)
+        return [supervisor.run(complete_plan(case)) for case in expand(loading.load(path))]
 
     return judge_all
 

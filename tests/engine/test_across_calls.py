@@ -7,7 +7,7 @@ import torch
 
 import kernelgate
 from kernelgate.cases.expansion import expand
-from kernelgate.cases.growth import Growth
+from kernelgate.cases.growth import complete_plan
 from kernelgate.spec import loading
 
 X = {"shape": ["rows", "n"], "dtype": "float32"}
@@ -173,19 +173,6 @@ def test_calls_that_overlap(alone, streaming, kernel, inputs, words):
     assert list(failures) == ["overlap"] and words in failures["overlap"]
 
 
-def test_they_show_in_a_workers_later_cases_too(spec, judge_all, streaming):
-    code = """
-        SPACE = torch.empty(999, device="cuda" if torch.cuda.is_available() else "cpu")
-
-        def kernel(x):
-            return SPACE[: x.numel()].view(x.shape).copy_(x) * 2 if len(x) > 4 else x * 2
-    """
-    rows = [1, 2, 3, 4, *range(5, 25 if streaming == "cuda" else 6)]
-    verdicts = judge_all(spec(device=streaming, code=code, grids={"g": {"axes": {"rows": rows, "n": [37]}}}))
-    caught = [list(verdict.failures) == ["overlap"] for verdict in verdicts]
-    assert not any(caught[:4]) and sum(caught) > len(caught[4:]) / 2
-
-
 def test_a_read_of_shared_memory_that_was_never_written(judge, write, device):
     source = """
         __global__ void k(float* x, float* y) {
@@ -248,16 +235,17 @@ def test_the_larger_call_itself_is_not_judged(alone, passed, streaming, kernel):
 @pytest.mark.parametrize(
     ("rows", "keys", "larger"),
     [
-        ([2, 50, 9], {}, [9, 200, None]),
-        ([50, 2], {}, [200, None]),
+        ([2, 50, 9], {}, [9, 200, 50]),
+        ([50, 2], {}, [200, 50]),
+        ([2, 10**6], {}, [8, 4 * 10**6]),
         ([0, 5], {}, [None, 20]),
         ([5], {"domain": {"axes": {"rows": {"range": [1, 12]}, "n": [8]}}}, [10]),
         ([5], {"domain": {"axes": {"rows": [5], "n": [8]}}}, [None]),
     ],
 )
-def test_the_larger_shape_is_beyond_all_so_far_and_within_the_domain(spec, rows, keys, larger):
+def test_the_larger_shape_is_near_and_within_the_domain(spec, rows, keys, larger):
     path = spec("values.py:returns", "cuda", grids={"g": {"axes": {"rows": rows, "n": [8]}}}, **keys)
-    plans = map(Growth().complete_plan, expand(loading.load(path)))
+    plans = map(complete_plan, expand(loading.load(path)))
     assert [plan.neighbours.larger and plan.neighbours.larger.values["rows"] for plan in plans] == larger
 
 

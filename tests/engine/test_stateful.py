@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from kernelgate.cases.expansion import expand
-from kernelgate.cases.growth import Growth
+from kernelgate.cases.growth import complete_plan
 from kernelgate.model.errors import SpecError
 from kernelgate.spec import loading
 
@@ -101,7 +101,7 @@ def test_a_persistent_workspace_is_filled_only_once(segments, judge_all, fault, 
 
 @pytest.mark.parametrize(("lens", "other"), [([1, 2, 3], [2, 3, 1]), ([0, 3, 43], None), ([1, 1], None), ([5], None)])
 def test_other_lengths_keep_every_shape(segments, lens, other):
-    plan = Growth().complete_plan(expand(loading.load(segments(lens=lens)))[0]).neighbours.other_lengths
+    plan = complete_plan(expand(loading.load(segments(lens=lens)))[0]).neighbours.other_lengths
     assert (plan and plan.values["lens"]) == other
 
 

@@ -1,8 +1,4 @@
-"""Choose the larger shape that is called between a graph's replays.
-
-A workspace is regrown only for a shape that is larger than any before it in the process. So a larger call is due only
-for a case that is itself the largest yet in some way, and only a shape beyond all that have run will do.
-"""
+"""Choose the larger shape that is called between a graph's replays. It follows from the case and its spec alone."""
 
 import functools
 import math
@@ -21,49 +17,36 @@ from kernelgate.spec.plans import Plan
 Sizes = Counter[tuple[str, int | None]]  # of each dimension of each tensor; and under None, of the whole tensor
 
 _MOST_BYTES = 1 << 28
+_CHEAP_FACTOR, _CHEAP_BYTES = 8, 1 << 20  # a listed case beyond both comes last, since every case makes this call
 _SAMPLE = 500  # of the listed cases
 _FACTORS = (4, 2)
 
 
-class Growth:
-    """For one worker."""
+def complete_plan(case: Case) -> Plan:
+    """With all that depends on other cases of its spec."""
+    plan = case.plan()
+    if plan.must_compile:
+        plan = replace(plan, compiler=backend_for(case))
+    return with_neighbours(case, plan, _larger_than(case, plan))
 
-    def __init__(self) -> None:
-        self._judged: defaultdict[object, Sizes] = defaultdict(Counter)  # the greatest sizes, for each set of dtypes
-        self._called: defaultdict[object, Sizes] = defaultdict(Counter)
 
-    def note(self, plan: Plan) -> None:
-        self._called[plan.dtypes] |= _sizes(plan)
-
-    def complete_plan(self, case: Case) -> Plan:
-        """With all that depends on other cases, for a case that the worker is about to judge."""
-        plan = case.plan()
-        if plan.must_compile:
-            plan = replace(plan, compiler=backend_for(case))
-        return with_neighbours(case, plan, self._larger_than(case, plan))
-
-    def _larger_than(self, case: Case, plan: Plan) -> Plan | None:
-        """Notes both. It is a listed case if any will do."""
-        if plan.device == "cpu" or plan.must_refuse or "graph" in plan.skip_checks:
-            return None
-        key, sizes = plan.dtypes, _sizes(plan)
-        if sizes <= self._judged[key]:
-            return None
-        self._judged[key] |= sizes
-        self.note(plan)
-        if not all(map(math.prod, shapes(plan).values())):  # its graph may launch nothing
-            return None
-
-        called = self._called[key]
-
-        def novelty(other: _Candidate) -> tuple[int, int]:
-            return sum(size > called[place] for place, size in other.sizes.items()), -other.declared_bytes
-
-        for others in (_listed(case.spec, case.implementation)[key], _candidates(_lengthened(case, plan))):
-            if (best := max(others, key=novelty, default=None)) and novelty(best)[0]:
-                self.note(best.plan)
-                return best.plan
+def _larger_than(case: Case, plan: Plan) -> Plan | None:
+    """The one that is larger in most ways. A listed case comes first, as the kernel is known to take its shape."""
+    if plan.device == "cpu" or plan.must_refuse or "graph" in plan.skip_checks:
         return None
+    if not all(map(math.prod, shapes(plan).values())):  # its graph may launch nothing
+        return None
+    own, listed = _sizes(plan), _listed(case.spec, case.implementation)[plan.dtypes]
+    most = max(_CHEAP_FACTOR * plan.declared_bytes, _CHEAP_BYTES)
+    cheap = (other for other in listed if other.declared_bytes <= most)
+
+    def novelty(other: _Candidate) -> tuple[int, int]:
+        return sum(size > own[place] for place, size in other.sizes.items()), -other.declared_bytes
+
+    for others in (cheap, _candidates(_lengthened(case, plan)), listed):
+        if (best := max(others, key=novelty, default=None)) and novelty(best)[0]:
+            return best.plan
+    return None
 
 
 class _Candidate(NamedTuple):
@@ -91,7 +74,8 @@ def _listed(spec: Spec, implementation: str) -> defaultdict[object, list[_Candid
     cases = [case for case in expand(spec) if case.implementation == implementation and not case.large]
     found: defaultdict[object, list[_Candidate]] = defaultdict(list)
     for other in _candidates(plans_of(cases[:: len(cases) // _SAMPLE + 1])):
-        if not other.plan.must_refuse and all(map(math.prod, shapes(other.plan).values())):
+        is_new = all(other.sizes.items() != known.sizes.items() for known in found[other.plan.dtypes])
+        if is_new and not other.plan.must_refuse and all(map(math.prod, shapes(other.plan).values())):
             found[other.plan.dtypes].append(other)
     return found
 

@@ -116,7 +116,6 @@ class CaseRun:
             probing.record_trace(harness)
         for check in checks:
             self._run_check(check, harness)
-        self.device.cases_checked += any(tensor.numel() for tensor in harness.first.seen.copies.values())
         self._map_later_errors(harness)
         if self.mode is Mode.LOCATE and "bounds" not in self.journal.verdict.failures and not self.device.broken:
             self._locate_overrun(harness)

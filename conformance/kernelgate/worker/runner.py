@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kernelgate.cases import stand_ins
 from kernelgate.cases.expansion import Case
-from kernelgate.cases.growth import Growth
+from kernelgate.cases.growth import complete_plan
 from kernelgate.model.findings import Kind
 from kernelgate.model.verdict import Verdict
 from kernelgate.spec.axes import as_yaml
@@ -35,7 +35,6 @@ class Runner:
     def __init__(self, supervisor: Supervisor) -> None:
         self.supervisor = supervisor
         self._history: list[_Step] = []  # of the present worker
-        self._growth = Growth()  # likewise
         self._failures: Counter[object] = Counter()
         self._needed_earlier: set[object] = set()
 
@@ -83,16 +82,12 @@ class Runner:
         """Also gives what the worker had run before, if the step failed."""
         plan, supervisor = step.case.plan(), self.supervisor
         if not supervisor.is_warm_for(plan):
-            self._history, self._growth = [], Growth()
+            self._history = []
         worker = supervisor.worker_number + (not self._history)
-        if step.is_probe:
-            self._growth.note(plan)
-            verdict = supervisor.probe(plan)
-        else:
-            verdict = supervisor.run(self._growth.complete_plan(step.case))
+        verdict = supervisor.probe(plan) if step.is_probe else supervisor.run(complete_plan(step.case))
         earlier = list(self._history) if verdict.failures else ()
         if supervisor.worker_number != worker:
-            self._history, self._growth = [], Growth()
+            self._history = []
         self._history.append(step)
         return verdict, earlier
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from kernelgate.engine.calls import diagnose, unset_shared_memory
 from kernelgate.engine.calls.harness import Harness
-from kernelgate.engine.calls.held import HeldResult
 from kernelgate.engine.calls.observations import Baseline, FirstCall, Observation, OtherCall
+from kernelgate.engine.checks.kept import HeldResult
 from kernelgate.engine.device import capacity
 from kernelgate.engine.differences import same_bits
 from kernelgate.engine.memory.arena import Arena, Draw

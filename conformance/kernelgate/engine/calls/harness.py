@@ -1,6 +1,7 @@
 """The one way to call a kernel. Every check, timing and the sanitizer go through `Harness.launch`."""
 
 import copy
+import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -17,6 +18,7 @@ from kernelgate.engine.data.other_data import draw_other_lengths, draw_others
 from kernelgate.engine.device.devices import Device
 from kernelgate.engine.journal import Journal
 from kernelgate.engine.memory.arena import Arena, Draw, Placed, leaves
+from kernelgate.engine.memory.pages import Placement
 from kernelgate.engine.memory.poison import NAN, Poison, Zone, spoil
 from kernelgate.engine.oracle.reference import Reference, output_forms
 from kernelgate.engine.oracle.spec_code import SpecCode
@@ -26,8 +28,6 @@ from kernelgate.model.findings import Finding
 from kernelgate.model.verdict import Settings
 from kernelgate.spec.axes import spelt
 from kernelgate.spec.plans import Plan
-
-THOROUGH_CASES = 3
 
 
 class Harness:
@@ -46,8 +46,7 @@ class Harness:
         self.forms: Mapping[str, tuple[tuple[int, ...], torch.dtype | None]] = output_forms(self.plan, data)
         self.usual_settings = torch_settings.snapshot()
         self.is_judged = True  # false for a neighbour
-        # Trials that depend on timing are repeated where that costs little in all, or where no other case will follow.
-        self.is_thorough = device.cases_checked < THOROUGH_CASES or not self.plan.has_spec
+        self.inherited_buffers = device.live_buffers()  # those that the wrapper has kept from earlier cases
         self.spare_arena: Arena | None = None  # that of the first call, once the shared calls have left it
         self.has_called_on_side_stream = False
         self.damage: list[Finding] = []  # the first that any call did to each tensor
@@ -72,6 +71,10 @@ class Harness:
     def judge_other_data(self, seen: Observation) -> Iterator[Finding]:
         """For a kernel that is right and steady so far. In a spec, `diagnose` has done this already."""
         return iter(())
+
+    def only_reads(self) -> bool:
+        """Whether the kernel leaves all its arguments as they are, so that two calls may share them."""
+        return not (self.arena.writable or self.damage or "inputs" in self.plan.skip_checks)
 
     def describe(self, other: Draw) -> str:
         """Other data, for a message."""
@@ -125,10 +128,12 @@ class Harness:
         for tensor in outputs.values():
             spoil(tensor, NAN)
 
-    def neighbour(self, plan: Plan, draw: Callable[[Arena, int], Draw] = draw_case) -> "Harness":
+    def neighbour(
+        self, plan: Plan, draw: Callable[[Arena, int], Draw] = draw_case, placement: Placement | None = None
+    ) -> "Harness":
         """The same kernel on another case, or on this one with tensors and objects of its own."""
         self.journal.engine_stage("making the inputs of another case")
-        kernel, arena = Kernel(plan), Arena(plan, self.device.torch, self.arena.placement)
+        kernel, arena = Kernel(plan), Arena(plan, self.device.torch, placement or self.arena.placement)
         kernel.passes = self.kernel.passes if plan.outputs.keys() == self.plan.outputs.keys() else kernel.passes
         with self.device.stream_kept():
             data = draw(arena, self.settings.seed)
@@ -152,7 +157,8 @@ class Harness:
         """A neighbour with larger tensors. It has this case's objects, where those suit it."""
         plan = self.plan.neighbours.larger
         assert plan
-        other = self.neighbour(plan)
+        # Its call is not judged, so quick data will do, and an overrun need not cost the process.
+        other = self.neighbour(plan, functools.partial(draw_case, is_probe=True), Placement.ROOMY)
         for name in filter(self.arena.is_object, self.plan.prepared & other.arena.template.keys()):
             if is_made_alike(name, self.plan, plan):
                 other.arena.template[name] = self.arena.template[name]

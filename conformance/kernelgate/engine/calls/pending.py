@@ -96,6 +96,13 @@ class Pending:
         self.queued_at = time.perf_counter()
         return self
 
+    def again(self) -> "Pending":
+        """Another call on this one's tensors, watching nothing. They are loaded again if it may have written them."""
+        pending = Pending(self.harness, self.data, self.label, self.poison, self.arena)
+        if not self.harness.only_reads():
+            pending.load(Watch.NOTHING)
+        return pending
+
     def run_step(self, extra_seconds: float = 0) -> None:
         """Run the implementation's `plan`, unless it has this data already."""
         harness, kernel = self.harness, self.harness.kernel
@@ -173,6 +180,11 @@ class Pending:
         """Queue the copying of the outputs behind the kernel, as a consumer on its stream would read them."""
         with self.harness.device.faults_left_for_later():
             self._copies = self.arena.collect(self.live_outputs, self.data, self.poison)
+
+    @property
+    def outputs_so_far(self) -> Outputs:
+        """What `read_now` copied, or else the outputs themselves."""
+        return self._copies or self.live_outputs
 
     def wait(self) -> list[Finding]:
         """Wait for the device, and inspect memory. Gives the damage."""

@@ -1,19 +1,47 @@
 """A result is intact after later calls. An output that is `fresh` shares memory with no input or other output."""
 
+import weakref
 from collections.abc import Iterator
 
 from torch import Tensor
 
 from kernelgate.engine.calls.harness import Harness
-from kernelgate.engine.calls.held import HeldResult
+from kernelgate.engine.calls.observations import Observation
 from kernelgate.engine.calls.pending import Watch
 from kernelgate.engine.device import capacity
-from kernelgate.engine.differences import same_bits
+from kernelgate.engine.differences import Outputs, describe_difference, same_bits
 from kernelgate.engine.memory.poison import HIGH, LOW, spoil
 from kernelgate.model.findings import Finding
 from kernelgate.tensors.bits import dense_copy
 
 _RING, _RING_IF_LARGE = 64, 4  # buffers that a kernel may hand out in turn
+
+
+class HeldResult:
+    """Holds what a call returned, as its caller would. The shared calls hold one of their results in this way."""
+
+    def __init__(self) -> None:
+        self._live: Outputs = {}
+        self._copies: Outputs = {}
+        self._is_borrowed = False  # from numpy or C++, whose hold on it cannot be seen
+
+    def take(self, seen: Observation, harness: Harness) -> None:
+        """A view of an argument is left out, since it is the caller who changes that. A workspace is the kernel's."""
+        arena, self._copies = harness.arena, seen.copies
+        returned = {name: seen.live_outputs[name] for name in harness.kernel.returned}
+        self._live = {name: t for name, t in returned.items() if arena.slot_under(t) in (None, *arena.persistent)}
+        guarded = {buffer.storage() for buffer in harness.device.kept_buffers}
+        storages = [tensor.untyped_storage() for tensor in self._live.values() if tensor.numel()]
+        self._is_borrowed = any(not storage.resizable() and storage not in guarded for storage in storages)
+
+    def changes(self) -> str | None:
+        return describe_difference(self._live, self._copies, {})
+
+    def let_go(self) -> bool:
+        """Gives whether something else may still hold any of its memory."""
+        storages = [weakref.ref(tensor.untyped_storage()) for tensor in self._live.values() if tensor.numel()]
+        self._live = {}
+        return self._is_borrowed or any(storage() is not None for storage in storages)
 
 
 def check(harness: Harness) -> Iterator[Finding]:

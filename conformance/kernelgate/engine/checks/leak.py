@@ -1,6 +1,6 @@
 """Repeated calls do not keep taking device memory.
 
-One call shows that most kernels take none. One that does is called until it stops, since a bounded cache is no leak.
+A few calls show that most kernels take none. One that does is called until it stops, since a bounded cache is no leak.
 """
 
 import gc
@@ -23,7 +23,9 @@ _MOST_BYTES, _MOST_SECONDS, _ENOUGH_CALLS = 4 << 30, 20.0, 24
 
 def check(harness: Harness) -> Iterator[Finding]:
     harness.baseline.require_no_stray_write()
-    if not _takes_any(harness):
+    # The first calls on ordinary memory may fill a cache, or make torch or the driver take some. So look twice: the
+    # rounds need full collections and scans of addresses, which cost far more than small calls.
+    if not all(_takes_any(harness) for _ in range(1 if capacity.is_large(harness.plan) else 2)):
         return
     room = min(_MOST_BYTES, (free_bytes(harness.device) or 4 * _MOST_BYTES) // 4)
     deadline, calls, taken = time.monotonic() + _MOST_SECONDS, 0, 0
@@ -43,12 +45,14 @@ def check(harness: Harness) -> Iterator[Finding]:
 
 
 def _takes_any(harness: Harness) -> bool:
+    """Collects only young objects, which is quick. With the collector off, all that these calls make stays young."""
     was_collecting = gc.isenabled()
-    gc.disable()  # freeing some earlier garbage would hide what the call takes
+    gc.disable()
     try:
+        gc.collect(0)  # freeing this garbage later would hide what the calls take
         before = usage(harness.device)
-        for _ in range(_ROUNDS[0] if harness.is_thorough else 1):
-            _call(harness)
+        _calls(harness, _ROUNDS[0])
+        gc.collect(0)
         return usage(harness.device) != before
     finally:
         if was_collecting:
@@ -74,12 +78,12 @@ def _taken_by(harness: Harness, calls: int) -> int:
     before, outside = usage(device).own_bytes, bytes_outside_torch(device)
     for left in reversed(range(calls)):
         # Waiting is slow on a shared GPU. The last two calls wait, since torch puts off some frees until it can.
-        _call(harness, waits=left % 16 < 2)
+        _calls(harness, 1, waits=left % 16 < 2)
     gc.collect()
     return max(usage(device).own_bytes - before, bytes_outside_torch(device) - outside, 0)
 
 
-def _call(harness: Harness, waits: bool = True) -> None:
+def _calls(harness: Harness, count: int, waits: bool = True) -> None:
     """On new tensors in ordinary memory, so that it shows if the kernel holds on to its arguments."""
     arena = harness.arena
     arena.planned = None
@@ -87,5 +91,7 @@ def _call(harness: Harness, waits: bool = True) -> None:
         placement = Placement.GUARDED if "bounds" in harness.plan.skip_checks else Placement.BARE
         arena = arena.twin(dict.fromkeys(arena.slots, placement))
     pending = harness.launch(harness.data, "one of many calls", arena=arena, watch=Watch.NOTHING)
+    for _ in range(count - 1):
+        pending = pending.again().start()
     if waits:
         pending.wait()

@@ -17,17 +17,21 @@ _CAUSE = "Is a workspace or a table regrown while a captured graph still points 
 
 def replay_after_a_larger_call(harness: Harness, replay: Replay) -> Iterator[Finding]:
     """Whatever that call freed is poisoned, as its next owner would overwrite it."""
-    if not harness.is_larger_call_due() or harness.baseline.shares_an_object:
+    if harness.baseline.shares_an_object:
         return
-    freed = FreedMemory(harness.device)
-    if not (shapes := _call_larger(harness)):
+    # A workspace that stays grown would hide this fault from later cases, so those then get a new process.
+    device, inherited = harness.device, harness.inherited_buffers.keys()
+    kept = device.live_buffers().keys()
+    freed = FreedMemory(device) if harness.is_larger_call_due() else None
+    if not freed or not (shapes := _call_larger(harness)):
+        device.needs_restart |= bool(kept - inherited)
         return
-    written = 0
+    written, has_freed = 0, False
 
     def run() -> None:
         """Nothing is allocated in here, so the freed memory stays free."""
-        nonlocal written
-        regions = freed.regions()
+        nonlocal written, has_freed
+        has_freed = bool(regions := freed.regions())
         for region in regions:
             region.fill_(NAN)
         replay.run()
@@ -36,10 +40,13 @@ def replay_after_a_larger_call(harness: Harness, replay: Replay) -> Iterator[Fin
     harness.spoil({name: replay.outputs[name] for name in harness.kernel.returned})
     label, watched = f"a graph's replay {_AFTER}", replay._replace(run=run)
     seen = harness.launch(harness.data, label, watch=Watch.NOTHING, replay=watched).observe()
+    difference = None if written else harness.compare(seen)
+    has_regrown_unseen = kept - inherited and inherited - kept and not has_freed  # in this case's own calls
+    device.needs_restart |= bool(written or difference or has_regrown_unseen)
     if written:
         message = f"{_AFTER} ({shapes}), a replay wrote {written:,} bytes of memory that the call had freed. {_CAUSE}"
         yield Finding("graph", "freed_memory", None, message)
-    elif difference := harness.compare(seen):
+    elif difference:
         harness.baseline.require_steady()
         yield difference.finding("graph", "freed_memory", f"{_AFTER} ({shapes}), a replay is wrong. {_CAUSE}")
 

@@ -19,7 +19,7 @@ def check(harness: Harness) -> Iterator[Finding]:
     baseline = harness.baseline
     calls = [harness.first.seen, *(other.seen for other in baseline.on_other_data), *baseline.reruns]
     changes = [change for seen in calls for change in seen.settings_changed]
-    if not changes and harness.is_thorough and not baseline.damage:
+    if not changes and not baseline.damage:
         changes = _changes_to_other_settings(harness)
     if changes:
         message = "a call left a global setting changed, which affects all code that follows: "

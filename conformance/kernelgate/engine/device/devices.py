@@ -39,7 +39,6 @@ class Device:
         self.last_graph: Any = None  # keeps that pool alive
         self.kept_buffers: list[Any] = []  # guarded buffers that a kernel's wrapper has not freed
         self.probed: dict[str, str | None] = {}  # what went wrong in each probe that was made
-        self.cases_checked = 0  # that had something to compute
         self.faulted = False
         self.emulation_faulted = False
         self.capture_failed = False  # which leaves torch's allocator and generators in capture mode
@@ -54,6 +53,10 @@ class Device:
         if feature is Feature.MEMORY_COUNT:
             return hasattr(self.module, "memory_allocated")
         return self.has_streams if feature is Feature.STREAMS else self.graph_class is not None
+
+    def live_buffers(self) -> dict[int, Any]:
+        """The `kept_buffers` that the wrapper still holds, by their `id`."""
+        return {id(buffer): buffer for buffer in self.kept_buffers if buffer.is_alive}
 
     def has_faulted(self) -> bool:
         """Waits for the device, since a fault shows only then."""

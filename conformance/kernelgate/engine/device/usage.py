@@ -19,6 +19,7 @@ class Usage(NamedTuple):
 def usage(device: Device) -> Usage:
     if device.kind != "cuda":
         return Usage(device.module.memory_allocated(), 0)
+    torch.empty(1, device=device.torch)  # only now does torch free what was last used on another stream
     stats = torch.cuda.memory_stats_as_nested_dict(device.torch.index)  # memory_allocated() is slow, and rounds
     in_torch = stats["requested_bytes"]["all"]["current"]
     if not device.is_nvidia:
