@@ -131,6 +131,7 @@ def test_a_sum_that_is_exact_in_a_narrow_accumulator_may_not_round_to_it():
         lambda a, b, bias: a @ b + bias,
         lambda a, b, bias: torch.addmm(bias, a, b),
         lambda a, b, bias: bias.repeat(len(a), 1) + a @ b,
+        lambda a, b, bias: 0.5 * (2 * a @ b) + bias * 1,
     ],
 )
 def test_a_bias_may_start_the_accumulator(oracle):
@@ -144,3 +145,23 @@ def test_a_bias_may_start_the_accumulator(oracle):
     check(from_the_bias, oracle, args)
     failure(lambda a, b, bias: from_the_bias(a[:, 1:], b[1:], bias), oracle, args)
     failure(lambda a, b, bias: from_the_bias(a, b, bias.half().float()), oracle, args)
+
+
+@pytest.mark.parametrize("length", [2**14, 2**21])
+def test_a_running_log_sum_may_not_lose_a_thousandth(device, length):
+    def oracle(x):
+        return x.logcumsumexp(0)
+
+    x = data("randn", device, length)
+    check(oracle, oracle, (x,))
+    failure(lambda x: oracle(x.masked_fill(torch.arange(length, device=device) % 1000 == 999, -50)), oracle, (x,))
+
+
+@pytest.mark.parametrize("kind", ["randn", "rand"])
+def test_a_large_pooling_window_may_not_lose_a_thousandth(device, kind):
+    def oracle(x):
+        return torch.nn.functional.avg_pool2d(x, 1000)
+
+    x = data(kind, device, 4, 1000, 1000)
+    check(lambda x: x.mean((1, 2), keepdim=True), oracle, (x,))
+    failure(lambda x: x[:, 1:].sum((1, 2), keepdim=True) / 1000**2, oracle, (x,))

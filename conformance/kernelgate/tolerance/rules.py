@@ -37,12 +37,12 @@ class Piece:
 
     @cached_property
     def finite(self) -> Tensor:
-        return self.got_wide.isfinite() & self.expected_wide.isfinite()
+        return self.got_wide * 0 == self.expected_wide * 0  # `isfinite` takes twice the steps
 
     @cached_property
     def finite_count(self) -> int:
         """Of the expected values."""
-        return self.got.numel() if is_integer(self.got.dtype) else int(self.expected_wide.isfinite().sum())
+        return self.got.numel() if is_integer(self.got.dtype) else int((self.expected_wide * 0 == 0).count_nonzero())
 
     @property
     def bounded_count(self) -> int:
@@ -62,12 +62,16 @@ class Piece:
         """Zero where either value is NaN or Inf: `acceptable` judges those."""
         if is_integer(self.got.dtype):
             return steps_between(self.got, self.expected)
-        return torch.where(self.finite, (self.got_wide - self.expected_wide).abs(), 0)
+        return self._error.abs()
+
+    @cached_property
+    def _error(self) -> Tensor:
+        return torch.where(self.finite, self.got_wide - self.expected_wide, 0)
 
     @property
     def signed_error(self) -> Tensor:
         """The sum of the errors, each counted as positive if it leads away from zero."""
-        away = ((self.got_wide - self.expected_wide) * self.expected_wide.sgn().conj()).real
+        away = (self._error * self.expected_wide.sgn().conj()).real
         return away.nan_to_num(0, 0, 0).sum().nan_to_num_(0)
 
     def allowed(self, limits: Tolerance) -> Tensor:
@@ -112,21 +116,22 @@ class Totals:
     signed_errors: Decimal = Decimal(0)  # positive away from zero
 
     def add(self, piece: Piece) -> None:
-        difference = piece.difference.clamp(max=sys.float_info.max)
-        sides = torch.stack([piece.got_wide, piece.expected_wide, difference]).masked_fill_(~piece.finite, 0)
-        sides = torch.view_as_real(sides).flatten(1) if sides.is_complex() else sides
-        largest = sides.abs().amax(1)
-        sides = sides.div_(largest[:, None]).nan_to_num_(0)
-        others = torch.stack([(sides[0] * sides[1]).sum(), piece.equal.sum(), piece.signed_error])
-        a, b, c, aa, bb, cc, ab, equal, signed = map(
-            Decimal.from_float, torch.cat([largest, sides.square().sum(1), others]).tolist()
-        )
+        sides = [torch.where(piece.finite, side, 0) for side in (piece.got_wide, piece.expected_wide)]
+        sides = [torch.view_as_real(side).flatten() if side.is_complex() else side for side in sides]
+        sides.append(difference := piece.difference.clamp(max=sys.float_info.max))
+        units = [1.0] * 3
+        if piece.got.itemsize >= 8:  # float64 holds the square of any narrower number
+            units = [float(side.abs().max()) or 1.0 for side in sides]
+            sides = [side / side.new_full((), unit) for side, unit in zip(sides, units, strict=True)]
+        sums = [*(side.dot(side) for side in sides), sides[0].dot(sides[1])]
+        sums += [difference.max(), piece.equal.count_nonzero(), piece.signed_error]
+        a, b, c, aa, bb, cc, ab, largest, equal, signed = map(Decimal.from_float, units + torch.stack(sums).tolist())
         self.got_squares += a * a * aa
         self.expected_squares += b * b * bb
         self.error_squares += c * c * cc
         self.products += a * b * ab
         self.signed_errors += signed
-        self.largest_error = max(self.largest_error, float(c))
+        self.largest_error = max(self.largest_error, float(largest))
         self.count += piece.got.numel()
         self.equal += int(equal)
 

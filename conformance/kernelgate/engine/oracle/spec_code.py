@@ -1,16 +1,18 @@
 """Call the code that defines a case's right answer: its oracle, and the functions of derived outputs and masks."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from kernelgate.answers import Bounded, MulAdd, OneOf
 from kernelgate.engine.data.objects import private_copy
-from kernelgate.engine.device.devices import Device
+from kernelgate.engine.device.devices import Device, device_of
 from kernelgate.engine.memory.arena import Draw, is_plain_tensor, map_leaves
 from kernelgate.engine.oracle.gradients import differentiate_oracle
 from kernelgate.engine.outcomes import WrongForm
@@ -32,6 +34,13 @@ class SpecCode:
     def __init__(self, plan: Plan, draw: Draw, device: Device, before_call: Callable[[], None] | None = None) -> None:
         self.plan, self.draw, self.device, self.before_call = plan, draw, device, before_call
         self.joined: frozenset[str] = frozenset()  # by the oracle's autograd graph, once it has run
+
+    def on_the_host(self) -> Self:
+        """The same code, with the data on the CPU."""
+        other = copy.copy(self)
+        other.device = device_of("cpu")
+        other.draw = replace(self.draw, inputs=map_leaves(other.private, "", self.draw.inputs))
+        return other
 
     def call(
         self,

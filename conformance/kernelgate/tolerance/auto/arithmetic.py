@@ -1,5 +1,6 @@
 """Run one operator on float64 tensors, with the errors that a kernel could make in it."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,13 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate.tensors import torch_private
 from kernelgate.tensors.rounding import round_once
-from kernelgate.tolerance.auto import operators, ordering
+from kernelgate.tolerance.auto import operators, ordering, slicing
 from kernelgate.tolerance.auto.noise import Noise
 from kernelgate.tolerance.auto.operators import Kind
 from kernelgate.tolerance.auto.precision import Format, coarser, format_of
 
 _MAY_BE_COMPENSATED = frozenset({"sum", "cumsum", "mm", "bmm", "convolution"})
+_ROUNDING = (Kind.STEP, Kind.POWER, Kind.DIVISION, Kind.FUNCTION, Kind.EXPONENTIAL, Kind.SUM, Kind.PRODUCT)
 
 
 @dataclass
@@ -25,6 +28,7 @@ class Trace:
     formats: set[Format] = field(default_factory=set)  # of its float inputs
     operands: set[Format] = field(default_factory=set)  # that its products have by default
     has_quantized: bool = False  # it cast to an 8-bit float
+    has_jumps: bool = False  # a small change of some float could change its answer by much, as in `x > 0`
     has_packed: bool = False  # it shifted the bits of integers
     orders: list[ordering.Order] = field(default_factory=list)  # from `topk` and `sort`, in an exact run
 
@@ -37,7 +41,6 @@ class Arithmetic:
         that split their operands in two, since each subtracts Inf from Inf to find what rounding lost.
         """
         self.noise, self.quantizes, self.compensates, self.trace = noise, quantizes, compensates, Trace()
-        self._product: tuple[Tensor, int] | None = None  # a matrix product and its number of terms, if that came last
 
     def run(
         self,
@@ -50,6 +53,7 @@ class Arithmetic:
     ) -> Any:
         """`source` is the coarsest dtype of the inputs that the operands come from."""
         self.trace.kinds.add(kind)
+        self.trace.has_jumps |= operators.may_jump(kind, name)
         if kind is Kind.PRODUCT:
             self.trace.operands.add(source)
         if not (noise := self.noise):
@@ -60,33 +64,11 @@ class Arithmetic:
                 return result.masked_fill(result.isinf(), math.nan)
             return result
         args = [noise.constant(value) if type(value) is float else value for value in args]
-        product = self._product
-        if kind is not Kind.MOVE:
-            self._product = None
-        match kind:
-            case Kind.STEP if product and name == "add" and (bias := _bias(args, product[0])) is not None:
-                return noise.step(noise.started_from(bias, operator(*args, **kwargs), product[1]))
-            case Kind.STEP:
-                return noise.step(operator(*args, **kwargs))
-            case Kind.POWER if not isinstance(args[1], Tensor) and args[1] in (0, 1, 2):
-                return noise.step(operator(*args, **kwargs))
-            case Kind.DIVISION:
-                return noise.step(args[0] * _reciprocal(noise, args[1]))
-            case Kind.FUNCTION:
-                return noise.function(operator(*args, **kwargs))
-            case Kind.EXPONENTIAL | Kind.POWER:
-                return noise.function(operator(*_with_scaled_argument(noise, kind, args), **kwargs))
-            case Kind.SUM:
-                return operators.SUMS[name](noise, operator, *args, **kwargs)
-            case Kind.PRODUCT:
-                precision = noise.precision
-                operands = precision.operands or coarser(source, precision.working)
-                result = operators.PRODUCTS[name](noise, operands, operator, *args, **kwargs)
-                self._product = (result, args[0].shape[-1]) if name in ("mm", "bmm") else None
-                return result
-            case Kind.SORT if noise.kernels_answer is not None and not kwargs.get("stable"):
-                return ordering.reordered(noise, name, operator, *args, **kwargs)
-        return operator(*args, **kwargs)
+        compute = functools.partial(_with_errors, noise, kind, name, operator, source, kwargs)
+        if kind not in _ROUNDING:
+            return compute(args)
+        is_pointwise = kind not in (Kind.SUM, Kind.PRODUCT) and torch_private.operator_facts(operator).is_pointwise
+        return _in_parts(noise, compute, name, is_pointwise, args)
 
     def with_stored_scalars(self, args: list[Any], dtype: torch.dtype) -> list[Any]:
         """torch rounds a scalar to a tensor's dtype to store it there or compare with it. A kernel may not."""
@@ -100,19 +82,56 @@ class Arithmetic:
         if old.is_floating_point and target.holds(format_of(old)):
             return values
         if new.itemsize == 1:  # too coarse to pass for noise
-            self.trace.has_quantized = True
+            self.trace.has_quantized = self.trace.has_jumps = True
             return round_once(values, new).double() if self.quantizes else values
-        return self.noise.cast(values, target) if self.noise and new != torch.float64 else values
+        if not (noise := self.noise) or new == torch.float64:
+            return values
+        rounded: Tensor = _in_parts(noise, lambda args: noise.cast(args[0], target), "cast", True, [values])
+        return rounded
 
 
-def _bias(addends: list[Any], product: Tensor) -> Tensor | None:
-    """What is added to this product, or to a cast of it. A kernel may start its accumulator from it, as BLAS does."""
-    if not all(isinstance(addend, Tensor) and addend.dtype == torch.float64 for addend in addends[:2]):
-        return None
-    first, second = addends[:2]
-    if first.numel() != product.numel() or second.untyped_storage() is product.untyped_storage():
-        first, second = second, first
-    return second if first.numel() == product.numel() else None
+def _with_errors(
+    noise: Noise,
+    kind: Kind,
+    name: str,
+    operator: Callable[..., Any],
+    source: Format,
+    kwargs: dict[str, Any],
+    args: list[Any],
+) -> Any:
+    match kind:
+        case Kind.STEP:
+            return noise.step(operator(*args, **kwargs))
+        case Kind.POWER if not isinstance(args[1], Tensor) and args[1] in (0, 1, 2):
+            return noise.step(operator(*args, **kwargs))
+        case Kind.DIVISION:
+            return noise.step(args[0] * _reciprocal(noise, args[1]))
+        case Kind.FUNCTION:
+            return noise.function(operator(*args, **kwargs))
+        case Kind.EXPONENTIAL | Kind.POWER:
+            return noise.function(operator(*_with_scaled_argument(noise, kind, args), **kwargs))
+        case Kind.SUM:
+            return operators.SUMS[name](noise, operator, *args, **kwargs)
+        case Kind.PRODUCT:
+            operands = noise.precision.operands or coarser(source, noise.precision.working)
+            return operators.PRODUCTS[name](noise, operands, operator, *args, **kwargs)
+        case Kind.SORT if noise.kernels_answer is not None and not kwargs.get("stable"):
+            return ordering.reordered(noise, name, operator, *args, **kwargs)
+    return operator(*args, **kwargs)
+
+
+def _in_parts(noise: Noise, compute: Callable[[list[Any]], Any], name: str, is_pointwise: bool, args: list[Any]) -> Any:
+    """Every part gets the same random choices, so equal values err alike wherever they lie."""
+    if not (split := slicing.split(name, is_pointwise, args)):
+        return compute(args)
+    rewind, whole = noise.mark(), None
+    for index, own in split.parts:
+        rewind()
+        part = compute(own)
+        if whole is None:
+            whole = part.new_empty((*split.shape, *part.shape[len(split.shape) :]))
+        whole[index] = part
+    return whole
 
 
 def _stored(value: float, dtype: torch.dtype) -> float:

@@ -42,10 +42,13 @@ class Terms(NamedTuple):
     last: Callable[[], Tensor] | None = None  # gives the last of them
     stages: int = 0  # after each of which a kernel may store the sum so far
     are_exact: bool = False  # the declared accumulator holds every partial sum, in any order
+    most_additions: float | None = None  # a bound, which spares `length` a wait for the device
 
     @property
     def length(self) -> float:
         """The most additions of any element."""
+        if self.most_additions is not None:
+            return self.most_additions
         if isinstance(self.additions, Tensor):
             return float(self.additions.max()) if self.additions.numel() else 0
         return self.additions

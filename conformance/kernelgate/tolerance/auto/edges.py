@@ -4,12 +4,12 @@ A spread says nothing of these. So the oracle runs with larger errors, and with 
 an element is excused if such a run takes it to where the kernel has it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
-from kernelgate.tensors.bits import bits
+from kernelgate.tensors.bits import Index, bits
 from kernelgate.tensors.rounding import round_once, widen
 from kernelgate.tolerance.auto.measuring import LARGEST, Errors
 from kernelgate.tolerance.auto.spread import Spread
@@ -20,17 +20,16 @@ _PATIENCE = 32  # runs in a row that excuse nothing. Each crosses a near edge wi
 _FIRST_LOOK = 8  # runs, after which most elements that can be excused have been
 
 
-def excused_elements(got: Tensor, spread: Spread, runs: Iterable[Tensor | None]) -> Tensor:
-    """`runs` is drawn on only for as long as that may help."""
-    exact = spread.exact
+def excused_elements(got: Tensor, spread: Spread, pieces: Sequence[Index], runs: Iterable[Tensor | None]) -> Tensor:
+    """The wrong elements lie in these `pieces`. `runs` is drawn on only for as long as that may help."""
     offending = torch.zeros(got.shape, dtype=torch.bool, device=got.device)
-    for index in exact.pieces():
+    for index in pieces:
         offending[index] = Errors(got, spread, index, None).in_spreads > LARGEST
     excused = torch.zeros_like(offending)
     total = left = int(offending.sum())
     last_gain = 0
     for number, run in enumerate(runs if total else (), 1):
-        for index in exact.pieces() if run is not None else ():
+        for index in pieces if run is not None else ():
             assert run is not None
             excused[index] |= offending[index] & _reaches(Errors(got, spread, index, None), run[index])
         if (now := total - int(excused.sum())) < left:

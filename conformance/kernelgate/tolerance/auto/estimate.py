@@ -1,7 +1,7 @@
 """What a kernel of one precision may give, estimated from only as many noisy runs as a verdict needs."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -21,13 +21,40 @@ from kernelgate.tolerance.auto.runs import Oracle, Run
 from kernelgate.tolerance.auto.spread import Exact, Spread, as_real, is_whole
 
 _CLEAR = 0.65
-# So many runs, and the margin under which they settle a pass.
-_ROUNDS = ((1, _CLEAR), (4, 0.8), (12, 0.8), (32, math.inf))
-_GROSS = 20  # times the limit on all errors together, which no number of further runs would make up
-_GUESSES = ((1, 8), (4, 2))  # runs, and times that limit
+
 _FOR_NARROW_OUTPUTS = 4  # times what a careful sum may lose, as their final rounding may itself cost a thousandth
-_MOST_EDGE_RUNS = 256
+_EDGE_RUNS = range(256)
+_FIRST_EDGE_RUNS = (1, 2)  # one only lets values overflow and underflow, and one only makes larger errors
 _KEPT_ELEMENTS = 2**22  # of edge runs, for the next output or answer that needs them
+_ONE_IN = 1e6  # right outputs, at most, has an element whose spread few runs take for so small that it looks gross
+
+
+class _Round(NamedTuple):
+    """What so many runs settle, for all that more could change."""
+
+    runs: int
+    clear: float  # a margin, or a conditioning, under this stays under 1
+    loose: float  # a conditioning over this stays over 1. It is at most 2
+    gross: float  # errors that together are so many times their limit stay over it
+
+    def settles_a_pass(self, shares: Shares, is_discrete: bool) -> bool:
+        """Of whole numbers, more of these runs could only show that too many are at an edge."""
+        is_known = shares.conditioning < self.clear or shares.conditioning > self.loose
+        return is_known and (shares.margin < self.clear or is_discrete)
+
+    def settles_a_failure(self, shares: Shares) -> bool:
+        """Where terms cancel, a run may show nothing of an error that the next one does. That takes every run."""
+        if shares.typical > self.gross:
+            return shares.conditioning < self.clear
+        return shares.is_well_conditioned and shares.largest > self.gross_element(shares)
+
+    def gross_element(self, shares: Shares) -> float:
+        """n runs find a spread F times too small once in (F / 1.65)^n times. A right error is under 3 of 8 spreads."""
+        return max(0.62 * float((_ONE_IN * max(shares.measures.count, 1)) ** (1 / self.runs)), self.gross)
+
+
+_ROUNDS = (_Round(1, _CLEAR, 1.85, math.inf), _Round(4, 0.8, 1.3, 20), _Round(12, 0.8, 1.15, 6), _Round(32, 1, 1, 6))
+_GUESSES = ((1, 8), (4, 2))  # runs, and times the limit on all errors together
 
 
 class Outcome(NamedTuple):
@@ -53,7 +80,8 @@ class Estimate:
             )
             for name, place in places.items()
         }
-        self._kept_runs: list[Run | None] = []
+        self._kept_runs: dict[int, Run | None] = {}
+        self._has_left_a_range = False  # as its edge runs tell
         size = sum(values.numel() for values in exact.values.values() if isinstance(values, Tensor))
         # The edge runs of a sort follow the kernel's own order, so they serve no other answer.
         self._most_kept = 0 if Kind.SORT in exact.trace.kinds else _KEPT_ELEMENTS // max(size, 1)
@@ -61,17 +89,18 @@ class Estimate:
     def judge(self, name: str, got: Tensor) -> Outcome:
         """`got` is real, and on the device of the comparison."""
         spread = self.spreads[name]
-        for runs, enough in _ROUNDS:
-            if runs < self.runs:
+        for stage in _ROUNDS:
+            if stage.runs < self.runs:
                 continue
-            self._extend(runs)
+            self._extend(stage.runs)
             shares = self._measure(name, got)
-            # Of whole numbers, more of these runs could only show that too many are at an edge.
-            if shares.conditioning < enough and (shares.margin < enough or spread.exact.is_discrete):
+            if stage.settles_a_pass(shares, spread.exact.is_discrete):
                 break
-            if runs > 1 and shares.typical > _GROSS:
+            if stage.settles_a_failure(shares):
+                if not self._may_be_at_an_edge(name, got, shares):
+                    return Outcome(shares, spread)
                 outcome = self._with_edges(name, got, shares)
-                if outcome.shares.typical > _GROSS:
+                if stage.settles_a_failure(outcome.shares) or stage is _ROUNDS[-1]:
                     return outcome
         return self._with_edges(name, got, shares)
 
@@ -88,12 +117,22 @@ class Estimate:
         """Right ones, in which ties are taken in other orders and edges are crossed."""
         return (run for run in self._edge_runs(name, got) if run is not None)
 
+    def _may_be_at_an_edge(self, name: str, got: Tensor, shares: Shares) -> bool:
+        """For a gross error. A smooth formula, if well-conditioned and in range, has no edge to explain one."""
+        spread = self.spreads[name]
+        is_smooth = not (self.exact.trace.has_jumps or spread.exact.is_discrete or math.isinf(shares.largest))
+        if not (is_smooth and shares.is_well_conditioned):
+            return True
+        runs = self._edge_runs(name, got, _FIRST_EDGE_RUNS)
+        excused = edges.excused_elements(got, spread, shares.measures.offending, runs)
+        return bool(excused.any()) or self._has_left_a_range
+
     def _with_edges(self, name: str, got: Tensor, shares: Shares) -> Outcome:
         spread = self.spreads[name]
         if shares.largest <= 1:
             return Outcome(shares, spread)
-        excused = edges.excused_elements(got, spread, self._edge_runs(name, got))
-        return Outcome(self._measure(name, got, excused), spread, excused)
+        excused = edges.excused_elements(got, spread, shares.measures.offending, self._edge_runs(name, got))
+        return Outcome(self._measure(name, got, excused) if excused.any() else shares, spread, excused)
 
     def _measure(self, name: str, got: Tensor, excused: Tensor | None = None) -> Shares:
         """What a careful sum may lose bounds each element. Within that, all may err alike, as a chain's do."""
@@ -127,21 +166,25 @@ class Estimate:
             self.runs += 1
             self.steps, self.has_long_sums = noise.steps, self.has_long_sums or noise.has_long_sums
 
-    def _edge_runs(self, name: str, got: Tensor) -> Iterator[Tensor | None]:
+    def _edge_runs(self, name: str, got: Tensor, numbers: Iterable[int] = _EDGE_RUNS) -> Iterator[Tensor | None]:
         """None for a run that the oracle's own assertions stop, or whose shape is another."""
-        for number in range(_MOST_EDGE_RUNS):
-            run = self._kept_runs[number] if number < len(self._kept_runs) else self._edge_run(number, got)
-            if number == len(self._kept_runs) < self._most_kept:
-                self._kept_runs.append(run)
+        for number in numbers:
+            run = self._edge_run(number, got)
             yield None if run is None else _like(run.values[name], self.spreads[name].exact)
 
     def _edge_run(self, number: int, got: Tensor) -> Run | None:
+        if number in self._kept_runs:
+            return self._kept_runs[number]
         noise = Noise(self.precision, f"edge {number}", edges.GAIN if number > 1 else 0)
         noise.limits_range, noise.keeps_scalars, noise.kernels_answer = number % 2 == 1, number % 4 in (1, 2), got
         try:
-            return self.oracle.run(noise)
+            run = self.oracle.run(noise)
         except OracleError:
-            return None
+            run = None
+        self._has_left_a_range |= noise.has_left_a_range or run is None
+        if len(self._kept_runs) < self._most_kept:
+            self._kept_runs[number] = run
+        return run
 
 
 def _exact(run: Run, name: str, dtype: torch.dtype, device: torch.device, ignored: Tensor | None) -> Exact:

@@ -31,6 +31,7 @@ class _Operands:
     asked_for: torch.dtype | None = None  # by a `dtype` argument
     source: Format | None = None
     were_cast: bool = False
+    terms: int = 0  # of the longest matrix product among them
 
     def result_dtype(self) -> torch.dtype:
         """As torch would choose it, for a real result."""
@@ -87,6 +88,8 @@ class Follower(torch_private.DispatchMode):
         if facts.is_view:
             if facts.name == "resize":
                 self.shadows.forget(args[0])
+            if facts.name == "view" and isinstance(args[-1], torch.dtype):  # it reads the bits
+                self.arithmetic.trace.has_jumps = True
             return operator(*args, **kwargs)
         if facts.is_in_place:
             return self._write(operator, facts, args[0], args, kwargs)
@@ -97,6 +100,7 @@ class Follower(torch_private.DispatchMode):
     def _compute(self, operator: Any, facts: torch_private.OperatorFacts, args: Any, kwargs: dict[str, Any]) -> Any:
         kind = operators.kind_of(facts.name, args, kwargs) if facts.is_torchs else Kind.COMPOSITE
         if kind is Kind.UNFOLLOWED:
+            self.arithmetic.trace.has_jumps |= facts.name in ("bernoulli", "multinomial")
             return operator(*args, **kwargs)
         found = _Operands()
         wide_args, wide_kwargs = self._widened(args, kwargs, found)
@@ -107,7 +111,7 @@ class Follower(torch_private.DispatchMode):
                 return result  # integers alone
             found.asked_for = result.dtype
         if kind is Kind.CAST:
-            return self._cast(operator, args[0], wide_args, wide_kwargs, found)
+            return self._with_terms(self._cast(operator, args[0], wide_args, wide_kwargs, found), found.terms)
         if facts.is_pointwise and len(found.tensors) > 1:
             found.source = sources.of_elementwise([(t, self.shadows.of(t).source) for t in found.tensors])
         if facts.name in operators.WITH_STORED_SCALARS:
@@ -121,11 +125,29 @@ class Follower(torch_private.DispatchMode):
                 if kind is Kind.SUM and found.asked_for:
                     wide_args[0] = wide_args[0].to(wide_dtype(found.asked_for))
                 values = self.arithmetic.run(kind, facts.name, operator, found.source or SINGLE, wide_args, wide_kwargs)
+        if facts.name == "add" and found.terms and kind is Kind.STEP:
+            values = self._started_from_the_bias(values, found)
         before_cast = None
         if kind is Kind.MOVE and found.were_cast:
             wide_args, wide_kwargs = self._widened(args, kwargs, _Operands(), found.result_dtype())
             before_cast = operator(*wide_args, **wide_kwargs)
-        return self._real(values, found, before_cast)
+        result = self._real(values, found, before_cast)
+        if facts.name in ("mm", "bmm"):
+            return self._with_terms(result, args[0].shape[-1])
+        is_multiple = facts.name in ("mul", "div", "neg", "clone") and sum(t.numel() > 1 for t in found.tensors) <= 1
+        return self._with_terms(result, found.terms) if is_multiple else result
+
+    def _with_terms(self, result: Any, terms: int) -> Any:
+        if terms and is_float(result.dtype):
+            self.shadows.of(result).terms = terms
+        return result
+
+    def _started_from_the_bias(self, total: Tensor, found: _Operands) -> Tensor:
+        """A kernel may start a product's accumulator from what is added to it, as BLAS does."""
+        if not (noise := self.arithmetic.noise) or len(found.tensors) != 2 or total.is_complex():
+            return total
+        bias = min(found.tensors, key=lambda tensor: self.shadows.of(tensor).terms)
+        return noise.started_from(self.shadows.wide(bias), total, found.terms)
 
     def _spell_out(
         self, operator: Any, facts: torch_private.OperatorFacts, args: list[Any], kwargs: Any, found: _Operands
@@ -138,6 +160,7 @@ class Follower(torch_private.DispatchMode):
         if not (formula := formula or torch_private.decomposition(operator)):
             result = operator(*args, **kwargs)
             if not any(isinstance(part, Tensor) and is_float(part.dtype) for part in torch_private.leaves(result)):
+                self.arithmetic.trace.has_jumps = True
                 return result  # such as a comparison
             if not facts.is_pointwise:
                 raise CannotFollow(f"it has no model of how {operator} rounds")
@@ -155,6 +178,7 @@ class Follower(torch_private.DispatchMode):
 
     def _cast(self, operator: Any, old: Tensor, args: list[Any], kwargs: dict[str, Any], found: _Operands) -> Any:
         if not (found.asked_for or is_float(old.dtype)) or not is_float((values := operator(*args, **kwargs)).dtype):
+            self.arithmetic.trace.has_jumps = True
             return operator(*args, **kwargs)
         new = found.asked_for or old.dtype
         if new == old.dtype:  # only its device or its strides change
@@ -192,6 +216,7 @@ class Follower(torch_private.DispatchMode):
         source = torch.as_tensor(source)
         values = self.shadows.wide(source) if is_float(source.dtype) else source
         if not is_float(target.dtype):
+            self.arithmetic.trace.has_jumps = True
             self.shadows.forget(target.copy_(values))
             return
         values, before_cast = values.to(wide_dtype(source.dtype)), None
@@ -217,6 +242,9 @@ class Follower(torch_private.DispatchMode):
             found.tensors.append(value)
             found.source = sources.coarsest((found.source, shadow.source))
             found.were_cast |= shadow.before_cast is not None
+            found.terms = max(found.terms, shadow.terms)
+            if value.is_complex():  # its functions have branch cuts
+                self.arithmetic.trace.has_jumps = True
             return self.shadows.wide(value, before_cast=value.dtype == before_cast_to)
         if isinstance(value, list | tuple):
             return [self._wide(item, found, before_cast_to) for item in value]

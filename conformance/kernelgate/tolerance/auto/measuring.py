@@ -1,7 +1,7 @@
 """Measure a kernel's errors in units of the spread, and hold them to three limits."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
@@ -26,8 +26,9 @@ class Errors:
         self.exact, self.index = spread.exact, index
         self.got, self.rounded = got[index], round_once(self.exact.values[index], got.dtype)
         self.values = widen(self.exact.values[index])
+        self.size = self.values.abs().nan_to_num_(0, math.inf)
         self.own_spread = spread.own(index)
-        self.spread = self.own_spread * 0 if self.exact.is_discrete else spread.floored(self.own_spread, self.values)
+        self.spread = self.own_spread * 0 if self.exact.is_discrete else spread.floored(self.own_spread, self.size)
         self.is_right = equal_values(self.got, self.rounded)
         for mask in (self.exact.ignored, excused):
             if mask is not None:
@@ -39,7 +40,7 @@ class Errors:
         if is_integer(self.got.dtype):
             return torch.ones_like(self.values)
         limits = torch.finfo(self.got.dtype)
-        size = self.values.abs().clamp_(limits.tiny, limits.max)
+        size = self.size.clamp(limits.tiny, limits.max)
         return size.view(torch.int64).bitwise_and_(_EXPONENT).view(torch.float64).mul_(limits.eps)
 
     @cached_property
@@ -79,12 +80,13 @@ class Measures:
     lean: float = 0.0  # the errors away from zero, where rounding alone can hide them
     lean_squares: float = 0.0
     lean_spread: float = 0.0
+    offending: list[Index] = field(default_factory=list)  # the pieces in which some element is over its limit
 
     def add_values(self, errors: Errors) -> None:
         exact = errors.exact
-        finite = exact.unignored(errors.values.isfinite(), errors.index)
-        size = errors.values.abs().nan_to_num_(0, 0, 0).mul_(finite)
-        count, total, spread = torch.stack([finite.sum(), size.sum(), errors.own_spread.sum()]).tolist()
+        finite = exact.unignored(errors.values * 0 == 0, errors.index)  # `isfinite` takes twice the steps
+        size = exact.unignored(errors.size.nan_to_num(0, 0), errors.index)
+        count, total, spread = torch.stack([finite.count_nonzero(), size.sum(), errors.own_spread.sum()]).tolist()
         self.count, self.size, self.spread = self.count + int(count), self.size + total, self.spread + spread
         if exact.is_indices or not spread:
             self.bounded += int(count)
@@ -93,7 +95,7 @@ class Measures:
         least = 1 if exact.is_discrete else max(total / max(count, 1), _least_value(exact.dtype))
         looseness = errors.own_spread.mul(2 if exact.is_discrete else LARGEST).div_(size.clamp_(min=least))
         is_bounded = finite if exact.is_discrete else finite & (looseness < 1)
-        bounded, loose = torch.stack([is_bounded.sum(), looseness.clamp_(max=2).sum()]).tolist()
+        bounded, loose = torch.stack([is_bounded.count_nonzero(), looseness.clamp_(max=2).sum()]).tolist()
         self.bounded, self.looseness = self.bounded + int(bounded), self.looseness + loose
 
     def add_errors(self, errors: Errors) -> None:
@@ -102,14 +104,15 @@ class Measures:
         # It is kept from 0 since equal elements would all cross a tie together.
         usual = (errors.spread / torch.add(errors.spread, errors.step, alpha=1.4)).nan_to_num_(0).clamp_(min=0.1)
         sums = [in_spreads.max(), in_spreads.square().sum(), errors.exact.unignored(usual, errors.index).sum()]
-        sums.append((~errors.is_right).sum())
+        sums.append(errors.is_right.count_nonzero())
         if errors.got.itemsize < 4 and not errors.exact.is_discrete:
             is_hidden = errors.exact.unignored(errors.spread * 4 > errors.step, errors.index)
             away = (errors.got_wide - widen(errors.rounded)).mul_(errors.values.sign())
             away = away.masked_fill_(errors.is_right | ~is_hidden, 0).nan_to_num_(0, 0, 0)
             sums += [away.sum(), away.square().sum(), (errors.spread * is_hidden).sum()]
-        largest, squares, usual_squares, moved, *lean = torch.stack(sums).tolist()
-        self.largest, self.moved = max(self.largest, largest), self.moved + int(moved)
+        largest, squares, usual_squares, right, *lean = torch.stack(sums).tolist()
+        self.offending += [errors.index] if largest > LARGEST else []
+        self.largest, self.moved = max(self.largest, largest), self.moved + in_spreads.numel() - int(right)
         self.squares, self.usual_squares = self.squares + squares, self.usual_squares + usual_squares
         if lean:
             self.lean, self.lean_squares = self.lean + lean[0], self.lean_squares + lean[1]
@@ -129,6 +132,11 @@ class Shares:
     @property
     def margin(self) -> float:
         return max(self.largest, self.typical, self.lean)
+
+    @property
+    def is_well_conditioned(self) -> bool:
+        """Every allowance is smaller than the values, and most are far smaller."""
+        return self.measures.bounded == self.measures.count and self.conditioning < 0.1
 
 
 def measure(got: Tensor, spread: Spread, excused: Tensor | None = None) -> Shares:

@@ -33,9 +33,20 @@ class Noise:
         self.kernels_answer: Tensor | None = None  # equal values are taken in other orders, if possible in this one's
         # These tell what the run has met.
         self.steps = 0  # taken so far
+        self.has_left_a_range = False  # some value overflowed or underflowed
         self.has_long_sums = False  # the error of some sum was held to what a careful one may lose
         self.random = random.Random(seed)
         self._constant_key = self.random.getrandbits(64) | 1
+
+    def mark(self) -> Callable[[], None]:
+        """Gives a function that returns to this point of the run."""
+        state, steps = self.random.getstate(), self.steps
+
+        def rewind() -> None:
+            self.random.setstate(state)
+            self.steps = steps
+
+        return rewind
 
     def step(self, values: Tensor) -> Tensor:
         """The result of an addition or a multiplication."""
@@ -62,7 +73,7 @@ class Noise:
         target = coarser(self.precision.steps, self.precision.functions)
         # A careful kernel keeps exp in range, as softmax does by subtracting the maximum.
         if self.limits_range and (values.isfinite() & (values.abs() > self.precision.steps.largest)).any():
-            self.limits_range = False
+            self.limits_range, self.has_left_a_range = False, True
         return self._flushed(self._rounded(values, target, _ONE_STEP))
 
     def constant(self, value: float) -> float:
@@ -118,6 +129,13 @@ class Noise:
         roundoff = coarser(self.precision.steps, self.precision.sums).roundoff
         return values + _finite(self._within(size * (2 * _ONE_STEP * roundoff * count**0.5), values))
 
+    def may_chain(self, additions: int) -> bool:
+        """Whether so many terms may be added one by one."""
+        if self.precision.chains or self.precision.sums.bits != SINGLE.bits or additions <= chains.SHORT:
+            return True
+        self.has_long_sums = True
+        return False
+
     def _careful_share(self, sums: Format, size: Tensor, terms: Terms, width: Tensor, drift: Tensor) -> Tensor | None:
         """How much of a chain's errors a careful sum may have. None if it may have them all."""
         if self.precision.chains or not chains.may_be_too_long(sums, terms):
@@ -168,12 +186,20 @@ class Noise:
         if not self.limits_range or values.is_complex():
             return values
         least = 2 * target.roundoff * target.tiny
-        values = torch.where(values.abs() < target.tiny, (values / least).round() * least, values) if least else values
-        return torch.where(values.abs() > target.largest * (1 + target.roundoff / 2), values * math.inf, values)
+        is_tiny, is_huge = self._outside(values, target)
+        values = torch.where(is_tiny, (values / least).round() * least, values) if least else values
+        return torch.where(is_huge, values * math.inf, values)
+
+    def _outside(self, values: Tensor, target: Format) -> tuple[Tensor, Tensor]:
+        """Which values lie below the format's normal range, and which above."""
+        size = values.abs()
+        is_tiny, is_huge = (size < target.tiny) & (size > 0), size > target.largest * (1 + target.roundoff / 2)
+        self.has_left_a_range = self.has_left_a_range or bool((is_tiny | is_huge).any())
+        return is_tiny, is_huge
 
     def _flushed(self, values: Tensor) -> Tensor:
         """Hardware's functions give zero in place of a subnormal result."""
-        return values * (values.abs() >= self.precision.working.tiny) if self.limits_range else values
+        return values * ~self._outside(values, self.precision.working)[0] if self.limits_range else values
 
 
 def _finite(errors: Tensor) -> Tensor:

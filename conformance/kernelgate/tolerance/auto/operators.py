@@ -89,6 +89,15 @@ SUMS: dict[str, Callable[..., Any]] = {
 _KINDS = dict.fromkeys(SUMS, Kind.SUM) | dict.fromkeys(PRODUCTS, Kind.PRODUCT)
 _KINDS |= {name: kind for kind, names in _NAMES.items() for name in names.split()}
 
+_CONTINUOUS = frozenset("abs aminmax full full_like new_full scalar_tensor isnan isinf nan_to_num".split())  # noqa: SIM905
+
+
+def may_jump(kind: Kind, name: str) -> bool:
+    """Whether a result may jump where a finite, real operand moves a little."""
+    if kind is Kind.EXACT:
+        return name not in _CONTINUOUS
+    return kind in (Kind.JUMP, Kind.ORDER, Kind.SORT) or name in ("atan2", "angle")
+
 
 def kind_of(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Kind:
     """Some operators' options change their kind."""

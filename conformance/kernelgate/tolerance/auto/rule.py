@@ -1,6 +1,7 @@
 """The rule `auto`, for all of a case's outputs that have it."""
 
 import math
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
@@ -19,6 +20,8 @@ from kernelgate.tolerance.comparison import Ruling
 from kernelgate.tolerance.mismatches import Mismatches
 
 Place = tuple[torch.device, Tensor | None]  # where an output is compared, and its ignored elements
+_FEW = 2**-14  # of an output's elements
+_FOR_ADVICE = 10.0  # seconds, after which no other precision is tried
 
 
 class IllConditioned(OracleError):
@@ -57,6 +60,9 @@ class AutoRule:
                 return ruling._replace(margin=math.inf, lines=[fault])
             return ruling
         lines = list(self._describe_failure(name, got, outcome, wrong))
+        # A lean, or a coarser precision, shows in more than a few elements.
+        if shares.largest > 1 and wrong.count < _FEW * got.numel():
+            return ruling._replace(lines=lines)
         if lean := diagnosis.lean(got, outcome):
             lines.append(lean)
         if explain and (advice := self._advise(name, got)):
@@ -74,7 +80,7 @@ class AutoRule:
         shares, exact = outcome.shares, outcome.spread.exact
         # If no element is wrong by itself, show those that come nearest.
         threshold = LARGEST if shares.largest > 1 else shares.measures.largest / 2
-        for index in exact.pieces():
+        for index in shares.measures.offending or exact.pieces():
             errors = Errors(got, outcome.spread, index, outcome.excused)
             flat = [tensor.reshape(-1) for tensor in (errors.in_spreads, errors.got, errors.rounded, errors.allowed)]
             wrong.add(index, None, flat[0] / threshold, flat[1], [flat[2]], allowed=flat[3])
@@ -94,12 +100,12 @@ class AutoRule:
         yield from wrong.lines()
 
     def _advise(self, name: str, got: Tensor) -> str:
-        dtype = self.oracle.dtypes[name]
+        dtype, deadline = self.oracle.dtypes[name], time.monotonic() + _FOR_ADVICE
 
         def passes(keys: Keys) -> bool:
             with suppress(OracleError):
                 estimate = self._other_estimate(name, keys, self.oracle, self.exact)
-                if not estimate.is_far_off(name, got):
+                if time.monotonic() < deadline and not estimate.is_far_off(name, got):
                     shares = estimate.judge(name, got).shares
                     return shares.margin <= 1 and shares.conditioning < 1
             return False

@@ -32,6 +32,7 @@ class Shadow:
     source: Format | None  # the 16-bit or wider dtype of the inputs that the values come from; see sources.py
     # The values as they were before a cast to this dtype. If they are an output, that cast is the final rounding.
     before_cast: Tensor | None = None
+    terms: int = 0  # that each value adds up, if these are a matrix product, or a cast or multiple of one
 
 
 class Shadows:

@@ -75,12 +75,12 @@ class Spread:
         """Each element's root-mean-square deviation."""
         return self._squares[index].sqrt().mul_(self._unit / self.runs**0.5)
 
-    def floored(self, own: Tensor, values: Tensor) -> Tensor:
+    def floored(self, own: Tensor, size: Tensor) -> Tensor:
         """The spreads of a piece, raised toward the median, but not where that would let a small value be anything."""
         if self._typical is None:
             self._typical = self._unit * math.sqrt(self._median(self._squares) / self.runs)
         floor = max(_FLOOR, _FLOOR_OF_ONE_RUN / self.runs**0.4) * self._typical
-        plausible = torch.maximum(own * (1 + 30 / self.runs), values.abs().nan_to_num_(0) / 32).clamp_(max=floor)
+        plausible = torch.maximum(own * (1 + 30 / self.runs), size / 32).clamp_(max=floor)
         if own.dim() and own.shape[-1] >= _ROW:
             plausible = torch.minimum(plausible, own.mean(-1, keepdim=True) * 2)
         # A kernel's own formula may round a value of the usual size where the oracle's happens to be exact.
@@ -88,7 +88,7 @@ class Spread:
         if self._usual_size < self._typical:  # the values are only what rounding leaves of terms that cancel
             for_all = max(for_all, self._typical)
         if self.has_functions:  # hardware's are approximate even where the answer is a round number, as exp(0) / 1 is
-            plausible = torch.maximum(plausible, values.abs().nan_to_num_(0, 0, 0).mul_(self.roundoff / 2))
+            plausible = torch.maximum(plausible, size.nan_to_num(0, 0).mul_(self.roundoff / 2))
         return torch.maximum(own, plausible).clamp_(min=for_all)
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.tolerance.auto.chains import Terms
+from kernelgate.tolerance.auto.chains import SHORT, Terms
 from kernelgate.tolerance.auto.noise import Noise
 from kernelgate.tolerance.auto.precision import SINGLE, Format, coarser
 
@@ -111,8 +111,8 @@ def reduction(noise: Noise, operator: Operator, *args: Any, **kwargs: Any) -> Te
     # Whole numbers add up exactly in any order, while the format holds every partial sum.
     bits = coarser(noise.precision.steps, noise.precision.sums).bits
     may_round = (magnitude > 2.0**bits) | size.frac().any() | x.is_complex()
-    additions = may_round.double() * max(_ratio(x, total) - 1, 0)
-    return noise.sum(total, Terms(additions, norm, magnitude, last=last))
+    most = max(_ratio(x, total) - 1, 0)
+    return noise.sum(total, Terms(may_round.double() * most, norm, magnitude, last=last, most_additions=most))
 
 
 def scatter(noise: Noise, operator: Operator, *args: Any, **kwargs: Any) -> Tensor:
@@ -131,8 +131,10 @@ def scatter(noise: Noise, operator: Operator, *args: Any, **kwargs: Any) -> Tens
 def average(noise: Noise, operator: Operator, *args: Any, **kwargs: Any) -> Tensor:
     """A weighted mean of some window, as in pooling."""
     total = operator(*args, **kwargs)
-    magnitude = _on(torch.abs, operator, args, kwargs)
-    return noise.step(noise.sum(total, Terms(max(_ratio(args[0], total), _SOME), magnitude, magnitude)))
+    magnitude, count = _on(torch.abs, operator, args, kwargs), max(_ratio(args[0], total), _SOME)
+    # A short window's count is a guess, so its magnitude stands in as a bound.
+    norm = (_on(_squares, operator, args, kwargs) / count).sqrt_() if count > SHORT else magnitude
+    return noise.step(noise.sum(total, Terms(count, norm, magnitude)))
 
 
 def running_sum(noise: Noise, operator: Operator, x: Tensor, dimension: int, **kwargs: Any) -> Tensor:
@@ -152,8 +154,8 @@ def product(noise: Noise, operator: Operator, x: Tensor, *args: Any, **kwargs: A
 
 
 def running_log_sum(noise: Noise, operator: Operator, x: Tensor, dimension: int) -> Tensor:
-    result = operator(x, dimension)
-    return noise.chain(result, result.abs() + 1, x.shape[dimension] if x.dim() else 1)
+    result, count = operator(x, dimension), x.shape[dimension] if x.dim() else 1
+    return noise.chain(result, result.abs() + 1, count if noise.may_chain(count) else SHORT)
 
 
 def fourier_transform(noise: Noise, operator: Operator, x: Tensor, dimensions: list[int], *args: Any) -> Tensor:
