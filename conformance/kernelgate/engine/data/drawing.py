@@ -126,7 +126,7 @@ class Drawer:
         zones = [slot.contents for slot in self.arena.slots.values() if slot.contents and under_test]
         self.arena.load(loaded, Poison(HARMLESS, dict.fromkeys(zones, NAN)))
         seed, device = self._seed(name, which), self.arena.device
-        torch.manual_seed(seed)  # for code that takes no generator, such as a module's constructor
+        _seed_torch(seed, device)  # for code that takes no generator, such as a module's constructor
         np.random.seed(seed % 2**32)
         random.seed(seed)
         taken = [key for key in self.draw.inputs if key in callee.names]
@@ -152,7 +152,7 @@ class Drawer:
         ):
             value = call()
         if "generator" in callee.names:  # or a kernel that uses torch's own generator would draw this data again
-            torch.manual_seed(self._seed(name, f"after {which}"))
+            _seed_torch(self._seed(name, f"after {which}"), device)
         self.sources[name] = set(taken).union(*(self.sources.get(key, ()) for key in taken))
         if under_test:
             self._keep_edits_for_the_kernel(name, taken, loaded)
@@ -254,6 +254,15 @@ class CaseDrawer(Drawer):
         placed = self.arena.add(key, Layout.of(tensor, leaf))
         self._store(key, dense_copy(leaf, self.arena.device))
         return placed
+
+
+def _seed_torch(seed: int, device: torch.device) -> None:
+    """`torch.manual_seed` also stores a traceback for each type of device that is not in use, which is slow."""
+    if device.type == "cuda":
+        torch.default_generator.manual_seed(seed)
+        torch.cuda.manual_seed_all(seed)
+    else:
+        torch.manual_seed(seed)
 
 
 def _check_form(name: str, tensor: TensorPlan, value: Any) -> None:

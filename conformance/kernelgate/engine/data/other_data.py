@@ -2,6 +2,7 @@
 
 import enum
 import inspect
+import math
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 from kernelgate.engine.data.drawing import Drawer
-from kernelgate.engine.data.fills import fill, is_random
+from kernelgate.engine.data.fills import fill, is_random, quick_fill
 from kernelgate.engine.data.objects import contents
 from kernelgate.engine.differences import same_bits
 from kernelgate.engine.memory.arena import Arena, Draw, Placed, is_plain_tensor, leaves, map_leaves
@@ -18,6 +19,8 @@ from kernelgate.engine.memory.poison import HARMLESS, Poison
 from kernelgate.engine.usercode import functions
 from kernelgate.spec.plans import Function, Plan, TensorPlan
 from kernelgate.tensors.bits import bits, dense_copy
+
+_MANY = 2**14  # elements
 
 
 def draw_others(arena: Arena, case: Draw, seed: int) -> list[Draw]:
@@ -93,7 +96,8 @@ class _OtherDrawer(Drawer):
         elif self.terms.rotated and is_random(tensor):
             values = _rotated(fill(tensor, self._seed(name), self.arena.device))
         else:
-            values = fill(tensor, self._seed(name, "other"), self.arena.device)
+            draw = quick_fill if math.prod(tensor.shape or ()) > _MANY else fill
+            values = draw(tensor, self._seed(name, "other"), self.arena.device)
         self._store(name, values)
 
     def _compute(self, name: str, tensor: TensorPlan, source: Function) -> None:
