@@ -38,7 +38,7 @@ grids:
   prefill:  # whole and in chunks, with grouped heads
     axes:
       tokens, sequences, cached, size, causal, v.values:
-        [[530, 5, 0, 64, false, normal], [70, 1, 150, 128, true, normal], [300, 4, 150, 128, true, tiny]]
+        [[530, 5, 0, 64, false, normal], [70, 1, 150, 128, true, normal], [300, 4, 150, 128, true, vanishing]]
       split, kv_heads, group, dtype: [[uneven, 2, 2, bfloat16]]
   large:
     large: true

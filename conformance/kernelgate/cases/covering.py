@@ -80,7 +80,7 @@ class _Cover:
         self._samples: dict[int, Plan] = {}
 
     def cases(self) -> list[Axes]:
-        """Plain cases come first, and small ones before large ones."""
+        """Plain cases come first, and small ones before large ones. But each feature is tried at once."""
         if not (self.terrain.settings and all(self.terrain.menus.values())):
             return []
         wishes = Wishes(self.terrain)
@@ -96,6 +96,9 @@ class _Cover:
             *self._further(wishes),
             *self._corners_of_lists(wishes),
         ]
+        # A kernel that has a feature under another name is an error of the spec, which should not take minutes to show.
+        firsts = {name: case for case in reversed(found) for name in case.plan.features}
+        found[1:1] = [firsts[name] for name in sorted(firsts)]
         return list({spelt(axes): axes for axes in map(self._as_required, found)}.values())
 
     def _granted(self, wishes: list[Wish]) -> Iterator[_Found]:

@@ -15,7 +15,7 @@ from kernelgate.tensors.rounding import round_once
 
 def transformed(plan: TensorPlan, normal: Tensor, dtype: torch.dtype, seed: int) -> Tensor:
     """`normal` is float32, and is overwritten. A row is a run along the last axis, or one element of a vector."""
-    kind = str(plan.values)
+    kind = "vanishing" if plan.values == "tiny" and plan.variant % 2 else str(plan.values)
     if not normal.numel():
         return round_once(normal, dtype)
     rows = normal.view(-1, normal.shape[-1] if normal.dim() > 1 else 1)
@@ -26,8 +26,6 @@ def transformed(plan: TensorPlan, normal: Tensor, dtype: torch.dtype, seed: int)
         _mixed(rows, random, largest, plan.mixture)
     else:
         _KINDS[kind](rows, random, largest)
-    if kind == "tiny" and plan.variant % 2 and largest > 1e30:
-        rows.mul_(2.0**-17)  # nothing is left of these in float16
     return round_once(normal, dtype)
 
 
@@ -75,6 +73,13 @@ def _large(rows: Tensor, random: Generator, largest: float) -> None:
 def _tiny(rows: Tensor, random: Generator, largest: float) -> None:
     """Squares are under a usual epsilon, and some values are subnormal in float16."""
     rows.mul_(2.0**-13 if largest > 1000 else 2.0**-6)
+
+
+def _vanishing(rows: Tensor, random: Generator, largest: float) -> None:
+    """Nothing is left of these in float16. A dtype with no more range than that gets tiny values."""
+    _tiny(rows, random, largest)
+    if largest > 1e30:
+        rows.mul_(2.0**-17)
 
 
 def _same_sign(rows: Tensor, random: Generator, largest: float) -> None:
@@ -147,6 +152,7 @@ _KINDS: dict[str, Callable[[Tensor, Generator, float], None]] = {
     "partly_masked": _partly_masked,
     "high": _high,
     "low": _low,
+    "vanishing": _vanishing,
 }
 # What each kind does to a row of a mixture, if not just what it does to a whole tensor.
 _FORMS_OF_A_ROW: dict[str, list[Callable[[Tensor, Generator, float], object]]] = {
