@@ -1,0 +1,1 @@
+"""Time every interface that users call."""
