@@ -49,9 +49,10 @@ class Watch:
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:
         self.ends.append(time.monotonic())
         if self.every and len(self.ends) % self.every == 0:
-            worker = item.config.stash[RUN].runner.supervisor.process.pid
+            worker = item.config.stash[RUN].runner.supervisor.worker
+            assert worker and worker.pid
             query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--id=0"]
-            self.memory.append((_resident(os.getpid()), _resident(worker), float(subprocess.check_output(query))))
+            self.memory.append((_resident(os.getpid()), _resident(worker.pid), float(subprocess.check_output(query))))
 
     def durations(self) -> list[float]:
         """From the end of one case to the end of the next."""

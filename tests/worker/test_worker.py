@@ -155,13 +155,13 @@ def test_a_launcher_with_a_head_start_serves_only_if_nothing_it_inherits_has_cha
     head_start.abandon()
     monkeypatch.setenv("FACTOR", "3" if changes else "2")
     head_start.begin()
-    early = head_start._started[0][0].launcher
+    early = head_start._started[0][0].process
     monkeypatch.setenv("FACTOR", "2")  # as a conftest.py may
     [case] = expand(loading.load(spec(code="def kernel(x): return x * int(os.environ['FACTOR'])")))
     with closing(Supervisor(Settings())) as supervisor:
         verdict = supervisor.run(case.plan())
         assert "accuracy" in verdict.checks and not verdict.failures
-        assert (supervisor.process.launcher is early) != changes
+        assert (supervisor.launcher.process is early) != changes
     assert early.poll() is not None
 
 

@@ -21,6 +21,7 @@ from kernelgate.engine.calls.pending import Watch
 from kernelgate.engine.checks.bounds import probe_fences
 from kernelgate.engine.device import capacity, devices
 from kernelgate.engine.device.probes import UnusableDevice
+from kernelgate.engine.device.usage import free_bytes
 from kernelgate.engine.differences import find_differences
 from kernelgate.engine.journal import Journal, Report
 from kernelgate.engine.memory import pages
@@ -29,7 +30,7 @@ from kernelgate.engine.memory.poison import NO_POISON
 from kernelgate.engine.oracle.reference import Reference
 from kernelgate.engine.outcomes import KernelRaised, LeftOut, NotRun, Skip, WrongForm
 from kernelgate.engine.paths import probing
-from kernelgate.engine.usercode import functions, refusals
+from kernelgate.engine.usercode import functions, importing, refusals
 from kernelgate.engine.usercode import settings as torch_settings
 from kernelgate.model import catalog
 from kernelgate.model.errors import OracleError, SpecError
@@ -38,6 +39,7 @@ from kernelgate.model.verdict import KERNEL_MARK, SANITIZER_LAG, SKIPPED_BY_SPEC
 from kernelgate.spec.plans import Plan
 
 _LATER_CHECKS = [check for check in catalog.CHECKS if check.name not in ("accuracy", "run")]
+_ROOM_FOR_A_SPARE = 16 << 30  # free bytes on the device, which many workers may share
 _AFTER_A_FAILED_CALL = "an earlier call failed"
 
 
@@ -66,6 +68,9 @@ class CaseRun:
 
     def run(self) -> None:
         self.device = preparing.open_device(self.plan, self.settings, self.journal, self.held)
+        if self.mode is Mode.PREPARE:
+            self._prepare()
+            return
         is_probe = self.mode is Mode.PROBE
         harness = preparing.make_harness(
             self.plan, self.device, self.settings, self.journal, self._placement(), is_probe
@@ -91,6 +96,14 @@ class CaseRun:
             reference.check()
             raise Skip("dry run: the inputs, the oracle and the binding are fine; no kernel ran")
         self.run_checks(harness, lambda _: reference)
+
+    def _prepare(self) -> None:
+        if (free := free_bytes(self.device)) is not None and free < _ROOM_FOR_A_SPARE:
+            self.device.needs_restart = True  # which gives its context's memory back
+            return
+        self.journal.kernel_stage("importing the kernel")
+        with self.device.stream_kept():
+            importing.import_kernel(self.plan.call.function)
 
     def _expect_a_refusal(self, harness: Harness) -> None:
         """The input is invalid, so the oracle is not asked. `_judge_exception` judges what the kernel raises."""

@@ -29,6 +29,7 @@ class Mode(enum.Enum):
     SAVE = enum.auto()  # after a crash: store the inputs and the expected values, and call no kernel
     SANITIZE = enum.auto()  # call the kernel once, for compute-sanitizer to watch
     PROBE = enum.auto()  # find the kernel's path, and judge nothing
+    PREPARE = enum.auto()  # for a spare worker: open the device and import the kernel, and call nothing
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Settings:
     bench: bool = False
     trace: bool = False  # also record the branches in the kernel's wrapper
     sanitize_cover: bool = False  # sanitize one case for each set of device kernels
+    explained: frozenset[str] = frozenset()  # outputs for whose wrong values no precision is sought
 
 
 def time_limit(seconds: float) -> float:

@@ -32,6 +32,7 @@ def pytest_configure(config: pytest.Config) -> None:
     # An xdist worker would notice only after some seconds that its controller was killed.
     if getattr(config, "workerinput", {}).get("kernelgate_controller") == os.getppid():
         die_with_parent()
+    config.pluginmanager.register(run, "kernelgate-run")
     config.pluginmanager.register(Summary(config, run), "kernelgate-summary")
     config.pluginmanager.register(Folding(), "kernelgate-folding")
     config.pluginmanager.register(Slimming(config), "kernelgate-slimming")

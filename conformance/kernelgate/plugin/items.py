@@ -1,6 +1,7 @@
 """A collector for each spec, and an item for each case."""
 
 import contextlib
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
@@ -14,6 +15,7 @@ from kernelgate.cases.expansion import Case
 from kernelgate.cases.selection import claim_name, has_a_kernel, passed_over
 from kernelgate.model.errors import SpecError, UsageError, printable
 from kernelgate.model.findings import Finding
+from kernelgate.model.narrator import Narrator
 from kernelgate.model.verdict import Verdict
 from kernelgate.plugin import reproducing
 from kernelgate.plugin.options import Options
@@ -25,6 +27,8 @@ from kernelgate.spec.loading import Spec
 from kernelgate.worker import head_start
 from kernelgate.worker.runner import Result, Runner
 from kernelgate.worker.supervisor import Supervisor
+
+_SKIPPING = ("skip", "skipif", "xfail")
 
 
 class Run:
@@ -43,6 +47,9 @@ class Run:
         self.whole: dict[str, tuple[int, dict[str, str]]] = {}
         self.promises: dict[str, tuple[Any, ...]] = {}  # of each implementation, as xdist can send a Promise
         self.trials: defaultdict[str, list[Trial]] = defaultdict(list)  # likewise, those not yet counted
+        self.next_case: Case | None = None
+        # pytest captures standard error while a case runs. This copy still reaches the terminal, even from xdist.
+        self.terminal = os.fdopen(os.dup(2), "w", errors="backslashreplace")
 
     def specs_named(self, name: str, folder: Path) -> Iterator[tuple[str, Spec | Exception]]:
         """Those that have a kernel to run, and that were not named before."""
@@ -71,12 +78,32 @@ class Run:
 
     @cached_property
     def runner(self) -> Runner:
-        return Runner(Supervisor(self.options.settings))
+        settings = self.options.settings
+        needs_the_device_alone = settings.bench or self.options.selection.large
+        return Runner(Supervisor(settings, keeps_a_spare=not needs_the_device_alone), self.terminal)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, nextitem: pytest.Item | None) -> None:
+        """A marker may skip the next case. And a time is better taken while pytest is idle."""
+        is_plain = isinstance(nextitem, CaseItem) and not any(m.name in _SKIPPING for m in nextitem.iter_markers())
+        self.next_case = getattr(nextitem, "case", None) if is_plain and not self.options.settings.bench else None
+
+    def judge(self, case: Case) -> Result:
+        """The worker runs the next case while pytest reports this one, unless this one's failure may end the run."""
+        if upcoming := self.next_case:
+            if self.options.manifests:
+                self.options.manifests.take(upcoming)
+            self.runner.plan_ahead(upcoming)
+        result = self.runner.judge_its_shape(case)
+        if upcoming and not (result.verdict.findings or result.verdict.error):
+            self.runner.send_ahead(upcoming)
+        return result
 
     def close(self) -> None:
         head_start.abandon()
         if "runner" in vars(self):
             self.runner.supervisor.close()
+        self.terminal.close()
 
 
 RUN = pytest.StashKey[Run]()
@@ -101,7 +128,11 @@ class SpecCollector(pytest.Collector):
         try:
             if isinstance(self.source, Exception):
                 raise self.source
-            cases = run.cases_of(self.source)
+            with (
+                contextlib.closing(Narrator(str, run.terminal)) as narrator,
+                narrator.about(f"listing the cases of {self.name}"),
+            ):
+                cases = run.cases_of(self.source)
         except (UsageError, SpecError) as error:
             run.spec_errors.append(str(error))
             raise self.CollectError(str(error)) from None
@@ -138,7 +169,7 @@ class CaseItem(pytest.Item):
         except SpecError as error:
             result = Result(self.case, Verdict(error=str(error), bad_spec=True))
         else:
-            result = self.result or run.runner.judge_its_shape(self.case)
+            result = self.result or run.judge(self.case)
         self.verdict = verdict = _settled(result.verdict, self.case.device, run.options.settings.require)
         self.user_properties = [*properties(self.case, verdict, plan, run.options)]
         if verdict.failures or verdict.error:

@@ -8,49 +8,28 @@ import importlib
 import os
 import resource
 import site
+import sys
 import threading
 import time
 from importlib.machinery import SourceFileLoader
 from multiprocessing.connection import Connection
+from types import FrameType
 from typing import Any
 
 import torch
 
 from kernelgate.engine import keep_overrides_apart, run_case
-from kernelgate.model.verdict import Done, Stage, Verdict
-from kernelgate.worker.compiling import is_compiling
-from kernelgate.worker.messages import Compiling, Request
-from kernelgate.worker.progress import Writer
+from kernelgate.model.verdict import Stage, Verdict
+from kernelgate.worker.processes import has_descendant
+from kernelgate.worker.protocol import ProgressWriter, Request
 
 _SAMPLE = 0.1  # seconds between looks for a compiler
-
-
-class _Channel:
-    def __init__(self, connection: Connection, progress: int) -> None:
-        self.connection, self.progress = connection, Writer(progress)
-        self.lock = threading.Lock()
-        self.pid = os.getpid()
-        self.busy = False
-
-    def _stay_alone(self) -> None:
-        if os.getpid() != self.pid:  # a kernel forked, and its child came back here
-            os._exit(0)
-
-    def report(self, news: Stage | Verdict) -> None:
-        self._stay_alone()
-        self.progress.write(news)
-
-    def send(self, message: Compiling | Done) -> None:
-        self._stay_alone()
-        with self.lock:
-            self.connection.send(message)
-
-    def watch(self) -> None:
-        was = False
-        while True:
-            time.sleep(_SAMPLE)
-            if (now := self.busy and time.monotonic() - self.progress.since > _SAMPLE and is_compiling()) or was:
-                self.send(Compiling(was := now))
+_COMPILER_MODULES = (
+    *("kernelgate.toolchains.cache", "kernelgate.toolchains.nvrtc", "kernelgate.toolchains.pyasc"),
+    *("triton.compiler", "triton.runtime.build", "torch.utils.cpp_extension", "torch._dynamo.convert_frame"),
+    *("cutlass.base_dsl.compiler", "cupy.cuda.compiler", "numba.core.compiler", "asc.runtime.compiler"),
+)
+_COMPILERS = ("cc1", "cc1plus", "clang", "clang++", "nvcc", "cicc", "ptxas", "nvlink", "ld", "ninja", "bisheng")
 
 
 def preload() -> None:
@@ -83,24 +62,57 @@ def _keep_bytecode_of_installed_packages_only() -> None:
     SourceFileLoader.set_data = write_if_installed  # type: ignore[method-assign, assignment]
 
 
-def serve(descriptor: int, progress: int) -> None:
-    os.set_inheritable(descriptor, False)
+def _is_compiling() -> bool:
+    """Whether the main thread is inside a known compiler, or has started one."""
+    frame: FrameType | None = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame:
+        if str(frame.f_globals.get("__name__")).startswith(_COMPILER_MODULES):
+            return True
+        frame = frame.f_back
+    return has_descendant(_COMPILERS)
+
+
+def _watch_for_compilers(progress: ProgressWriter) -> None:
+    while True:
+        last_look = time.monotonic()
+        time.sleep(_SAMPLE)
+        if (clock := progress.clock) and time.monotonic() - clock.since > _SAMPLE:
+            progress.note_compiling(_is_compiling(), last_look)
+
+
+def serve(descriptor: int, progress_file: int, log: int) -> None:
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    for each in (descriptor, progress_file, log):
+        os.set_inheritable(each, False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     faulthandler.enable(all_threads=False)
     _keep_bytecode_of_installed_packages_only()
     if workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "0")):
         torch.set_num_threads(max(torch.get_num_threads() // workers, 1))
-    channel, libc = _Channel(Connection(descriptor), progress), ctypes.CDLL(None)
-    threading.Thread(target=channel.watch, daemon=True).start()
+    connection, progress, libc, pid = (
+        Connection(descriptor),
+        ProgressWriter(progress_file),
+        ctypes.CDLL(None),
+        os.getpid(),
+    )
+    threading.Thread(target=_watch_for_compilers, args=[progress], daemon=True).start()
+
+    def report(news: Stage | Verdict) -> None:
+        if os.getpid() != pid:  # a kernel forked, and its child came back here
+            os._exit(0)
+        progress.write(news)
+
     while True:
         try:
-            request: Request = channel.connection.recv()
-        except EOFError:
+            request: Request = connection.recv()
+        except (EOFError, ConnectionError):
             return
         os.chdir(request.folder)
-        channel.progress.begin()
-        channel.busy = True
-        done = run_case(request.plan, request.settings, request.mode, channel.report)
-        channel.busy = False
+        progress.begin(request)
+        done = run_case(request.plan, request.settings, request.mode, report)
+        progress.end()
         libc.fflush(None)
-        channel.send(done)
+        connection.send(done)
+        if done.needs_restart:
+            return

@@ -3,29 +3,29 @@
 import os
 import sys
 
-from kernelgate.worker.process import WorkerProcess
+from kernelgate.worker.launcher import Launcher
 
-_started: list[tuple[WorkerProcess, object]] = []  # at most one, with what it inherited
+_started: list[tuple[Launcher, object]] = []  # at most one, with what it inherited
 
 
 def begin() -> None:
     if not _started:
-        process = WorkerProcess()
-        process.launch()
-        _started.append((process, _surroundings()))
+        launcher = Launcher()
+        launcher.start()
+        _started.append((launcher, _surroundings()))
 
 
-def take() -> WorkerProcess:
+def take() -> Launcher:
     """The one that was begun, unless a plugin or a conftest.py has since changed what a launcher inherits."""
     if _started and _started[0][1] == _surroundings():
         return _started.pop()[0]
     abandon()
-    return WorkerProcess()
+    return Launcher()
 
 
 def abandon() -> None:
     if _started:
-        _started.pop()[0].discard()
+        _started.pop()[0].close()
 
 
 def _surroundings() -> object:

@@ -7,24 +7,12 @@ import os
 import re
 import signal
 import sys
+from collections.abc import Container
 from pathlib import Path
 
+import psutil
+
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-
-
-def descendants() -> dict[int, str]:
-    """The id and name of every process below this one. Empty where there is no /proc."""
-    children: dict[int, dict[int, str]] = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):  # it ended meanwhile
-            head, _, tail = stat.read_text(errors="replace").rpartition(")")
-            children.setdefault(int(tail.split()[1]), {})[int(stat.parent.name)] = head.partition("(")[2]
-    found: dict[int, str] = {}
-    parents = [os.getpid()]
-    for parent in parents:
-        found |= (below := children.pop(parent, {}))
-        parents += below
-    return found
 
 
 def die_with_writer(pipe: int, armed: bool = True) -> None:
@@ -51,13 +39,22 @@ def kill_group(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
 
 
-def kill_descendants() -> None:
-    while alive := descendants():
-        for pid in alive:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-        with contextlib.suppress(ChildProcessError):
-            os.wait()
+def kill_children(spared_groups: Container[int] = ()) -> None:
+    """In a process that adopts orphans, their own children come next, until none is left."""
+    while children := [child for child in psutil.Process().children() if os.getpgid(child.pid) not in spared_groups]:
+        for child in children:
+            with contextlib.suppress(psutil.Error):
+                child.kill()
+        psutil.wait_procs(children)
+
+
+def has_descendant(names: Container[str]) -> bool:
+    """Whether a program with one of these names is running below this process."""
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):  # it ended meanwhile
+            if process.name() in names:
+                return True
+    return False
 
 
 def kills_for_memory() -> list[str]:

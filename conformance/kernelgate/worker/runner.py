@@ -1,21 +1,29 @@
-"""Run cases, and notice a failure that needs an earlier case of the same worker, as a stale cache does."""
+"""The one way to run cases, for `run`, `explore` and `shrink`.
+
+It knows what its worker has run, so it can tell a failure that needs an earlier case, as with a stale cache.
+"""
 
 import time
-from collections import Counter
+import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from kernelgate.cases import stand_ins
 from kernelgate.cases.expansion import Case
 from kernelgate.cases.growth import complete_plan
+from kernelgate.model.errors import SpecError
 from kernelgate.model.findings import Kind
+from kernelgate.model.narrator import Narrator
 from kernelgate.model.verdict import Verdict
 from kernelgate.spec.axes import as_yaml
+from kernelgate.spec.plans import Plan
 from kernelgate.spec.vocabulary import SANITIZERS
+from kernelgate.worker.known_faults import KnownFaults
 from kernelgate.worker.supervisor import Supervisor
 
-_ALWAYS = 5  # failures of one kind that are run again alone. A fresh worker takes seconds on a GPU
 _SUSPECTS = 3  # of the most similar earlier cases, which are tried singly before all are
 _NARROWING = 60.0  # seconds
 
@@ -32,26 +40,33 @@ class _Step(NamedTuple):
 
 
 class Runner:
-    def __init__(self, supervisor: Supervisor) -> None:
-        self.supervisor = supervisor
+    def __init__(self, supervisor: Supervisor, terminal: TextIO | None = None) -> None:
+        """Whatever takes long is told to `terminal`, or else to standard error."""
+        self.supervisor, self.narrator = supervisor, Narrator(supervisor.stage, terminal)
         self._history: list[_Step] = []  # of the present worker
-        self._failures: Counter[object] = Counter()
-        self._needed_earlier: set[object] = set()
+        self._known: defaultdict[object, KnownFaults] = defaultdict(KnownFaults)
+        self._plans: dict[Case, Plan] = {}  # of cases that are about to be judged
+        weakref.finalize(self, self.narrator.close)
+
+    def plan_ahead(self, case: Case) -> None:
+        """For the case after the one that the worker is running. Its mistakes show when it is judged."""
+        with suppress(SpecError):
+            self._plans[case] = complete_plan(case)
+
+    def send_ahead(self, case: Case) -> None:
+        """Let the worker begin a case that was planned ahead, and that is the next to be judged."""
+        if plan := self._plans.get(case):
+            self.supervisor.send_ahead(plan, self._known_for(case))
 
     def judge(self, case: Case) -> Result:
-        """Raises SpecError if the case has no plan."""
-        verdict, earlier = self._take(_Step(case))
-        kind = verdict.fault(case.id)
-        if not earlier or not verdict.failures.keys() - SANITIZERS or verdict.has_finding(Kind.TIMEOUT):
-            return Result(case, verdict)
-        self._failures[kind] += 1
-        count = self._failures[kind]
-        if count > _ALWAYS and count.bit_count() > 1 and kind not in self._needed_earlier:
-            return Result(case, verdict)
-        result = self._explain(Result(case, verdict), earlier)
-        if result.after:
-            self._needed_earlier.add(kind)
-        return result
+        """The first failure of each fault is confirmed alone. Raises SpecError if the case has no plan."""
+        with self.narrator.about(case.id):
+            verdict, earlier = self._take(_Step(case), explains=True)
+            is_repeatable = verdict.failures.keys() - SANITIZERS and not verdict.has_finding(Kind.TIMEOUT)
+            if not (earlier and is_repeatable) or self._known_for(case).is_settled(verdict.symptom()):
+                return Result(case, verdict)
+            with self.narrator.about("it failed, and is run again in fresh workers"):
+                return self._confirm(case, verdict, earlier)
 
     def judge_its_shape(self, case: Case) -> Result:
         """As `judge`, but a refusal costs no shape. A stand-in that fails gives the case its verdict."""
@@ -68,47 +83,71 @@ class Runner:
                 verdict = replace(verdict, stand_in=words, is_shape_judged=other.verdict.has_compared)
         return first._replace(verdict=verdict)
 
+    def judge_after(self, earlier: Sequence[Case], case: Case) -> Result:
+        """In a fresh worker."""
+        self._start_with([*map(_Step, earlier)])
+        return self.judge(case)
+
     def run(self, case: Case) -> Verdict:
-        return self._take(_Step(case))[0]
+        """In whichever worker there is. A failure is neither confirmed nor explained."""
+        with self.narrator.about(case.id):
+            return self._take(_Step(case))[0]
 
     def probe(self, case: Case) -> Verdict:
-        return self._take(_Step(case, is_probe=True))[0]
+        with self.narrator.about(case.id):
+            return self._take(_Step(case, is_probe=True))[0]
 
-    def run_after(self, earlier: Sequence[Case], case: Case) -> Verdict:
-        """In a fresh worker."""
-        return self._replay([*map(_Step, earlier)], case)
+    def reproduce(self, case: Case, after: Sequence[Case], is_alike: Callable[[Verdict], bool]) -> Result | None:
+        """The failure in a fresh worker that has first run `after`, if it comes. It names those if it needs them."""
+        with self.narrator.about(case.id):
+            self._start_with([*map(_Step, after)])
+            if not is_alike(verdict := self._take(_Step(case), explains=True)[0]):
+                return None
+            needed = () if after and self._fails_after([], case) else tuple(after)
+        return Result(case, replace(verdict, after=tuple(other.id for other in needed)), needed)
 
-    def _take(self, step: _Step) -> tuple[Verdict, Sequence[_Step]]:
+    def _known_for(self, case: Case) -> KnownFaults:
+        return self._known[case.spec, case.implementation]
+
+    def _take(self, step: _Step, explains: bool = False) -> tuple[Verdict, Sequence[_Step]]:
         """Also gives what the worker had run before, if the step failed."""
-        plan, supervisor = step.case.plan(), self.supervisor
-        if not supervisor.is_warm_for(plan):
+        case, supervisor = step.case, self.supervisor
+        planned = self._plans.pop(case, None)
+        plan = case.plan() if step.is_probe else planned or complete_plan(case)
+        if not (worker := supervisor.warm_worker_for(plan)):
             self._history = []
-        worker = supervisor.worker_number + (not self._history)
-        verdict = supervisor.probe(plan) if step.is_probe else supervisor.run(complete_plan(step.case))
+        verdict = supervisor.probe(plan) if step.is_probe else supervisor.run(plan, self._known_for(case), explains)
         earlier = list(self._history) if verdict.failures else ()
-        if supervisor.worker_number != worker:
+        if supervisor.worker is not worker:
             self._history = []
         self._history.append(step)
         return verdict, earlier
 
-    def _replay(self, steps: Sequence[_Step], case: Case) -> Verdict:
+    def _start_with(self, steps: Sequence[_Step]) -> None:
         self.supervisor.restart()
         for step in steps:
-            self._take(step)
-        return self.run(case)
+            with self.narrator.about(f"first, {step.case.id}"):
+                self._take(step)
 
-    def _explain(self, result: Result, earlier: Sequence[_Step]) -> Result:
-        case = result.case
-        if self._replay([], case).failures:
-            return result
+    def _fails_after(self, steps: Sequence[_Step], case: Case) -> bool:
+        self._start_with(steps)
+        return bool(self._take(_Step(case))[0].failures)
+
+    def _confirm(self, case: Case, verdict: Verdict, earlier: Sequence[_Step]) -> Result:
+        """The failure stands in any event. This finds what it takes to see it again."""
+        known = self._known_for(case)
+        if self._fails_after([], case):
+            known.fail_alone.add(verdict.symptom())
+            return Result(case, verdict)
         nearest = sorted(earlier, key=lambda step: distance(step.case, case))[:_SUSPECTS]
         trials = [[step] for step in nearest] + ([list(earlier)] if len(earlier) > 1 else [])
-        needed = next((steps for steps in trials if self._replay(steps, case).failures), [])
+        needed = next((steps for steps in trials if self._fails_after(steps, case)), [])
         after = tuple(dict.fromkeys(step.case for step in self._narrowed(needed, case)))
         # A race can fail and pass by chance in just that order, but hardly twice.
-        if after and not self._replay([], case).failures and self.run_after(after, case).failures:
-            return Result(case, replace(result.verdict, after=tuple(other.id for other in after)), after)
-        return Result(case, replace(result.verdict, is_flaky=True))
+        if after and (again := self.reproduce(case, after, lambda other: bool(other.failures))) and again.after:
+            return Result(case, replace(verdict, after=again.verdict.after), after)
+        known.flakes[verdict.symptom()] += 1
+        return Result(case, replace(verdict, is_flaky=True))
 
     def _narrowed(self, steps: list[_Step], case: Case) -> list[_Step]:
         """Leave out halves, then quarters, and so on, for as long as the case still fails."""
@@ -116,7 +155,7 @@ class Runner:
         while size > 1:
             size, start = (size + 1) // 2, 0
             while start < len(steps) > size and time.monotonic() < deadline:
-                if self._replay(fewer := steps[:start] + steps[start + size :], case).failures:
+                if self._fails_after(fewer := steps[:start] + steps[start + size :], case):
                     steps = fewer
                 else:
                     start += size

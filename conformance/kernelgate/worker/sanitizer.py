@@ -11,9 +11,9 @@ from pathlib import Path
 from kernelgate.model.errors import UsageError
 from kernelgate.model.findings import Finding
 from kernelgate.model.verdict import KERNEL_MARK, SANITIZER_LAG, Verdict
-from kernelgate.worker.conversation import converse
-from kernelgate.worker.messages import Request
-from kernelgate.worker.process import WorkerProcess
+from kernelgate.worker.launcher import Launcher
+from kernelgate.worker.protocol import Request
+from kernelgate.worker.worker import Worker
 
 _PREFIX = "========="
 _SLOWDOWN = 20  # of the time limit
@@ -52,7 +52,8 @@ class Sanitizer:
         self.tool = tool
         self.covered: dict[object, str] = {}  # for each implementation's set of device kernels, the case that ran
         # Inside torch's cached blocks the tool could see neither a tensor's end nor that it is new.
-        self.process = WorkerProcess(command_for(tool), {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
+        self.launcher = Launcher(command_for(tool), {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
+        self.worker: Worker | None = None
 
     def amend(self, verdict: Verdict, request: Request) -> Verdict:
         """The verdict, with this tool as one more check."""
@@ -71,14 +72,17 @@ class Sanitizer:
 
     def _run(self, verdict: Verdict, request: Request) -> Verdict:
         settings = replace(request.settings, timeout=_SLOWDOWN * request.settings.timeout)
-        own = converse(self.process, request._replace(settings=settings)).verdict
+        if not (self.worker and self.worker.is_alive):
+            self.worker = Worker(self.launcher, self.launcher.log)  # the tool prints there too
+        self.worker.send(request._replace(settings=settings))
+        own = self.worker.answer().verdict
         time.sleep(SANITIZER_LAG)
-        printed = self.process.printed(2**20)
+        printed = self.launcher.log.take(2**20)
         # Its limit on printing is for its whole life, and leaving makes it print all that it has.
         if _reports(printed) or own.failures or own.error:
-            self.process.stop()
-            self.process.close()
-            printed += "\n" + self.process.printed(2**20)
+            self.worker.stop()
+            self.launcher.close()
+            printed += "\n" + self.launcher.log.take(2**20)
 
         trouble = [line for line in _reports(printed) if any(words in line for words in _TROUBLE)]
         findings = "\n".join(_reports(printed.partition(KERNEL_MARK)[2]))

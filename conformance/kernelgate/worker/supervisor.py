@@ -1,4 +1,4 @@
-"""Decide which workers a case needs: one as a rule, and more to explain a fault or to sanitize."""
+"""Decide which workers a plan needs: one as a rule, and more to locate a fault, to sanitize or to save a failure."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,12 +7,13 @@ from kernelgate.model.findings import Kind
 from kernelgate.model.verdict import Mode, Settings, Verdict
 from kernelgate.spec.plans import Plan
 from kernelgate.worker import head_start
-from kernelgate.worker.conversation import Answer, converse
-from kernelgate.worker.messages import Request
-from kernelgate.worker.process import WorkerProcess
+from kernelgate.worker.known_faults import KnownFaults
+from kernelgate.worker.protocol import Request
 from kernelgate.worker.sanitizer import Sanitizer
+from kernelgate.worker.worker import Answer, Worker
 
 _PROBE_LIMIT = 10.0  # seconds
+_LARGE = 1 << 28  # bytes
 
 
 def _tenant(plan: Plan) -> object:
@@ -22,75 +23,146 @@ def _tenant(plan: Plan) -> object:
 
 
 class Supervisor:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.process = head_start.take()
-        self.sanitizers: dict[str, Sanitizer] = {}
-        self.tenant: object = None
+    def __init__(self, settings: Settings, keeps_a_spare: bool = False) -> None:
+        """A spare worker opens the device and imports the kernel ahead of time, once a worker has been replaced."""
+        self.settings, self.keeps_a_spare = settings, keeps_a_spare
+        self.launcher = head_start.take()
+        self.worker: Worker | None = None  # the tenant's latest, which may have ended
+        self._spare: Worker | None = None
+        self._has_room_for_a_spare = True
+        self._sanitizers: dict[str, Sanitizer] = {}
+        self._tenant: object = None
 
-    def run(self, plan: Plan) -> Verdict:
-        self._admit(plan)
-        request = Request(plan, self.settings, Mode.JUDGE, str(Path.cwd()))
-        answer = self._ask(request)
-        if answer.verdict.has_finding(Kind.RESIZED_BUFFER):
-            self.process.stop()  # a guarded buffer cannot grow, and the wrapper may have kept one
-            request = request._replace(settings=replace(self.settings, guard_allocations=False))
-            answer = self._ask(request)
-        if answer.verdict.error and plan.neighbours.larger:  # a crash on another shape is no fault of this case
-            request = request._replace(plan=replace(plan, neighbours=replace(plan.neighbours, larger=None)))
-            answer = self._ask(request)
+    def run(self, plan: Plan, known: KnownFaults | None = None, explains: bool = True) -> Verdict:
+        """Without `explains`, nobody will read why values are wrong, which takes long to find out."""
+        known = known or KnownFaults()
+        request = self._first_request(plan, known, explains)
+        answer, request = self._judge(request, known)
+        if request.mode is Mode.LOCATE and not answer.verdict.findings:  # only the usual placement can pass a case
+            answer, request = self._judge(request._replace(mode=Mode.JUDGE), known)
         verdict = answer.verdict
         may_be_overrun = answer.memory_fault and not verdict.has_finding(Kind.MISALIGNED_ACCESS)
-        if may_be_overrun and "run" in verdict.failures and "bounds" not in plan.skip_checks:
-            located = self._ask(request._replace(mode=Mode.LOCATE)).verdict  # a device never says where it faulted
+        known.cases_since_memory_fault = 0 if may_be_overrun else known.cases_since_memory_fault + 1
+        if may_be_overrun and "run" in verdict.failures and request.mode is Mode.JUDGE and _has_fences(plan):
+            located = self._ask(request._replace(mode=Mode.LOCATE), known).verdict  # a device never says where
             if "bounds" in located.failures:
                 verdict = located
         for tool in self.settings.sanitize:
-            if tool not in self.sanitizers:
-                self.sanitizers[tool] = Sanitizer(tool)
-            verdict = self.sanitizers[tool].amend(verdict, request._replace(mode=Mode.SANITIZE))
+            if tool not in self._sanitizers:
+                self._sanitizers[tool] = Sanitizer(tool)
+            verdict = self._sanitizers[tool].amend(verdict, request._replace(mode=Mode.SANITIZE))
         if verdict.failures and self.settings.save_failures and not verdict.saved and verdict.device != "none":
-            verdict = replace(verdict, saved=self._ask(request._replace(mode=Mode.SAVE)).verdict.saved)
+            verdict = replace(verdict, saved=self._ask(request._replace(mode=Mode.SAVE), known).verdict.saved)
+        if explains:
+            known.note_explained(plan, verdict)
         return verdict
+
+    def send_ahead(self, plan: Plan, known: KnownFaults) -> None:
+        """Let a warm worker begin what `run` is about to be asked. Asking anything else costs the worker."""
+        if (worker := self.warm_worker_for(plan)) and not worker.unanswered:
+            worker.send(self._first_request(plan, known, explains=True))
 
     def probe(self, plan: Plan) -> Verdict:
         """Only the path that the kernel takes. A probe that goes wrong proves nothing: judge the case."""
-        self._admit(plan)
         settings = replace(self.settings, timeout=min(self.settings.timeout, _PROBE_LIMIT))
-        return self._ask(Request(plan, settings, Mode.PROBE, str(Path.cwd()))).verdict
+        return self._ask(Request(plan, settings, Mode.PROBE, str(Path.cwd())), KnownFaults()).verdict
 
-    def _admit(self, plan: Plan) -> None:
+    def warm_worker_for(self, plan: Plan) -> Worker | None:
         """Implementations never share a worker: what one imports or breaks cannot reach another."""
-        if _tenant(plan) != self.tenant:
-            self.tenant = _tenant(plan)
-            self.restart()
+        return self.worker if self.worker and self.worker.is_alive and _tenant(plan) == self._tenant else None
 
-    def is_warm_for(self, plan: Plan) -> bool:
-        return self.is_warm and _tenant(plan) == self.tenant
-
-    @property
-    def worker_number(self) -> int:
-        return self.process.starts
-
-    @property
-    def is_warm(self) -> bool:
-        """Whether the next case may run in a process that has run others."""
-        return self.process.connection is not None
+    def stage(self) -> str:
+        """What a worker is doing now, if any is."""
+        workers = (self.worker, *(sanitizer.worker for sanitizer in list(self._sanitizers.values())))
+        return next((worker.stage.label for worker in workers if worker and worker.unanswered), "")
 
     def restart(self) -> None:
-        for process in self._processes():
-            process.stop()
+        for worker in filter(None, (self.worker, *(sanitizer.worker for sanitizer in self._sanitizers.values()))):
+            worker.stop()
 
     def close(self) -> None:
-        for process in self._processes():
-            process.discard()
+        self.restart()
+        self._drop_spare()
+        for launcher in (self.launcher, *(sanitizer.launcher for sanitizer in self._sanitizers.values())):
+            launcher.close()
 
-    def _processes(self) -> list[WorkerProcess]:
-        return [self.process, *(sanitizer.process for sanitizer in self.sanitizers.values())]
+    def _first_request(self, plan: Plan, known: KnownFaults, explains: bool) -> Request:
+        """Where memory faults are frequent, locating comes first. Each then costs one worker, and not two."""
+        if (larger := plan.neighbours.larger) and larger.values in known.fatal_larger_shapes:
+            plan = _without_larger(plan)
+        explained = known.explained_outputs(plan) if explains else frozenset([*plan.outputs, *plan.derived])
+        mode = Mode.LOCATE if known.expects_a_memory_fault and _has_fences(plan) else Mode.JUDGE
+        return Request(plan, replace(self.settings, explained=explained), mode, str(Path.cwd()))
 
-    def _ask(self, request: Request) -> Answer:
-        used = self.is_warm
-        answer = converse(self.process, request)
-        if used and answer.died_early:  # an earlier case may have damaged the process
-            answer = converse(self.process, request)
-        return replace(answer, verdict=replace(answer.verdict, printed=self.process.printed()))
+    def _judge(self, request: Request, known: KnownFaults) -> tuple[Answer, Request]:
+        """Asks again where the engine's own arrangements got in the way. Also gives what was asked last."""
+        answer = self._ask(request, known)
+        if answer.verdict.has_finding(Kind.RESIZED_BUFFER):
+            self.restart()  # a guarded buffer cannot grow, and the wrapper may have kept one
+            request = request._replace(settings=replace(request.settings, guard_allocations=False))
+            answer = self._ask(request, known)
+        if answer.verdict.error and (larger := request.plan.neighbours.larger):
+            request = request._replace(plan=_without_larger(request.plan))
+            answer = self._ask(request, known)
+            if not answer.verdict.error:  # a crash on another shape is no fault of this case
+                known.fatal_larger_shapes.append(larger.values)
+        return answer, request
+
+    def _ask(self, request: Request, known: KnownFaults) -> Answer:
+        if _needs_all_memory(request.plan):
+            self._drop_spare()
+        worker = self.warm_worker_for(request.plan)
+        if not worker or worker.unanswered not in (None, request):
+            worker = self._new_worker(request)
+        if not worker.unanswered:
+            worker.send(request)
+        answer, was_used, worker.is_used = worker.answer(), worker.is_used, True
+        if was_used and answer.died_early:  # an earlier case may have damaged the process
+            return self._ask(request, known)
+        if not was_used and answer.verdict.findings:
+            known.fail_alone.add(answer.verdict.symptom())
+        printed = "\n".join(filter(None, [self.launcher.log.take(), worker.log.take()]))
+        return answer._replace(verdict=replace(answer.verdict, printed=printed)) if printed else answer
+
+    def _new_worker(self, request: Request) -> Worker:
+        plan, is_replacement = request.plan, _tenant(request.plan) == self._tenant
+        if is_replacement and self.worker:
+            self.worker.stop()
+        else:
+            self.restart()
+            self._drop_spare()
+            self._tenant, self._has_room_for_a_spare = _tenant(plan), True
+        if is_replacement and self.keeps_a_spare and self._has_room_for_a_spare and not _needs_all_memory(plan):
+            # The next spare starts only once this worker has the device, which may admit just one process.
+            self.worker, self._spare = self._spare or self._prepared_worker(request), None
+            verdict = self.worker.answer().verdict
+            if not (verdict.findings or verdict.error or verdict.skip) and self.worker.is_idle:
+                self._spare = self._prepared_worker(request)
+                return self.worker
+            self.worker.stop()
+            self._has_room_for_a_spare = False
+        self.worker = Worker(self.launcher)
+        return self.worker
+
+    def _prepared_worker(self, request: Request) -> Worker:
+        worker = Worker(self.launcher)
+        worker.send(request._replace(mode=Mode.PREPARE))
+        return worker
+
+    def _drop_spare(self) -> None:
+        """It may finish its import first. One that is cut short can leave a lock behind, as torch's extensions do."""
+        if self._spare:
+            self._spare.stop(grace=10)
+        self._spare = None
+
+
+def _needs_all_memory(plan: Plan) -> bool:
+    return plan.large or plan.declared_bytes > _LARGE
+
+
+def _has_fences(plan: Plan) -> bool:
+    return "bounds" not in plan.skip_checks
+
+
+def _without_larger(plan: Plan) -> Plan:
+    return replace(plan, neighbours=replace(plan.neighbours, larger=None))

@@ -5,6 +5,7 @@ fails are more calls made, changing one zone at a time, to find what its result 
 """
 
 import itertools
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -26,11 +27,14 @@ from kernelgate.tolerance.comparison import Comparison, problems
 Rerun = Callable[[Poison], Observation]  # one more call on the case's data
 _ROUGH = {"relative_l2": 0.01}  # beyond this, the output's own tolerance decides
 _GROSS = 4.0  # times the tolerance. A near miss on other data comes from rounding, which `accuracy` is there to judge
+_MOST_SECONDS = 5.0  # to try zones one at a time
 _VARYING = "calls on the same inputs give varying results"
 _SPENT_PLAN = (
     "a second run on one plan is wrong, though a run just after planning is right: does a run spoil the plan? "
     "A workspace that holds the plan must be declared `persistent`"
 )
+
+_mattered_last_time: list[Zone] = []
 
 
 def find_causes(
@@ -110,21 +114,42 @@ def _find_zones_that_matter(
         zones.append(SHARED_MEMORY)
     if spoilt.emulated:
         zones.append(THREAD_ORDER)
-    found = []
+    # Cases mostly share their faults. If the zones that mattered last time explain it all, the rest need no calls.
+    if known := [zone for zone in zones if zone in _mattered_last_time]:
+        cleaned = rerun(harness.poison(spoilt.poison.byte, dict.fromkeys(known, HARMLESS)))
+        is_all = not find_difference(cleaned, harmless)
+        if is_all and (found := _try_zones(harness, known, harmless, spoilt, rerun)):
+            return found
     # One leak can hide another, and some need two zones. So spoil one zone at a time, and then clean one at a time.
-    for base, change in ((harmless, spoilt), (spoilt, harmless)):
-        for zone in zones:
-            poison = harness.poison(base.poison.byte, {zone: change.poison.byte})
-            seen = rerun(poison)
-            difference = find_difference(seen, base)
-            if difference and not find_difference(rerun(poison), seen):
-                # Another process may have wiped its poison in earlier calls, so that other zones seemed to matter.
-                if zone is SHARED_MEMORY and base is spoilt:
-                    return [(zone, difference)]
-                found.append((zone, difference))
-        if found:
-            break
+    found = _try_zones(harness, zones, harmless, spoilt, rerun) or _try_zones(harness, zones, spoilt, harmless, rerun)
+    _mattered_last_time[:] = [zone for zone, _ in found]
     return found
+
+
+def _try_zones(
+    harness: Harness, zones: Sequence[Zone], base: Observation, change: Observation, rerun: Rerun
+) -> list[tuple[Zone, Difference]]:
+    """Those in which the poison of `change`, among that of `base`, alters the result."""
+    found, find_difference = [], harness.first.find_difference
+    for group in _in_the_time_there_is(zones):
+        poison = harness.poison(base.poison.byte, dict.fromkeys(group, change.poison.byte))
+        seen = rerun(poison)
+        difference = find_difference(seen, base)
+        if difference and not find_difference(rerun(poison), seen):
+            # Another process may have wiped its poison in earlier calls, so that other zones seemed to matter.
+            if group == [SHARED_MEMORY] and base.poison.byte != HARMLESS:
+                return [(SHARED_MEMORY, difference)]
+            found.append((group[0]._replace(description=", or ".join(zone.description for zone in group)), difference))
+    return found
+
+
+def _in_the_time_there_is(zones: Sequence[Zone]) -> Iterator[list[Zone]]:
+    """Each zone alone. Once the time is up, all of one check together, which still tells the check that fails."""
+    deadline, left = time.monotonic() + _MOST_SECONDS, list(zones)
+    while left:
+        group = [zone for zone in left if zone.check == left[0].check] if time.monotonic() > deadline else left[:1]
+        left = [zone for zone in left if zone not in group]
+        yield group
 
 
 def _find_cached_result(harness: Harness, other: OtherCall) -> Iterator[Finding]:

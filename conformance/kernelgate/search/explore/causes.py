@@ -118,10 +118,12 @@ class Grouper:
             return point
         if not candidates or not (point := candidates.near(start.case)):
             return None
-        verdict = self.search.runner.run_after(start.after, point.case)
-        if verdict.symptom() != start.verdict.symptom():
+        symptom = start.verdict.symptom()
+        if not (
+            moved := self.search.runner.reproduce(point.case, start.after, lambda other: other.symptom() == symptom)
+        ):
             return None
-        cause.smallest = Result(point.case, replace(verdict, after=start.verdict.after), start.after)
+        cause.smallest = moved
         return point
 
     def _with_the_same_cause(self, cause: Cause, others: list[Result]) -> Iterator[Result]:

@@ -22,7 +22,7 @@ _EARLIER = 32  # of the cases before one that passes alone, the most similar, wh
 
 def shrink(chosen: Sequence[Case], cases: Sequence[Case], settings: Settings, check: str | None, limit: int) -> int:
     """Shrink the first of the `chosen` cases that fails, and print it. Gives the exit status."""
-    with closing(Supervisor(settings)) as supervisor:
+    with closing(Supervisor(settings, keeps_a_spare=True)) as supervisor:
         runner, results = Runner(supervisor), []
         for result in _results(runner, chosen, cases):
             results.append(result)
@@ -54,10 +54,7 @@ def _results(runner: Runner, chosen: Sequence[Case], cases: Sequence[Case]) -> I
         nearest = sorted(before, key=lambda other: distance(other, case))[:_EARLIER]
         if nearest:
             print(f"it passes alone; trying it after {len(nearest)} of the cases before it", file=sys.stderr)
-            runner.supervisor.restart()
-            for other in filter(nearest.__contains__, before):
-                runner.run(other)
-            yield runner.judge(case)
+            yield runner.judge_after([other for other in before if other in nearest], case)
 
 
 def _shrink(runner: Runner, start: Result, siblings: Sequence[Case], check: str, limit: int) -> None:

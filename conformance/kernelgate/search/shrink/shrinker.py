@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from kernelgate.cases.domain import Domain
 from kernelgate.cases.expansion import Case
@@ -29,9 +29,33 @@ class Shrinker:
     deadline: float = math.inf  # by the monotonic clock
     on_progress: Callable[[Case], None] = lambda _: None
     runs: int = field(default=0, init=False)
+    _confirms_each_step: bool = field(default=False, init=False)
 
     def run(self) -> None:
-        """Raises Spent. A layout may matter only at some sizes, so layouts are tried both first and last."""
+        """Raises Spent. The result must fail in a fresh process too, as it will when its row is run alone.
+
+        A fresh process takes seconds on a GPU. So only the last step is confirmed, unless that shows a need for more.
+        """
+        start, self._confirms_each_step = self.best, bool(self.best.after)
+        with self.runner.narrator.about("shrinking"):
+            try:
+                self._search()
+            except Spent:
+                self._confirm_last_step(start)
+                raise
+            if not self._confirm_last_step(start):
+                self._confirms_each_step = True
+                self._search()
+
+    def _confirm_last_step(self, start: Result) -> bool:
+        """Goes back to the start if it does not hold."""
+        if self.best is start or self._confirms_each_step:
+            return True
+        self.best = self.runner.reproduce(self.best.case, (), self.is_same_failure) or start
+        return self.best is not start
+
+    def _search(self) -> None:
+        """A layout may matter only at some sizes, so layouts are tried both first and last."""
         self._drop_variations()
         space = Space(self.best.case, self.domain)
         Search(space.start, space.steps, space.allows, lambda point: self._take(space.at(point))).run()
@@ -45,22 +69,19 @@ class Shrinker:
                 self._take(case)
 
     def _take(self, case: Case) -> bool:
-        """A failure counts only if it shows in a fresh process too, as it must when its row is run alone."""
         if self.runs == self.most_runs or time.monotonic() > self.deadline:
             raise Spent
         self.runs += 1
         after = tuple(self._following(earlier, case) for earlier in self.best.after)
         try:
-            if not after and self.runner.supervisor.is_warm and not self.is_same_failure(self.runner.run(case)):
-                return False
-            verdict = self.runner.run_after(after, case)
+            result = None if after else Result(case, self.runner.run(case))
+            if not result or (self._confirms_each_step and self.is_same_failure(result.verdict)):
+                result = self.runner.reproduce(case, after, self.is_same_failure)
         except SpecError:  # an earlier case could not follow
             return False
-        if not self.is_same_failure(verdict):
+        if not (result and self.is_same_failure(result.verdict)):
             return False
-        if after and self.runner.run_after((), case).failures:
-            after = ()
-        self.best = Result(case, replace(verdict, after=tuple(earlier.id for earlier in after)), after)
+        self.best = result
         self.on_progress(case)
         return True
 
