@@ -3,27 +3,33 @@ import subprocess
 import sys
 import textwrap
 import xml.etree.ElementTree as ET
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import hypothesis
 import pytest
 import torch
 import yaml
+from _pytest.junitxml import LogXML
 
 import kernelgate
 from kernelgate.cases.expansion import expand
-from kernelgate.cases.fingerprint import fingerprint
 from kernelgate.cases.growth import complete_plan
 from kernelgate.engine.usercode.functions import load
 from kernelgate.model.errors import Place
-from kernelgate.model.verdict import Settings
+from kernelgate.model.findings import Finding, Kind
+from kernelgate.model.verdict import Judged, Settings, Verdict
+from kernelgate.report.failures import failure
+from kernelgate.report.properties import encode, record_of
 from kernelgate.spec import loading
 from kernelgate.spec.plans import Function
 from kernelgate.spec.vocabulary import CHECKS
 from kernelgate.worker.supervisor import Supervisor
 
 KERNELS = Path(__file__).parent / "kernels"
+_AS_PYTEST_REPORTS = {name: (name, "call") for name in ("passed", "skipped")}
+_AS_PYTEST_REPORTS |= {"failure": ("failed", "call"), "error": ("failed", "setup")}
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # more threads than cores make small operators many times slower
@@ -178,23 +184,41 @@ def command(tmp_path, environment):
 
 @pytest.fixture
 def report(write):
-    """Writes JUnit for cases of a spec, as a whole pass on an H100 gives it, but for the properties given."""
+    """Has the plugin's codec and pytest write JUnit for cases or ids, as if each had passed every check on an H100.
 
-    def report(name, cases, result="", **changes):
-        suite = ET.Element("testsuite")
-        for case in cases:
-            identifier, definition = (case, "d") if isinstance(case, str) else (case.id, fingerprint(case.plan()))
-            testcase = ET.SubElement(suite, "testcase", name=identifier, classname=identifier.partition("/")[0])
-            properties = {"case": identifier, "definition": definition, "device": "NVIDIA H100", "device_type": "cuda"}
-            properties |= {"evidence": "hardware", "checks": ",".join(CHECKS), "failed_checks": "", "seed": "0"}
-            properties |= {"build_id": "b1", "digest": "00", "margin": "0.25", "report_version": "1"}
-            properties |= {"sources": "none"} | changes
-            holder = ET.SubElement(testcase, "properties")
-            for key, value in properties.items():
-                ET.SubElement(holder, "property", name=key, value=value)
-            if result:
-                ET.SubElement(testcase, result, message="because").text = "because"
-        return write(name, ET.tostring(suite, encoding="unicode"))
+    Keywords replace fields of the Verdict or the Record. `failed` names checks that failed, `result` is the element
+    that pytest writes in place of the usual one, and `properties` are laid over those that were written.
+    """
+
+    def record(case, failed=(), **fields):
+        plan = None if isinstance(case, str) else case.plan()
+        verdict = Verdict(
+            tuple(Finding(check, Kind.WRONG_VALUES, "y", "because") for check in failed),
+            device="NVIDIA H100",
+            evidence="hardware",
+            checks=CHECKS,
+            margin=0.25,
+            digest="00",
+            judged={name: Judged(9) for name in (plan.outputs if plan else ["y"])},
+        )
+        verdict = replace(verdict, **{name: fields.pop(name) for name in vars(verdict).keys() & fields})
+        written = record_of(case if plan else SimpleNamespace(id=case, device="cuda"), plan, verdict, build_id="b1")
+        return replace(written, **{"sources": "none", "definition": written.definition or "d"} | fields)
+
+    def report(name, cases, result=None, properties=(), **fields):
+        log = LogXML(write(name, ""), None)
+        log.pytest_sessionstart()
+        for made in (record(case, **fields) for case in cases):
+            usual = {"failed": "failure", "rejected": "skipped"}.get(made.outcome, made.outcome)
+            outcome, when = _AS_PYTEST_REPORTS[result or usual]
+            text = failure(made.verdict) if made.has_failed else made.verdict.skip or "because"
+            text = ("spec.yaml", 1, text) if outcome == "skipped" else text
+            pairs = [*(dict(encode(made)) | dict(properties)).items()]
+            for stage in ((outcome, text, when), ("passed", None, "teardown")):
+                place = f"{made.id.partition('/')[0]}::{made.id}", ("spec.yaml", 0, made.id), {}
+                log.pytest_runtest_logreport(pytest.TestReport(*place, *stage, user_properties=pairs))
+        log.pytest_sessionfinish()
+        return Path(log.logfile)
 
     return report
 

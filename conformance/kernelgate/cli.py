@@ -21,7 +21,7 @@ from kernelgate.model.errors import (
     unknown,
 )
 from kernelgate.model.verdict import Settings, checked_build_id, time_limit
-from kernelgate.report import outdating, targets
+from kernelgate.report import targets
 
 if TYPE_CHECKING:
     from kernelgate.cases.expansion import Case
@@ -69,7 +69,7 @@ def bench(context: typer.Context) -> None:
 @app.command(context_settings=_PASS_ON, add_help_option=False)
 def explore(context: typer.Context) -> None:
     """Search for failures among the shapes, layouts and values that SPEC... does not list. Takes `run`'s options."""
-    _pytest("-p", "kernelgate.plugin.exploring", *context.args)
+    _pytest("-p", "kernelgate.plugin.explore", *context.args)
 
 
 @app.command("list")
@@ -137,25 +137,27 @@ def gate(
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the verdict as Markdown.")] = None,
 ) -> None:
     """Say whether the release may ship: exit 0 if so, 1 if not."""
-    from kernelgate.release import gate, merging, writing
+    from kernelgate.release import gate
     from kernelgate.release import policy as policies
+    from kernelgate.report import junit
 
     if junitxml and any(junitxml.resolve().is_relative_to(path.resolve()) for path in reports):
         raise UsageError(f"{junitxml} would be among the reports that it merges; write it elsewhere")
     if junitxml and markdown and junitxml.resolve() == markdown.resolve():
         raise UsageError(f"--junitxml and --markdown both name {junitxml}")
     checked_build_id(build_id)
-    found, decision = gate.read_and_decide(reports, rules := policies.load(policy), build_id)
+    rules = policies.load(policy)
+    decision = gate.decide(found := junit.read(reports, build_id), rules)
     if junitxml:
         targets.check("--junitxml", junitxml, targets.MERGED, [*found.paths, *rules.files])
-        merging.spare_a_runs_report(junitxml)
     if markdown:
         targets.check("--markdown", markdown, targets.MARKDOWN, [*found.paths, *rules.files])
-    print(writing.text(decision))
+    print(text := decision.text())
     if junitxml:
-        targets.write(junitxml, merging.junit(decision, found, build_id))
+        refusal = (decision.blockers[0].text, text) if decision.blockers else None
+        targets.write(junitxml, junit.merged(found, refusal))
     if markdown:
-        targets.write(markdown, writing.markdown(decision).encode())
+        targets.write(markdown, decision.markdown().encode())
     raise typer.Exit(int(bool(decision.blockers)))
 
 
@@ -167,15 +169,15 @@ def diff(
     slower: Annotated[float, typer.Option(min=0, metavar="PERCENT", help="A change of time to allow.")] = 5,
 ) -> None:
     """Say what changed between two releases: exit 1 on a regression."""
-    from kernelgate.release import diff, writing
-    from kernelgate.release.reports import read
+    from kernelgate.release import decision, diff
+    from kernelgate.report.junit import read
 
     before, after = read([old]), read([new])
     if problems := before.problems + after.problems:
         raise UsageError("cannot compare: " + "\n".join(problems))
     regressions, changes = diff.compare(before, after, slower / 100)
     print("REGRESSED" if regressions else "No regression." if changes else "No change.")
-    sys.stdout.writelines(f"{line}\n" for line in writing.lines([*regressions, *changes], examples=limit))
+    sys.stdout.writelines(f"{line}\n" for line in decision.lines([*regressions, *changes], examples=limit))
     raise typer.Exit(int(bool(regressions)))
 
 
@@ -189,13 +191,14 @@ def report(
     """Write one HTML page that needs no network. Exit 1 if a report could not be read."""
     from kernelgate.release import gate, page
     from kernelgate.release import policy as policies
-    from kernelgate.release.reports import read
+    from kernelgate.report.junit import read
 
     checked_build_id(build_id)
     rules = policies.load(policy) if policy else None
-    found, decision = gate.read_and_decide(reports, rules, build_id) if rules else (read(reports), None)
+    found = read(reports, build_id)
+    decision = gate.decide(found, rules) if rules else None
     targets.check("--output", output, targets.PAGE, [*found.paths, *(rules.files if rules else ())])
-    targets.write(output, page.render(found, decision, build_id).encode(errors="backslashreplace"))
+    targets.write(output, page.render(found, decision).encode(errors="backslashreplace"))
     print(*found.problems, f"wrote {output}", sep="\n")
     raise typer.Exit(int(bool(found.problems)))
 
@@ -229,7 +232,7 @@ def pytest_arguments() -> list[str]:
 def _pytest(*arguments: str) -> None:
     from kernelgate.worker import head_start
 
-    outdating.outdate_pytests_report(arguments)
+    targets.outdate_pytests_report(arguments)
     head_start.begin()
     import pytest
 
@@ -272,7 +275,7 @@ def main() -> None:
     sys.path.append(str(Path.cwd()))  # `package.module:name` resolves as under `python -m kernelgate`
     gc.set_threshold(100_000)  # cases and reports are many small objects that last, and few of them are garbage
     if sys.argv[1:2] in (["gate"], ["report"]):
-        outdating.outdate_verdicts(sys.argv[2:])
+        targets.outdate_verdicts(sys.argv[2:])
     try:
         sys.exit(app(prog_name="kernelgate", standalone_mode=False))
     except (SpecError, OracleError) as error:

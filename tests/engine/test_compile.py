@@ -8,7 +8,8 @@ import pytest
 
 from kernelgate.cases.compiling import backend_for
 from kernelgate.cases.expansion import expand
-from kernelgate.release import gate, policy, reports
+from kernelgate.release import gate, policy
+from kernelgate.report import junit
 from kernelgate.spec import loading
 from kernelgate.spec.vocabulary import CHECKS
 
@@ -45,10 +46,10 @@ def test_a_fake_kernel_that_is_wrong_only_for_long_rows_fails(spec, judge_all):
 def test_the_gate_needs_one_case_that_was_compiled(spec, report, write):
     cases = expand(loading.load(spec("values.py:returns", "cuda", **MANY)))
     rules = policy.load(write("release.yaml", "version: 1\nspecs: double.yaml\nrequire_checks: compile"))
-    others = report("others.xml", cases[1:], checks=",".join(set(CHECKS) - {"compile"}))
-    assert not gate.decide(reports.read([others, report("first.xml", cases[:1])]), rules).blockers
-    uncompiled = report("first.xml", cases[:1], checks=",".join(set(CHECKS) - {"compile"}))
-    [blocker] = gate.decide(reports.read([others, uncompiled]), rules).blockers
+    others = report("others.xml", cases[1:], checks=set(CHECKS) - {"compile"})
+    assert not gate.decide(junit.read([others, report("first.xml", cases[:1])]), rules).blockers
+    uncompiled = report("first.xml", cases[:1], checks=set(CHECKS) - {"compile"})
+    [blocker] = gate.decide(junit.read([others, uncompiled]), rules).blockers
     assert "no gated case had the check compile" in blocker.text
 
 

@@ -7,7 +7,8 @@ from kernelgate.cases import selection
 from kernelgate.cases.expansion import expand
 from kernelgate.cases.fingerprint import fingerprint
 from kernelgate.model.errors import SpecError
-from kernelgate.release import gate, policy, reports
+from kernelgate.release import gate, policy
+from kernelgate.report import junit
 from kernelgate.spec import finding, loading
 
 OPS = """
@@ -102,7 +103,7 @@ def test_a_feature_must_name_something(spec):
 
 def decision(write, *paths, **keys):
     rules = {"version": 1, "specs": ["double.yaml"]} | keys
-    return gate.decide(reports.read(list(paths)), policy.load(write("release.yaml", yaml.safe_dump(rules))))
+    return gate.decide(junit.read(list(paths)), policy.load(write("release.yaml", yaml.safe_dump(rules))))
 
 
 def test_a_run_lists_what_it_left_out_and_the_gate_does_not_count_it_as_passed(spec, run, write):
@@ -121,9 +122,9 @@ def test_a_run_lists_what_it_left_out_and_the_gate_does_not_count_it_as_passed(s
 
 def test_one_machines_left_out_does_not_excuse_anothers_failure(spec, report, write):
     cases = expand(loading.load(spec("ops.py:plain", "cuda", **KEYS)))
-    paths = [report("rest.xml", cases[::2]), report("a.xml", cases[1:2], "skipped", left_out="bias", checks="")]
+    paths = [report("rest.xml", cases[::2]), report("a.xml", cases[1:2], skip="no", left_out=["bias"], checks=[])]
     assert not decision(write, *paths).blockers
-    assert decision(write, *paths, report("b.xml", cases[1:2], "failure", failed_checks="accuracy")).blockers
+    assert decision(write, *paths, report("b.xml", cases[1:2], failed=["accuracy"])).blockers
 
 
 def test_explore_spends_no_time_on_what_a_kernel_lacks(spec, command):

@@ -6,7 +6,8 @@ import torch.nn.functional as F
 import yaml
 
 from kernelgate.engine.usercode.refusals import is_deliberate
-from kernelgate.release import gate, policy, reports
+from kernelgate.release import gate, policy
+from kernelgate.report import junit
 from kernelgate.report.coverage import DECLINED, JUDGED, Coverage, Promise, Trial
 
 A, B, CUBE = torch.ones(3, 4), torch.ones(5, 6), torch.ones(2, 3, 4)
@@ -149,7 +150,7 @@ KEYS = {
 
 def decision(write, report):
     rules = write("release.yaml", yaml.safe_dump({"version": 1, "specs": ["double.yaml"]}))
-    return gate.decide(reports.read([report]), policy.load(rules))
+    return gate.decide(junit.read([report]), policy.load(rules))
 
 
 def test_a_refusal_costs_no_shape(spec, run, command):
@@ -229,8 +230,5 @@ def test_a_failure_that_is_run_again_and_passes_still_fails(spec, run, tmp_path)
 def test_what_was_proved_does_not_depend_on_the_order_of_results():
     trials = [Trial({"n": 4}, JUDGED)]
     trials += [Trial({"n": 4, f"{name}.layout": kind}, DECLINED) for name in "xy" for kind in ("sliced", "transposed")]
-    forward, backward = (Coverage(Promise({"n": [4, 4]}, {}, [])) for _ in range(2))
-    for first, last in zip(trials, reversed(trials), strict=True):
-        forward.add(first)
-        backward.add(last)
+    forward, backward = (Coverage(Promise({"n": [4, 4]}, {}, []), order) for order in (trials, trials[::-1]))
     assert forward.lines() == backward.lines() and "x.layout = sliced, transposed" in forward.lines()[-1]

@@ -1,5 +1,7 @@
 import pytest
 
+from kernelgate.model.verdict import Timing
+
 SLEEPS = """
     def kernel(x):
         time.sleep(0.002)
@@ -68,15 +70,14 @@ def test_the_hosts_time_is_left_out_and_the_devices_is_not(judge):
         (1.2e-3, 0, {}, ["--slower=25"], "No change"),
         (1.2e-3, 0.2, {}, [], "No change"),
         (1.2e-3, 0, {"device": "NVIDIA L4"}, [], "times not compared"),
-        (1.2e-3, 0, {"time.copy_rate": "8e11"}, [], "No change"),
+        (1.2e-3, 0, {"copy_rate": 8e11}, [], "No change"),
         (0.5e-3, 0, {}, [], "1 ms to 500 us (-50%)"),
-        ("soon", 0, {}, [], "no longer timed"),
+        (0, 0, {}, [], "no longer timed"),
     ],
 )
 def test_diff_compares_times_beyond_their_noise(report, command, seconds, spread, changes, options, word):
-    def timed(name, seconds, spread, **changes):
-        figures = {"time.seconds": seconds, "time.spread": spread, "time.bytes": 1e6, "time.copy_rate": 1e12}
-        return report(name, ["s/cuda/g/n=1"], **{key: str(value) for key, value in (figures | changes).items()})
+    def timed(name, seconds, spread, copy_rate=1e12, **changes):
+        return report(name, ["s/cuda/g/n=1"], timing=Timing(seconds, spread, 1e6, copy_rate), **changes)
 
     outcome = command(
         "kernelgate", "diff", timed("a.xml", 1e-3, 0.01), timed("b.xml", seconds, spread, **changes), *options

@@ -1,9 +1,11 @@
 import pytest
 
-from kernelgate.release import diff, reports
+from kernelgate.model.verdict import Judged
+from kernelgate.release import diff
+from kernelgate.report import junit
 
 CASE = "op/mine/grid/n=1"
-FAILS = {"result": "failure", "failed_checks": "bounds"}
+FAILS = {"failed": ["bounds"]}
 B200 = {"device": "NVIDIA B200"}
 
 
@@ -14,39 +16,40 @@ B200 = {"device": "NVIDIA B200"}
         ([{}], [FAILS], ["new failures"], []),
         ([], [FAILS], ["new failures"], []),
         ([FAILS], [FAILS], [], []),
-        ([FAILS], [FAILS | {"failed_checks": "accuracy,bounds"}], ["new failures"], []),
+        ([FAILS], [FAILS | {"after": ["op/mine/grid/n=2"]}], [], ["fault changed"]),
+        ([FAILS], [FAILS | {"failed": ["accuracy", "bounds"]}], ["new failures"], []),
         ([FAILS, B200], [FAILS, FAILS | B200], ["new failures"], []),
-        ([{}], [{"result": "error"}], ["new failures"], []),
+        ([{}], [{"error": "the oracle raised"}], ["new failures"], []),
         ([FAILS], [{}], [], ["fixed"]),
         ([FAILS], [{"evidence": "rejected"}], ["less evidence"], []),
-        ([{"output.y.judged": "9"}], [{"output.y.judged": "0"}], ["less evidence"], []),
-        ([FAILS | {"failed_checks": "accuracy"}], [{"output.y.judged": "0"}], ["less evidence"], []),
-        ([FAILS], [{"output.y.judged": "0"}], [], ["fixed"]),
+        ([{"judged": {"y": Judged(9)}}], [{"judged": {"y": Judged(0)}}], ["less evidence"], []),
+        ([{"failed": ["accuracy"], "judged": {}}], [{"judged": {"y": Judged(0)}}], ["less evidence"], []),
+        ([FAILS | {"judged": {}}], [{"judged": {"y": Judged(0)}}], [], ["fixed"]),
         ([{"helpers": "a"}], [{"helpers": "b", "digest": "11"}], [], ["definition changed"]),
-        ([{}], [{"helpers": "b"}], [], []),
+        ([{"helpers": ""}], [{"helpers": "b"}], [], []),
         ([{}], [], ["gone"], []),
         ([{}, B200], [{}], ["gone"], []),
         ([{}], [B200], [], []),
-        ([FAILS], [{"checks": "accuracy,run"}], ["less evidence"], []),
-        ([{}], [{"result": "skipped", "device": "none", "evidence": "none"}], ["newly skipped"], []),
-        ([FAILS], [{"result": "skipped", "evidence": "none"}], ["newly skipped"], []),
+        ([FAILS], [{"checks": ["accuracy", "run"]}], ["less evidence"], []),
+        ([{}], [{"skip": "because", "device": "none", "evidence": "none"}], ["newly skipped"], []),
+        ([FAILS], [{"skip": "because", "evidence": "none"}], ["newly skipped"], []),
         ([{}], [{"evidence": "rejected"}], ["less evidence"], []),
-        ([{}], [{"evidence": "rejected", "result": "skipped"}], ["less evidence"], []),
-        ([{"evidence": "rejected"}], [{"evidence": "rejected", "result": "skipped"}], [], []),
+        ([{}], [{"evidence": "rejected", "result": "passed"}], ["less evidence"], []),
+        ([{"evidence": "rejected", "result": "passed"}], [{"evidence": "rejected"}], [], []),
         ([{}], [{"evidence": "emulated", "device": "cpu"}], ["less evidence"], []),
-        ([{}], [{"checks": "accuracy,run"}], ["less evidence"], []),
-        ([{}], [{"digest": "11", "margin": "0.9"}], [], ["bits changed, still passing", "margin grew"]),
-        ([{}], [{"digest": "11", "margin": "0.9", "seed": "1"}], [], []),
+        ([{}], [{"checks": ["accuracy", "run"]}], ["less evidence"], []),
+        ([{}], [{"digest": "11", "margin": 0.9}], [], ["bits changed, still passing", "margin grew"]),
+        ([{}], [{"digest": "11", "margin": 0.9, "seed": 1}], [], []),
         ([{}], [{"digest": "11", "definition": "e"}], [], ["definition changed"]),
         ([], [{}], [], ["added"]),
-        ([{"kernels": "gemv"}], [{"kernels": "gemm reduce"}], [], ["path changed"]),
-        ([{}], [{"kernels": "gemm"}], [], []),
+        ([{"kernels": ["gemv"]}], [{"kernels": ["gemm", "reduce"]}], [], ["path changed"]),
+        ([{}], [{"kernels": ["gemm"]}], [], []),
     ],
 )
 def test_each_kind_of_change(report, old, new, regressions, changes):
     def side(name, runs):
         paths = [report(f"{name}{i}.xml", [CASE], **run) for i, run in enumerate(runs)]
-        return reports.read([*paths, report(f"{name}.xml", ["op/mine/grid/n=2"])])
+        return junit.read([*paths, report(f"{name}.xml", ["op/mine/grid/n=2"])])
 
     found = diff.compare(side("old", old), side("new", new))
     assert [[finding.text.partition(":")[0] for finding in part] for part in found] == [regressions, changes]

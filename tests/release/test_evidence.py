@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from kernelgate.cases import planning
 from kernelgate.cases.expansion import expand
 from kernelgate.cases.fingerprint import fingerprint, helpers_fingerprint
 from kernelgate.model.errors import UsageError
-from kernelgate.release import gate, policy, reports, writing
+from kernelgate.release import gate, policy
+from kernelgate.report import junit
 from kernelgate.spec import loading
 
 CASE = "op/mine/grid/n=1"
@@ -31,10 +33,10 @@ def test_linked_folders_of_reports_and_capital_suffixes_are_read(report, tmp_pat
     for name in ("reports/good.xml", "reports/BAD.XML", "elsewhere/linked.xml"):
         report(name, [CASE], build_id=name)
     (tmp_path / "reports/more").symlink_to("../elsewhere")
-    found = reports.read([tmp_path / "reports"])
+    found = junit.read([tmp_path / "reports"])
     assert (len(found.builds), found.problems) == (3, [])
     (tmp_path / "reports/cuda12.4").symlink_to("../unmounted")
-    assert "broken symbolic link" in reports.read([tmp_path / "reports"]).problems[0]
+    assert "broken symbolic link" in junit.read([tmp_path / "reports"]).problems[0]
 
 
 @pytest.fixture
@@ -94,7 +96,7 @@ def test_an_empty_build_id_is_refused_and_the_gates_own_outputs_do_not_stay_gree
     outcome = green(*outputs, slip)
     assert (outcome.status, words in outcome.output) == (4, True)
     assert "SHIP" not in (tmp_path / "summary.md").read_text()
-    assert reports.read([tmp_path / "merged.xml"]).problems
+    assert junit.read([tmp_path / "merged.xml"]).problems
 
 
 @pytest.mark.parametrize(
@@ -121,10 +123,10 @@ def test_a_change_to_a_helper_outdates_a_report_but_no_definition(spec, write, r
 
     (case, before), (later, after), (_, moved) = version("a", "x = 1"), version("b", "x = 2"), version("c", "x = 1")
     assert fingerprint(case.plan()) == fingerprint(later.plan())
-    found = reports.read([report("r.xml", [case], helpers=helpers_fingerprint(case.plan()))])
+    found = junit.read([report("r.xml", [case])])
     assert not gate.decide(found, before).blockers and not gate.decide(found, moved).blockers
-    assert "a file that the oracle imports" in writing.text(gate.decide(found, after))
-    assert not gate.decide(reports.read([report("old.xml", [case])]), after).blockers
+    assert "a file that the oracle imports" in gate.decide(found, after).text()
+    assert not gate.decide(junit.read([report("old.xml", [case], helpers="")]), after).blockers
 
 
 def test_a_helper_at_the_top_of_the_project_counts_but_its_version_file_does_not(spec, write):
@@ -157,3 +159,10 @@ def test_an_inherited_triton_interpreter_is_no_evidence_for_a_device(spec, run, 
         ("passed", "emulated"),
         ("passed", "hardware"),
     ], outcome.output
+
+
+def test_forgetting_the_plans_of_tensors_changes_no_definition(spec, monkeypatch):
+    path = spec("values.py:returns", grids={"main": {"axes": {"rows": [1], "n": list(range(1, 201))}}})
+    usual = [fingerprint(case.plan()) for case in expand(loading.load(path))]
+    monkeypatch.setattr(planning, "_KNOWN_PLANS", 3)
+    assert [fingerprint(case.plan()) for case in expand(loading.load(path))] == usual

@@ -6,23 +6,24 @@ import yaml
 
 from kernelgate.cases.expansion import expand
 from kernelgate.model.errors import SpecError
-from kernelgate.release import gate, merging, page, policy, reports, writing
+from kernelgate.release import gate, page, policy
+from kernelgate.report import junit
 from kernelgate.spec import loading
 from kernelgate.spec.vocabulary import CHECKS
 
 TODAY = datetime.date.today()
 GRIDS = {"main": {"axes": {"rows": [1], "n": [1, 2]}}, "big": {"large": True, "axes": {"rows, n": [[2, 3]]}}}
-FAILS = {"result": "failure", "failed_checks": "bounds"}
-EMULATED = {"evidence": "emulated", "device": "cpu", "checks": ",".join(set(CHECKS) - {"stream", "graph"})}
-NO_GRAPH = {"checks": ",".join(set(CHECKS) - {"graph"}), "not_run.graph": "skipped by the spec: why"}
-SKIPS = {"result": "skipped", "evidence": "none", "checks": ""}
-CRASHES = {"result": "failure", "failed_checks": "run", "checks": "run"}
-REJECTS = {"evidence": "rejected", "checks": "run"}
+FAILS = {"failed": ["bounds"]}
+EMULATED = {"evidence": "emulated", "device": "cpu", "checks": set(CHECKS) - {"stream", "graph"}}
+NO_GRAPH = {"checks": set(CHECKS) - {"graph"}, "not_run": {"graph": "skipped by the spec: why"}}
+SKIPS = {"skip": "because", "evidence": "none", "checks": []}
+CRASHES = {"failed": ["run"], "checks": ["run"]}
+REJECTS = {"evidence": "rejected", "checks": ["run"]}
 FIRST = {"cases": "*n=1"}
 
 
 def under(tool):
-    return {"checks": ",".join([*CHECKS, tool])}
+    return {"checks": [*CHECKS, tool]}
 
 
 def waiver(**keys):
@@ -39,7 +40,7 @@ def decide(spec, report, write):
         devices = {"NVIDIA H100", *(run.get("device", "NVIDIA H100") for run in runs)} - {"cpu"}
         paths += [report(f"{device}.xml", others, device=device) for device in devices if others]
         rules = policy.load(write("release.yaml", yaml.safe_dump({"version": 1, "specs": ["double.yaml"]} | keys)))
-        return gate.decide(reports.read([*paths, *extra]), rules)
+        return gate.decide(junit.read([*paths, *extra]), rules)
 
     decide.cases = cases
     return decide
@@ -54,20 +55,20 @@ def decide(spec, report, write):
         ([{}, FAILS], {}, "failed bounds on NVIDIA H100"),
         ([{}, FAILS | EMULATED], {}, "failed bounds (emulated)"),
         ([{"result": "failure"}], {}, "failed run"),
-        ([{}, {"result": "error"}], {}, "could not be judged"),
+        ([{}, {"error": "the oracle raised"}], {}, "could not be judged"),
         ([FAILS | {"result": "skipped"}], {}, "failed bounds"),
         ([SKIPS], {}, "skipped: because"),
         ([SKIPS, {}], {}, None),
         ([{"evidence": "none"}], {}, "skipped"),
         ([NO_GRAPH], {}, "did not run the check graph"),
-        ([NO_GRAPH | {"not_run.graph": "cuda has no graphs"}], {}, "did not run the check graph"),
+        ([NO_GRAPH | {"not_run": {"graph": "cuda has no graphs"}}], {}, "did not run the check graph"),
         ([NO_GRAPH], waiver(check="graph"), None),
-        ([FAILS | NO_GRAPH | {"not_run.graph": "inconclusive: why"}], waiver(check="bounds"), "the check graph"),
-        ([NO_GRAPH | {"not_run.graph": "inconclusive: why"}], {}, "did not run the check graph"),
-        ([NO_GRAPH | {"version.kernelgate": "0.0.9"}], {}, None),
-        ([NO_GRAPH | {"version.kernelgate": "0.0.9"}], {"require_checks": "graph"}, "the required check graph"),
-        ([NO_GRAPH | {"version.kernelgate": "0.10.0"}], {}, "did not run the check graph"),
-        ([NO_GRAPH | {"version.kernelgate": "main"}], {}, "did not run the check graph"),
+        ([FAILS | NO_GRAPH | {"not_run": {"graph": "inconclusive: why"}}], waiver(check="bounds"), "the check graph"),
+        ([NO_GRAPH | {"not_run": {"graph": "inconclusive: why"}}], {}, "did not run the check graph"),
+        ([NO_GRAPH | {"versions": {"kernelgate": "0.0.9"}}], {}, None),
+        ([NO_GRAPH | {"versions": {"kernelgate": "0.0.9"}}], {"require_checks": "graph"}, "the required check graph"),
+        ([NO_GRAPH | {"versions": {"kernelgate": "0.10.0"}}], {}, "did not run the check graph"),
+        ([NO_GRAPH | {"versions": {"kernelgate": "main"}}], {}, "did not run the check graph"),
         ([{}], FIRST | {"require_checks": ["memcheck"]}, "1 case did not run the required check memcheck"),
         ([{}], FIRST | {"require_checks": ["memcheck"]} | waiver(check="memcheck"), None),
         ([under("memcheck")], FIRST | {"require_checks": ["memcheck", "racecheck"]}, "required check racecheck"),
@@ -82,19 +83,19 @@ def decide(spec, report, write):
         ([{}, {"definition": "old"}], {}, "older or different spec"),
         ([{"build_id": "b2"}], {}, "mix 2 builds"),
         ([{"build_id": ""}], waiver(), "mix 2 builds"),
-        ([{}, {"report_version": "2"}], {}, "version '2'"),
+        ([{}, {"properties": {"report_version": "2"}}], {}, "version '2'"),
         ([{}], {"devices": {"cuda": ["*H100*", "*B200*"]}}, "2 cases had no result on *B200*"),
         ([{}, {"device": "NVIDIA B200"}], {"devices": {"cuda": ["*H100*", "*B200*"]}}, None),
         ([FAILS], waiver(), None),
         ([FAILS], waiver(check="bounds", device="*H100*"), None),
         ([FAILS], waiver(check="accuracy"), "failed bounds"),
-        ([FAILS | {"failed_checks": "accuracy,bounds"}], waiver(check="bounds"), "failed accuracy"),
+        ([FAILS | {"failed": ["accuracy", "bounds"]}], waiver(check="bounds"), "failed accuracy"),
         ([FAILS | NO_GRAPH], waiver(check="bounds"), "did not run the check graph"),
         ([FAILS], waiver(device="*B200*"), "failed bounds"),
         ([FAILS], waiver(expires=TODAY - datetime.timedelta(1)), "failed bounds"),
         ([], waiver(check="bounds"), "had no result"),
         ([], waiver(device="*"), "had no result"),
-        ([FAILS | {"checks": "accuracy,bounds,run"}], waiver(check="bounds"), "did not run the check repeat"),
+        ([FAILS | {"checks": ["accuracy", "bounds", "run"]}], waiver(check="bounds"), "did not run the check repeat"),
         ([CRASHES], waiver(check="run"), None),
         ([CRASHES], waiver(check="run") | {"cases": ["*n=1"]}, "no kernel's answer was judged"),
         (
@@ -108,12 +109,12 @@ def decide(spec, report, write):
 )
 def test_what_ships_and_what_blocks(decide, runs, keys, blocker):
     decision = decide(*runs, **keys)
-    assert bool(decision.blockers) == bool(blocker), writing.text(decision)
-    assert (blocker or "SHIP") in writing.text(decision)
+    assert bool(decision.blockers) == bool(blocker), decision.text()
+    assert (blocker or "SHIP") in decision.text()
 
 
 def test_a_large_grid_must_have_run_unless_the_policy_says_not(decide):
-    assert "run with --large" in writing.text(decide({}, others=decide.cases[1:2]))
+    assert "run with --large" in decide({}, others=decide.cases[1:2]).text()
     decision = decide({}, others=decide.cases[1:2], large=False)
     assert (decision.headline, "1 left out" in decision.summary) == ("SHIP", True)
 
@@ -121,7 +122,7 @@ def test_a_large_grid_must_have_run_unless_the_policy_says_not(decide):
 def test_emulation_and_an_unused_waiver_are_pointed_out(decide):
     assert "emulated" in decide(EMULATED, evidence="emulated").headline
     assert "emulated" in decide(EMULATED | FAILS, evidence="emulated", **waiver()).headline
-    assert "all its cases pass" in writing.text(decide({}, **waiver()))
+    assert "all its cases pass" in decide({}, **waiver()).text()
 
 
 @pytest.mark.parametrize(
@@ -163,7 +164,7 @@ def test_a_mistake_in_a_policy(decide, keys, words):
 
 
 def test_users_text_stays_text_in_markdown(decide):
-    text = writing.markdown(decide(FAILS, **waiver(reason="<img src=x> [a](b) `c`\n# d")))
+    text = decide(FAILS, **waiver(reason="<img src=x> [a](b) `c`\n# d")).markdown()
     assert "&lt;img src=x&gt; \\[a\\](b) \\`c\\`" in text
     assert "\n# d" not in text
 
@@ -219,7 +220,7 @@ def test_release_day(spec, command, write, tmp_path):
 
 def test_a_required_check_that_no_gated_case_can_run_blocks(spec, report, write):
     cases = expand(loading.load(spec("values.py:returns")))
-    found = reports.read([report("r.xml", cases, device="cpu", device_type="cpu")])
+    found = junit.read([report("r.xml", cases, device="cpu", device_type="cpu")])
     rules = policy.load(write("release.yaml", "version: 1\nspecs: double.yaml\nrequire_checks: [bounds, racecheck]"))
     [blocker] = gate.decide(found, rules).blockers
     assert "requires the check racecheck, but no gated case" in blocker.text
@@ -228,11 +229,11 @@ def test_a_required_check_that_no_gated_case_can_run_blocks(spec, report, write)
 @pytest.mark.parametrize(
     ("sanitized", "others", "ships"),
     [
-        ({"kernels": "a b"}, {"kernels": "b a"}, True),
-        ({"kernels": "a b"}, {"kernels": "a"}, False),
+        ({"kernels": ["a", "b"]}, {"kernels": ["b", "a"]}, True),
+        ({"kernels": ["a", "b"]}, {"kernels": ["a"]}, False),
         ({}, {}, False),
-        ({"kernels": "a"}, {"kernels": "a", "device": "NVIDIA B200"}, False),
-        ({"kernels": "a", "result": "failure", "failed_checks": "racecheck"}, {"kernels": "a"}, False),
+        ({"kernels": ["a"]}, {"kernels": ["a"], "device": "NVIDIA B200"}, False),
+        ({"kernels": ["a"], "failed": ["racecheck"]}, {"kernels": ["a"]}, False),
     ],
 )
 def test_a_clean_sanitizer_run_covers_cases_with_the_same_kernels(decide, report, sanitized, others, ships):
@@ -243,9 +244,9 @@ def test_a_clean_sanitizer_run_covers_cases_with_the_same_kernels(decide, report
     assert any("for 2 cases, racecheck ran on another case" in note.text for note in decision.notes) == ships
 
 
-@pytest.mark.parametrize(("why", "ships"), [({}, True), ({"not_run.batch": "inconclusive: ragged"}, False)])
+@pytest.mark.parametrize(("why", "ships"), [({}, True), ({"not_run": {"batch": "inconclusive: ragged"}}, False)])
 def test_batch_is_owed_only_where_it_was_promised(decide, why, ships):
-    assert (not decide({"checks": ",".join(set(CHECKS) - {"batch"})} | why).blockers) == ships
+    assert (not decide({"checks": set(CHECKS) - {"batch"}} | why).blockers) == ships
 
 
 def test_the_bundled_policy_loads(request):
@@ -253,15 +254,15 @@ def test_the_bundled_policy_loads(request):
     assert {case.implementation for case in rules.left_out} == {"ascend"}
 
 
-@pytest.mark.parametrize("result", ["", "skipped"], ids=["as a pass", "as a skip"])
+@pytest.mark.parametrize("result", ["passed", "skipped"], ids=["as a pass", "as a skip"])
 def test_a_refusal_is_no_pass_in_either_form(decide, tmp_path, result):
     decision = decide(REJECTS | {"result": result})
     assert (decision.headline, decision.summary.split(": ")[1][:30]) == ("SHIP", "2 of 3 cases passed, 1 refused")
-    found = reports.read([tmp_path / "first0.xml"])
+    found = junit.read([tmp_path / "first0.xml"])
     assert "1 refused</p>" in page.render(found, None)
-    (tmp_path / "merged.xml").write_bytes(merging.junit(decision, found))
+    (tmp_path / "merged.xml").write_bytes(junit.merged(found, None))
     assert ET.parse(tmp_path / "merged.xml").getroot().get("skipped") == "1"
-    assert [record.run.outcome for record in reports.read([tmp_path / "merged.xml"]).records] == ["rejected"]
+    assert [record.outcome for record in junit.read([tmp_path / "merged.xml"]).records] == ["rejected"]
 
 
 @pytest.mark.parametrize(
@@ -275,7 +276,7 @@ def test_a_refusal_is_no_pass_in_either_form(decide, tmp_path, result):
 )
 def test_a_failure_that_explore_found_in_a_gated_kernel_blocks(decide, report, identifier, keys, ships):
     decision = decide({}, extra=[report("found.xml", [identifier], **FAILS)], **keys)
-    assert (not decision.blockers) == ships, writing.text(decision)
+    assert (not decision.blockers) == ships, decision.text()
 
 
 def test_the_page_says_ship_only_where_the_gate_does(decide, command, tmp_path):
@@ -321,3 +322,12 @@ def test_a_pattern_for_cases_that_another_release_generated_fails_closed(of_soft
 def test_a_typo_beside_generated_cases_is_still_an_error(of_softmax, pattern):
     with pytest.raises(SpecError, match="matches no case"):
         of_softmax(**waiver(cases=pattern))
+
+
+def test_a_case_with_no_plan_is_reported_by_name(spec, report, write):
+    grids = {"main": {"axes": {"rows": [1], "n": list(range(1, 201))}}}
+    path = report("all.xml", expand(loading.load(spec("values.py:returns", "cuda", grids=grids))))
+    spec("values.py:returns", "cuda", grids=grids, params={"_share": "1 / (n - 101)"})  # loading plans only some cases
+    rules = policy.load(write("release.yaml", "{version: 1, specs: double.yaml}"))
+    with pytest.raises(SpecError, match=r"division by zero.*n=101"):
+        gate.decide(junit.read([path]), rules)

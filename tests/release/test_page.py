@@ -7,11 +7,12 @@ import subprocess
 import pytest
 
 from kernelgate.cases.expansion import expand
+from kernelgate.model.verdict import Judged
 from kernelgate.spec import loading
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 HOSTILE = "</script><img src=x onerror=alert(1)>"
-FAILS = {"result": "failure", "failed_checks": "bounds"}
+FAILS = {"failed": ["bounds"]}
 EMULATED = {"evidence": "emulated", "device": "cpu"}
 
 
@@ -88,7 +89,7 @@ def test_a_fault_leads_the_page_and_its_copied_command_reproduces_it(page, spec,
 
 def test_every_view_of_20000_cases_has_a_link(page, report):
     report("all/a.xml", [f"Op{i % 4}/mine/grid/n={i}" for i in range(19_700)])
-    report("all/b.xml", [f"Op0/other/grid/n={i}" for i in range(300)], "failure", failed_checks="repeat")
+    report("all/b.xml", [f"Op0/other/grid/n={i}" for i in range(300)], failed=["repeat"])
     tab = page("all")
 
     def shows(count):
@@ -129,8 +130,8 @@ def cases(spec):
         ({}, "", "SHIP", ["3 passed"]),
         (FAILS, "waivers: [{cases: '*n=1', reason: known, expires: 2999-01-01}]", "SHIP", ["1 waived 2 passed"]),
         (EMULATED, "evidence: emulated", "SHIP (on emulated evidence)", ["2 passed", "1 passed"]),
-        ({"result": "error"}, "", "DO NOT SHIP", ["1 error 2 passed"]),
-        ({"evidence": "rejected", "checks": "run", "refusal": "ValueError: n"}, "", "SHIP", ["1 refused 2 passed"]),
+        ({"error": "the oracle raised"}, "", "DO NOT SHIP", ["1 error 2 passed"]),
+        ({"evidence": "rejected", "checks": ["run"], "refusal": "ValueError: n"}, "", "SHIP", ["1 refused 2 passed"]),
         (None, "", "DO NOT SHIP", ["1 no result 2 passed"]),
         ({}, "devices: {cuda: ['*H100*', '*B200*']}", "DO NOT SHIP", ["3 no result", "3 passed"]),
         ({"device": "NVIDIA B200"}, "devices: {cuda: '*B200*'}", "DO NOT SHIP", ["2 no result 1 passed", "2 passed"]),
@@ -149,7 +150,9 @@ def test_each_state_on_a_phone(page, report, write, cases, first, rules, headlin
 
 
 @pytest.mark.parametrize(
-    "result", [{"evidence": "rejected", "checks": "run"}, {"output.y.judged": "0"}], ids=["all refused", "all ignored"]
+    "result",
+    [{"evidence": "rejected", "checks": ["run"]}, {"judged": {"y": Judged(0)}}],
+    ids=["all refused", "all ignored"],
 )
 def test_an_implementation_that_proved_nothing_is_not_green(page, report, write, cases, result):
     tab = page(report("all.xml", cases, **result), *policy(write))
@@ -166,10 +169,9 @@ def test_a_failure_outside_the_policy_is_shown_and_does_not_block(page, report, 
 
 
 def test_a_skip_that_blocks_comes_first_with_its_whole_remedy(page, report, write, cases):
-    skip = {"result": "skipped", "evidence": "none", "checks": ""}
+    skip = {"skip": "it is not built: in the checkout, run: make", "evidence": "none", "checks": []}
     report("all/passes.xml", cases[::2])
-    path = report("all/skips.xml", cases[:2], **skip)
-    path.write_text(path.read_text().replace("because", "it is not built: in the checkout, run: make"))
+    report("all/skips.xml", cases[:2], **skip)
     tab = page("all", *policy(write))
     assert tab.inner_text(".blocker summary") == "1 case skipped: it is not built: in the checkout, run: make"
     assert [row.split(" double")[0] for row in rows(tab)] == ["blocking skip", "skipped", "passed", "passed"]
@@ -195,7 +197,7 @@ def test_a_pass_shows_its_closest_rule_and_what_was_reached(page, spec, run, rep
             outputs={"y": tensor},
         )
     )
-    report("paths.xml", ["op/cuda/grid/n=1"], kernels="tile<a1> reduce")
+    report("paths.xml", ["op/cuda/grid/n=1"], kernels=["tile<a1>", "reduce"])
     tab = page("report.xml", "paths.xml")
     coverage = " ".join(tab.text_content("#margins").split())
     assert "2 cases: AssertionError: 9 is wide" in coverage and "Backward pass, in 1 case: deterministic" in coverage

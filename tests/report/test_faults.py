@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from kernelgate.cases.expansion import expand
 from kernelgate.model.findings import Finding, Kind, Origin
 from kernelgate.model.verdict import Verdict
-from kernelgate.release import gate, policy, reports, writing
-from kernelgate.release.decisions import Decision, Remark
-from kernelgate.report import faults
+from kernelgate.release import gate, policy
+from kernelgate.release.decision import Decision, Remark
+from kernelgate.report import groups, junit
 from kernelgate.spec import loading
 from kernelgate.tolerance.mismatches import Mismatches
 
@@ -37,20 +37,10 @@ def test_the_terminal_shows_each_fault_once_and_junit_has_every_case(spec, run):
     assert run(path, "-v", "--case=*n=7").output.count("FAILED double") == 3
 
 
-def failure(identifier, message="", **properties):
-    return faults.Failure({"case": identifier, "device": "cpu", "failed_checks": "accuracy"} | properties, message)
-
-
-def test_a_value_that_the_passing_cases_share_too_is_not_pointed_out():
-    failures = [failure(f"op/a/g/shape=[2,{n}],dtype=float16,k=1", cause="c") for n in (3, 4)]
-    [fault] = faults.distinct(failures, ["op/a/g/shape=[2,3],dtype=float32,k=1", "op/b/g/k=2"])
-    assert fault.shared == ["dtype=float16"]
-
-
-def test_reports_that_name_no_cause_are_grouped_by_their_first_line():
-    texts = ["accuracy failed: y: 3 of 9", "waived: known\naccuracy failed: y: 14 of 80", "run failed: it crashed"]
-    found = faults.distinct([failure(f"op/a/g/n={n}", text) for n, text in enumerate(texts)], [])
-    assert [len(fault.failures) for fault in found] == [2, 1]
+def test_a_value_that_the_passing_cases_share_too_is_not_pointed_out(report):
+    path = report("r.xml", [f"op/a/g/shape=[2,{n}],dtype=float16,k=1" for n in (3, 4)], failed=["accuracy"])
+    [group] = groups.by_fault(junit.read([path]).records, ["op/a/g/shape=[2,3],dtype=float32,k=1", "op/b/g/k=2"])
+    assert group.shared == ["dtype=float16"]
 
 
 @pytest.fixture
@@ -66,15 +56,15 @@ def decide(spec, report, write, tmp_path, monkeypatch):
     def decide(passes, **result):
         paths = [report("passes.xml", list(filter(passes, cases)))]
         paths += [report("others.xml", [case for case in cases if not passes(case)], **result)] if result else []
-        return gate.decide(reports.read(paths), policy.load(write("release.yaml", "{version: 1, specs: double.yaml}")))
+        return gate.decide(junit.read(paths), policy.load(write("release.yaml", "{version: 1, specs: double.yaml}")))
 
     return decide
 
 
 def test_400_failures_are_one_fault_in_the_verdict(decide):
-    decision = decide(lambda case: case.large, result="failure", failed_checks="bounds", cause="bounds: stray write")
-    for text in (writing.text(decision), writing.markdown(decision)):
-        assert "double/impl, 400 cases: bounds: stray write" in text and len(text.splitlines()) < 25
+    decision = decide(lambda case: case.large, failed=["bounds"])
+    for text in (decision.text(), decision.markdown()):
+        assert "double/impl, 400 cases: bounds: wrong values in y" in text and len(text.splitlines()) < 25
 
 
 @pytest.mark.parametrize(
@@ -121,9 +111,9 @@ def test_a_blockers_command_repeats_a_failure_that_needs_an_earlier_case(spec, r
 
 def test_a_blockers_command_has_each_seed_that_failed(spec, report, write):
     cases = expand(loading.load(spec("values.py:returns", "cuda", grids={"g": {"axes": {"rows": [1], "n": [1, 2]}}})))
-    paths = [report(f"{n}.xml", [cases[n]], "failure", failed_checks="bounds", seed=str(7 * n)) for n in (0, 1)]
+    paths = [report(f"{n}.xml", [cases[n]], failed=["bounds"], seed=7 * n) for n in (0, 1)]
     [blocker] = gate.decide(
-        reports.read(paths), policy.load(write("p.yaml", "{version: 1, specs: double.yaml}"))
+        junit.read(paths), policy.load(write("p.yaml", "{version: 1, specs: double.yaml}"))
     ).blockers
     first, second = blocker.command.split("; ")
     assert "n=1 " in first and "--case-seed" not in first
@@ -133,7 +123,7 @@ def test_a_blockers_command_has_each_seed_that_failed(spec, report, write):
 def test_a_blockers_command_stays_within_the_policy(spec, write):
     spec("values.py:returns", grids={"main": {"axes": {"rows": [1], "n": [1, 2]}}})
     rules = policy.load(write("release.yaml", "{version: 1, specs: double.yaml, cases: '*n=2'}"))
-    [blocker] = gate.decide(reports.Reports(), rules).blockers
+    [blocker] = gate.decide(junit.Reports(), rules).blockers
     assert "--case double/impl/main/rows=1,n=2 --junitxml" in blocker.command
 
 
@@ -142,7 +132,10 @@ def test_a_fault_is_known_by_the_check_that_no_waiver_covers(spec, run, command,
     waiver = "{cases: '*', check: accuracy, reason: known, expires: 2999-01-01}"
     write("release.yaml", f"{{version: 1, specs: double.yaml, waivers: [{waiver}]}}")
     output = command("kernelgate", "gate", "report.xml", "--policy=release.yaml").output
-    assert "fault: double/impl, 1 case: inputs: changed input in x\n" in output and "it says: inputs: x: " in output
+    assert (
+        "fault: double/impl, 1 case: inputs: changed input in x\n" in output
+        and "it says: inputs failed on cpu: x: " in output
+    )
 
 
 def test_an_exception_that_names_the_dtype_is_one_cause():
@@ -153,7 +146,7 @@ def test_an_exception_that_names_the_dtype_is_one_cause():
 
 
 def test_a_command_cannot_leave_its_markdown_fence():
-    text = writing.markdown(Decision([Remark("why", command="run '\n```\n# heading'")]))
+    text = Decision([Remark("why", command="run '\n```\n# heading'")]).markdown()
     assert text.endswith("  ``````sh\n  run '\n  ```\n  # heading'\n  ``````\n")
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from kernelgate.cases.expansion import expand
 from kernelgate.model.errors import UsageError
-from kernelgate.report import outdating, targets
+from kernelgate.report import targets
 from kernelgate.spec import loading
 
 MARKS_ITS_CALL = "def kernel(x):\n    open('called', 'w').close()\n    return x + x"
@@ -76,7 +76,7 @@ def test_a_link_leads_to_no_input(write, tmp_path):
 
 def test_a_policy_with_a_heading_is_not_taken_for_an_old_verdict(write):
     path = write("release.yaml", "## kernelgate: the policy\nversion: 1")
-    outdating.outdate_verdicts(["--markdown", str(path)])
+    targets.outdate_verdicts(["--markdown", str(path)])
     assert "version" in path.read_text()
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from kernelgate.cases.expansion import expand
 from kernelgate.cases.manifest import Manifests
-from kernelgate.release import gate, policy, reports, writing
+from kernelgate.release import gate, policy
+from kernelgate.report import junit
 from kernelgate.spec import kernel_files, loading
 
 STALE = "before a change to the kernel's source"
@@ -30,7 +31,7 @@ def project(spec, write, report, tmp_path):
 
         def verdict(folder="gated/deeper"):
             rules = policy.load(tmp_path / folder / "release.yaml")
-            return writing.text(gate.decide(reports.read([tmp_path / "reports"]), rules))
+            return gate.decide(junit.read([tmp_path / "reports"]), rules).text()
 
         return verdict
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kernelgate.cases.expansion import Case
-from kernelgate.report.proof import absent_outputs
+from kernelgate.report.coverage import absent_outputs
 from kernelgate.spec.plans import Plan
 from kernelgate.spec.sizes import integers
 from kernelgate.spec.vocabulary import DTYPES

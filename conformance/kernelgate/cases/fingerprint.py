@@ -4,12 +4,11 @@ import dataclasses
 import functools
 import hashlib
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from kernelgate.spec.expressions import Expression
-from kernelgate.spec.plans import Call, Function, Plan, TensorPlan
+from kernelgate.spec.plans import Function, Plan, TensorPlan
 from kernelgate.spec.sources import helpers_source, own_source
 
 _ORIGINAL_FIELDS = (
@@ -20,10 +19,10 @@ _ORIGINAL_FIELDS = (
 
 def fingerprint(plan: Plan) -> str:
     """Covers the values, tensors, rules and the oracle's source. Of the kernel, only its name counts."""
-    # One JSON document, put together by hand so that the parts which many cases share are encoded once.
-    tensors = f"{_tensors(plan.inputs)}, {_tensors(plan.outputs)}, {_tensors(plan.derived)}"
-    rest = _call(plan.oracle, plan.call, plan.device, plan.deterministic, plan.rejections, *sorted(plan.skip_checks))
-    text = f"[{_encode([plan.data_key, plan.values])[:-1]}, {tensors}, {rest[2:]}"
+    function = plan.call.function
+    kernel = [getattr(function.module, "name", function.module), function.name, plan.call.args, plan.call.kwargs]
+    case = [plan.data_key, plan.values, plan.inputs, plan.outputs, plan.derived, plan.oracle]
+    text = _encode([case, [*kernel, plan.device, plan.deterministic, plan.rejections], sorted(plan.skip_checks)])
     if any(newer := [plan.must_refuse, plan.step and plan.step.name, plan.batch_axis, plan.must_compile]):
         text += _encode(newer)  # these came after release 0.1.0
     if plan.features or plan.clean_rejections:
@@ -49,25 +48,6 @@ def _helpers(*functions: tuple[Function, Path]) -> str:
     """Each function comes with the spec file that names it."""
     hashes = sorted({helpers_source(function, spec.parent) for function, spec in functions} - {""})
     return hashlib.sha256("".join(hashes).encode()).hexdigest()[:16] if hashes else "none"
-
-
-@functools.lru_cache(256)
-def _call(
-    oracle: Function, call: Call, device: str, deterministic: bool, rejections: tuple[str, ...], *skipped: str
-) -> str:
-    kernel = [getattr(call.function.module, "name", call.function.module), call.function.name, call.args, call.kwargs]
-    return _encode([[oracle], [*kernel, device, deterministic, rejections], skipped])
-
-
-def _tensors(tensors: Mapping[str, TensorPlan | None]) -> str:
-    return "{" + ", ".join([_entry(name, tensors[name]) for name in sorted(tensors)]) + "}"
-
-
-def _entry(name: str, tensor: TensorPlan | None) -> str:
-    known = vars(tensor) if tensor else {}  # a plan belongs to one name
-    if "entry" not in known:
-        known["entry"] = f"{_encode(name)}: {_encode(tensor)}"
-    return str(known["entry"])
 
 
 def _fields(tensor: TensorPlan) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class Check:
 
     def existed_in(self, release: str) -> bool:
         """A release that cannot be read counts as the latest, so that it excuses nothing."""
-        return not _numbers(release) or _numbers(self.since) <= _numbers(release)
+        return not release_numbers(release) or release_numbers(self.since) <= release_numbers(release)
 
 
 # Checks run in this order. Keep `graph` after the others: a failed capture leaves the process unusable.
@@ -69,9 +69,15 @@ SANITIZERS = (
 )
 
 BY_NAME = {check.name: check for check in (*CHECKS, *SANITIZERS)}
+_POSITIONS = {name: position for position, name in enumerate(BY_NAME)}
+
+
+def position(name: str) -> int:
+    """In the order that checks run in. A later release's report may name one that this release lacks."""
+    return _POSITIONS.get(name, len(_POSITIONS))
 
 
 @functools.lru_cache(64)
-def _numbers(release: str) -> tuple[int, ...]:
+def release_numbers(release: str) -> tuple[int, ...]:
     match = re.match(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})", release)
     return tuple(map(int, match.groups())) if match else ()

@@ -46,6 +46,11 @@ def counted(count: int, noun: str = "case") -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def first_line(text: str) -> str:
+    """As much as a headline has room for."""
+    return text.partition("\n")[0][:200]
+
+
 def shown(path: Path) -> str:
     """The path as a user would type it from the current folder."""
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

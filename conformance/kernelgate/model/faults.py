@@ -6,7 +6,6 @@ from kernelgate.model.errors import printable
 from kernelgate.model.findings import Finding, without_numbers
 
 AFTER_AN_EARLIER_CASE = ", after an earlier case"
-_LONGEST = 200  # characters of an exception's text
 
 
 class Symptom(NamedTuple):
@@ -20,13 +19,13 @@ class Symptom(NamedTuple):
 
     @classmethod
     def of(cls, finding: Finding) -> "Symptom":
-        way = ": ".join(filter(None, finding.origin))[:_LONGEST] if finding.origin else finding.kind.replace("_", " ")
+        way = ": ".join(filter(None, finding.origin)) if finding.origin else finding.kind.replace("_", " ")
         where = f" in {finding.tensor}" if finding.tensor else ""
         return cls(finding.check, printable(f"{finding.check}: {way}{where}"))
 
     @classmethod
     def of_error(cls, error: str) -> "Symptom":
-        return cls(None, printable(f"not judged: {without_numbers(error)[:_LONGEST]}"))
+        return cls(None, printable(f"not judged: {without_numbers(error)}"))
 
 
 class Fault(NamedTuple):

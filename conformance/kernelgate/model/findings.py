@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from kernelgate.model.errors import first_line
+
 
 class Kind(enum.StrEnum):
     """The kinds that more than one module knows. A check may also name a kind of its own, as plain text."""
@@ -31,7 +33,7 @@ class Kind(enum.StrEnum):
 def without_numbers(text: str) -> str:
     """Its first line, as it would be for any sizes, addresses and float dtypes."""
     line = re.sub(r"\b(torch\.)?b?float\d+\w*", "DTYPE", text.partition("\n")[0])
-    return re.sub(r"0x[\da-f]+|-?\d+", "N", line)
+    return first_line(re.sub(r"0x[\da-f]+|-?\d+", "N", line))
 
 
 class Origin(NamedTuple):

@@ -2,7 +2,6 @@
 
 import enum
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -12,7 +11,6 @@ from kernelgate.model.errors import UsageError
 from kernelgate.model.faults import Fault, Symptom
 from kernelgate.model.findings import Finding
 
-REPORT_VERSION = 1
 # How the reason in a `not_run` property may begin. These are part of the report format.
 SKIPPED_BY_SPEC = "skipped by the spec"
 INCONCLUSIVE = "inconclusive"
@@ -72,14 +70,6 @@ class Timing(NamedTuple):
     spread: float  # the interquartile range, over the median
     bytes: float  # of the inputs and outputs
     copy_rate: float  # the device's, in bytes read and written per second
-
-    @classmethod
-    def of(cls, properties: Mapping[str, str]) -> "Timing | None":
-        try:
-            timing = cls(*(float(properties[f"time.{name}"]) for name in cls._fields))
-        except (KeyError, ValueError):
-            return None
-        return timing if timing.seconds > 0 < timing.copy_rate else None
 
 
 class Judged(NamedTuple):
@@ -168,15 +158,14 @@ class Verdict:
             messages.setdefault(finding.check, []).append(finding.message)
         return {check: "\n".join(lines) for check, lines in messages.items()}
 
-    def first_finding(self, check: str | None = None) -> Finding | None:
-        """Of this check, or of the first that failed."""
-        findings = (finding for finding in self.findings if check in (None, finding.check))
-        return min(findings, key=lambda finding: list(catalog.BY_NAME).index(finding.check), default=None)
+    @property
+    def failed_checks(self) -> list[str]:
+        return sorted(self.failures, key=catalog.position) if self.findings else []
 
     def symptom(self, check: str | None = None) -> Symptom | None:
         """Of this check. With none, of the first that failed, or else of the error."""
-        if first := self.first_finding(check):
-            return Symptom.of(first)
+        if findings := [finding for finding in self.findings if check in (None, finding.check)]:
+            return Symptom.of(min(findings, key=lambda finding: catalog.position(finding.check)))
         return Symptom.of_error(self.error) if self.error and not check else None
 
     def fault(self, case_id: str, check: str | None = None) -> Fault | None:

@@ -1,20 +1,23 @@
 """The pytest plugin. Load it with `pytest_plugins = ["kernelgate.plugin"]` in the root conftest.py."""
 
 import os
+import signal
+import threading
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
-from kernelgate.plugin import covering, flags, options, sizing
-from kernelgate.plugin.folding import Folding
-from kernelgate.plugin.interrupts import end_gently_on_sigterm
+from kernelgate.model.errors import SpecError
+from kernelgate.plugin import flags, options, worker_count
 from kernelgate.plugin.items import RUN, CaseItem, Run, SpecCollector
-from kernelgate.plugin.slimming import Slimming
 from kernelgate.plugin.summary import Summary
 from kernelgate.suite import Suite
 from kernelgate.worker import head_start
 from kernelgate.worker.processes import die_with_parent
+
+# Elements of a tensor. A sanitizer is quick up to here, and a race may need a loop to go round twice.
+_SMALL = 2**16
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -28,14 +31,15 @@ def pytest_configure(config: pytest.Config) -> None:
     config.add_cleanup(run.close)
     if config.option.collectonly or getattr(config.option, "tx", None):  # with xdist, other processes run the cases
         head_start.abandon()
-    end_gently_on_sigterm(config)
+    # CI systems cancel with SIGTERM, which would end pytest before it writes its report.
+    if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        config.add_cleanup(lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))  # type: ignore[arg-type]
     # An xdist worker would notice only after some seconds that its controller was killed.
     if getattr(config, "workerinput", {}).get("kernelgate_controller") == os.getppid():
         die_with_parent()
     config.pluginmanager.register(run, "kernelgate-run")
     config.pluginmanager.register(Summary(config, run), "kernelgate-summary")
-    config.pluginmanager.register(Folding(), "kernelgate-folding")
-    config.pluginmanager.register(Slimming(config), "kernelgate-slimming")
 
 
 def pytest_pycollect_makeitem(collector: pytest.Collector, obj: object) -> list[SpecCollector] | None:
@@ -57,9 +61,29 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         config.hook.pytest_deselected(items=dropped)
         items[:] = kept
     if run.options.settings.sanitize_cover:
-        covering.order(items)
+        _order_for_cover(items)
     if len(selection.patterns) > 1:  # then all that are left are cases
         items.sort(key=lambda item: selection.position(item.case) if isinstance(item, CaseItem) else 0)
+
+
+def _order_for_cover(items: list[pytest.Item]) -> None:
+    """Under --sanitize-cover, the first case to launch a set of device kernels is the one sanitized.
+
+    So within each implementation, the small cases go from the largest down, and then the others from the smallest up.
+    """
+    groups: dict[object, int] = {}
+
+    def key(item: pytest.Item) -> tuple[int, bool, int]:
+        if not isinstance(item, CaseItem):
+            return groups.setdefault(item.parent, len(groups)), False, 0
+        group = groups.setdefault((item.case.spec, item.case.implementation), len(groups))
+        try:
+            size = item.case.plan().most_elements
+        except SpecError:  # the case reports it
+            size = 0
+        return group, size > _SMALL, abs(size - _SMALL)
+
+    items.sort(key=key)
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
@@ -69,7 +93,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 @pytest.hookimpl(optionalhook=True, tryfirst=True)
 def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     suite_has_its_own = len(config.hook.pytest_xdist_auto_num_workers.get_hookimpls()) > 2  # xdist's, and this one
-    return None if suite_has_its_own else sizing.workers()
+    return None if suite_has_its_own else worker_count.automatic()
 
 
 @pytest.hookimpl(optionalhook=True)

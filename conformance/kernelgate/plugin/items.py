@@ -17,10 +17,9 @@ from kernelgate.model.errors import SpecError, UsageError, printable
 from kernelgate.model.findings import Finding
 from kernelgate.model.narrator import Narrator
 from kernelgate.model.verdict import Verdict
-from kernelgate.plugin import reproducing
+from kernelgate.plugin import flags
 from kernelgate.plugin.options import Options
-from kernelgate.plugin.properties import properties
-from kernelgate.report import failures, proof
+from kernelgate.report import coverage, failures, properties
 from kernelgate.report.coverage import Promise, Trial
 from kernelgate.spec import loading
 from kernelgate.spec.loading import Spec
@@ -70,11 +69,11 @@ class Run:
                 yield path.stem, error
 
     def note_selected(self, selected: Collection[Case]) -> None:
-        for name, cases in proof.by_implementation(self.cases).items():
+        for name, cases in coverage.by_implementation(self.cases).items():
             self.promises[name] = tuple(Promise.of(cases[0]))
             if all(case in selected or case.large for case in cases):
                 with contextlib.suppress(SpecError):  # the case whose `when` is broken reports it
-                    self.whole[name] = sum(case in selected for case in cases), proof.absent_outputs(cases)
+                    self.whole[name] = sum(case in selected for case in cases), coverage.absent_outputs(cases)
 
     @cached_property
     def runner(self) -> Runner:
@@ -171,9 +170,9 @@ class CaseItem(pytest.Item):
         else:
             result = self.result or run.judge(self.case)
         self.verdict = verdict = _settled(result.verdict, self.case.device, run.options.settings.require)
-        self.user_properties = [*properties(self.case, verdict, plan, run.options)]
-        if verdict.failures or verdict.error:
-            self.user_properties.append(("reproduce", printable(command := self.command(result))))
+        command = self.command(result) if verdict.failures or verdict.error else ""
+        self.user_properties = [*properties.encode(run.options.record(self.case, plan, verdict, command))]
+        if command:
             raise _Unsuccessful(failures.failure(verdict, command))
         if verdict.printed:
             self.add_report_section("call", "stdout", printable(verdict.printed))
@@ -184,7 +183,7 @@ class CaseItem(pytest.Item):
 
     def command(self, result: Result) -> str:
         module = self.getparent(pytest.Module)
-        return reproducing.reproduction([*result.after, result.case], self.config, module.path if module else None)
+        return flags.reproduction([*result.after, result.case], self.config, module.path if module else None)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         return str(excinfo.value) if isinstance(excinfo.value, _Unsuccessful) else super().repr_failure(excinfo)
@@ -199,9 +198,7 @@ class CaseItem(pytest.Item):
         if policy and verdict and failures and (reason := policy.excuse(self.case.id, failures, verdict.device)):
             report.outcome, report.wasxfail = "skipped", printable(f"waived: {reason}\n{report.longrepr}")
         if verdict:
-            vars(report)["trial"] = tuple(
-                Trial.of(self.case, {name: str(value) for name, value in self.user_properties})
-            )
+            vars(report)["trial"] = tuple(Trial.of(self.case, verdict))
         if verdict and verdict.bad_spec:
             vars(report)["spec_error"] = verdict.error
         if verdict and report.skipped and isinstance(report.longrepr, tuple):

@@ -7,16 +7,20 @@ from pathlib import Path
 
 import pytest
 
+from kernelgate.cases.expansion import Case
 from kernelgate.cases.manifest import Manifests
 from kernelgate.cases.selection import Selection, parse_shard
 from kernelgate.model.errors import BAD_SPEC, SpecError, UsageError, unknown
-from kernelgate.model.verdict import Settings, checked_build_id, time_limit
+from kernelgate.model.records import Record
+from kernelgate.model.verdict import Settings, Verdict, checked_build_id, time_limit
 from kernelgate.plugin import flags
 from kernelgate.release import policy as policies
 from kernelgate.report import targets
+from kernelgate.report.properties import record_of
 from kernelgate.spec import loading
 from kernelgate.spec.fields import is_device_type
 from kernelgate.spec.model import Implementation
+from kernelgate.spec.plans import Plan
 from kernelgate.spec.vocabulary import DEVICES
 from kernelgate.worker.sanitizer import find_sanitizer
 
@@ -29,6 +33,11 @@ class Options:
     build_id: str
     policy: policies.Policy | None
     manifests: Manifests | None = None  # only for a report, since reading a large package takes seconds
+
+    def record(self, case: Case, plan: Plan | None, verdict: Verdict, reproduce: str) -> Record:
+        sources = dict(self.manifests.properties(case)) if self.manifests else {}
+        seed, build_id = self.settings.seed, self.build_id
+        return record_of(case, plan, verdict, seed=seed, build_id=build_id, reproduce=reproduce, **sources)
 
 
 def read(config: pytest.Config) -> Options:

@@ -1,19 +1,19 @@
-"""The closing table and the exit status. Both come from reports alone, so they hold under xdist."""
+"""What a run ends with: its faults, its table and its exit status. They come from reports, so hold under xdist."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import pytest
 
-from kernelgate.model.errors import BAD_SPEC, BAD_USAGE, NOTHING_JUDGED, printable
-from kernelgate.model.verdict import Timing
-from kernelgate.plugin import timings
-from kernelgate.plugin.interrupts import drop_unfinished
+from kernelgate.model.errors import BAD_SPEC, BAD_USAGE, NOTHING_JUDGED, counted, printable
+from kernelgate.model.records import Record
+from kernelgate.model.verdict import Timing, duration
 from kernelgate.plugin.items import Run
-from kernelgate.report.coverage import Coverage, Promise, Trial
-from kernelgate.report.proof import Tally
+from kernelgate.report import groups, properties
+from kernelgate.report.coverage import Coverage, Promise, Tally, Trial
 
 _COUNTS = ("passed", "failed", "error", "refused", "skipped", "waived")
 
@@ -22,25 +22,21 @@ _COUNTS = ("passed", "failed", "error", "refused", "skipped", "waived")
 class _Row:
     counts: Counter[str] = field(default_factory=Counter)
     margin: float | None = None
-    not_run: dict[str, None] = field(default_factory=dict)
-
-
-def _is_refusal(report: pytest.TestReport) -> bool:
-    is_call = getattr(report, "when", None) == "call"
-    return is_call and not report.failed and ("evidence", "rejected") in map(tuple, report.user_properties)
+    not_run: dict[str, str] = field(default_factory=dict)
 
 
 class Summary:
     def __init__(self, config: pytest.Config, run: Run) -> None:
         self.config, self.run = config, run
         self.rows: defaultdict[tuple[str, ...], _Row] = defaultdict(_Row)
+        self.failed: dict[Record, pytest.TestReport] = {}
+        self.passed: list[str] = []  # ids
         self.other_tests_passed = False  # of the suite that kernelgate is a guest in
         self.was_rerun = False
         self.device_types: set[str] = set()
         self.timings: dict[tuple[str, str], Timing] = {}
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)  # for each implementation
         self.reported: Counter[str] = Counter()  # likewise, its cases that have ended
-        self.coverages: dict[str, Coverage] = {}
         self.skips: Counter[str] = Counter()
         self.not_run: defaultdict[str, dict[str, None]] = defaultdict(dict)  # reason -> checks
         self.backward: dict[str, None] = {}  # notes on implementations that promise less of it
@@ -57,68 +53,70 @@ class Summary:
     def untimed(self) -> bool:
         return self.run.options.settings.bench and not self.timings
 
+    @cached_property
+    def coverages(self) -> dict[str, Coverage]:
+        """Once the run has ended. Under xdist, the promises arrive only then."""
+        promises, trials = self.run.promises, self.run.trials
+        return {name: Coverage(Promise(*promises[name]), trials[name]) for name in self.reported if name in promises}
+
     def unproved(self) -> list[str]:
         """Only for implementations that ran whole: a part of a spec may rightly judge little or nothing."""
         return [
             f"{name}: {problem}"
             for name, (selected, absent) in self.run.whole.items()
-            if self.reported[name] >= selected
-            for problem in (*self.tallies[name].problems(absent), self._coverage(name).problem)
+            if name in self.coverages and self.reported[name] >= selected
+            for problem in (*self.tallies[name].problems(absent), self.coverages[name].problem)
             if problem
         ]
 
-    def _coverage(self, name: str) -> Coverage:
-        """Under xdist, the promises arrive when the workers end."""
-        if name not in self.coverages:
-            self.coverages[name] = Coverage(Promise(*self.run.promises[name]))
-        for trial in self.run.trials.pop(name, ()):
-            self.coverages[name].add(trial)
-        return self.coverages[name]
-
-    def _proved(self) -> Iterator[str]:
-        for name in filter(self.run.promises.__contains__, self.reported):
-            if lines := self._coverage(name).lines():
-                yield printable(f"{name}: {lines[0]}")
-                yield from (printable(f"  {line}") for line in lines[1:])
-
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
-        return ("refused", "r", "REFUSED") if _is_refusal(report) else None
+        return ("refused", "r", "REFUSED") if hasattr(report, "is_refusal") else None
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        found = {name: str(value) for name, value in report.user_properties}
-        if report.when != "call" and report.passed:
+        if (report.when != "call" and report.passed) or hasattr(self.config, "workerinput"):
             return
-        if "report_version" not in found:
+        if "report_version" not in (found := dict(report.user_properties)):
             self.other_tests_passed |= report.passed
             return
-        spec, implementation, _ = found["case"].split("/", 2)
-        row = self.rows[spec, implementation, found["device"], found["evidence"]]
+        record = properties.decode(found)
         outcome: str = "error" if report.failed and report.when != "call" else report.outcome
-        # pytest-rerunfailures gives a failure another name. A kernel that was wrong once is wrong.
-        outcome = "failed" if outcome == "rerun" else "refused" if _is_refusal(report) else outcome
-        self.was_rerun |= str(report.outcome) == "rerun"
-        row.counts["waived" if hasattr(report, "wasxfail") else outcome] += 1
-        if not hasattr(self.config, "workerinput") and (trial := vars(report).pop("trial", None)):
-            self.run.trials[f"{spec}/{implementation}"].append(Trial(*trial))
-        self.tallies[f"{spec}/{implementation}"].add(found)
-        self.reported[f"{spec}/{implementation}"] += 1
-        if timing := Timing.of(found):
-            self.timings[found["case"], found["device"]] = timing
-        self.device_types.add(found["device_type"])
-        if "margin" in found:
-            row.margin = max(row.margin or 0, float(found["margin"]))
-        for name, reason in found.items():
-            if name.startswith("not_run."):
-                check = name.removeprefix("not_run.")
-                row.not_run[check] = self.not_run[reason][check] = None
-        if found.get("backward", "deterministic") != "deterministic":
-            self.backward[f"{'/'.join(found['case'].split('/')[:2])}: its backward pass is {found['backward']}"] = None
-        if outcome == "skipped" and isinstance(report.longrepr, tuple):
+        if outcome == "rerun":  # pytest-rerunfailures gives a failure this name. A kernel that was wrong once is wrong
+            outcome, self.was_rerun = "failed", True
+        elif report.failed:
+            self.failed[record] = report
+        elif hasattr(report, "wasxfail"):
+            outcome = "waived"
+        elif record.outcome == "rejected":
+            outcome, vars(report)["is_refusal"] = "refused", True
+        elif report.passed:
+            self.passed.append(record.id)
+        elif isinstance(report.longrepr, tuple):
             reason = report.longrepr[2].removeprefix("Skipped: ")
-            self.skips[f"{spec}/{implementation}, {reason}" if "left_out" in found else reason] += 1
+            self.skips[f"{record.implementation}, {reason}" if record.verdict.left_out else reason] += 1
+        if trial := vars(report).pop("trial", None):
+            self.run.trials[record.implementation].append(Trial(*trial))
         if error := getattr(report, "spec_error", None):
             self.run.spec_errors.append(error)
+        self._count(record, outcome)
+
+    def _count(self, record: Record, outcome: str) -> None:
+        name, verdict = record.implementation, record.verdict
+        row = self.rows[*name.split("/"), verdict.device, verdict.evidence]
+        row.counts[outcome] += 1
+        row.not_run |= verdict.not_run
+        if verdict.margin is not None:
+            row.margin = max(row.margin or 0, verdict.margin)
+        self.tallies[name].add(verdict)
+        self.reported[name] += 1
+        self.device_types.add(record.device_type)
+        if verdict.timing:
+            self.timings[record.id, verdict.device] = verdict.timing
+        for check, reason in verdict.not_run.items():
+            self.not_run[reason][check] = None
+        if record.backward not in ("", "deterministic"):
+            self.backward[f"{name}: its backward pass is {record.backward}"] = None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -130,7 +128,7 @@ class Summary:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         run = self.run
-        drop_unfinished(self.config)
+        _drop_unfinished(self.config)
         if hasattr(self.config, "workeroutput"):
             state = (run.spec_errors, run.complaints, run.nothing_matched, run.warnings, run.whole, run.promises)
             self.config.workeroutput["kernelgate"] = state
@@ -146,6 +144,24 @@ class Summary:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         elif session.exitstatus == 0 and self.rows and (self.proved_nothing or self.untimed):
             session.exitstatus = NOTHING_JUDGED
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")
+    def pytest_fold_failures(self, terminalreporter: Any) -> Generator[None]:
+        """Unless -v is given, pytest lists only the smallest case of each fault. Its counts and JUnit have them all."""
+        found = groups.by_fault(self.failed, self.passed)
+        hidden = {id(self.failed[record]) for group in found for record in group.records[1:]}
+        stats = terminalreporter.stats
+        whole = {kind: stats[kind] for kind in ("failed", "error") if kind in stats}
+        if terminalreporter.verbosity < 1:
+            stats |= {kind: [report for report in every if id(report) not in hidden] for kind, every in whole.items()}
+        try:
+            yield
+        finally:
+            stats |= whole
+        if hidden and not self.config.pluginmanager.has_plugin("kernelgate.plugin.explore"):
+            terminalreporter.section(f"{counted(len(found), 'distinct fault')}; -v lists every case")
+            for line in groups.lines(found):
+                terminalreporter.write_line(line)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         notes = [f"not run: {', '.join(checks)} ({reason})" for reason, checks in self.not_run.items()]
@@ -170,7 +186,7 @@ class Summary:
         warnings = [f"warning: {printable(line)}" for line in dict.fromkeys(self.run.warnings)]
         if self.rows or problems or warnings:
             terminalreporter.section("kernelgate")
-            for line in [*self._table(), *self._proved(), *notes]:
+            for line in [*_table(self.rows), *self._proved(), *notes]:
                 terminalreporter.write_line(line)
             for line in warnings:
                 terminalreporter.write_line(line, yellow=True)
@@ -178,20 +194,51 @@ class Summary:
                 terminalreporter.write_line(line, red=True)
         if self.timings:
             terminalreporter.section("times")
-            for line in timings.table(self.timings):
+            for line in _times(self.timings):
                 terminalreporter.write_line(line)
 
-    def _table(self) -> list[str]:
-        """Plain columns that never wrap, so that a CI log can be searched."""
-        lines: list[tuple[str, ...]] = [
-            ("spec", "implementation", "device", "evidence", *_COUNTS, "worst margin", "checks not run")
-        ]
-        for key, row in sorted(self.rows.items()):
-            margin = "-" if row.margin is None else f"{row.margin:.3g}"
-            lines.append((*key, *(str(row.counts[name]) for name in _COUNTS), margin, ", ".join(row.not_run) or "-"))
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        sides = "<<<<>>>>>>><"
-        return [
-            "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(line, sides, widths, strict=True)).rstrip()
-            for line in (lines if self.rows else ())
-        ]
+    def _proved(self) -> Iterator[str]:
+        for name, coverage in self.coverages.items():
+            if lines := coverage.lines():
+                yield printable(f"{name}: {lines[0]}")
+                yield from (printable(f"  {line}") for line in lines[1:])
+
+
+def _drop_unfinished(config: pytest.Config) -> None:
+    """pytest writes a test that was cut short as a testcase with no name, which readers reject or count as a pass."""
+    for plugin in config.pluginmanager.get_plugins():
+        if isinstance(entries := getattr(plugin, "node_reporters_ordered", None), list):
+            entries[:] = [entry for entry in entries if "name" in entry.to_xml().attrib]
+
+
+def _table(rows: Mapping[tuple[str, ...], _Row]) -> list[str]:
+    """Plain columns that never wrap, so that a CI log can be searched."""
+    lines: list[tuple[str, ...]] = [
+        ("spec", "implementation", "device", "evidence", *_COUNTS, "worst margin", "checks not run")
+    ]
+    for key, row in sorted(rows.items()):
+        margin = "-" if row.margin is None else f"{row.margin:.3g}"
+        lines.append((*key, *(str(row.counts[name]) for name in _COUNTS), margin, ", ".join(row.not_run) or "-"))
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    sides = "<<<<>>>>>>><"
+    return [
+        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(line, sides, widths, strict=True)).rstrip()
+        for line in (lines if rows else ())
+    ]
+
+
+def _times(timings: Mapping[tuple[str, str], Timing]) -> Iterator[str]:
+    """For `bench`, from times by case id and device. Cases of one grid and axes stand together, whatever their spec."""
+    alike: defaultdict[str, dict[str, Timing]] = defaultdict(dict)
+    for (identifier, device), timing in timings.items():
+        spec, implementation, rest = identifier.split("/", 2)
+        alike[f"{rest} on {device}"][f"{spec}/{implementation}"] = timing
+    width = max(len(name) for group in alike.values() for name in group)
+    yield f"  {'':{width}}  {'time':>9}  {'spread':>6}  {'GB/s':>8}  {'of the copy rate':>20}  time / best"
+    for title, group in alike.items():
+        yield title
+        best = min(timing.seconds for timing in group.values())
+        for name, (seconds, spread, size, copy_rate) in group.items():
+            share = f"{size / seconds / copy_rate:.0%} of {copy_rate / 1e9:,.0f} GB/s"
+            cells = f"{duration(seconds):>9}  {spread:6.1%}  {size / seconds / 1e9:8,.1f}  {share:>20}"
+            yield f"  {name:{width}}  {cells}  {seconds / best:11.2f}"

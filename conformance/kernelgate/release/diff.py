@@ -4,15 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from kernelgate.model.errors import counted
-from kernelgate.model.verdict import Timing, duration
-from kernelgate.release.decisions import Remark
-from kernelgate.release.records import Record
-from kernelgate.release.reports import Reports
-from kernelgate.report.proof import judged_elements
+from kernelgate.model.faults import Fault
+from kernelgate.model.records import Record
+from kernelgate.model.verdict import duration
+from kernelgate.release.decision import Remark
+from kernelgate.report.junit import Reports
 
 REGRESSIONS = ("new failures", "gone", "newly skipped", "less evidence", "slower")
 CHANGES = (
     "fixed",
+    "fault changed",
     "faster",
     "path changed",
     "bits changed, still passing",
@@ -34,16 +35,14 @@ def compare(old: Reports, new: Reports, allowance: float = 0.05) -> tuple[list[R
     for identifier in {**before, **after}:
         then, now = before.get(identifier, {}), after.get(identifier, {})
         # One model may replace another, but the case must not run on fewer.
-        had, has = (
-            [r for r in side.values() if r.run.outcome != "skipped" and not r.run.emulated] for side in (then, now)
-        )
-        lost = [r for r in had if r.run.device not in now] if 0 < len(has) < len(had) else []
+        had, has = ([r for r in side.values() if r.outcome != "skipped" and not r.is_emulated] for side in (then, now))
+        lost = [r for r in had if r.device not in now] if 0 < len(has) < len(had) else []
         lines["gone"] += [_line(record, "") for record in (lost if now else then.values())]
         for device, record in now.items():
             counterpart = then.get(device) or max(then.values(), key=_rank, default=None)
-            for kind, detail in _changes(counterpart, record, alone=len(now) == 1):
-                lines[kind].append(_line(record, detail))
-            for kind, detail in (*_speed(counterpart, record, allowance), *_path(counterpart, record)):
+            changes = [*_changes(counterpart, record, alone=len(now) == 1)]
+            changes += [*_speed(counterpart, record, allowance), *_path(counterpart, record)] if counterpart else []
+            for kind, detail in changes:
                 lines[kind].append(_line(record, detail))
 
     def remarks(kinds: tuple[str, ...]) -> list[Remark]:
@@ -53,105 +52,93 @@ def compare(old: Reports, new: Reports, allowance: float = 0.05) -> tuple[list[R
 
 
 def _rank(record: Record) -> tuple[bool, int]:
-    return not record.run.emulated and record.run.judged, _WORST_LAST.index(record.run.outcome)
+    return not record.is_emulated and record.is_judged, _WORST_LAST.index(record.outcome)
 
 
 def _by_case(reports: Reports) -> dict[str, dict[str, Record]]:
     """Each case's most telling record on each device. A skip for want of a device yields to any other."""
     cases: defaultdict[str, dict[str, Record]] = defaultdict(dict)
-    for record in sorted(
-        reports.records, key=lambda r: (_WORST_LAST.index(r.run.outcome), "time.seconds" in r.properties)
-    ):
+    for record in sorted(reports.records, key=lambda r: (_WORST_LAST.index(r.outcome), bool(r.verdict.timing))):
         found = cases[record.id]
-        if record.run.device != "none" and "none" in found and found["none"].run.outcome == "skipped":
+        if record.device != "none" and "none" in found and found["none"].outcome == "skipped":
             del found["none"]
-        if record.run.device != "none" or record.run.outcome != "skipped" or not found:
-            found[record.run.device] = record
+        if record.device != "none" or record.outcome != "skipped" or not found:
+            found[record.device] = record
     return cases
 
 
 def _line(record: Record, detail: str) -> str:
-    return f"{record.id}{record.run.where}: {detail}" if detail else f"{record.id}{record.run.where}"
+    return f"{record.id}{record.where}: {detail}" if detail else f"{record.id}{record.where}"
 
 
 def _changes(old: Record | None, new: Record, alone: bool) -> Iterator[tuple[str, str]]:
-    def troubles(record: Record | None) -> list[str]:
-        return [] if not record else ["error"] if record.run.outcome == "error" else record.run.failed_checks
-
-    if fresh := [check for check in troubles(new) if check not in troubles(old)]:
-        yield "new failures", ", ".join(fresh)
+    then, now = _faults(old) if old else {}, _faults(new)
+    outcome = new.outcome
+    if fresh := [fault.cause for check, fault in now.items() if check not in then]:
+        yield "new failures", "; ".join(fresh)
     elif not old:
-        yield "added", new.run.outcome
-    elif new.run.outcome == "skipped" and old.run.outcome != "skipped":
+        yield "added", outcome
+    elif outcome == "skipped" != old.outcome:
         yield "newly skipped", new.message.partition("\n")[0]
-    elif new.run.outcome == "rejected" and old.run.outcome not in ("rejected", "skipped"):
-        yield (
-            "less evidence",
-            "now rejected" if old.run.outcome == "passed" else f"now rejected; before, {old.run.outcome}",
-        )
-    elif new.run.judged and old.run.judged and new.run.emulated and not old.run.emulated:
+    elif outcome == "rejected" and old.outcome not in ("rejected", "skipped"):
+        yield "less evidence", "now rejected" if old.outcome == "passed" else f"now rejected; before, {old.outcome}"
+    elif new.is_judged and old.is_judged and new.is_emulated and not old.is_emulated:
         if alone:
             yield "less evidence", "no longer on hardware"
-    elif new.run.outcome == "passed" and (
-        dropped := [check for check in old.run.checks if check not in new.run.checks]
-    ):
+    elif outcome == "passed" and (dropped := [name for name in old.verdict.checks if name not in new.verdict.checks]):
         yield "less evidence", f"no longer runs {', '.join(dropped)}"
-    elif new.run.outcome == "passed" and (unjudged := _no_longer_judged(old, new)):
+    elif outcome == "passed" and (unjudged := _no_longer_judged(old, new)):
         yield "less evidence", f"no longer judges any of {', '.join(unjudged)}"
-    elif troubles(old) and not troubles(new):
+    elif then and not now:
         yield "fixed", ""
-    elif old.run.outcome == new.run.outcome == "passed":
+    elif old.fault and new.fault and old.fault != new.fault:
+        yield "fault changed", f"{new.fault.cause}; before, {old.fault.cause}"
+    elif old.outcome == outcome == "passed":
         yield from _drift(old, new)
 
 
+def _faults(record: Record) -> dict[str | None, Fault]:
+    """Of each check that failed, or else of the error."""
+    faults = [record.verdict.fault(record.id, check) for check in record.verdict.failed_checks] or [record.fault]
+    return {fault.symptom.check: fault for fault in faults if fault}
+
+
 def _no_longer_judged(old: Record, new: Record) -> list[str]:
-    before = judged_elements(old.properties)
-    was_judged = not before and "accuracy" in old.run.failed_checks  # release 0.1.0 did not count
-    return [
-        name for name, count in judged_elements(new.properties).items() if not count and before.get(name, was_judged)
-    ]
+    """A failure of `accuracy` shows that something was judged, even where that was not counted."""
+    before = {name: count for name, (count, _) in old.verdict.judged.items()}
+    was_judged = not before and "accuracy" in old.verdict.failures
+    return [name for name, (count, _) in new.verdict.judged.items() if not count and before.get(name, was_judged)]
 
 
 def _drift(old: Record, new: Record) -> Iterator[tuple[str, str]]:
     """Bits and margins mean something only for the same data and rules, on the same model."""
-    helpers = {record.run.properties.get("helpers", "") for record in (old, new)} - {""}
-    if old.definition != new.definition or len(helpers) > 1:
+    then, now = old.verdict, new.verdict
+    if old.definition != new.definition or len({old.helpers, new.helpers} - {""}) > 1:
         yield "definition changed", ""
-    elif all(old.properties.get(name) == new.properties.get(name) for name in ("seed", "device")):
-        if old.properties.get("digest") != new.properties.get("digest"):
+    elif (old.seed, old.device) == (new.seed, new.device):
+        if then.digest != now.digest:
             yield "bits changed, still passing", ""
-        if old.margin is not None and new.margin is not None and new.margin > old.margin * _GROWTH:
-            yield "margin grew", f"{old.margin:.3g} to {new.margin:.3g}"
+        if then.margin is not None and now.margin is not None and now.margin > then.margin * _GROWTH:
+            yield "margin grew", f"{then.margin:.3g} to {now.margin:.3g}"
 
 
-def _path(old: Record | None, new: Record) -> Iterator[tuple[str, str]]:
+def _path(old: Record, new: Record) -> Iterator[tuple[str, str]]:
     """Another model rightly has other kernels, and a report from before they were recorded has none."""
-    if (
-        old
-        and old.run.device == new.run.device
-        and old.run.kernels
-        and new.run.kernels
-        and old.run.kernels != new.run.kernels
-    ):
-        changes = {
-            "now launches": new.run.kernels - old.run.kernels,
-            "no longer launches": old.run.kernels - new.run.kernels,
-        }
-        yield (
-            "path changed",
-            "; ".join(f"{verb} {', '.join(sorted(names))}" for verb, names in changes.items() if names),
-        )
+    then, now = set(old.verdict.kernels), set(new.verdict.kernels)
+    if old.device == new.device and then and now and then != now:
+        changes = {"now launches": sorted(now - then), "no longer launches": sorted(then - now)}
+        yield "path changed", "; ".join(f"{verb} {', '.join(names)}" for verb, names in changes.items() if names)
 
 
-def _speed(old: Record | None, new: Record, allowance: float) -> Iterator[tuple[str, str]]:
+def _speed(old: Record, new: Record, allowance: float) -> Iterator[tuple[str, str]]:
     """A change must pass the allowance and every sign of noise, all together."""
-    if not old or not (then := Timing.of(old.properties)):
+    if not (then := old.verdict.timing):
         return
-    if not (now := Timing.of(new.properties)) or (old.run.device, then.bytes) != (new.run.device, now.bytes):
+    if not (now := new.verdict.timing) or (old.device, then.bytes) != (new.device, now.bytes):
         yield "times not compared", "another device or size" if now else "no longer timed"
         return
     machine = max(then.copy_rate, now.copy_rate) / min(then.copy_rate, now.copy_rate) - 1
-    share = allowance + machine + (_CPU_DRIFT if new.run.device == "cpu" else 0)
+    share = allowance + machine + (_CPU_DRIFT if new.device == "cpu" else 0)
     noise = _RESOLUTION + then.seconds * then.spread + now.seconds * now.spread
     if abs(now.seconds - then.seconds) > share * min(then.seconds, now.seconds) + noise:
         change = f"{duration(then.seconds)} to {duration(now.seconds)} ({now.seconds / then.seconds - 1:+.0%})"

@@ -1,186 +1,214 @@
 """Decide whether a release may ship. Anything short of proof blocks it."""
 
-import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from kernelgate.cases.expansion import Case
 from kernelgate.model import catalog
 from kernelgate.model.errors import counted
-from kernelgate.release import notes
-from kernelgate.release.cover import Cover
-from kernelgate.release.decisions import Decision, Problem, Remark
-from kernelgate.release.definitions import Definitions
-from kernelgate.release.policy import Policy
-from kernelgate.release.problems import failures_of, is_left_out, shortfalls_of
-from kernelgate.release.proving import require_proof
-from kernelgate.release.records import Record
-from kernelgate.release.reports import Reports, read
-from kernelgate.release.rerunning import Rerun
+from kernelgate.model.findings import without_numbers
+from kernelgate.model.records import Record
+from kernelgate.release.decision import Decision, Problem, Remark
+from kernelgate.release.policy import Policy, Waiver
+from kernelgate.release.problems import Cover, failures_of, is_left_out, newer_checks, shortfalls
+from kernelgate.release.proof import require_proof
+from kernelgate.release.reruns import Rerun
 from kernelgate.release.staleness import Staleness
-from kernelgate.report import faults, proof
+from kernelgate.report import groups
+from kernelgate.report.junit import Reports
 from kernelgate.spec.loading import EXPLORED
 
 
-def report_blockers(reports: Reports, build_id: str | None) -> list[Remark]:
+def decide(reports: Reports, policy: Policy) -> Decision:
+    return _Gate(reports, policy).decide()
+
+
+def without_a_policy(reports: Reports) -> Decision:
+    """For the page: whether anything is known to be wrong. That is no verdict on a release."""
+    failed = [record for record in reports.records if record.has_failed]
+    blockers = _unusable(reports)
+    blockers += [Remark(f"the gate that merged these reports blocked the release: {why}") for why in reports.blocked]
+    if ids := dict.fromkeys([*(record.id for record in failed), *sorted(reports.other_failures)]):
+        blockers.append(Remark(f"{counted(len(ids))} did not pass", tuple(ids)))
+    if not any(record.is_judged for record in reports.records):
+        blockers.append(Remark("no kernel's answer was judged"))
+    note = "No policy was given, so this is not a release verdict: missing, skipped and stale cases go unnoticed."
+    return Decision(blockers, [Remark(note)], faults=_grouped(failed, reports))
+
+
+def _unusable(reports: Reports) -> list[Remark]:
     """What is wrong with the reports themselves, whatever the policy."""
-    found = [Remark(problem) for problem in (*reports.problems, *reports.wrong_build(build_id))]
+    found = [Remark(problem) for problem in reports.objections]
     if len(builds := reports.builds) > 1:
         found.append(Remark(f"the reports mix {len(builds)} builds: {', '.join(map(repr, builds[:5]))}"))
     return found
 
 
-def faults_of(failed: list[Record], reports: Reports, decision: Decision) -> list[faults.Fault]:
-    def failure(record: Record) -> faults.Failure:
-        """Where a waiver covers the first check that it failed, it is known by the first that blocks."""
-        checks, blocking = record.run.failed_checks, {problem.check for problem in decision.problems_of(record)}
-        later = next((check for check in checks if check in blocking), None)
-        return faults.Failure(record.properties, record.message, later if later not in checks[:1] else None)
-
-    passed = (record.id for record in reports.records if record.run.outcome == "passed")
-    return faults.distinct(map(failure, failed), passed)
+def _grouped(failed: Iterable[Record], reports: Reports) -> list[groups.Group]:
+    return groups.by_fault(failed, (record.id for record in reports.records if record.outcome == "passed"))
 
 
-def read_and_decide(paths: Iterable[Path], policy: Policy, build_id: str | None = None) -> tuple[Reports, Decision]:
-    for case in policy.cases:
-        sys.intern(case.id)  # its results then share this text
-    definitions = Definitions(policy.cases)
-    with definitions.helped():
-        reports = read(paths)
-        return reports, decide(reports, policy, build_id, definitions)
+class _Gate:
+    def __init__(self, reports: Reports, policy: Policy) -> None:
+        self.reports, self.policy, self.decision = reports, policy, Decision()
+        self.records: defaultdict[str, list[Record]] = defaultdict(list)
+        for record in reports.records:
+            self.records[record.id].append(record)
+        self.failed = [record for record in reports.records if record.has_failed]
+        builds = reports.builds
+        self.rerun = Rerun(policy, self.records, reports.build_id or (builds[0] if len(builds) == 1 else None))
+        self.cover = Cover(record for case in policy.cases for record in self.records[case.id])
+        self.staleness = Staleness(policy, self.records)
+        self.excused: Counter[int] = Counter()  # the cases of each waiver, by its id()
 
+    def decide(self) -> Decision:
+        decision, policy = self.decision, self.policy
+        if unusable := _unusable(self.reports):
+            everything = self.rerun.command(policy.cases)
+            decision.blockers += [remark._replace(command=everything) for remark in unusable]
+            decision.notes.append(Remark("a report that is broken or of another build blocks until it is taken away"))
+        for case in policy.cases:
+            if problems := list(self._problems(case)):
+                self._apply_waivers(case, problems)
+        decision.blockers += self._blockers_of_cases()
+        self._note_emulation()
+        specs = dict.fromkeys(case.spec for case in policy.cases)
+        warnings = dict.fromkeys([*(warning for spec in specs for warning in spec.warnings), *policy.warnings])
+        decision.notes += [Remark(f"warning: {warning}") for warning in warnings]
+        require_proof(policy, self.records, decision, self.rerun)
+        decision.blockers += self._impossible_requirements()
+        explored = self._found_by_explore()
+        if ids := tuple(dict.fromkeys(record.id for record in explored)):
+            decision.blockers.append(Remark(f"{counted(len(ids))} that `explore` chose failed", ids))
+        decision.faults = _grouped([*filter(None, map(self._as_it_blocks, self.failed)), *explored], self.reports)
 
-def decide(
-    reports: Reports, policy: Policy, build_id: str | None = None, definitions: Definitions | None = None
-) -> Decision:
-    definitions = definitions or Definitions(policy.cases)
-    builds, unusable = reports.builds, report_blockers(reports, build_id)
-    records: defaultdict[str, list[Record]] = defaultdict(list)
-    for record in reports.records:
-        records[record.id].append(record)
-    rerun = Rerun(policy, records, build_id or (builds[0] if len(builds) == 1 else None))
-    everything = rerun.command(policy.cases) if unusable else ""
-    decision = Decision(blockers=[remark._replace(command=everything) for remark in unusable])
-    if unusable:
-        decision.notes.append(Remark("a report that is broken or of another build blocks until it is taken away"))
-    lost = reports.other_failures  # when an xdist worker dies, its case fails with no properties
+        troubled = {*decision.blocking, *decision.waived, *ids}
+        decision.summary = self._summary(troubled)
+        decision.notes += [*self.staleness.notes, *self._notes_of_cases()]
+        decision.notes += [Remark(self._use_of(waiver, troubled)) for waiver in policy.file.waivers]
+        failures = dict.fromkeys([*(r.id for r in self.failed), *sorted(filter(None, self.reports.other_failures))])
+        if outside := tuple(identifier for identifier in failures if identifier not in troubled):
+            decision.outside = set(outside)
+            decision.notes.append(Remark(f"{counted(len(outside), 'test')} outside the policy failed", outside))
+        return decision
 
-    cover = Cover(record for case in policy.cases for record in records[case.id])
-    staleness = Staleness(policy.cases, records)
-    used: Counter[int] = Counter()  # cases that each waiver excused, by its index
-    for index, case in enumerate(policy.cases):
-        found = records[case.id]
-        problems = list(failures_of(case, found, definitions.of(index), staleness)) if found else []
-        problems += shortfalls_of(case, found, policy, cover)
-        if case.id in lost:
-            problems.append(Problem("ended pytest's worker"))
-        if problems:
-            used.update(_apply_waivers(case, problems, policy, decision))
-    decision.blockers += _blockers_of_cases(decision.blocking, policy, rerun)
-    ungated_outputs = require_proof(policy, records, decision, rerun)
-    decision.blockers += _impossible_requirements(policy)
-    failed = [record for record in reports.records if record.run.outcome in ("failed", "error")]
-    if explored := _found_by_explore(failed, policy):
-        ids = tuple(dict.fromkeys(record.id for record in explored))
-        decision.blockers.append(Remark(f"{counted(len(ids))} that `explore` chose failed", ids))
-    blocking = [*(record for record in failed if decision.problems_of(record)), *explored]
-    decision.faults = faults_of(blocking, reports, decision)
+    def _problems(self, case: Case) -> Iterator[Problem]:
+        records = self.records[case.id]
+        for record in records:
+            stale = self.staleness.problem(case, record)
+            yield from [stale] if stale else failures_of(record)
+        for model in () if is_left_out(records) else self.policy.models(case):
+            yield from shortfalls(case, records, model, self.policy, self.cover)
+        if case.id in self.reports.other_failures:  # when an xdist worker dies, its case fails with no properties
+            yield Problem("ended pytest's worker")
 
-    troubled = {*decision.blocking, *decision.waived, *(record.id for record in explored)}
-    build = f"Build {builds[0]}: " if len(builds) == 1 and builds[0] else ""
-    decision.summary = build + _counts(decision, policy, records, troubled)
-    accepted = (records[case.id] for case in policy.cases if case.id not in decision.blocking)
-    if emulated := sum({record.run.emulated for record in found if record.run.judged} == {True} for found in accepted):
-        decision.emulated = True
-        decision.notes.append(Remark(f"{counted(emulated)} ran only emulated, which is no evidence for a device"))
-    specs = dict.fromkeys(case.spec for case in policy.cases)
-    warnings = dict.fromkeys([*(warning for spec in specs for warning in spec.warnings), *policy.warnings])
-    decision.notes += [Remark(f"warning: {warning}") for warning in warnings]
-    decision.notes += ungated_outputs
-    decision.notes += staleness.notes
-    decision.notes += notes.of_newer_checks(policy, records)
-    decision.notes += notes.of_backward_passes(policy, records)
-    decision.notes += notes.of_features(policy, records)
-    decision.notes += [
-        Remark(f"for {counted(len(ids))}, {tool} ran on another case with the same device kernels", tuple(ids))
-        for tool, ids in cover.used.items()
-    ]
-    decision.notes += [notes.of_waiver(w, used[i], policy, troubled) for i, w in enumerate(policy.file.waivers)]
-    outside = dict.fromkeys([*(record.id for record in failed), *sorted(filter(None, lost))])
-    if failures := tuple(identifier for identifier in outside if identifier not in troubled):
-        decision.outside = set(failures)
-        decision.notes.append(Remark(f"{counted(len(failures), 'test')} outside the policy failed", failures))
-    return decision
+    def _apply_waivers(self, case: Case, problems: list[Problem]) -> None:
+        """Note the case as blocking or as waived."""
+        waivers = self.policy.waivers(case.id)
+        reasons: dict[int, str] = {}
+        for problem in problems:
+            if waiver := next((w for w in waivers if w.covers(problem.check, problem.device)), None):
+                reasons[id(waiver)] = waiver.reason
+            else:
+                self.decision.blocking.setdefault(case.id, []).append(problem)
+        self.excused.update(reasons.keys())
+        if case.id not in self.decision.blocking:
+            self.decision.waived[case.id] = "; ".join(reasons.values())
 
+    def _blockers_of_cases(self) -> Iterator[Remark]:
+        alike: defaultdict[tuple[str, str], dict[Case, Problem]] = defaultdict(dict)
+        for case in self.policy.cases:
+            for problem in self.decision.blocking.get(case.id, ()):
+                alike[problem.words, problem.detail and without_numbers(problem.detail)][case] = problem
+        for problems in alike.values():
+            first, ids = next(iter(problems.values())), tuple(case.id for case in problems)
+            yield Remark(f"{counted(len(ids))} {first.words}{first.detail}", ids, self.rerun.command(list(problems)))
 
-def _found_by_explore(failed: list[Record], policy: Policy) -> list[Record]:
-    """No spec lists these cases, but each shows that a gated kernel is wrong."""
-    if not (found := [r for r in failed if r.run.outcome == "failed" and r.id.split("/")[2:3] == [EXPLORED]]):
-        return []
-    listed, gated = {case.id for case in (*policy.cases, *policy.left_out)}, proof.by_implementation(policy.cases)
-    return [
-        record
-        for record in found
-        if record.id not in listed
-        and "/".join(record.id.split("/")[:2]) in gated
-        and policy.file.admits(record.id)
-        and not policy.excuse(record.id, record.run.failed_checks, record.run.device)
-    ]
+    def _impossible_requirements(self) -> Iterator[Remark]:
+        """A requirement that applies to no case must not be met by default."""
+        device_types = {cases[0].device for cases in self.policy.implementations.values()}
+        for name in self.policy.file.require_checks:
+            if not any(map((check := catalog.BY_NAME[name]).suits, device_types)):
+                lack = f"no gated case is for a device with {check.needs}"
+                yield Remark(f"the policy requires the check {name}, but {lack}")
 
+    def _found_by_explore(self) -> list[Record]:
+        """No spec lists these cases, but each shows that a gated kernel is wrong."""
+        policy = self.policy
+        listed = {case.id for case in (*policy.cases, *policy.left_out) if case.grid == EXPLORED}
+        return [
+            record
+            for record in self.failed
+            if record.outcome == "failed"
+            and record.id.split("/")[2:3] == [EXPLORED]
+            and record.id not in listed
+            and record.implementation in policy.implementations
+            and policy.file.admits(record.id)
+            and not policy.excuse(record.id, record.verdict.failures, record.device)
+        ]
 
-def _apply_waivers(case: Case, problems: list[Problem], policy: Policy, decision: Decision) -> list[int]:
-    """Note the case as blocking or as waived. Gives the indices of the waivers that cover any of its problems."""
-    waivers = policy.waivers(case.id)
-    reasons: dict[int, str] = {}
-    for problem in problems:
-        if waiver := next((w for w in waivers if w.covers(problem.check, problem.device)), None):
-            reasons[next(i for i, other in enumerate(policy.file.waivers) if other is waiver)] = waiver.reason
-        else:
-            decision.blocking.setdefault(case.id, []).append(problem)
-    if case.id not in decision.blocking:
-        decision.waived[case.id] = "; ".join(reasons.values())
-    return list(reasons)
+    def _as_it_blocks(self, record: Record) -> Record | None:
+        """Without the failures that a waiver covers, so that it is known by the first that blocks."""
+        checks = {problem.check for problem in self.decision.problems_of(record)}
+        findings = tuple(finding for finding in record.verdict.findings if finding.check in checks)
+        if 0 < len(findings) < len(record.verdict.findings):
+            return replace(record, verdict=replace(record.verdict, findings=findings))
+        return record if checks else None
 
+    def _summary(self, troubled: set[str]) -> str:
+        decision, policy, builds = self.decision, self.policy, self.reports.builds
 
-def _blockers_of_cases(blocking: dict[str, list[Problem]], policy: Policy, rerun: Rerun) -> list[Remark]:
-    groups: defaultdict[str, dict[Case, str]] = defaultdict(dict)
-    for case in policy.cases:
-        for problem in blocking.get(case.id, ()):
-            groups[problem.words][case] = problem.detail
-    return [
-        Remark(
-            f"{counted(len(details))} {words}{next(iter(details.values()))}",
-            tuple(case.id for case in details),
-            rerun.command(list(details)),
-        )
-        for words, details in groups.items()
-    ]
+        def kind_of(found: list[Record]) -> str:
+            if any(record in decision.unproven for record in found):
+                return "unproven"
+            return "passed" if any(r.is_judged for r in found) else "lacking" if is_left_out(found) else "refused"
 
+        kinds = Counter(kind_of(self.records[case.id]) for case in policy.cases if case.id not in troubled)
+        counts = [f"{kinds['passed']:,} of {counted(len(policy.cases))} passed"]
+        if kinds["refused"]:
+            counts.append(f"{kinds['refused']:,} refused")
+        if kinds["lacking"]:
+            counts.append(f"{kinds['lacking']:,} for features that a kernel lacks")
+        counts += [f"{len(decision.waived):,} waived", f"{len(decision.blocking) + kinds['unproven']:,} blocking"]
+        build = f"Build {builds[0]}: " if len(builds) == 1 and builds[0] else ""
+        return f"{build}{', '.join(counts)}; {len(policy.left_out):,} left out by the policy."
 
-def _counts(decision: Decision, policy: Policy, records: dict[str, list[Record]], troubled: set[str]) -> str:
-    def kind_of(found: list[Record]) -> str:
-        if decision.unproven and any(record in decision.unproven for record in found):
-            return "unproven"
-        return (
-            "passed" if any(record.run.judged for record in found) else "lacking" if is_left_out(found) else "refused"
-        )
+    def _note_emulation(self) -> None:
+        accepted = (self.records[case.id] for case in self.policy.cases if case.id not in self.decision.blocking)
+        if count := sum({record.is_emulated for record in found if record.is_judged} == {True} for found in accepted):
+            self.decision.emulated = True
+            self.decision.notes.append(Remark(f"{counted(count)} ran only emulated, which is no evidence for a device"))
 
-    kinds = Counter(kind_of(records[case.id]) for case in policy.cases if case.id not in troubled)
-    counts = [f"{kinds['passed']:,} of {counted(len(policy.cases))} passed"]
-    if kinds["refused"]:
-        counts.append(f"{kinds['refused']:,} refused")
-    if kinds["lacking"]:
-        counts.append(f"{kinds['lacking']:,} for features that a kernel lacks")
-    counts += [f"{len(decision.waived):,} waived", f"{len(decision.blocking) + kinds['unproven']:,} blocking"]
-    return f"{', '.join(counts)}; {len(policy.left_out):,} left out by the policy."
+    def _notes_of_cases(self) -> Iterator[Remark]:
+        """Checks that are newer than their reports, what kernels do not promise, and sanitizers that ran elsewhere."""
+        older: defaultdict[str, list[str]] = defaultdict(list)
+        for case in self.policy.cases:
+            newer = [newer_checks(record) for record in self.records[case.id] if record.is_judged]
+            lacked = [name for name in (newer[0] if newer else ()) if all(name in names for names in newer)]
+            if names := ", ".join(name for name in lacked if name not in self.policy.file.require_checks):
+                older[names].append(case.id)
+        for names, ids in older.items():
+            words = f"which lacked {names}; a policy's `require_checks` makes that a blocker"
+            yield Remark(f"{counted(len(ids))} ran under an older kernelgate, {words}", tuple(ids))
+        for name, cases in self.policy.implementations.items():
+            records = [record for case in cases for record in self.records[case.id]]
+            for words in sorted({record.backward for record in records} - {"", "deterministic"}):
+                yield Remark(f"{name}: its backward pass is {words}")
+            left_out = [record for record in records if record.is_left_out]
+            for feature in dict.fromkeys(feature for record in left_out for feature in record.verdict.left_out):
+                needing = tuple(dict.fromkeys(record.id for record in left_out if feature in record.verdict.left_out))
+                yield Remark(f"{name} lacks `{feature}`, which leaves out {counted(len(needing))}", needing)
+        for tool, used in self.cover.used.items():
+            yield Remark(f"for {counted(len(used))}, {tool} ran on another case with the same device kernels", (*used,))
 
-
-def _impossible_requirements(policy: Policy) -> list[Remark]:
-    """A requirement that applies to no case must not be met by default."""
-    device_types = {case.device for case in policy.cases}
-    return [
-        Remark(f"the policy requires the check {name}, but no gated case is for a device with {check.needs}")
-        for name in policy.file.require_checks
-        if not any(map((check := catalog.BY_NAME[name]).suits, device_types))
-    ]
+    def _use_of(self, waiver: Waiver, troubled: set[str]) -> str:
+        title = f"the waiver at {waiver.place()} ({waiver.reason})"
+        if waiver.expired:
+            return f"{title} expired on {waiver.expires}, and covers nothing"
+        if count := self.excused[id(waiver)]:
+            return f"{title} covers {counted(count)} until {waiver.expires}"
+        named = [case.id for case in self.policy.cases if waiver.names(case.id)]
+        if named and troubled.isdisjoint(named):
+            return f"{title} is unused: all its cases pass, so it can be removed"
+        return f"{title} is unused in this run"

@@ -1,8 +1,10 @@
 """A release policy: which cases must pass, on what evidence, and which failures are known."""
 
 import datetime
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -11,8 +13,9 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 from kernelgate.cases.expansion import Case, expand
 from kernelgate.cases.selection import claim_name, has_a_kernel, matches, passed_over
 from kernelgate.model.errors import SpecError, UsageError, unknown
-from kernelgate.release.patterns import grid_of, grids_meant
-from kernelgate.spec import document, fields, loading
+from kernelgate.model.records import Record
+from kernelgate.report.coverage import by_implementation
+from kernelgate.spec import document, fields, finding, loading, variations
 from kernelgate.spec.document import Node
 from kernelgate.spec.model import STRING, Flag, ReadBy, Section, Text, Version
 from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
@@ -114,6 +117,19 @@ class Policy:
         specs = {case.spec for case in (*self.cases, *self.left_out)}
         return [self.file.place().file, *(file for spec in specs for file in spec.files)]
 
+    @cached_property
+    def implementations(self) -> dict[str, list[Case]]:
+        """The gated cases of each."""
+        return by_implementation(self.cases)
+
+    def models(self, case: Case) -> list[str | None]:
+        """The patterns of those that it must pass on. None stands for any one."""
+        return [node.text for node in self.file.devices.get(case.device, ())] or [None]
+
+    def accepts(self, record: Record) -> bool:
+        """As evidence."""
+        return self.file.evidence != "hardware" or not record.is_emulated
+
     def waivers(self, identifier: str) -> list[Waiver]:
         return [waiver for waiver in self.file.waivers if not waiver.expired and waiver.names(identifier)]
 
@@ -125,13 +141,48 @@ class Policy:
 
 
 def _outdated(patterns: Iterable[Node], cases: list[Case]) -> Iterator[tuple[Node, list[str]]]:
-    """Each pattern that matches no case, with the grids that it may have been for. Raises SpecError for a typo."""
+    """Each pattern that matches no case, with the grids in which another release may have generated one.
+
+    Raises SpecError if there is no such grid, since the pattern is then a typo.
+    """
     for pattern in patterns:
         if any(matches(pattern.text, case.id) for case in cases):
             continue
-        if not (grids := grids_meant(pattern.text, cases)):
+        if not (grids := _grids_meant(pattern.text, cases)):
             raise SpecError(pattern.place, f"the pattern {pattern.text!r} matches no case; it must cover a whole id")
         yield pattern, grids
+
+
+def _grid_of(case: Case) -> str:
+    """The start of its id."""
+    return f"{case.spec.name}/{case.implementation}/{case.grid}/"
+
+
+def _grids_meant(pattern: str, cases: Iterable[Case]) -> list[str]:
+    """The grids whose generated cases a bundled spec decides, and in which some id could match the pattern."""
+    samples = {_grid_of(case): case for case in cases}
+    return [
+        start
+        for start, case in samples.items()
+        if _follows_a_bundled_spec(case.spec, case.grid) and _could_match(pattern, start, _words(case.spec, case.grid))
+    ]
+
+
+def _follows_a_bundled_spec(spec: loading.Spec, name: str) -> bool:
+    files = {section.place().file for section in (spec.grid(name), spec.domain) if section}
+    return bool(spec.grid(name).generate) and not files.isdisjoint(finding.bundled().values())
+
+
+def _words(spec: loading.Spec, name: str) -> str:
+    """All that the last part of an id may hold, other than numbers."""
+    axes = [*(spec.domain.axes if spec.domain else ()), *spec.grid(name).axes]
+    rows = [row for axis in axes for row in getattr(axis, "rows", ())]
+    return " ".join([*spec.axes, *rows, *spec.variation_names, *variations.LAYOUTS, *variations.VALUES])
+
+
+def _could_match(pattern: str, start: str, words: str) -> bool:
+    rests = (pattern[cut:] for cut in range(len(pattern)) if matches(pattern[:cut], start))
+    return any("/" not in rest and all(word in words for word in re.findall(r"[^\W\d]\w*", rest)) for rest in rests)
 
 
 def load(path: Path) -> Policy:
@@ -165,7 +216,7 @@ def load(path: Path) -> Policy:
             raise SpecError(models[0].place, unknown("device type", kind, kinds))
 
     def gated(case: Case) -> bool:
-        return (file.large or not case.large) and (file.admits(case.id) or grid_of(case) in whole_grids)
+        return (file.large or not case.large) and (file.admits(case.id) or _grid_of(case) in whole_grids)
 
     if not (cases := list(filter(gated, every))):
         raise SpecError(file.place(), "the policy gates no case")

@@ -1,86 +1,121 @@
 """What keeps one case from having passed, by a policy."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from kernelgate.cases.expansion import Case
 from kernelgate.cases.selection import matches
 from kernelgate.model import catalog
-from kernelgate.model.verdict import INCONCLUSIVE
-from kernelgate.release.cover import Cover
-from kernelgate.release.decisions import Problem
-from kernelgate.release.definitions import Definition
+from kernelgate.model.errors import first_line
+from kernelgate.model.records import Omission, Record
+from kernelgate.release.decision import Problem
 from kernelgate.release.policy import Policy
-from kernelgate.release.records import Record
-from kernelgate.release.staleness import Staleness
+from kernelgate.spec.vocabulary import SANITIZERS
 
 
-def failures_of(case: Case, records: list[Record], definition: Definition, staleness: Staleness) -> Iterator[Problem]:
+class Cover:
+    """A clean run of a sanitizer stands for the other cases of its implementation that launch the same kernels."""
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        self._clean = {
+            (tool, self._key(record))
+            for record in records
+            # An empty case may launch the same kernels, and leave them nothing to do.
+            if record.verdict.kernels and {count for count, _ in record.verdict.judged.values()} != {0}
+            for tool in SANITIZERS
+            if tool in record.verdict.checks and tool not in record.verdict.failures
+        }
+        self.used: defaultdict[str, dict[str, None]] = defaultdict(dict)  # for each tool, the cases that relied on it
+
+    def stands_in(self, tool: str, runs: list[Record]) -> bool:
+        """For the runs of one case, none of which had the tool."""
+        if is_covered := all((tool, self._key(record)) in self._clean for record in runs):
+            self.used[tool][runs[0].id] = None
+        return is_covered
+
+    @staticmethod
+    def _key(record: Record) -> tuple[object, ...]:
+        return record.implementation, record.device, frozenset(record.verdict.kernels)
+
+
+def failures_of(record: Record) -> list[Problem]:
     """Any failure counts, wherever it happened."""
-    for record in records:
-        if record.definition != definition.own and record.definition:
-            yield Problem("came from an older or different spec or oracle", None, record.run.device)
-        elif record.run.properties.get("helpers", "") not in ("", definition.helpers):  # 0.1.0 did not record them
-            yield Problem("came from before a change to a file that the oracle imports", None, record.run.device)
-        elif stale := staleness.problem(case, record):
-            yield stale
-        elif record.run.outcome == "error" or not record.definition:
-            yield Problem(f"could not be judged{record.run.where}: an error", None, record.run.device)
-        else:
-            yield from (
-                Problem(f"failed {check}{record.run.where}", check, record.run.device)
-                for check in record.run.failed_checks
-            )
-
-
-def shortfalls_of(case: Case, records: list[Record], policy: Policy, cover: Cover) -> Iterator[Problem]:
-    """Each required device needs a whole pass."""
-    if is_left_out(records):
-        return
-    models: list[str | None] = [node.text for node in policy.file.devices.get(case.device, ())]
-    for model in models or [None]:
-        yield from _shortfall(case, records, model, policy, cover)
+    if record.outcome == "error" or not record.definition:
+        return [Problem(f"could not be judged{record.where}: an error", None, record.device)]
+    return [Problem(f"failed {check}{record.where}", check, record.device) for check in record.verdict.failed_checks]
 
 
 def is_left_out(records: list[Record]) -> bool:
     """A signature is the same on every device, so one machine's word is enough."""
-    return any(record.run.left_out for record in records) and all(record.run.outcome == "skipped" for record in records)
+    return any(record.is_left_out for record in records) and all(record.outcome == "skipped" for record in records)
 
 
-def _shortfall(case: Case, records: list[Record], model: str | None, policy: Policy, cover: Cover) -> list[Problem]:
-    hardware = policy.file.evidence == "hardware"
-    here = [record for record in records if model is None or matches(model, record.run.device)]
-    ran = [r for r in here if r.run.outcome != "skipped" and not (hardware and r.run.emulated)]
+def shortfalls(case: Case, records: list[Record], model: str | None, policy: Policy, cover: Cover) -> Iterator[Problem]:
+    """What the case lacks of a whole pass, on a model that the policy requires or else on any."""
+    here = [record for record in records if model is None or matches(model, record.device)]
+    ran = [record for record in here if record.outcome != "skipped"]
     on = f" on {model}" if model else ""
-    if ran:
-        missing, best = min(((record.run.missing_checks, record) for record in ran), key=lambda pair: len(pair[0]))
+    if fit := list(filter(policy.accepts, ran)):
+        missing, best = min(((missing_checks(record), record) for record in fit), key=lambda pair: len(pair[0]))
+        for check in missing:
+            is_inconclusive = best.omissions.get(check) is Omission.INCONCLUSIVE
+            because = f" ({first_line(best.verdict.not_run.get(check, ''))})" if is_inconclusive else ""
+            yield Problem(f"did not run the check {check}{on}{because}", check, best.device)
         # Required checks may be spread over several runs, such as one for each sanitizer.
-        # `compile` is for a few cases alone, so proving.py looks for it.
-        required = [name for name in policy.file.require_checks if name not in (*missing, "compile")]
-        unmet = [name for name in required if _is_lacking(catalog.BY_NAME[name], ran)]
-        unmet = [name for name in unmet if not cover.stands_in(name, ran)]
-        return [
-            *(
-                Problem(f"did not run the check {check}{on}{_because(best, check)}", check, best.run.device)
-                for check in missing
-            ),
-            *(Problem(f"did not run the required check {check}{on}", check, best.run.device) for check in unmet),
-        ]
-    device = here[0].run.device if here else model
-    if any(record.run.emulated and record.run.outcome != "skipped" for record in here):
-        return [Problem("ran only emulated, and the policy needs hardware", None, device)]
-    if here:
-        reason, colon, detail = here[0].message.partition("\n")[0].partition(": ")
-        return [Problem(f"skipped{on}: {reason}", None, device, colon + detail)]
-    hint = "run with --large" if case.large else "is a shard missing?"
-    return [Problem(f"had no result{on}: {hint}", None, device, is_missing=True)]
+        # `compile` is for a few cases alone, so proof.py looks for it.
+        for check in policy.file.require_checks:
+            if check not in (*missing, "compile") and _is_lacking(check, fit) and not cover.stands_in(check, fit):
+                yield Problem(f"did not run the required check {check}{on}", check, best.device)
+    elif ran:
+        yield Problem("ran only emulated, and the policy needs hardware", None, here[0].device)
+    elif here:
+        yield Problem(f"skipped{on}", None, here[0].device, ": " + here[0].message.partition("\n")[0])
+    else:
+        hint = "run with --large" if case.large else "is a shard missing?"
+        yield Problem(f"had no result{on}: {hint}", None, model, is_missing=True)
 
 
-def _because(record: Record, check: str) -> str:
-    reason = record.run.why_not_run(check)
-    return f" ({reason[:200]})" if reason.startswith(INCONCLUSIVE) else ""
+def missing_checks(record: Record) -> list[str]:
+    """Those that its kernelgate had and its device allows, but that did not run."""
+    return [check.name for check in _not_run(record) if _existed(check, record) and _owes(record, check.name)]
 
 
-def _is_lacking(check: catalog.Check, records: list[Record]) -> bool:
+def newer_checks(record: Record) -> list[str]:
+    """Those that its device allows, but that its kernelgate did not have yet."""
+    return [check.name for check in _not_run(record) if not _existed(check, record)]
+
+
+def _existed(check: catalog.Check, record: Record) -> bool:
+    return check.existed_in(record.verdict.versions.get("kernelgate", ""))
+
+
+def _not_run(record: Record) -> list[catalog.Check]:
+    ran = record.verdict.checks
+    return [check for check in catalog.CHECKS if check.name not in ran and _applies(check, record)]
+
+
+def _applies(check: catalog.Check, record: Record) -> bool:
+    omission = record.omissions.get(check.name)
+    if check.is_on_request:
+        return check.name in record.verdict.not_run and not (record.is_emulated and omission is Omission.EMULATION)
+    if check.needs is None:
+        return True
+    if not check.suits(record.device_type) or record.is_emulated:
+        return False
+    # These two are known to have streams and graphs. Of any other type, the worker's word is taken.
+    return record.device_type in ("cuda", "npu") or omission is not Omission.DEVICE
+
+
+def _owes(record: Record, check: str) -> bool:
+    """False if the kernel gave no answer, or if a failure of this case kept the check from running."""
+    if record.outcome != "failed":
+        return record.outcome == "passed"
+    if check in record.verdict.not_run:
+        return record.omissions.get(check) in (Omission.SPEC, Omission.INCONCLUSIVE, None)
+    return "run" not in record.verdict.failures
+
+
+def _is_lacking(check: str, records: list[Record]) -> bool:
     """Whether a case should have had this check, and none of its runs did."""
-    is_owed = any(record.run.owes(check) and check.suits(record.run.device_type) for record in records)
-    return is_owed and not any(check.name in record.run.checks for record in records)
+    is_owed = any(_owes(record, check) and catalog.BY_NAME[check].suits(record.device_type) for record in records)
+    return is_owed and not any(check in record.verdict.checks for record in records)

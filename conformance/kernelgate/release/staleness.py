@@ -1,4 +1,4 @@
-"""Whether a kernel's files are still those that a result came from."""
+"""Whether the spec, the oracle and the kernel's files are still those that a result came from."""
 
 import functools
 from collections import defaultdict
@@ -6,37 +6,47 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kernelgate.cases.expansion import Case
+from kernelgate.cases.fingerprint import fingerprint, helpers_fingerprint
 from kernelgate.cases.manifest import file_hash, files_in
 from kernelgate.model.errors import counted, shown
-from kernelgate.release.decisions import Problem, Remark
-from kernelgate.release.records import Record
-from kernelgate.report import proof
+from kernelgate.model.records import Record
+from kernelgate.release.decision import Problem, Remark
+from kernelgate.release.policy import Policy
 from kernelgate.spec.kernel_files import BINARY, entry_points
 
-_STALE = "came from before a change to the kernel's source"
+
+@functools.lru_cache(1)  # a case's results are looked at together
+def _definition(case: Case) -> tuple[str, str]:
+    return fingerprint(plan := case.plan()), helpers_fingerprint(plan)
 
 
 class Staleness:
     """Each implementation's files are compared once, however many cases it has."""
 
-    def __init__(self, cases: Sequence[Case], records: Mapping[str, Sequence[Record]]) -> None:
+    def __init__(self, policy: Policy, records: Mapping[str, Sequence[Record]]) -> None:
         self.notes: list[Remark] = []
         self._hash = functools.cache(file_hash)
         self._changes: dict[tuple[str, str, str], str] = {}  # by spec, implementation and manifest
-        runs = {record.run for found in records.values() for record in found}
-        texts = {run.sources: run.properties["source_files"] for run in runs if "source_files" in run.properties}
-        for name, own in proof.by_implementation(cases).items():
-            digests = {record.run.sources for case in own for record in records.get(case.id, ())}
-            self._compare(name, own[0], {digest: texts.get(digest) for digest in sorted(digests - {"", "none"})})
+        texts = {r.sources: r.source_files for found in records.values() for r in found if r.source_files}
+        for name, own in policy.implementations.items():
+            digests = {record.sources for case in own for record in records.get(case.id, ())}
+            self._compare(name, own[0], {digest: texts.get(digest, "") for digest in sorted(digests - {"", "none"})})
             if "" in digests:
                 self.notes.append(Remark(f"{name}: its report is too old to say which source the kernel had"))
 
     def problem(self, case: Case, record: Record) -> Problem | None:
-        change = self._changes.get((case.spec.name, case.implementation, record.run.sources))
-        return Problem(_STALE, None, record.run.device, f": {change}") if change else None
+        """Raises SpecError if the case has no plan."""
+        definition, helpers = _definition(case)
+        if record.definition not in ("", definition):
+            return Problem("came from an older or different spec or oracle", None, record.device)
+        if record.helpers not in ("", helpers):
+            return Problem("came from before a change to a file that the oracle imports", None, record.device)
+        if change := self._changes.get((case.spec.name, case.implementation, record.sources)):
+            return Problem("came from before a change to the kernel's source", None, record.device, f": {change}")
+        return None
 
-    def _compare(self, name: str, case: Case, texts: dict[str, str | None]) -> None:
-        manifests = {digest: files_in(text or "", case) for digest, text in texts.items()}
+    def _compare(self, name: str, case: Case, texts: dict[str, str]) -> None:
+        manifests = {digest: files_in(text, case) for digest, text in texts.items()}
         absent: defaultdict[Path, set[str]] = defaultdict(set)  # with the hashes that reports give them
         for files in manifests.values():
             for file in (file for file in files if not self._hash(file)):

@@ -1,20 +1,20 @@
 """How much of what an implementation promises was really judged. `run`, `explore` and the gate share this.
 
+Something of each output must be compared, and half of the shapes judged.
 A *shape* is the values of the domain's ranges. It counts as judged if any case of that shape was.
 """
 
 import functools
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from kernelgate.cases.expansion import Case
 from kernelgate.cases.planning import Scope
 from kernelgate.model.errors import SpecError, counted
-from kernelgate.model.verdict import EMPTY
-from kernelgate.report import proof
+from kernelgate.model.verdict import Verdict
 from kernelgate.spec.axes import Range, as_yaml
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.sizes import layout_names
@@ -23,6 +23,58 @@ from kernelgate.spec.vocabulary import DTYPES
 JUDGED, DECLINED, NOT_COUNTED = "judged", "declined", "not counted"
 _MEND = "If the kernel is not meant to take the rest, say so with `where`, `lacks`, or a `when` in `may_reject`"
 _MOST_SHOWN = 8  # values of one axis
+
+
+class Tally:
+    """The elements of each output that one implementation's cases judged. An empty case judges none; a spec must."""
+
+    def __init__(self) -> None:
+        self._judged: Counter[str] = Counter()
+        self._reasons: defaultdict[str, Counter[str]] = defaultdict(Counter)  # why a case judged none of an output
+        self._answers_were_counted: set[bool] = set()
+
+    def add(self, verdict: Verdict) -> None:
+        for output, (count, why_none) in verdict.judged.items():
+            self._judged[output] += count
+            if not count:
+                self._reasons[output][why_none or "no reason is given"] += 1
+        if verdict.digest:  # the kernel gave outputs of the right form
+            self._answers_were_counted.add(bool(verdict.judged))
+
+    def problems(self, never_present: Mapping[str, str], due: Iterable[str] = ()) -> list[str]:
+        """A line for each output of which nothing was judged.
+
+        `never_present` is from `absent_outputs`. The outputs that are `due` must have been met in some case.
+        """
+        if self._answers_were_counted != {True}:
+            return []
+        causes = {output: "no case that has it gave an answer" for output in due if output not in self._judged}
+        for output, reasons in self._reasons.items():
+            if not self._judged[output]:
+                causes[output] = "; ".join(f"in {counted(count)}, {reason}" for reason, count in reasons.items())
+        return [f"no element of {name} was judged: {cause}" for name, cause in {**causes, **never_present}.items()]
+
+
+def absent_outputs(cases: Sequence[Case]) -> dict[str, str]:
+    """The outputs that none of an implementation's cases has, each with the cause."""
+    spec = cases[0].spec.variants[cases[0].implementation]
+    absent = {}
+    for name, output in spec.outputs.items():
+        conditions = [tensor.when for tensor in (output, spec.inputs.get(name)) if tensor and tensor.when]
+        if not output.scratch and not any(case.meets(*conditions) for case in cases):
+            absent[name] = (
+                f"`when: {conditions[0].text}` ({conditions[0].place}) is false in every case; "
+                f"mend it, or remove the output with `{name}: null` in a spec that extends this one"
+            )
+    return absent
+
+
+def by_implementation(cases: Sequence[Case]) -> dict[str, list[Case]]:
+    """Under names such as `rope/cuda`."""
+    groups: defaultdict[str, list[Case]] = defaultdict(list)
+    for case in cases:
+        groups[f"{case.spec.name}/{case.implementation}"].append(case)
+    return groups
 
 
 class Promise(NamedTuple):
@@ -66,34 +118,28 @@ class Trial(NamedTuple):
     excuse: str = ""
 
     @classmethod
-    def of(cls, case: Case, properties: Mapping[str, str]) -> "Trial":
+    def of(cls, case: Case, verdict: Verdict) -> "Trial":
         values = case.axes
         if missing := Promise.of(case).ranges.keys() - values.keys():
             scope = Scope(values, case.spec.variants[case.implementation].params)
             with suppress(SpecError):
                 values = values | {name: scope[name] for name in missing if name in scope}
-        if _has_compared(properties):
+        if verdict.has_compared:
             return cls(values, JUDGED)
-        is_declined = properties["evidence"] == "rejected" or "left_out" in properties
-        excuse = _excuse(case, properties) if is_declined else ""
-        if properties.get("stand_in.judged") == "true":
+        is_declined = verdict.evidence == "rejected" or bool(verdict.left_out and verdict.skip)
+        excuse = _excuse(case, verdict) if is_declined else ""
+        if verdict.is_shape_judged:
             return cls(values, JUDGED, True, excuse)
         # A failure, an error and a skip are reported as such, and block a release by themselves.
-        is_unproved = is_declined or ("accuracy" in properties["checks"] and not properties["failed_checks"])
+        is_unproved = is_declined or ("accuracy" in verdict.checks and not verdict.findings)
         return cls(values, DECLINED if is_unproved and not excuse else NOT_COUNTED, False, excuse)
 
 
-def _has_compared(properties: Mapping[str, str]) -> bool:
-    counts = proof.judged_elements(properties)
-    is_empty = (properties.get(f"output.{name}.unjudged") == EMPTY for name in counts)
-    return "accuracy" in properties["checks"] and (any(counts.values()) or all(is_empty))
-
-
-def _excuse(case: Case, properties: Mapping[str, str]) -> str:
+def _excuse(case: Case, verdict: Verdict) -> str:
     """What in the spec singles this case out as one that the kernel need not take."""
     spec, grid = case.spec, case.spec.grid(case.grid)
     own = spec.implementations[case.implementation]
-    if "left_out" in properties and not set(properties["left_out"].split(",")).isdisjoint(own.lacks):
+    if not set(verdict.left_out).isdisjoint(own.lacks):
         return "`lacks`"
     if any(rule and case.meets(rule.when) for rule in (grid.must_reject, own.must_reject)):
         return "`must_reject`"
@@ -108,15 +154,17 @@ def _excuse(case: Case, properties: Mapping[str, str]) -> str:
 
 
 class Coverage:
-    """Of one implementation."""
+    """Of one implementation's shapes."""
 
-    def __init__(self, promise: Promise) -> None:
+    def __init__(self, promise: Promise, trials: Iterable[Trial]) -> None:
         self.promise = promise
         self._shapes: dict[str, bool] = {}  # whether each was judged
         self._values: defaultdict[str, dict[Any, bool]] = defaultdict(dict)  # likewise, for each axis
         self._excuses: Counter[str] = Counter()
+        for trial in trials:
+            self._add(trial)
 
-    def add(self, trial: Trial) -> None:
+    def _add(self, trial: Trial) -> None:
         ranges, is_judged = self.promise.ranges, trial.outcome == JUDGED
         if trial.outcome != NOT_COUNTED:
             shape = repr([trial.values.get(name) for name in ranges])

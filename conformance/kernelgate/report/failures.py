@@ -3,9 +3,8 @@
 import textwrap
 from pathlib import Path
 
-from kernelgate.model.errors import printable, shown
+from kernelgate.model.errors import first_line, printable, shown
 from kernelgate.model.verdict import Verdict
-from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
 
 _LIMIT = 3000  # characters of one check's message
 
@@ -15,22 +14,26 @@ def capped(text: str) -> str:
     return text if len(text) <= _LIMIT else f"{text[:half]}\n[... {len(text) - _LIMIT} characters ...]\n{text[-half:]}"
 
 
+def headline(verdict: Verdict) -> str:
+    """It names every check that failed, since dashboards often show no more than the first line."""
+    if not (failed := verdict.failed_checks):
+        return f"the kernel was not judged: {first_line(str(verdict.error))}"
+    where = {"hardware": f" on {verdict.device}", "emulated": " (emulated)"}.get(verdict.evidence, "")
+    when = " after an earlier case" if verdict.after else ""
+    return f"{', '.join(failed)} failed{where}{when}: {first_line(verdict.failures[failed[0]])}"
+
+
 def failure(verdict: Verdict, command: str | None = None) -> str:
-    """The first line names every check that failed: dashboards often show no more."""
     if verdict.bad_spec and not verdict.failures:
         return printable(str(verdict.error))
-    failed = sorted(verdict.failures, key=(CHECKS + SANITIZERS).index)
-    parts = {check: verdict.failures[check] for check in failed} | {"error": verdict.error or ""}
-    where = {"hardware": f" on {verdict.device}", "emulated": " (emulated)"}.get(verdict.evidence, "")
-    first = next(filter(None, parts.values())).splitlines()[0][:200]
+    parts = {check: verdict.failures[check] for check in verdict.failed_checks} | {"error": verdict.error or ""}
     if verdict.after:
-        where += " after an earlier case"
         parts["it passes alone, and fails in a process that has first run"] = "\n".join(verdict.after)
     if verdict.stand_in:
         parts["the kernel does not take the case as it stands, so its shape was judged with"] = verdict.stand_in
     if verdict.is_flaky:
         parts["it did not fail again"] = "neither alone nor after the same cases. Suspect a race, and try several times"
-    lines = [f"{', '.join(failed)} failed{where}: {first}" if failed else f"the kernel was not judged: {first}"]
+    lines = [headline(verdict)]
     parts["the worker printed"] = verdict.printed
     for title, text in parts.items():
         if text:

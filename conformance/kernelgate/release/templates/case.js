@@ -1,7 +1,5 @@
 // One case's line, and what it opens to. Text from reports is only ever set as text.
-const FIGURES = {
-  judged: "elements judged", max_error: "largest error", match_rate: "share equal", relative_l2: "relative L2", spread: "auto's spread",
-};
+const COLUMNS = ["output", "elements judged", "largest error", "share equal", "relative L2", "auto's spread"];
 
 function element(tag, className, ...children) {
   const made = Object.assign(document.createElement(tag), { className });
@@ -11,8 +9,6 @@ function element(tag, className, ...children) {
 
 const rounded = (number) => (number === Infinity ? "∞" : (+number.toPrecision(3)).toString());
 const parsed = (text) => (text === "inf" ? Infinity : parseFloat(text));
-const withPrefix = (own, prefix) => Object.entries(own)
-  .filter(([name]) => name.startsWith(prefix)).map(([name, value]) => [name.slice(prefix.length), value]);
 
 function command(text) {
   const words = Object.assign(element("pre", "", text), { tabIndex: 0, ariaLabel: "Command" });
@@ -55,32 +51,26 @@ function errorMap(name, map) {
     element("div", "map", ends("down", rows), canvas, ends("across", columns)), element("small", "key", ...key));
 }
 
-function outputTable(own) {
-  const names = withPrefix(own, "output.").filter(([name]) => name.endsWith(".judged")).map(([name]) => name.slice(0, -".judged".length));
-  const cell = (name, figure) => {
-    const value = parsed(own[`output.${name}.${figure}`]);
-    if (figure === "judged") return own[`output.${name}.unjudged`] ?? value.toLocaleString("en");
-    return Number.isNaN(value) ? "" : rounded(value);
-  };
-  return names.length > 0 && element("div", "scroll", element("table", "",
-    element("tr", "", ...["output", ...Object.values(FIGURES)].map((title) => element("th", "", title))),
-    ...names.map((name) => element("tr", "", element("th", "", name),
-      ...Object.keys(FIGURES).map((figure) => element("td", "", cell(name, figure)))))));
+function outputTable(outputs) {
+  const figure = (text) => (Number.isNaN(parsed(text)) ? "" : rounded(parsed(text)));
+  const line = ([name, judged, ...figures]) => element("tr", "", element("th", "", name),
+    ...[judged, ...figures.map(figure)].map((text) => element("td", "", text)));
+  return element("div", "scroll", element("table", "",
+    element("tr", "", ...COLUMNS.map((title) => element("th", "", title))), ...outputs.map(line)));
 }
 
 function detail(item) {
-  const { own, run } = item;
   const said = (label, text, tone = "") => text && element("p", tone, `${label}: ${text}`);
   const permalink = Object.assign(element("a", "", "Link to this case"), { href: `#${new URLSearchParams({ case: item.id, device: item.device })}` });
   return element("div", "detail",
     item.command && command(item.command),
     said("Waived", item.waiver, "warn"),
     said("Blocks the release", item.blocks?.join("; "), "bad"),
-    said("Refused with", own.refusal),
-    said("Closest to its limit", run.closest),
-    ...withPrefix(own, "error_map.").map(([name, map]) => errorMap(name, map)),
-    (item.message || run.notRun.length > 0) && element("pre", "", [item.message, ...run.notRun].filter(Boolean).join("\n")),
-    outputTable(own), said("Backward pass", run.backward), said("Path", run.path), element("p", "", permalink));
+    said("Refused with", item.refusal),
+    said("Closest to its limit", item.closest),
+    ...Object.entries(item.maps ?? {}).map(([name, map]) => errorMap(name, map)),
+    item.message && element("pre", "", item.message),
+    item.outputs && outputTable(item.outputs), said("Backward pass", item.backward), said("Path", item.path), element("p", "", permalink));
 }
 
 function caseLine(item, isOpen) {

@@ -6,11 +6,9 @@ const tones = new Map(data.tones);
 const rank = new Map(data.tones.map(([outcome], place) => [outcome, place]));
 const cases = data.cases.map((item) => {
   const [spec, implementation] = item.id.split("/");
-  const own = item.own ?? {};
-  const run = data.runs[item.run] ?? { failed: [], notRun: [] };
   return {
-    ...item, spec, implementation, own, run, check: run.failed, path: run.path, fault: item.fault?.toString(),
-    tone: tones.get(item.outcome), margin: parsed(own.margin), command: own.reproduce ?? data.reruns[item.rerun],
+    ...item, spec, implementation, check: item.check ?? [], fault: item.fault?.toString(),
+    tone: tones.get(item.outcome), margin: parsed(item.margin), command: item.command ?? data.reruns[item.rerun],
   };
 }).sort((a, b) => rank.get(a.outcome) - rank.get(b.outcome) || (b.margin || 0) - (a.margin || 0));
 const form = byId("filters");

@@ -17,8 +17,7 @@ from kernelgate.cases.sampling import Dice
 from kernelgate.model.errors import SpecError, UsageError, counted, printable, shown
 from kernelgate.plugin import flags
 from kernelgate.plugin.items import RUN, CaseItem
-from kernelgate.report import proof
-from kernelgate.report.coverage import DECLINED, Trial
+from kernelgate.report.coverage import DECLINED, Trial, absent_outputs, by_implementation
 from kernelgate.search.explore import saving, summary
 from kernelgate.search.explore.causes import Cause, Grouper
 from kernelgate.search.explore.search import Findings, Search, Stop
@@ -112,9 +111,9 @@ class Exploration:
     def _explore(self, item: CaseItem) -> None:
         """`item` is any case of the implementation."""
         options, name = self.run.options, f"{item.case.spec.name}/{item.case.implementation}"
-        listed = proof.by_implementation(self.run.cases)[name]
+        listed = by_implementation(self.run.cases)[name]
         with suppress(SpecError):  # the case whose `when` is broken reports it
-            self.run.whole[name] = 1, proof.absent_outputs(listed)
+            self.run.whole[name] = 1, absent_outputs(listed)
         seconds = self.config.getoption("time") or (_SECONDS_ON_A_CPU if item.case.device == "cpu" else _SECONDS)
         dice = Dice(f"{options.settings.seed} {options.selection.shard}")
         search = Search(

@@ -8,7 +8,7 @@ _MIB_FOR_EACH = 2048  # a context, torch's kernels and a small case. A large cas
 _QUERY = ("nvidia-smi", "--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits")
 
 
-def workers() -> int | None:
+def automatic() -> int | None:
     """None leaves the choice to xdist. Workers take the GPUs in turn, so the one with least memory sets the number."""
     if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ or not (free := _free_memory()):
         return None

@@ -9,13 +9,12 @@ from pathlib import Path
 
 from kernelgate.cases.expansion import Case
 from kernelgate.cases.selection import pattern_for
+from kernelgate.model.records import Record
 from kernelgate.model.verdict import Settings
 from kernelgate.release.policy import Policy
-from kernelgate.release.records import Record
 from kernelgate.spec import finding
 from kernelgate.spec.vocabulary import SANITIZERS
 
-_USUAL_SEED = str(Settings.seed)
 _MOST_PATTERNS = 8
 _IMPLEMENTATION, _GRID = 2, 3  # parts of an id
 
@@ -26,24 +25,21 @@ class Rerun:
 
     def command(self, cases: Sequence[Case]) -> str:
         """From the current folder. A case that failed gets the same seed, and the earlier cases that it needed."""
-        by_seed: defaultdict[str, dict[Case, None]] = defaultdict(dict)
+        by_seed: defaultdict[int, dict[Case, None]] = defaultdict(dict)
         for case in cases:
-            failed = [record for record in self.records.get(case.id, ()) if record.run.outcome in ("failed", "error")]
+            failed = [record for record in self.records.get(case.id, ()) if record.has_failed]
             for record in failed:
-                seed = record.run.properties.get("seed", _USUAL_SEED)
-                by_seed[seed] |= dict.fromkeys([*self._earlier(record), case])
+                earlier = [self._by_id[name] for name in record.verdict.after if name in self._by_id]
+                by_seed[record.seed] |= dict.fromkeys([*earlier, case])
             if not failed:
-                by_seed[_USUAL_SEED][case] = None
+                by_seed[Settings.seed][case] = None
         return "; ".join(self._one_run(list(chosen), seed) for seed, chosen in by_seed.items())
-
-    def _earlier(self, record: Record) -> list[Case]:
-        return [self._by_id[name] for name in record.own.get("after", "").splitlines() if name in self._by_id]
 
     @cached_property
     def _by_id(self) -> dict[str, Case]:
         return {case.id: case for case in (*self.policy.cases, *self.policy.left_out)}
 
-    def _one_run(self, cases: Sequence[Case], seed: str) -> str:
+    def _one_run(self, cases: Sequence[Case], seed: int) -> str:
         """Where there are too many cases to name, it runs their whole grids."""
         paths = dict.fromkeys(case.spec.path for case in cases)
         words = ["kernelgate", "run", *(finding.shortest_name(path, Path.cwd()) for path in paths)]
@@ -52,7 +48,7 @@ class Rerun:
         if self.policy.file.evidence == "hardware":
             words += [f"--require={device}" for device in sorted({case.device for case in cases} - {"cpu"})]
         words += [f"--sanitize={tool}" for tool in self.policy.file.require_checks if tool in SANITIZERS]
-        words += [f"--case-seed={seed}"] if seed != _USUAL_SEED else []
+        words += [f"--case-seed={seed}"] if seed != Settings.seed else []
         words += [f"--build-id={self.build_id}"] if self.build_id else []
         tag = zlib.crc32(ascii(words).encode())  # so that one blocker's report does not overwrite another's
         return shlex.join([*words, f"--junitxml=rerun-{tag:08x}.xml"])

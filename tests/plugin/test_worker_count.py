@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from kernelgate.plugin import sizing
+from kernelgate.plugin import worker_count
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_workers_suit_the_gpus_their_memory_and_the_cores(gpus, monkeypatch, fre
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert sizing.workers() == workers
+    assert worker_count.automatic() == workers
 
 
 def test_xdist_is_told(gpus, spec, run):
