@@ -162,10 +162,15 @@ class Verdict:
     def failed_checks(self) -> list[str]:
         return sorted(self.failures, key=catalog.position) if self.findings else []
 
+    def first_finding(self, check: str | None = None) -> Finding | None:
+        """Of this check, or of the first that failed."""
+        findings = (finding for finding in self.findings if check in (None, finding.check))
+        return min(findings, key=lambda finding: catalog.position(finding.check), default=None)
+
     def symptom(self, check: str | None = None) -> Symptom | None:
         """Of this check. With none, of the first that failed, or else of the error."""
-        if findings := [finding for finding in self.findings if check in (None, finding.check)]:
-            return Symptom.of(min(findings, key=lambda finding: catalog.position(finding.check)))
+        if first := self.first_finding(check):
+            return Symptom.of(first)
         return Symptom.of_error(self.error) if self.error and not check else None
 
     def fault(self, case_id: str, check: str | None = None) -> Fault | None:
