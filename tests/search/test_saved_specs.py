@@ -5,10 +5,10 @@ import difflib
 import pytest
 
 from kernelgate.model.errors import UsageError
-from kernelgate.search.explore import saving
+from kernelgate.search.explore import saved_spec
 from kernelgate.spec import loading
 
-OPENING = f"{saving._HEADER}\nversion: 1\nextends: double.yaml\n"
+OPENING = f"{saved_spec._HEADER}\nversion: 1\nextends: double.yaml\n"
 GRID = "grids:\n  explored:\n    explored: impl\n    axes:\n      rows, n:\n        - [1, 2]  # from a customer\n"
 TUNED = "implementations:\n  tuned: {call: 'ops.py:kernel', device: cpu, deterministic: false}\n"
 
@@ -31,9 +31,9 @@ TUNED = "implementations:\n  tuned: {call: 'ops.py:kernel', device: cpu, determi
 def test_a_grid_is_added_and_every_line_stays(spec, tmp_path, text):
     parent, target = loading.load(spec(code="kernel = other = None")), tmp_path / "more.yaml"
     target.write_bytes(text.encode())
-    saving.check_target(target, parent)
+    saved_spec.check_target(target, parent)
     before = loading.load(target)
-    new = saving._with_grids(text, [["explored: impl", "axes: {'rows, n': [[5, 5]]}"]], parent, target)
+    new = saved_spec._with_grids(text, [["explored: impl", "axes: {'rows, n': [[5, 5]]}"]], parent, target)
     target.write_bytes(new.encode())
     *kept, added = (after := loading.load(target)).grids
     assert (kept, added.startswith("explored")) == (list(before.grids), True)
@@ -49,7 +49,7 @@ def test_what_cannot_be_added_to_is_refused_before_the_search(spec, write, tmp_p
     parent = loading.load(spec(code="kernel = other = None"))
     parent = parent.with_candidate(loading.candidate(kernel, tmp_path)) if kernel else parent
     with pytest.raises(UsageError, match=words):
-        saving.check_target(write("more.yaml", OPENING + rest), parent)
+        saved_spec.check_target(write("more.yaml", OPENING + rest), parent)
 
 
 def test_a_real_search_keeps_the_edits(spec, write, command):

@@ -54,6 +54,11 @@ def shrunk(spec, capsys):
     return shrunk
 
 
+def test_a_failure_that_only_a_used_worker_gives_does_not_mislead_it(shrunk):
+    line = "(seen := vars(kernel).setdefault('seen', set())).add(x.shape); y += n >= 10 or len(seen) > 1"
+    assert shrunk(line, {"axes": {"rows, n": [[1, 40]]}})[0] == ["[1, 10]"]
+
+
 def test_it_keeps_the_check(shrunk):
     line = "y[2:, 32:] = 0; assert n > 8; x[0, 0] += n < 100"
     assert shrunk(line)[0] == ["[3, 33]"]

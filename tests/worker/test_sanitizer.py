@@ -1,8 +1,13 @@
 import sys
+from contextlib import closing
 
 import pytest
 
+from kernelgate.cases.expansion import expand
+from kernelgate.model.verdict import Mode, Settings, Verdict
+from kernelgate.spec import loading
 from kernelgate.worker import sanitizer
+from kernelgate.worker.protocol import Request
 
 X = {"shape": ["rows", "n"], "dtype": "float32"}
 
@@ -99,3 +104,17 @@ def test_twelve_workers_sanitize_a_right_product_together(spec, run):
     )
     assert outcome.status == 0, outcome.output
     assert all({"memcheck", "initcheck"} <= set(case["checks"].split(",")) for case in outcome.cases)
+
+
+def test_a_report_is_pinned_on_its_case_with_a_stand_in_for_the_tool(spec, write, tmp_path, monkeypatch):
+    tool = '#!/bin/sh\nwhile [ "${1#--}" != "$1" ]; do shift; done\n[ $# = 0 ] || exec "$@"\n'
+    write("bin/compute-sanitizer", tool).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin", prepend=":")
+    code = "def kernel(x): return (len(x) == 2 and print('========= Invalid read')) or x * 2"
+    cases = expand(loading.load(spec(code=code, grids={"g": {"axes": {"rows": [1, 2, 3], "n": [4]}}})))
+    memcheck = sanitizer.Sanitizer("memcheck")
+    with closing(memcheck.launcher):
+        verdicts = [memcheck._run(Verdict(), Request(case.plan(), Settings(), Mode.SANITIZE, ".")) for case in cases]
+        memcheck.worker.stop()
+    assert [verdict.failures for verdict in verdicts] == [{}, {"memcheck": "Invalid read"}, {}]
+    assert all(verdict.checks == ("memcheck",) for verdict in verdicts)

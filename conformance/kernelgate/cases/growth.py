@@ -38,7 +38,7 @@ def _larger_than(case: Case, plan: Plan) -> Plan | None:
         return None
     own, listed = _sizes(plan), _listed(case.spec, case.implementation)[plan.dtypes]
     most = max(_CHEAP_FACTOR * plan.declared_bytes, _CHEAP_BYTES)
-    cheap = (other for other in listed if other.declared_bytes <= most)
+    cheap = (other for other in listed if plan.declared_bytes < other.declared_bytes <= most)
 
     def novelty(other: _Candidate) -> tuple[int, int]:
         return sum(size > own[place] for place, size in other.sizes.items()), -other.declared_bytes

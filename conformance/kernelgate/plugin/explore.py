@@ -18,7 +18,7 @@ from kernelgate.model.errors import SpecError, UsageError, counted, printable, s
 from kernelgate.plugin import flags
 from kernelgate.plugin.items import RUN, CaseItem
 from kernelgate.report.coverage import DECLINED, Trial, absent_outputs, by_implementation
-from kernelgate.search.explore import saving, summary
+from kernelgate.search.explore import saved_spec, summary
 from kernelgate.search.explore.causes import Cause, Grouper
 from kernelgate.search.explore.search import Findings, Search, Stop
 from kernelgate.spec import validation
@@ -106,7 +106,7 @@ class Exploration:
             raise UsageError(f"--save writes a spec that extends one other, but {len(specs)} are being explored")
         for spec in specs if self.target else ():
             assert self.target
-            saving.check_target(self.target, spec)
+            saved_spec.check_target(self.target, spec)
 
     def _explore(self, item: CaseItem) -> None:
         """`item` is any case of the implementation."""
@@ -181,7 +181,7 @@ class Exploration:
 
     def _save(self) -> None:
         if self.target and any(findings.paths or causes for findings, causes in self.searches):
-            count = saving.save(self.target, self.searches, flags.values(self.config).kernel_option)
+            count = saved_spec.save(self.target, self.searches, flags.values(self.config).kernel_option)
             self.saved = f"Saved {counted(count)}. Gate on them with: kernelgate run {shlex.quote(shown(self.target))}"
         elif self.target:
             self.saved = f"Nothing was judged, so {shown(self.target)} was not written."

@@ -3,7 +3,8 @@
 import bisect
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -181,6 +182,38 @@ class Candidates:
                     axes = _grown(unlimited, axes, axis, tensor)
                 if _elements(unlimited, axes, tensor) > 2**31 and (point := point_in(domain, axes)):
                     yield self._as_required(point)
+
+
+class Novelty:
+    """Chooses, among random cases, the one least like those judged so far.
+
+    A fault inside a device kernel takes no path of its own, so only an even cover of sizes and their pairs finds it.
+    """
+
+    def __init__(self) -> None:
+        self._seen: Counter[Hashable] = Counter()
+
+    def add(self, point: Point) -> None:
+        self._seen.update(trait for trait, _ in _weighted_traits(point))
+
+    def newest(self, points: Iterable[Point]) -> Point | None:
+        def score(point: Point) -> float:
+            return sum(weight / (1 + self._seen[trait]) ** 2 for trait, weight in _weighted_traits(point))
+
+        return max(points, key=score, default=None)
+
+
+def _weighted_traits(point: Point) -> list[tuple[Hashable, int]]:
+    """Each size to within a quarter of an octave; and every pair of rough sizes, alignments and other values."""
+    ranged = {axis.name for axis in point.domain.ranges}
+    rough: list[Hashable] = [(name, repr(value)) for name, value in point.case.axes.items() if name not in ranged]
+    fine: list[Hashable] = []
+    for axis in point.domain.ranges:
+        size = abs(axis.value_in(point.case.axes) or 0)
+        bits, alignment = size.bit_length(), min((size & -size).bit_length(), 8)
+        rough += [(str(axis), "bits", bits // 2), (str(axis), "alignment", (alignment + 1) // 3)]
+        fine.append((str(axis), bits, size >> max(bits - 3, 0)))
+    return [*((trait, len(rough)) for trait in fine), *((pair, 1) for pair in itertools.combinations(rough, 2))]
 
 
 def _elements(domain: Domain, axes: Axes, name: str) -> int:

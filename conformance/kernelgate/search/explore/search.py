@@ -14,8 +14,7 @@ from kernelgate.cases.expansion import Case, plans_of
 from kernelgate.cases.sampling import Dice
 from kernelgate.model.errors import SpecError
 from kernelgate.model.verdict import Verdict
-from kernelgate.search.explore.candidates import Candidates, Point
-from kernelgate.search.explore.novelty import Novelty
+from kernelgate.search.explore.candidates import Candidates, Novelty, Point
 from kernelgate.search.explore.paths import Mark, Path, Switch, Switches, path_of
 from kernelgate.spec import variations
 from kernelgate.worker.runner import Result, Runner, stand_ins_judged
