@@ -13,6 +13,7 @@ import kernelgate
 from kernelgate.cases.expansion import expand
 from kernelgate.cases.fingerprint import fingerprint
 from kernelgate.engine import preparing
+from kernelgate.engine.checks import SHOWN_BY_SHARED_CALLS
 from kernelgate.engine.device import devices
 from kernelgate.engine.journal import Journal
 from kernelgate.engine.memory.pages import Placement
@@ -28,7 +29,7 @@ SOURCES = [path for path in ENGINE.rglob("*.py") if "bundled" not in path.relati
 
 def test_each_check_has_one_line_and_one_file():
     files = {path.stem for path in (ENGINE / "engine/checks").glob("[!_]*.py") if "def check(" in path.read_text()}
-    assert files == {check.name for check in catalog.CHECKS} - {"run"}
+    assert files == {check.name for check in catalog.CHECKS} - {"run", *SHOWN_BY_SHARED_CALLS}
     assert all(check.existed_in(kernelgate.__version__) for check in catalog.BY_NAME.values())
 
 

@@ -28,7 +28,7 @@ def check(
     in a spec, such as `{"auto": {"steps": torch.bfloat16}}`. `skip_checks` names checks that the kernel need not pass.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
-    from kernelgate.capture.running import run_inline  # imports torch
+    from kernelgate.capture.running import run_call  # imports torch
 
     for role, function in (("kernel", kernel), ("oracle", oracle)):
         if not callable(function):
@@ -38,7 +38,7 @@ def check(
     if not isinstance(kwargs, Mapping | None):
         raise TypeError(f"kwargs must be a dict, not {type(kwargs).__name__}")
     try:
-        verdict = run_inline(kernel, oracle, tuple(args), dict(kwargs or {}), tolerance, _skipped(skip_checks))
+        verdict = run_call(kernel, oracle, tuple(args), dict(kwargs or {}), tolerance, _skipped(skip_checks))
     except SpecError as error:
         raise ValueError(f"tolerance: {error.cause}") from None
     if problem := _problem(verdict):

@@ -1,1 +1,1 @@
-"""A case that `kernelgate.check` makes from two functions and their arguments, and runs in its caller's process."""
+"""Infer a plan from two functions and their arguments, as `kernelgate.check` is given them, and run it."""

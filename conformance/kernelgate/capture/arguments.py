@@ -1,110 +1,177 @@
-"""A caller's arguments, taken apart into named tensors, and put together again around copies of them."""
+"""A caller's arguments, taken apart into named tensors, and put together again around stand-ins for them."""
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from kernelgate.capture.nesting import state_in, take_apart
+from kernelgate.capture.modules import Modules
 from kernelgate.engine.data.objects import private_copy
-from kernelgate.engine.memory.pages import Placement
-from kernelgate.engine.memory.slots import Layout, Slot
+from kernelgate.engine.memory.slots import TORCHS_ALIGN
 from kernelgate.engine.usercode.signatures import parameters_of
-from kernelgate.tensors.bits import dense_copy
+from kernelgate.model.errors import Place
+from kernelgate.spec.plans import Given, TensorPlan
+from kernelgate.tensors import torch_private, views
+from kernelgate.tensors.bits import dense_copy, name_of
+from kernelgate.tensors.trees import leaves, map_leaves, state_in, tensors_in
 
-_ALIGN = 512  # bytes, as torch's CUDA allocator gives
+PLACE = Place(Path("kernelgate.check"), 0)
 _LONGER, _MOST_BYTES = 4, 1 << 28
 
 
 class Copies(NamedTuple):
-    """What one call gets in place of the caller's tensors, and of the objects that hold others."""
+    """What one call gets in place of the caller's tensors, and of the objects that hold any."""
 
     tensors: dict[str, Tensor]
     objects: dict[str, Any]
 
     def held(self) -> dict[str, Tensor]:
         """The tensors inside the objects."""
-        found = [state_in(value, name) for name, value in self.objects.items()]
-        return {path: item for some in found for path, item in some.items() if isinstance(item, Tensor)}
+        return {path: t for name, value in self.objects.items() for path, t in tensors_in(name, value).items()}
 
 
 class Arguments:
-    def __init__(self, kernel: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        kernel: Callable[..., Any],
+        oracle: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        in_inference_mode: bool = False,
+    ) -> None:
         positional = [p.name for p in parameters_of(kernel) or () if p.kind != inspect.Parameter.KEYWORD_ONLY]
         names = [positional[i] if i < len(positional) else f"argument {i + 1}" for i in range(len(args))]
         if clash := set(names) & kwargs.keys():
             raise TypeError(f"the argument '{clash.pop()}' is in both args and kwargs")
-        self._keywords = list(kwargs)
-        self._parts = [take_apart(value, name) for name, value in (*zip(names, args, strict=True), *kwargs.items())]
-        leaves = {name: leaf for some, _ in self._parts for name, leaf in some.items()}
-        # What is passed twice goes by its first name.
-        self._name_of = {id(leaf): name for name, leaf in reversed(leaves.items())}
-        leaves = {name: leaf for name, leaf in leaves.items() if self._name_of[id(leaf)] == name}
+        self.kernel, self.oracle, self.modules = kernel, oracle, Modules(kernel, oracle)
+        self._args, self._kwargs = dict(zip(names, args, strict=True)), kwargs
+        self.in_inference_mode = in_inference_mode
 
-        devices = [leaf.device for leaf in leaves.values() if _is_in_memory(leaf)]
+        found = [leaves(name, value, records=True) for name, value in (self._args | kwargs).items()]
+        items = _by_first_name({path: leaf for some in found for path, leaf in some.items()})
+        direct = {name: item for name, item in items.items() if _is_in_memory(item)}
+        self.objects = {name: item for name, item in items.items() if name not in direct and state_in(name, item)}
+        every = _by_first_name(direct | Copies({}, self.objects).held() | self.modules.tensors)
+        devices = [tensor.device for tensor in (direct or every).values() if _is_in_memory(tensor)]
         self.device = next((device for device in devices if device.type != "cpu"), devices[0] if devices else None)
-        self.tensors = {name: t for name, t in leaves.items() if _is_in_memory(t) and t.device == self.device}
-        self.objects = {name: leaf for name, leaf in leaves.items() if name not in self.tensors and state_in(leaf)}
-        self.layouts = {
-            name: Layout(t.dtype, tuple(t.shape), t.stride(), int(t.storage_offset()), _ALIGN)
-            for name, t in self.tensors.items()
+        self.tensors = {name: t for name, t in every.items() if _is_in_memory(t) and t.device == self.device}
+        self.objects |= {name: tensor for name, tensor in direct.items() if name not in self.tensors}
+        self.enclosed = self.tensors.keys() - direct.keys()  # in an object, or in the kernel's module
+        self.leave_out(())
+
+    def leave_out(self, names: Collection[str]) -> None:
+        """Describe the tensors as inputs, but for these."""
+        self.tensors = {name: tensor for name, tensor in self.tensors.items() if name not in names}
+        self.enclosed -= set(names)
+        described = {name: plain(tensor) for name, tensor in self.tensors.items()}
+        bases: dict[str, str] = {}
+        for group in views.by_storage(described):
+            # An object may rely on its tensors being side by side, as cuDNN does with an RNN's weights.
+            if len(group) > 1 and (group.keys() <= self.enclosed or views.share_elements([*group.values()])):
+                cover = views.cover([*group.values()])
+                base = next((name for name in group if group[name] is cover), f"the storage of {' and '.join(group)}")
+                described[base] = cover
+                bases |= {name: base for name in group if name != base}
+        self.plans = {name: _plan_of(tensor) for name, tensor in described.items()}
+        # Other data could break what an object takes for granted, or mix up the dtypes in one storage.
+        fixed = self.enclosed | {
+            base
+            for name, base in bases.items()
+            if name in self.enclosed or described[name].dtype != described[base].dtype
         }
-        self.in_inference_mode = torch.is_inference_mode_enabled()
-
-    def values(self) -> dict[str, Tensor]:
-        return {name: dense_copy(plain(tensor)) for name, tensor in self.tensors.items()}
-
-    def laid_out(self, name: str, values: Tensor) -> Tensor:
-        """A new tensor of these values, with the strides and the offset of the caller's."""
-        slot = Slot(name, self.layouts[name], values.device, Placement.BARE, None, 0)
-        slot.write(values)
-        return slot.tensor
+        self.given = {
+            name: Given(None, bases[name]) if name in bases else Given(dense_copy(tensor))
+            for name, tensor in described.items()
+        }
+        self.given |= {name: replace(self.given[name], varies=False) for name in fixed}
 
     def copies(self, tensors: Mapping[str, Tensor], tracked: Collection[str] = ()) -> Copies:
-        """Whether the `tracked` ones need a gradient has been decided already."""
-        dressed = {name: _dressed(tensors[name], like, name in tracked) for name, like in self.tensors.items()}
-        return Copies(dressed, {name: private_copy(value) for name, value in self.objects.items()})
+        """Whether the `tracked` ones need a gradient has been decided already. No mode sees this work."""
+        with torch_private.outside_modes():
+            dressed = {
+                name: _dressed(tensors[name], like, name in tracked, name in self.enclosed)
+                for name, like in self.tensors.items()
+            }
+            known = self._by_id(dressed)
+            return Copies(dressed, {name: private_copy(value, known) for name, value in self.objects.items()})
 
-    def dressed(self, tracked: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return {name: _dressed(tensor, self.tensors[name], is_tracked=True) for name, tensor in tracked.items()}
+    def call_kernel(self, copies: Copies) -> Any:
+        with self.modules.holding(self._by_id(copies.tensors)):
+            return self._call(self.kernel, copies)
 
-    def lengthened(self, kernel: Callable[..., Any]) -> "Iterator[Arguments]":
+    def call_oracle(self, copies: Copies) -> Any:
+        """It finds the modules as they came, and what it leaves in them is dropped."""
+        resume = self.modules.checkpoint()
+        self.modules.restart()
+        try:
+            with torch_private.outside_modes():
+                stand_ins = self.modules.for_the_oracle(self._by_id(copies.tensors))
+            with self.modules.holding(stand_ins):
+                return self._call(self.oracle, copies)
+        finally:
+            resume()
+
+    def lengthened(self) -> "Iterator[Arguments]":
         """With the first tensor repeated along its first dimension: with all others of that length, and then alone."""
-        tensors = {name: tensor for name, tensor in self.tensors.items() if tensor.dim()}
+        tensors = {name: tensor for name, tensor in self.tensors.items() if tensor.dim() and name not in self.enclosed}
         if not tensors or _LONGER * sum(tensor.nbytes for tensor in tensors.values()) > _MOST_BYTES:
             return
         alike = [name for name, tensor in tensors.items() if len(tensor) == len(next(iter(tensors.values())))]
         for names in [alike, alike[:1]] if len(alike) > 1 else [alike]:
-            if not all(tensors[name].is_contiguous() for name in names):  # the kernel may rely on their strides
-                continue
-            values = self.values()
-            longer = {name: torch.cat([values[name]] * _LONGER) for name in names}
-            copies = self.copies({name: self.laid_out(name, tensor) for name, tensor in values.items()} | longer)
-            yield Arguments(kernel, *self.call(lambda *args, **kwargs: (args, kwargs), copies))
+            if all(tensors[name].is_contiguous() for name in names):  # the kernel may rely on their strides
+                longer = {name: _dressed(torch.cat([plain(tensors[name])] * _LONGER), tensors[name]) for name in names}
+                other = Arguments(self.kernel, self.oracle, *self._built(Copies(longer, {})), self.in_inference_mode)
+                other.modules = self.modules
+                yield other
 
-    def call(self, function: Callable[..., Any], copies: Copies) -> Any:
-        stand_ins = copies.tensors | copies.objects
-        values = [
-            rebuild(stand_ins.get(self._name_of[id(leaf)], leaf) for leaf in leaves.values())
-            for leaves, rebuild in self._parts
-        ]
-        count = len(values) - len(self._keywords)
-        args, kwargs = values[:count], dict(zip(self._keywords, values[count:], strict=True))
+    def _by_id(self, stand_ins: Mapping[str, Tensor]) -> dict[int, Tensor]:
+        return {id(self.tensors[name]): tensor for name, tensor in stand_ins.items()}
+
+    def _built(self, copies: Copies) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        known = self._by_id(copies.tensors) | {id(self.objects[name]): each for name, each in copies.objects.items()}
+
+        def build(value: Any) -> Any:
+            return map_leaves(lambda _, leaf: known.get(id(leaf), leaf), "", value, records=True)
+
+        return tuple(map(build, self._args.values())), {name: build(value) for name, value in self._kwargs.items()}
+
+    def _call(self, function: Callable[..., Any], copies: Copies) -> Any:
+        args, kwargs = self._built(copies)
         return (torch.inference_mode()(function) if self.in_inference_mode else function)(*args, **kwargs)
 
 
 def plain(tensor: Tensor) -> Tensor:
     """Without its subclass, its graph or a lazy sign."""
-    return tensor.detach().as_subclass(Tensor).resolve_conj().resolve_neg() if _is_in_memory(tensor) else tensor
+    return without_subclass(tensor.detach()).resolve_conj().resolve_neg() if _is_in_memory(tensor) else tensor
+
+
+def without_subclass(value: Any) -> Any:
+    return value.as_subclass(Tensor) if type(value) is not Tensor and _is_in_memory(value) else value
 
 
 def _is_in_memory(value: Any) -> bool:
     """Whether it is a tensor that its strides and bytes describe. A subclass of Parameter usually is."""
     if not isinstance(value, Tensor) or type(value).__torch_dispatch__ is not Tensor.__torch_dispatch__:
         return False
-    return value.layout == torch.strided and not (value.is_quantized or value.is_nested or value.is_meta)
+    is_special = torch.nn.parameter.is_lazy(value) or value.is_quantized or value.is_nested or value.is_meta
+    return not is_special and value.layout == torch.strided
+
+
+def _by_first_name(items: Mapping[str, Any]) -> dict[str, Any]:
+    """What is passed twice is one thing."""
+    first = {id(item): name for name, item in reversed(list(items.items()))}
+    return {name: item for name, item in items.items() if first[id(item)] == name}
+
+
+def _plan_of(tensor: Tensor) -> TensorPlan:
+    offset = int(tensor.storage_offset())
+    return TensorPlan(
+        PLACE, tuple(tensor.shape), name_of(tensor.dtype), offset=offset, align=TORCHS_ALIGN, strides=tensor.stride()
+    )
 
 
 class _Computed(torch.autograd.Function):
@@ -120,11 +187,13 @@ class _Computed(torch.autograd.Function):
         return None, None
 
 
-def _dressed(tensor: Tensor, like: Tensor, is_tracked: bool) -> Tensor:
+def _dressed(tensor: Tensor, like: Tensor, is_tracked: bool = False, is_enclosed: bool = False) -> Tensor:
     """With the original's class, gradient and attributes, by which some kernels tell how a weight was packed."""
-    if type(like) is not Tensor:
+    if is_enclosed and type(like) is torch.nn.Parameter and tensor.is_leaf:
+        tensor.__class__ = torch.nn.Parameter  # a module may count on a true leaf, as `flatten_parameters` does
+    elif type(like) is not Tensor:
         tensor = tensor.as_subclass(type(like))
-    vars(tensor).update({key: private_copy(value) if state_in(value) else value for key, value in vars(like).items()})
+    vars(tensor).update({key: private_copy(item) if state_in(key, item) else item for key, item in vars(like).items()})
     if is_tracked:
         return tensor
     if like.is_leaf and like.grad is not None:

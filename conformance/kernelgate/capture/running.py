@@ -1,32 +1,30 @@
-"""Run such a case, and leave the caller's process as it was."""
+"""Run a caller's case, and leave the caller's process as it was."""
 
-import functools
+import itertools
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from kernelgate.capture import self_test
 from kernelgate.capture.arguments import Arguments
-from kernelgate.capture.harness import InlineHarness
-from kernelgate.capture.planning import Given, plan_of, rules_of
-from kernelgate.engine.device import graphs
-from kernelgate.engine.device.devices import Device
-from kernelgate.engine.device.probes import require_placement
-from kernelgate.engine.journal import Journal
+from kernelgate.capture.description import Description, rules_of
 from kernelgate.engine.outcomes import Skip
 from kernelgate.engine.overrides import watching
-from kernelgate.engine.run import CaseRun
+from kernelgate.engine.run import run_in_process
 from kernelgate.model.errors import OracleError
-from kernelgate.model.findings import Kind
-from kernelgate.model.verdict import Mode, Settings, Verdict
+from kernelgate.model.findings import Finding, Kind
+from kernelgate.model.verdict import INCONCLUSIVE, Settings, Verdict
 from kernelgate.spec.vocabulary import SKIPPABLE_CHECKS
 
+_VALUES = [(-1) ** index * (1 + index / 7) for index in range(16)]
+_PLANTED = 1e-4  # a relative error, in one of them
 
-def run_inline(
+
+def run_call(
     kernel: Callable[..., Any],
     oracle: Callable[..., Any],
     args: tuple[Any, ...],
@@ -35,76 +33,76 @@ def run_inline(
     skip_checks: dict[str, str],
 ) -> Verdict:
     """Raises SpecError if the rules do not suit the outputs."""
-    rules, arguments = rules_of(tolerance), Arguments(kernel, args, kwargs)
-    with _outside_inference_mode(), _random_state_kept(arguments.device):
+    rules, in_inference_mode = rules_of(tolerance), torch.is_inference_mode_enabled()
+    with _outside_inference_mode(), ExitStack() as restoring:
+        arguments = Arguments(kernel, oracle, args, kwargs, in_inference_mode)
+        restoring.callback(arguments.modules.restart)
+        _keep_random_state(arguments.device, restoring)
         try:
-            given = Given.of(kernel, oracle, arguments, rules, skip_checks)
+            call = Description(arguments, rules, skip_checks)
+            verdict = _run(call)
         except OracleError as error:
             return Verdict(error=str(error))
         except Skip as skip:
             return Verdict(skip=str(skip))
-        verdict = _run(given, Settings())
-        if verdict.has_finding(Kind.RESIZED_BUFFER):  # a buffer with guard bytes behind it cannot grow
-            verdict = _run(given, Settings(guard_allocations=False))
-        if not verdict.failures and (names := watching.overridden()) and _is_blind(given.results.device):
+        # Only a call of the kernel tells whether its parameters are due gradients, and no call may go unjudged.
+        if not (verdict.failures or verdict.error or verdict.skip) and (parameters := call.parameters()):
+            verdict = _run_with(parameters, call, verdict)
+        if not verdict.failures and (names := watching.overridden()) and _is_blind(call.results.device):
             cause = f"with {', '.join(names)} overridden in this process, kernelgate's comparison misses errors"
             return Verdict(error=f"{cause}. Test the kernel with a spec, where overrides hold for its calls alone")
         return verdict
 
 
+def _run(call: Description, parameters: Collection[str] = ()) -> Verdict:
+    plan = call.plan(parameters)
+    if parameters and set(parameters).isdisjoint(plan.differentiated):
+        raise Skip("the oracle's outputs do not depend on them")
+    verdict = run_in_process(plan, Settings(in_process=True), call.results.device)
+    if verdict.has_finding(Kind.RESIZED_BUFFER):  # a buffer with guard bytes behind it cannot grow
+        verdict = run_in_process(plan, Settings(in_process=True, guard_allocations=False), call.results.device)
+    if call.interruption:
+        raise call.interruption
+    for name in call.changed_on_the_host if "inputs" not in plan.skip_checks else ():
+        verdict = verdict.with_finding(Finding("inputs", Kind.CHANGED_INPUT, name, f"it changed its input {name}"))
+    return verdict
+
+
+def _run_with(parameters: list[str], call: Description, earlier: Verdict) -> Verdict:
+    """The oracle need not have a backward pass for them, since the caller has not asked for one."""
+    try:
+        verdict = _run(call, parameters)
+    except Skip:
+        return earlier
+    except OracleError as error:
+        verdict = Verdict(error=str(error))
+    if verdict.failures or not (cause := verdict.error or verdict.skip):
+        return verdict
+    reason = f"{INCONCLUSIVE}: the gradients of {parameters[0]} and any other parameters were not judged: {cause}"
+    return replace(earlier, not_run=earlier.not_run | {"grad": reason})
+
+
 def _is_blind(device: torch.device) -> bool:
+    """In a process that has overrides, kernelgate compares with them too. It must show that it still sees an error."""
+    x = torch.tensor(_VALUES, dtype=torch.float32, device=device)
     skipped = dict.fromkeys(SKIPPABLE_CHECKS, "only the comparison is tried")
-    for kernel, oracle, x in self_test.wrong_cases(device):
-        verdict = _run(Given.of(kernel, oracle, Arguments(kernel, (x,), {}), rules_of("auto"), skipped), Settings())
-        if not (verdict.failures or verdict.error):
-            return True
-    return False
+
+    def misses(error: float, tolerance: str | dict[str, float]) -> bool:
+        values = [*_VALUES[:5], _VALUES[5] * (1 + error), *_VALUES[6:]]  # torch does not compute them
+        arguments = Arguments(lambda x: torch.tensor(values, dtype=x.dtype, device=x.device), lambda x: x, (x,), {})
+        verdict = _run(Description(arguments, rules_of(tolerance), skipped))
+        return not (verdict.failures or verdict.error)
+
+    return any(itertools.starmap(misses, itertools.product((_PLANTED, -_PLANTED), ("auto", {"atol": _PLANTED / 10}))))
 
 
-def _run(given: Given, settings: Settings) -> Verdict:
-    journal, harness = Journal(), None
-    case = CaseRun(plan_of(given), settings, Mode.JUDGE, journal)
-    case.device = device = _device(given.results.device)
-    journal.update(device=device.model, evidence="hardware")
-    with _selected(device), case.early_endings():
-        require_placement(device)
-        harness = InlineHarness(given, device, settings, journal)
-        case.run_checks(harness, harness.reference_after)
-    if harness and harness.kernel.interruptions:
-        raise harness.kernel.interruptions[0]
-    return journal.verdict
-
-
-@functools.cache
-def _device(device: torch.device) -> Device:
-    return Device(device.type, torch.get_device_module(device.type), device)
-
-
-@contextmanager
-def _selected(device: Device) -> Iterator[None]:
-    """There is no fresh process for the next case, so what this one broke is mended."""
-    with ExitStack() as entered:
-        if device.torch.index is not None and hasattr(device.module, "device"):
-            entered.enter_context(device.module.device(device.torch.index))
-        try:
-            yield
-        finally:
-            if device.capture_failed and not device.faulted:
-                graphs.recover(device)
-            device.emulation_faulted = device.capture_failed = False
-            device.last_graph = None
-
-
-@contextmanager
-def _random_state_kept(device: torch.device | None) -> Iterator[None]:
+def _keep_random_state(device: torch.device | None, restoring: ExitStack) -> None:
     """Either function may draw from a global generator, and is called many times."""
-    with ExitStack() as restoring:
-        restoring.callback(random.setstate, random.getstate())
-        restoring.callback(np.random.set_state, np.random.get_state(legacy=False))
-        restoring.callback(torch.set_rng_state, torch.get_rng_state())
-        if device and hasattr(module := torch.get_device_module(device), "get_rng_state"):
-            restoring.callback(_set_unless_faulted, module, module.get_rng_state(device), device)
-        yield
+    restoring.callback(random.setstate, random.getstate())
+    restoring.callback(np.random.set_state, np.random.get_state(legacy=False))
+    restoring.callback(torch.set_rng_state, torch.get_rng_state())
+    if device and hasattr(module := torch.get_device_module(device), "get_rng_state"):
+        restoring.callback(_set_unless_faulted, module, module.get_rng_state(device), device)
 
 
 def _set_unless_faulted(module: Any, state: torch.Tensor, device: torch.device) -> None:

@@ -63,6 +63,14 @@ def same_bits(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) ->
     return True
 
 
+def differ(a: Tensor, b: Tensor) -> bool:
+    """In their form, or in any bit."""
+    if (a.shape, a.dtype, a.device) != (b.shape, b.dtype, b.device):
+        return True
+    a, b = (tensor.detach().resolve_conj().resolve_neg() for tensor in (a, b))
+    return not same_bits({"": a}, {"": b}, {})
+
+
 def _are_dense_and_equal(pairs: list[tuple[Tensor, Tensor]]) -> bool:
     """In one launch. False, too, where there can be no such launch."""
     if not pairs or not (launches := fused.fused_on(device := pairs[0][0].device)):

@@ -5,6 +5,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from kernelgate.engine.calls.harness import Harness
+from kernelgate.engine.calls.observations import Observation
+from kernelgate.engine.data import lodgers
 from kernelgate.engine.data.drawing import draw_case
 from kernelgate.engine.device import capacity, devices, locks, probes
 from kernelgate.engine.device.devices import Device
@@ -57,7 +59,7 @@ def make_harness(
     arena = Arena(plan, device.torch, placement)
     with device.stream_kept():
         data = draw_case(arena, settings.seed, is_probe)
-    kernel.add_buffers(arena)
+    kernel.add_buffers(arena, data)
     for name in indices.in_other_width(SpecCode(plan.forward, data, device, journal.restart_clock), arena):
         arena.add_other_width(name, data.inputs[name])
     kernel.bound(kernel.arguments(arena, data))  # so that a dry run finds a mistake in `args`
@@ -68,13 +70,17 @@ def make_harness(
     return harness
 
 
-def run_oracle(harness: Harness) -> Reference:
-    """Also tells the harness's data which regions the oracle leaves untouched."""
+def run_oracle(harness: Harness, first: Observation | None = None) -> Reference:
+    """Also tells the harness's data which regions the oracle leaves untouched. Open dtypes need the `first` call."""
+    if first:
+        harness.settle_dtypes(first)
     harness.journal.engine_stage("running the oracle")
     reference = harness.reference_for(harness.data)
+    if harness.arena.placement is not Placement.BARE:
+        lodgers.lodge(harness.arena, reference.code.changed_in_objects)
     if harness.kernel.passes:
         # An output that the oracle does not differentiate gets no upstream gradient in the kernel either.
         used = tuple(filter(reference.code.joined.__contains__, harness.plan.upstreams))
         harness.kernel.passes = replace(harness.kernel.passes, used=used, joined=reference.code.joined)
-    harness.data = replace(harness.data, untouched=reference.untouched)
+    harness.data.untouched = reference.untouched
     return reference

@@ -2,7 +2,6 @@
 
 import functools
 import gc
-import importlib
 import math
 import os
 import time
@@ -11,16 +10,19 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
+import torch
+
 from kernelgate.engine import preparing
 from kernelgate.engine.artifacts import saving, timing
 from kernelgate.engine.artifacts.digests import digest
 from kernelgate.engine.calls import baseline
+from kernelgate.engine.calls.fences import probe_fences
 from kernelgate.engine.calls.harness import Harness
 from kernelgate.engine.calls.observations import Observation
 from kernelgate.engine.calls.pending import Watch
-from kernelgate.engine.checks.bounds import probe_fences
-from kernelgate.engine.device import capacity, devices
-from kernelgate.engine.device.probes import UnusableDevice
+from kernelgate.engine.checks import findings_of
+from kernelgate.engine.device import capacity, devices, graphs
+from kernelgate.engine.device.probes import UnusableDevice, require_placement
 from kernelgate.engine.device.usage import free_bytes
 from kernelgate.engine.differences import find_differences
 from kernelgate.engine.journal import Journal, Report
@@ -35,7 +37,7 @@ from kernelgate.engine.usercode import settings as torch_settings
 from kernelgate.model import catalog
 from kernelgate.model.errors import OracleError, SpecError
 from kernelgate.model.findings import Finding
-from kernelgate.model.verdict import KERNEL_MARK, SANITIZER_LAG, SKIPPED_BY_SPEC, Done, Judged, Mode, Settings
+from kernelgate.model.verdict import KERNEL_MARK, SANITIZER_LAG, SKIPPED_BY_SPEC, Done, Judged, Mode, Settings, Verdict
 from kernelgate.spec.plans import Plan
 
 _LATER_CHECKS = [check for check in catalog.CHECKS if check.name not in ("accuracy", "run")]
@@ -52,10 +54,22 @@ def run_case(plan: Plan, settings: Settings, mode: Mode, report: Report) -> Done
     return Done(case.journal.verdict, case.device.needs_restart, case.device.faulted)
 
 
-@functools.cache
-def _code_of(check: str) -> Callable[[Harness], Iterator[Finding]]:
-    function: Callable[[Harness], Iterator[Finding]] = importlib.import_module(f"{__package__}.checks.{check}").check
-    return function
+def run_in_process(plan: Plan, settings: Settings, where: torch.device) -> Verdict:
+    """On one of the caller's devices. There is no fresh process for the next case, so what this one broke is mended."""
+    case = CaseRun(plan, settings, Mode.JUDGE, Journal())
+    case.device = device = devices.device_at(where)
+    case.journal.update(device=device.model, evidence="hardware")
+    with device.selected():
+        try:
+            with case.early_endings():
+                require_placement(device)
+                case.run_on_its_device()
+        finally:
+            if device.capture_failed and not device.faulted:
+                graphs.recover(device)
+            device.emulation_faulted = device.capture_failed = False
+            device.last_graph = None
+    return case.journal.verdict
 
 
 class CaseRun:
@@ -70,7 +84,10 @@ class CaseRun:
         self.device = preparing.open_device(self.plan, self.settings, self.journal, self.held)
         if self.mode is Mode.PREPARE:
             self._prepare()
-            return
+        else:
+            self.run_on_its_device()
+
+    def run_on_its_device(self) -> None:
         is_probe = self.mode is Mode.PROBE
         harness = preparing.make_harness(
             self.plan, self.device, self.settings, self.journal, self._placement(), is_probe
@@ -87,6 +104,10 @@ class CaseRun:
             return
         if self.plan.must_refuse:
             self._expect_a_refusal(harness)
+            return
+        # In the caller's process, the oracle must be seen to avoid any override that the kernel's first call makes.
+        if self.plan.open_dtypes or self.settings.in_process:
+            self.run_checks(harness, functools.partial(preparing.run_oracle, harness))
             return
         reference = preparing.run_oracle(harness)
         self.to_save = harness, reference
@@ -134,12 +155,14 @@ class CaseRun:
             self._locate_overrun(harness)
         if self.settings.bench and not self.journal.verdict.findings and self.journal.verdict.evidence == "hardware":
             timing.measure(harness)
-        elif "graph" in self.plan.skip_checks and self.plan.has_spec and not self.device.broken:
+        elif "graph" in self.plan.skip_checks and not self.settings.in_process and not self.device.broken:
             probing.record_kernels_without_a_graph(harness)
 
     def _placement(self) -> Placement:
         if self.mode is Mode.SANITIZE:
             return Placement.BARE
+        if self.settings.in_process:
+            return Placement.GUARDED
         if self.mode is Mode.LOCATE or "bounds" in self.plan.skip_checks:
             return Placement.ROOMY
         return Placement.FENCED
@@ -198,7 +221,7 @@ class CaseRun:
             return
         try:
             with journal.at_stake(check.name, "run"):
-                for finding in _code_of(check.name)(harness):
+                for finding in findings_of(check.name, harness):
                     journal.add(self._with_advice(finding))
             journal.note_ran(check.name)
         except NotRun as reason:
@@ -214,7 +237,7 @@ class CaseRun:
         name = finding.check
         if not catalog.BY_NAME[name].is_often_not_promised:
             return finding
-        how = f"give it `skip_checks: {{{name}: REASON}}`" if self.plan.has_spec else f'pass skip_checks=["{name}"]'
+        how = self.plan.advice.skip.format(name=name)
         return replace(finding, message=f"{finding.message}\nIf the kernel does not promise this, {how}.")
 
     def _map_later_errors(self, harness: Harness) -> None:

@@ -39,6 +39,7 @@ class Settings:
     sanitize: tuple[str, ...] = ()
     save_failures: Path | None = None
     guard_allocations: bool = True
+    in_process: bool = False  # the case runs in its caller's process, which must not crash, and is not ours alone
     bench: bool = False
     trace: bool = False  # also record the branches in the kernel's wrapper
     sanitize_cover: bool = False  # sanitize one case for each set of device kernels

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,13 @@ Tolerance = dict[str, Any]  # rule -> limit; 1 for a rule that takes none; for `
 
 @dataclass(frozen=True)
 class Function:
-    """A reference to code, which is not imported yet."""
+    """A reference to code, which is not imported yet. Or the code itself, for a plan that stays in its process."""
 
     module: Path | str
     name: str
     place: Place = field(compare=False)
+    given: Callable[..., Any] | None = field(default=None, repr=False)
+    takes: tuple[str, ...] = field(default=(), repr=False)  # the keywords of what is given, which may be any text
 
     @classmethod
     def parse(cls, text: str, folder: Path, place: Place) -> "Function":
@@ -85,6 +88,30 @@ class Call:
     kwargs: dict[str, Expression]
 
 
+@dataclass(frozen=True, eq=False)
+class Given:
+    """The values of an input that is not drawn."""
+
+    values: Any  # a dense tensor, or None for a view
+    view_of: str | None = None  # the input whose storage it lies in
+    varies: bool = True  # whether other data may change it. False inside an object, whose contract is unknown
+    stays: bool = False  # at one address in every call
+
+
+@dataclass(frozen=True)
+class Advice:
+    """How a user declares something, in words that end a failure's message."""
+
+    skip: str = "give it `skip_checks: {{{name}: REASON}}`"
+    in_place: str = "If the kernel is meant to work in place, list {name} under `outputs` too."
+    in_an_object: str = "If it is a workspace, give the input that holds it `scratch: true`."
+    no_gradient: str = (
+        "If it is meant to have no gradient, give it `grad: false`; with no backward pass, say `forward_only: true`, "
+        "or add --kernel-option forward_only=true to --kernel"
+    )
+    constant: str = "If no launch ever writes an input, as with weights, give that input `constant: true`."
+
+
 @dataclass(frozen=True)
 class Neighbours:
     """Other cases of the same implementation, which some checks call beside this one. See neighbours.py."""
@@ -92,32 +119,38 @@ class Neighbours:
     larger: "Plan | None" = None
     slices: "tuple[Plan, ...] | None" = None  # shorter along the axis of `batch_invariant`
     other_lengths: "Plan | None" = None  # with the same shapes
+    find_larger: "Callable[[], Plan | None] | None" = None  # for `larger`, where finding it takes runs of the oracle
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     id: str
-    data_key: str  # with the run's seed, all that the data depends on
-    large: bool
-    values: dict[str, Any]  # axes and params
+    data_key: str = ""  # with the run's seed, all that the data depends on
+    large: bool = False
+    values: dict[str, Any] = field(default_factory=dict)  # axes and params
     inputs: dict[str, TensorPlan | None]  # None where `when` is false
     outputs: dict[str, TensorPlan | None]
-    derived: dict[str, TensorPlan]
-    prepared: frozenset[str]  # inputs that the implementation's own code computes
+    derived: dict[str, TensorPlan] = field(default_factory=dict)
+    prepared: frozenset[str] = frozenset()  # inputs that the implementation's own code computes
     positions: tuple[str, ...]  # the outputs in order, with those that an extending spec removed
     oracle: Function
     call: Call
     device: str
-    emulate: bool
-    min_capability: float | None
-    deterministic: bool
+    emulate: bool = False
+    min_capability: float | None = None
+    deterministic: bool = True
     skip_checks: dict[str, str]
-    rejections: tuple[str, ...]  # patterns of the exceptions that the kernel may raise, from its grid or itself
-    unclaimed: dict[str, Place]  # names that no expression uses, so some function must
-    functions: tuple[Function, ...]  # every `from` of the spec, also of tensors that this case lacks
-    other_calls: tuple[Call, ...]  # the spec's other implementations
-    other_functions: tuple[Function, ...]  # and their `from` functions
-    has_spec: bool = True  # false for a case that `kernelgate.check` made
+    rejections: tuple[str, ...] = ()  # patterns of the exceptions that the kernel may raise, from its grid or itself
+    unclaimed: dict[str, Place] = field(default_factory=dict)  # names that no expression uses, so some function must
+    functions: tuple[Function, ...] = ()  # every `from` of the spec, also of tensors that this case lacks
+    other_calls: tuple[Call, ...] = ()  # the spec's other implementations
+    other_functions: tuple[Function, ...] = ()  # and their `from` functions
+    # Every input's values, if they are not drawn. Nothing then says what data is valid, so other data is made by small
+    # changes to these, and the oracle gets the same layouts as the kernel.
+    given: dict[str, Given] | None = None
+    open_dtypes: tuple[str, ...] = ()  # outputs that may be narrower than stated. The first call settles their dtypes
+    joined: frozenset[str] = frozenset()  # the outputs and gradients that autograd is known to join, in the oracle
+    advice: Advice = Advice()
     is_unlisted: bool = False  # the engine chose it, so nobody has seen to it that it is well-conditioned
     has_unusual_data: bool = False  # other values or scalars than the tolerance was chosen for
     may_refuse: bool = False  # the spec does not promise that the kernel handles it
@@ -129,6 +162,7 @@ class Plan:
     differentiated: tuple[str, ...] = ()  # inputs whose gradients are among the outputs. See gradients.py
     upstreams: tuple[str, ...] = ()  # outputs whose upstream gradients are among the inputs
     backward: str = ""  # what a report says of the backward pass, if the spec has `grad`
+    items_in_place: tuple[str, ...] = ()  # outputs such as `params[0]`, which are known once the inputs are drawn
     must_compile: bool = False  # some of the implementation's cases get the check `compile`
     compiler: str | None = None  # torch.compile's backend, if this is one of them
     # What this case needs that a kernel may lack, each with the names in its condition.

@@ -2,8 +2,9 @@
 
 import ctypes
 import functools
+import gc
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from types import CodeType
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 HOOK_KEY_NAME = "TESTING_ONLY_GenericMode"  # a dispatch key that torch itself leaves unused
+MODULE_TABLES = ("_parameters", "_buffers", "_modules")  # where a module keeps those attributes
 _HOOK_KEY = torch._C._dispatch_key_parse(HOOK_KEY_NAME)
 _HOOK_KEYS = torch._C.DispatchKeySet(_HOOK_KEY)
 _EAGER_KEYS = _HOOK_KEYS.add(torch._C.DispatchKey.BackendSelect).add(torch._C.DispatchKey.ADInplaceOrView)
@@ -177,6 +179,15 @@ def push_modes(modes: Iterable[Any]) -> None:
             torch._C._push_on_torch_function_stack(mode)
 
 
+@contextmanager
+def outside_modes() -> Iterator[None]:
+    modes = take_modes() if has_active_mode() else ()
+    try:
+        yield
+    finally:
+        push_modes(modes)
+
+
 def is_default_device_mode(mode: Any) -> bool:
     return mode is getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
 
@@ -191,6 +202,14 @@ def hidden_namespaces() -> dict[str, Any]:
         "torch's decompositions": torch._decomp.decomposition_table,
         **{f"the global {name} of modules": getattr(module, f"_global_{name}") for name in hooks},
     }
+
+
+def version_reader(namespaces: Iterable[Mapping[Any, Any]]) -> Callable[[], list[int]]:
+    """Gives a number for each, which changes whenever it does. Comparing their items takes fifty times as long."""
+    # A class hides its dict behind a proxy.
+    dicts = [each if isinstance(each, dict) else gc.get_referents(each)[0] for each in namespaces]
+    version = torch._C._dynamo.guards.dict_version
+    return lambda: list(map(version, dicts))
 
 
 def current_cuda_stream(index: int) -> int:
@@ -288,13 +307,20 @@ def leaves(nested: Any) -> list[Any]:
     return pytree.tree_leaves(nested)
 
 
-def flattened(nested: Any) -> tuple[dict[str, Any], Callable[[Iterable[Any]], Any]]:
-    """The outermost container's items by steps such as `[0]` or `['bias']`, and how to make one like it of others.
+def flattened(nested: Any) -> tuple[dict[str, Any], Callable[[Iterable[Any]], Any]] | None:
+    """A container's items by steps such as `[0]` or `['bias']`, and how to make one like it of others.
 
-    What is no container is its own item, with an empty step.
+    None for what is no container that torch knows.
     """
-    items, structure = pytree.tree_flatten_with_path(nested, is_leaf=lambda item: item is not nested)
-    return {pytree.keystr(path): item for path, item in items}, lambda others: pytree.tree_unflatten(others, structure)
+    if not (kind := pytree.SUPPORTED_NODES.get(pytree._get_node_type(nested))):
+        return None
+    if kind.flatten_with_keys_fn:
+        pairs, context = kind.flatten_with_keys_fn(nested)
+        items = {str(step): item for step, item in pairs}
+    else:
+        values, context = kind.flatten_fn(nested)
+        items = {f"[{place}]": item for place, item in enumerate(values)}
+    return items, lambda others: kind.unflatten_fn(others, context)
 
 
 def aten_operators() -> list[str]:

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from kernelgate.engine.calls.harness import Harness
-from kernelgate.engine.memory.arena import is_plain_tensor, map_leaves
 from kernelgate.engine.oracle.reference import Reference
 from kernelgate.tensors.bits import dense_copy
+from kernelgate.tensors.trees import is_plain_tensor, map_leaves
 
 
 def save(harness: Harness, reference: Reference, folder: Path) -> Path:

@@ -14,12 +14,12 @@ from kernelgate.engine.calls.harness import Harness
 from kernelgate.engine.calls.pending import Watch
 from kernelgate.engine.device import capacity
 from kernelgate.engine.device.devices import Device
-from kernelgate.engine.memory.arena import leaves
 from kernelgate.engine.memory.pages import Placement
 from kernelgate.engine.memory.poison import HARMLESS
 from kernelgate.engine.outcomes import Skip, WrongForm
 from kernelgate.model.findings import Finding, Kind
 from kernelgate.model.verdict import Timing
+from kernelgate.tensors.trees import leaves
 from kernelgate.tolerance.comparison import problems
 
 _LEAST, _MOST, _BUDGET = 5, 31, 0.25  # samples, and the seconds after which the least are enough

@@ -10,10 +10,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from kernelgate.engine.calls import diagnose, unset_shared_memory
+from kernelgate.engine.calls import diagnose, nudged, unset_shared_memory
 from kernelgate.engine.calls.harness import Harness
 from kernelgate.engine.calls.observations import Baseline, FirstCall, Observation, OtherCall
 from kernelgate.engine.checks.kept import HeldResult
+from kernelgate.engine.data.other_data import draw_other_lengths, draw_others
 from kernelgate.engine.device import capacity
 from kernelgate.engine.differences import same_bits
 from kernelgate.engine.memory.arena import Arena, Draw
@@ -75,7 +76,7 @@ def make_later_calls(harness: Harness) -> Baseline:
 
     harness.journal.engine_stage("making other data")
     with harness.device.stream_kept():
-        others = harness.draw_other_data()
+        others = _draw_other_data(harness)
     if any(other.has_rebound_objects for other in others):
         spared.append(harness.arena)
 
@@ -96,9 +97,17 @@ def make_later_calls(harness: Harness) -> Baseline:
 
     causes = tuple(diagnose.find_causes(harness, on_other_data, reruns, lambda poison: _rerun(harness, poison)))
     causes = (*unset_shared_memory.find_dependence(harness, reruns, causes), *causes)
-    if not (causes or problems(harness.first.comparisons) or "repeat" in harness.plan.skip_checks):
-        causes = tuple(finding for other in on_other_data for finding in harness.judge_other_data(other.seen))
+    is_right_so_far = not (causes or problems(harness.first.comparisons))
+    if harness.plan.given is not None and is_right_so_far and "repeat" not in harness.plan.skip_checks:
+        causes = tuple(nudged.find_wrong_result(harness, on_other_data[0].seen))
     return Baseline(tuple(on_other_data), tuple(reruns), tuple(harness.damage), causes, overwritten, holds_results)
+
+
+def _draw_other_data(harness: Harness) -> list[Draw]:
+    if harness.plan.given is not None:
+        return [nudged.draw(harness)]
+    arena, seed = harness.arena, harness.settings.seed
+    return [*draw_others(arena, harness.data, seed), *draw_other_lengths(arena, harness.data, seed)]
 
 
 def _move(harness: Harness, arena: Arena, spared: list[Arena]) -> None:

@@ -166,7 +166,7 @@ def _find_cached_result(harness: Harness, other: OtherCall) -> Iterator[Finding]
         harness.journal.engine_stage("running the oracle on other data")
         if same_bits(seen.copies, first.seen.copies, first.reference.masks):
             headline = "on other data it gave the first call's result again"
-        elif not harness.plan.has_spec:  # only a spec says what data is valid
+        elif harness.plan.given is not None:  # the data may be invalid, which nudged.py allows for
             return
         elif harness.plan.large or capacity.is_large(harness.plan) or _is_roughly_right(harness, seen):
             return  # a large case may have no room for a second answer

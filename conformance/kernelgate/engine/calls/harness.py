@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Self
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -14,10 +15,9 @@ from torch import Tensor
 from kernelgate.engine.calls.observations import Baseline, Difference, FirstCall, Observation
 from kernelgate.engine.calls.pending import Caller, Pending, Replay, Watch
 from kernelgate.engine.data.drawing import draw_case, is_made_alike
-from kernelgate.engine.data.other_data import draw_other_lengths, draw_others
 from kernelgate.engine.device.devices import Device
 from kernelgate.engine.journal import Journal
-from kernelgate.engine.memory.arena import Arena, Draw, Placed, leaves
+from kernelgate.engine.memory.arena import Arena, Draw, Placed
 from kernelgate.engine.memory.pages import Placement
 from kernelgate.engine.memory.poison import NAN, Poison, Zone, spoil
 from kernelgate.engine.oracle.reference import Reference, output_forms
@@ -28,6 +28,8 @@ from kernelgate.model.findings import Finding
 from kernelgate.model.verdict import Settings
 from kernelgate.spec.axes import spelt
 from kernelgate.spec.plans import Plan
+from kernelgate.tensors.bits import name_of
+from kernelgate.tensors.trees import leaves
 
 
 class Harness:
@@ -43,13 +45,25 @@ class Harness:
         self.arena = arena  # where a call's tensors are, unless it names another
         self.data = data  # the case's own
         self.settings, self.journal = settings, journal
-        self.forms: Mapping[str, tuple[tuple[int, ...], torch.dtype | None]] = output_forms(self.plan, data)
+        self.forms: Mapping[str, tuple[tuple[int, ...], torch.dtype | None]] = {
+            name: (shape, None if name in self.plan.open_dtypes else dtype)
+            for name, (shape, dtype) in output_forms(self.plan, data).items()
+        }
         self.usual_settings = torch_settings.snapshot()
         self.is_judged = True  # false for a neighbour
         self.inherited_buffers = device.live_buffers()  # those that the wrapper has kept from earlier cases
         self.spare_arena: Arena | None = None  # that of the first call, once the shared calls have left it
         self.has_called_on_side_stream = False
         self.damage: list[Finding] = []  # the first that any call did to each tensor
+        self.times_returned: WeakKeyDictionary[torch.UntypedStorage, int] = WeakKeyDictionary()  # in a caller's process
+
+    def settle_dtypes(self, first: Observation) -> None:
+        """Outputs whose dtypes were open must keep those of this call."""
+        outputs = dict(self.plan.outputs)
+        for name in self.plan.open_dtypes:
+            outputs[name] = (output := outputs[name]) and replace(output, dtype=name_of(first.copies[name].dtype))
+        self.plan = replace(self.plan, outputs=outputs, open_dtypes=())
+        self.forms = output_forms(self.plan, self.data)
 
     def poison(self, byte: int = NAN, exceptions: Mapping[Zone, int] | None = None) -> Poison:
         return Poison(byte, exceptions or {}, frozenset(self.plan.skip_checks))
@@ -59,18 +73,10 @@ class Harness:
         plan = replace(self.plan, has_unusual_data=True) if is_unusual else data.plan or self.plan
         return Reference(SpecCode(plan, data, self.device, self.journal.restart_clock))
 
-    def draw_other_data(self) -> list[Draw]:
-        arena, seed = self.arena, self.settings.seed
-        return [*draw_others(arena, self.data, seed), *draw_other_lengths(arena, self.data, seed)]
-
     def slots_of(self, inputs: Iterable[str]) -> set[str]:
         """Those in which these inputs' tensors lie."""
         found = leaves("", [self.arena.template[name] for name in inputs]).values()
         return {leaf.slot for leaf in found if isinstance(leaf, Placed)}
-
-    def judge_other_data(self, seen: Observation) -> Iterator[Finding]:
-        """For a kernel that is right and steady so far. In a spec, `diagnose` has done this already."""
-        return iter(())
 
     def only_reads(self) -> bool:
         """Whether the kernel leaves all its arguments as they are, so that two calls may share them."""
@@ -124,9 +130,13 @@ class Harness:
             self.loaded(data, "a later call", watch=Watch.NOTHING).run_step()
 
     def spoil(self, outputs: Mapping[str, Tensor]) -> None:
-        """Once freed, right outputs would lend their answer to a later call that does not write its own in time."""
+        """Once freed, right outputs would lend their answer to a later call that does not write its own in time.
+
+        But one whose memory outlives a call may be the caller's, as in a closure.
+        """
         for tensor in outputs.values():
-            spoil(tensor, NAN)
+            if self.times_returned.get(tensor.untyped_storage(), 0) < 2:
+                spoil(tensor, NAN)
 
     def neighbour(
         self, plan: Plan, draw: Callable[[Arena, int], Draw] = draw_case, placement: Placement | None = None
@@ -137,7 +147,7 @@ class Harness:
         kernel.passes = self.kernel.passes if plan.outputs.keys() == self.plan.outputs.keys() else kernel.passes
         with self.device.stream_kept():
             data = draw(arena, self.settings.seed)
-        kernel.add_buffers(arena)
+        kernel.add_buffers(arena, data)
         other = Harness(kernel, self.device, arena, data, self.settings, self.journal)
         other.is_judged = False
         self.arena.planned = None  # the two may share an object
@@ -150,15 +160,14 @@ class Harness:
         other.forms = {name: form for name, form in self.forms.items() if name in (*kernel.returned, *kernel.written)}
         return other
 
-    def is_larger_call_due(self) -> bool:
-        return self.plan.neighbours.larger is not None
-
     def larger(self) -> "Harness | None":
         """A neighbour with larger tensors. It has this case's objects, where those suit it."""
-        plan = self.plan.neighbours.larger
-        assert plan
+        neighbours = self.plan.neighbours
+        if not (plan := neighbours.find_larger() if neighbours.find_larger else neighbours.larger):
+            return None
         # Its call is not judged, so quick data will do, and an overrun need not cost the process.
-        other = self.neighbour(plan, functools.partial(draw_case, is_probe=True), Placement.ROOMY)
+        placement = Placement.GUARDED if self.settings.in_process else Placement.ROOMY
+        other = self.neighbour(plan, functools.partial(draw_case, is_probe=True), placement)
         for name in filter(self.arena.is_object, self.plan.prepared & other.arena.template.keys()):
             if is_made_alike(name, self.plan, plan):
                 other.arena.template[name] = self.arena.template[name]

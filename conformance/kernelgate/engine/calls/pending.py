@@ -151,6 +151,9 @@ class Pending:
             self.wait()  # a fault of this call still fails the case
             raise
         check_forms(self.live_outputs, harness.forms)
+        if harness.settings.in_process:
+            for storage in {self.live_outputs[name].untyped_storage() for name in kernel.returned}:
+                harness.times_returned[storage] = harness.times_returned.get(storage, 0) + 1
         self._also_returned = kernel.also_returned(self.arena, result, self.live_outputs)
 
     def _run(self, function: Callable[[], Any], around: AbstractContextManager[object]) -> Any:

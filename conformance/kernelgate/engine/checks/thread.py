@@ -60,7 +60,7 @@ def _on_a_new_thread(harness: Harness, function: Callable[[], Any]) -> Any:
             results.put((None, error))
 
     # A test that calls kernelgate.check may have set something up for its kernel.
-    context = contextvars.Context() if harness.plan.has_spec else contextvars.copy_context()
+    context = contextvars.copy_context() if harness.settings.in_process else contextvars.Context()
     device.synchronize()  # the new thread is on the default stream
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*there was no current CUDA context")  # torch then sets one

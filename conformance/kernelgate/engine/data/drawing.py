@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernelgate.engine.data import given
 from kernelgate.engine.data.fills import fill, quick_fill
 from kernelgate.engine.data.masks import mask
 from kernelgate.engine.data.objects import contents, fill_new_buffer, private_copy
 from kernelgate.engine.differences import same_bits
-from kernelgate.engine.memory.arena import Arena, Draw, Placed, is_plain_tensor, leaves, map_leaves
+from kernelgate.engine.memory.arena import Arena, Draw, Placed
 from kernelgate.engine.memory.poison import HARMLESS, NAN, Poison, Zone, word
 from kernelgate.engine.memory.slots import Layout
 from kernelgate.engine.overrides import switching, watching
@@ -25,10 +26,13 @@ from kernelgate.spec.plans import Function, Plan, TensorPlan
 from kernelgate.tensors import torch_private
 from kernelgate.tensors.bits import bits, dense_copy, name_of
 from kernelgate.tensors.seeds import seed_for
+from kernelgate.tensors.trees import is_plain_tensor, leaves, map_leaves
 
 
 def draw_case(arena: Arena, seed: int, is_probe: bool = False) -> Draw:
     """Draw the case's inputs, and give each a place in the empty arena. A probe needs only data of the same kind."""
+    if arena.plan.given is not None:
+        return given.place(arena, arena.plan.given)
     return CaseDrawer(arena, seed, quick_fill if is_probe else fill).run()
 
 
@@ -82,10 +86,7 @@ class Drawer:
         slot = self.arena.slots[key]
         if (tensor := self.plan.inputs.get(key)) and tensor.zeros is not None:
             values[tensor.zeros] = 0
-        if slot.layout.overlaps:  # elements that share an address share a value
-            slot.write(values)
-            values = dense_copy(slot.tensor)
-        self.draw.slots[key] = values
+        self.draw.slots[key] = slot.as_stored(values)
 
     def _record_input(self, name: str) -> None:
         """As the oracle will see it, in copies that no code under test can reach.

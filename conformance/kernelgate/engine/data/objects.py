@@ -4,6 +4,7 @@ import copy
 import hashlib
 import io
 import pickle
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,14 +12,17 @@ import torch
 from torch import Tensor
 
 from kernelgate.engine.artifacts.digests import digest
-from kernelgate.engine.memory.arena import is_plain_tensor
 from kernelgate.engine.memory.poison import NAN
+from kernelgate.tensors.trees import is_plain_tensor
 
 
-def private_copy(value: Any, depth: int = 6) -> Any:
-    """So that code which edits the original changes nothing here. A part that cannot be copied is shared."""
+def private_copy(value: Any, known: Mapping[int, Any] | None = None, depth: int = 6) -> Any:
+    """So that code which edits the original changes nothing here. A part that cannot be copied is shared.
+
+    `known` has the copies of some parts already, by the ids of the originals.
+    """
     with suppress(Exception):
-        return copy.deepcopy(value)
+        return copy.deepcopy(value, dict(known or {}))
     # One lock, handle or computed weight is enough to stop deepcopy, so copy the parts one by one.
     if isinstance(value, Tensor):
         return value.detach().clone()
@@ -26,10 +30,10 @@ def private_copy(value: Any, depth: int = 6) -> Any:
         return value
     with suppress(Exception):
         if type(value) in (list, tuple):
-            return type(value)(private_copy(item, depth - 1) for item in value)
+            return type(value)(private_copy(item, known, depth - 1) for item in value)
         twin = copy.copy(value)
         parts = twin if isinstance(twin, dict) else vars(twin)
-        parts.update({key: private_copy(part, depth - 1) for key, part in parts.items()})
+        parts.update({key: private_copy(part, known, depth - 1) for key, part in parts.items()})
         return twin
     return value
 

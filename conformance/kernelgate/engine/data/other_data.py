@@ -14,11 +14,12 @@ from kernelgate.engine.data.drawing import Drawer
 from kernelgate.engine.data.fills import fill, is_random, quick_fill
 from kernelgate.engine.data.objects import contents
 from kernelgate.engine.differences import same_bits
-from kernelgate.engine.memory.arena import Arena, Draw, Placed, is_plain_tensor, leaves, map_leaves
+from kernelgate.engine.memory.arena import Arena, Draw, Placed
 from kernelgate.engine.memory.poison import HARMLESS, Poison
 from kernelgate.engine.usercode import functions
 from kernelgate.spec.plans import Function, Plan, TensorPlan
 from kernelgate.tensors.bits import bits, dense_copy
+from kernelgate.tensors.trees import is_plain_tensor, leaves, map_leaves
 
 _MANY = 2**14  # elements
 
@@ -156,7 +157,7 @@ class _OtherDrawer(Drawer):
 
     def _keep_edits(self, name: str, taken: list[str], edited: list[str]) -> None:
         for slot in edited:
-            owner = slot.partition("[")[0]
+            owner = self.arena.input_of(slot)
             if owner in self.terms.reused and name in self.plan.inputs:  # the case's values have had this edit already
                 raise self._must_reuse(name)
             self.sources[owner] = self.sources.get(owner, set()) | self.sources[name] | {name}

@@ -7,11 +7,12 @@ from torch import Tensor
 
 from kernelgate.engine.data.drawing import CaseDrawer
 from kernelgate.engine.data.fills import fill
-from kernelgate.engine.memory.arena import Arena, Draw, leaves, map_leaves
+from kernelgate.engine.memory.arena import Arena, Draw
 from kernelgate.engine.outcomes import NotRun
 from kernelgate.model.verdict import INCONCLUSIVE
 from kernelgate.spec.plans import Function, TensorPlan
 from kernelgate.tensors.bits import dense_copy
+from kernelgate.tensors.trees import leaves, map_leaves
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,6 @@ class _SliceDrawer(CaseDrawer):
     def _cut(self) -> None:
         """All that has been drawn so far, since a function may have edited an earlier input."""
         for key, drawn in self.draw.slots.items():
-            owner = self.plan.inputs[key.partition("[")[0]]
-            if key.partition("[")[0] not in self.plan.prepared and owner and not owner.scratch:
+            owner = self.plan.inputs[self.arena.input_of(key)]
+            if self.arena.input_of(key) not in self.plan.prepared and owner and not owner.scratch:
                 self.draw.slots[key] = dense_copy(self.part.of(self.case.slots[key], drawn.shape, key))

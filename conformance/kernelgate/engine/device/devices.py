@@ -6,7 +6,7 @@ import os
 import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -105,6 +105,11 @@ class Device:
         with self.stream_kept():
             self.module.set_stream(stream)
             yield
+
+    def selected(self) -> AbstractContextManager[object]:
+        """Inside, this is the current device of its type."""
+        has_index = self.torch.index is not None and hasattr(self.module, "device")
+        return self.module.device(self.torch.index) if has_index else nullcontext()
 
     def is_capturing(self) -> bool:
         return bool(self.graph_class) and self.module.is_current_stream_capturing()
@@ -235,6 +240,11 @@ def device_of(kind: str) -> Device:
     if index := own_index(module):
         module.set_device(index)
     return Device(kind, module, torch.device(kind, index))
+
+
+@functools.cache
+def device_at(where: torch.device) -> Device:
+    return Device(where.type, torch.get_device_module(where.type), where)
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from kernelgate.engine.device.devices import Device
 from kernelgate.engine.device.fused import Region
 from kernelgate.engine.memory.guards import damaged_guards
 from kernelgate.engine.memory.poison import SHARED_MEMORY, Poison, Zone
+from kernelgate.engine.memory.slots import TORCHS_ALIGN
 from kernelgate.engine.overrides import switching
 from kernelgate.model.findings import Finding
 from kernelgate.tensors import torch_private
@@ -22,7 +23,6 @@ from kernelgate.tensors.bits import name_of
 CONTENTS = Zone("unwritten", "what a buffer that the wrapper allocated held before it was written")
 AROUND = Zone("bounds", "the memory around a buffer that the wrapper allocated", shade=7)
 
-_ALIGN = 512  # as torch's CUDA allocator gives
 _LEAST_GUARD, _MOST_GUARD = 16 << 10, 1 << 20
 _HELD = 1 << 29  # bytes, beyond which freed buffers are inspected and let go during a call
 _KEPT_BYTES, _KEPT_COUNT = 1 << 27, 64  # the largest buffer, and the most buffers, that later calls still watch
@@ -114,7 +114,7 @@ class Allocations:
             self._inspect([buffer for buffer in self.buffers if not buffer.is_alive], {})
             self.buffers, self.room = [buffer for buffer in self.buffers if buffer.is_alive], _HELD
         size, shape, strides = tensor.untyped_storage().nbytes(), tensor.shape, tensor.stride()
-        guard, byte = min(max(size, _LEAST_GUARD), _MOST_GUARD) // _ALIGN * _ALIGN, self.poison.of(AROUND)
+        guard, byte = min(max(size, _LEAST_GUARD), _MOST_GUARD) // TORCHS_ALIGN * TORCHS_ALIGN, self.poison.of(AROUND)
         if size > _MOST_GUARD:  # free the first allocation before making the second
             tensor.set_(torch.UntypedStorage(0, device=tensor.device))
         raw = tensor.new_empty(2 * guard + size + -size % 8, dtype=torch.uint8).fill_(byte)

@@ -1,6 +1,6 @@
 """All the tensors of a call, placed in memory. Any draw of the case's data can be loaded into them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -14,9 +14,10 @@ from kernelgate.engine.memory.poison import HARMLESS, NAN, NO_POISON, Poison, Zo
 from kernelgate.engine.memory.slots import SMALL, Layout, Slot
 from kernelgate.spec.plans import Plan
 from kernelgate.spec.variations import dense_strides
-from kernelgate.tensors import torch_private
+from kernelgate.tensors import torch_private, views
 from kernelgate.tensors.bits import bits, dense_copy
 from kernelgate.tensors.rounding import from_numbers
+from kernelgate.tensors.trees import leaves, map_leaves, root_of
 
 _OTHER_WIDTH = " in its other width"  # ends the name of a slot
 _WIDTHS = {torch.int32: torch.int64, torch.int64: torch.int32}
@@ -76,27 +77,6 @@ class Draw:
         return self._bytes[tensor]
 
 
-def is_plain_tensor(value: Any) -> bool:
-    plain = type(value) in (Tensor, torch.nn.Parameter)
-    return plain and value.layout == torch.strided and not (value.is_quantized or value.is_nested)
-
-
-def map_leaves(function: Callable[[str, Any], Any], name: str, value: Any) -> Any:
-    """Apply a function to each item, and its name, in nested lists, tuples and dicts."""
-    if type(value) is dict:
-        return {key: map_leaves(function, f"{name}[{key!r}]", item) for key, item in value.items()}
-    if type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_make")):
-        items = [map_leaves(function, f"{name}[{i}]", item) for i, item in enumerate(value)]
-        return getattr(value, "_make", type(value))(items)
-    return function(name, value)
-
-
-def leaves(name: str, value: Any) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    map_leaves(found.__setitem__, name, value)
-    return found
-
-
 class Arena:
     def __init__(self, plan: Plan, device: torch.device, placement: Placement) -> None:
         self.plan, self.device, self.placement = plan, device, placement
@@ -114,6 +94,22 @@ class Arena:
             name, layout, self.device, placement or self.placement, contents, 1 + len(self.slots) % 6
         )
         return Placed(name)
+
+    def lodge(self, tensors: Mapping[str, Tensor]) -> None:
+        """Move an object's views of one storage to a slot that keeps its address and its contents."""
+        distinct = list({id(tensor): tensor for tensor in tensors.values()}.values())
+        whole = (views.cover(distinct) if len(distinct) > 1 else distinct[0]).detach()
+        name = next(iter(tensors)) if len(distinct) == 1 else f"the storage of {' and '.join(tensors)}"
+        self.add(name, Layout.as_it_is(whole))
+        self.slots[name].poison(Poison(NAN))
+        self.slots[name].write(whole)
+        self.persistent[name] = whole  # which stays valid, for a handle that has its address
+        for tensor in distinct:
+            tensor.data = self.slots[name].view(Layout.as_it_is(tensor))
+
+    def input_of(self, slot: str) -> str:
+        """The input that a slot was made for."""
+        return slot if slot in self.plan.inputs else root_of(slot)
 
     def twin(self, placements: Mapping[str, Placement] | None = None) -> "Arena":
         """The same tensors at other addresses."""
@@ -145,6 +141,9 @@ class Arena:
         return any(map(self.is_object, self.template))
 
     def template_of(self, name: str, draw: Draw | None) -> Any:
+        """Of an argument, or of an item in one, such as `params[0]`."""
+        if name not in self.template:
+            return leaves(root_of(name), self.template.get(root_of(name))).get(name)
         return draw.own_arguments[name] if draw and name in draw.own_arguments else self.template[name]
 
     def argument(self, name: str, draw: Draw | None = None) -> Any:
@@ -163,6 +162,8 @@ class Arena:
             return other.tensor.detach()
         if (slot := self.slots.get(name)) and slot.far is not None:
             return slot.far.detach()
+        if isinstance(placed := self.template_of(name, draw), Placed) and placed.view:
+            return self.slots[placed.slot].view(placed.view).data  # which autograd does not take for a view
         return self.argument(name, draw)
 
     def add_other_width(self, name: str, like: Tensor) -> None:
@@ -210,7 +211,7 @@ class Arena:
         names = [name for name, plan in self.plan.inputs.items() if plan and plan.scratch]
         names += [name for name, plan in self.plan.outputs.items() if plan]
         found: dict[str, list[Layout]] = {}
-        for leaf in leaves("", [self.template.get(name) for name in names]).values():
+        for leaf in leaves("", [self.template_of(name, None) for name in names]).values():
             if isinstance(leaf, Placed):
                 found.setdefault(leaf.slot, []).append(leaf.view or self.slots[leaf.slot].layout)
         return found

@@ -58,7 +58,7 @@ class Snapshot:
         now = torch.cat([slot.words for slot in group]) if len(group) > 1 else group[0].words
         if not torch.equal(now, before):
             for index, slot in enumerate(group):
-                yield from _describe(slot, copy_of(index), self.arena.plan)
+                yield from _describe(slot, copy_of(index), self.arena)
 
 
 def damage_by_preparing(plan: Plan, data: Draw) -> Iterator[Finding]:
@@ -76,14 +76,18 @@ def damage_by_preparing(plan: Plan, data: Draw) -> Iterator[Finding]:
             yield Finding("inputs", Kind.CHANGED_INPUT, slot, message)
 
 
-def _describe(slot: Slot, before: Tensor, plan: Plan) -> Iterator[Finding]:
+def _describe(slot: Slot, before: Tensor, arena: Arena) -> Iterator[Finding]:
+    plan = arena.plan
     if text := describe_difference({slot.name: slot.tensor}, {slot.name: slot.in_copy(before, slot.layout)}, {}):
-        mend = f"list {slot.name} under `outputs` too" if plan.has_spec else f"let the oracle write {slot.name} too"
-        hint = f"If the kernel is meant to work in place, {mend}."
+        hint = (plan.advice.in_an_object if slot.name in arena.persistent else plan.advice.in_place).format(
+            name=slot.name
+        )
         if slot.name in map(upstream_of, plan.upstreams):
             hint = "The backward pass overwrites its upstream gradient, which autograd may pass to other steps too."
         yield Finding("inputs", Kind.CHANGED_INPUT, slot.name, f"{text}\n{hint}")
         slot.update_copy(before, slot.layout)
+        if plan.given and slot.name in arena.persistent:
+            arena.persistent[slot.name] = None  # so that it is loaded again
     yield from _stray_writes(slot.name, slot.raw, before, slot.start, slot.end, slot.layout.dtype.itemsize)
 
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from kernelgate.engine.memory.arena import is_plain_tensor, leaves
 from kernelgate.model.findings import Finding
 from kernelgate.spec.plans import Plan
 from kernelgate.tensors.bits import name_of
+from kernelgate.tensors.trees import is_plain_tensor, leaves
 
 
 class _Header(NamedTuple):
@@ -24,13 +24,14 @@ class _Header(NamedTuple):
 
 
 class Headers:
-    """Those of a call's arguments, just before the call. A kernel may reshape its scratch."""
+    """Those of a call's arguments, just before the call. A kernel may reshape its scratch, and an object its own."""
 
     def __init__(self, arguments: Mapping[str, Any], plan: Plan) -> None:
         self.containers = {name: value for name, value in arguments.items() if isinstance(value, list | dict)}
         self.before: dict[str, tuple[Tensor, _Header]] = {}
         for name, value in arguments.items():
-            if not ((declared := plan.inputs.get(name)) and declared.scratch):
+            is_in_an_object = plan.given and name in plan.given and not plan.given[name].varies
+            if not (is_in_an_object or ((declared := plan.inputs.get(name)) and declared.scratch)):
                 found = {name: value} if isinstance(value, Tensor) else leaves(name, value)
                 self.before |= {key: (leaf, _Header.of(leaf)) for key, leaf in found.items() if is_plain_tensor(leaf)}
 

@@ -13,9 +13,10 @@ from kernelgate.engine.memory.pages import Placement
 from kernelgate.engine.memory.poison import Poison, Zone, spoil
 from kernelgate.spec.plans import TensorPlan
 from kernelgate.spec.variations import dense_strides, far_dimension, offset_of, strides_of
-from kernelgate.tensors.bits import bits
+from kernelgate.tensors.bits import bits, dense_copy
 
 DEFAULT_ALIGN = 16
+TORCHS_ALIGN = 512  # bytes, as its CUDA allocator gives
 SMALL = 4 << 20  # bytes of a slot on which launches cost more than the work
 
 
@@ -44,6 +45,10 @@ class Layout:
         elif plan.layout not in (None, "other_width"):
             strides = strides_of(str(plan.layout), shape, plan.variant)
         return cls(dtype, shape, strides, offset, align)
+
+    @classmethod
+    def as_it_is(cls, tensor: Tensor) -> "Layout":
+        return cls(tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()), TORCHS_ALIGN)
 
     def spaced(self, stride: int) -> "Layout":
         """With this stride along its far dimension, and the rest dense."""
@@ -87,7 +92,7 @@ class Slot:
             count, self.aligned = layout.shape[layout.far], pages.GUARD
             row = (layout.offset + math.prod(layout.shape) // count) * size
             rows = far.allocate(count, row + 2 * pages.GUARD, size, device)
-            self.far = _on(rows.far.untyped_storage()[self.aligned :], layout.spaced(rows.stride // size))
+            self.far = on_storage(rows.far.untyped_storage()[self.aligned :], layout.spaced(rows.stride // size))
             self.raw, layout = rows.near, layout.spaced(rows.pitch // size)
         else:
             needed = (layout.offset + layout.span) * size
@@ -97,7 +102,7 @@ class Slot:
         self.end = self.start + layout.span * size
         # The storage starts at the aligned address, so that storage_offset() is the spec's offset.
         self.storage = self.raw.untyped_storage()[self.aligned :]
-        self.tensor = _on(self.storage, layout)
+        self.tensor = on_storage(self.storage, layout)
         self.address, self.size = self.raw.data_ptr(), self.raw.nbytes
         self.is_small_and_dense = self.size <= SMALL and self.tensor.is_contiguous()  # so it can share a launch
         where = f"in the gaps between the strides of {name}, or around it" if layout.has_gaps else f"around {name}"
@@ -105,7 +110,7 @@ class Slot:
 
     def view(self, layout: Layout) -> Tensor:
         if layout.dtype != self.layout.dtype:
-            return _on(self.storage, layout)
+            return on_storage(self.storage, layout)
         return self.tensor.as_strided(layout.shape, layout.strides, layout.offset)
 
     def is_storage_of(self, tensor: Tensor) -> bool:
@@ -117,6 +122,13 @@ class Slot:
 
     def write(self, values: Tensor) -> None:
         _copy_bits(self.tensor, values)
+
+    def as_stored(self, values: Tensor) -> Tensor:
+        """Elements that share an address share a value."""
+        if not self.layout.overlaps:
+            return values
+        self.write(values)
+        return dense_copy(self.tensor)
 
     @functools.cached_property
     def own_bytes(self) -> Tensor:
@@ -147,7 +159,7 @@ class Slot:
 
     def in_copy(self, copy: Tensor, layout: Layout) -> Tensor:
         """A view of this slot, as it lies in a copy of the slot's bytes."""
-        return _on(copy.untyped_storage()[int(copy.storage_offset()) + self.aligned :], layout)
+        return on_storage(copy.untyped_storage()[int(copy.storage_offset()) + self.aligned :], layout)
 
     def update_copy(self, copy: Tensor, layout: Layout) -> None:
         """Bring one view up to date in a copy of the slot's bytes, so that the two differ only elsewhere."""
@@ -162,6 +174,6 @@ def _copy_bits(target: Tensor, source: Tensor) -> None:
     bits(target[once]).copy_(bits(source[once]))
 
 
-def _on(storage: torch.UntypedStorage, layout: Layout) -> Tensor:
+def on_storage(storage: torch.UntypedStorage, layout: Layout) -> Tensor:
     empty = torch.empty(0, dtype=layout.dtype, device=storage.device)
     return empty.set_(storage, layout.offset, layout.shape, layout.strides)

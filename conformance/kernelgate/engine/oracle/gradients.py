@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from kernelgate.answers import Bounded, MulAdd, OneOf
-from kernelgate.engine.memory.arena import map_leaves
 from kernelgate.engine.usercode.gradients import Differentiated, Forward, Passes, differentiate
 from kernelgate.model.errors import OracleError
 from kernelgate.spec.plans import Plan, gradient_of, upstream_of
+from kernelgate.tensors.trees import map_leaves
 from kernelgate.tolerance.auto.saving import SavedResults
 from kernelgate.tolerance.auto.stored_gradients import allow_stored_gradients
 from kernelgate.tolerance.auto.variances import allow_fixed_means

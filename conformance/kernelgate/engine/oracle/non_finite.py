@@ -14,13 +14,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from kernelgate.engine.memory.arena import is_plain_tensor
 from kernelgate.engine.oracle import indices
 from kernelgate.engine.oracle.spec_code import SpecCode
 from kernelgate.model.errors import OracleError
 from kernelgate.spec.variations import NAN, NOT_FINITE
 from kernelgate.tensors.bits import bits_differ
 from kernelgate.tensors.rounding import is_integer, round_once, widen
+from kernelgate.tensors.trees import is_plain_tensor
 from kernelgate.tolerance.auto.ties import repeats
 from kernelgate.tolerance.expected import Expected
 

@@ -59,8 +59,23 @@ class Patch(NamedTuple):
         return f"{self.namespace.label}.{self.name}"
 
 
-def torchs_namespaces() -> list[Namespace]:
+class Namespaces:
     """Those that an oracle, a `from` function or a comparison computes with."""
+
+    def __init__(self) -> None:
+        self.every = _torchs_namespaces()
+        self._read_versions = torch_private.version_reader(namespace.live for namespace in self.every)
+        self._versions = self._read_versions()
+
+    def touched(self) -> list[Namespace]:
+        """Those that something was written to since this was last asked."""
+        before, self._versions = self._versions, self._read_versions()
+        if before == self._versions:
+            return []
+        return [each for each, old, new in zip(self.every, before, self._versions, strict=True) if old != new]
+
+
+def _torchs_namespaces() -> list[Namespace]:
     modules = [torch, torch.functional, torch.special, torch.linalg, torch.fft, torch.autograd, torch.testing]
     modules += [nn, nn.functional, nn.init]
     layers = [value for value in vars(nn).values() if isinstance(value, type) and issubclass(value, nn.Module)]
@@ -108,7 +123,7 @@ class Patches:
     """Whatever has changed in torch's namespaces since this was made."""
 
     def __init__(self) -> None:
-        self._namespaces = torchs_namespaces()
+        self._namespaces = Namespaces()
         self._values: dict[tuple[Namespace, Any], Any] = {}
         self._searched_modules = set(sys.modules)
         self._later_modules: list[ModuleType] = []
@@ -122,8 +137,10 @@ class Patches:
 
     def switch_off(self, was_on: bool) -> None:
         """Also finds the new ones. One that has been undone while it `was_on` is forgotten."""
+        if not (touched := self._namespaces.touched()) and not self._values and not self._aliases:
+            return
         before, self._values = self._values, {} if was_on else dict(self._values)
-        for namespace in filter(Namespace.has_changed, self._namespaces):
+        for namespace in filter(Namespace.has_changed, touched):
             self._values |= {(namespace, name): value for name, value in _restore(namespace).items()}
         is_same = len(before) == len(self._values) and all(map(operator.is_, before.values(), self._values.values()))
         if not is_same:

@@ -10,7 +10,7 @@ from typing import Any
 from kernelgate.engine.overrides import dispatcher, operators, patches, switching
 from kernelgate.engine.overrides.dispatcher import Entry
 from kernelgate.engine.overrides.libraries import Libraries
-from kernelgate.engine.overrides.patches import Namespace, Patch
+from kernelgate.engine.overrides.patches import Patch
 from kernelgate.model.errors import OracleError
 from kernelgate.tensors import torch_private
 
@@ -65,8 +65,8 @@ class _Process:
 
     def __init__(self) -> None:
         self.kernel: Hashable = None
-        self._libraries, self._namespaces = Libraries(), patches.torchs_namespaces()
-        self._patches = {namespace: list(patches.patches_in(namespace)) for namespace in self._namespaces}
+        self._libraries, self._namespaces = Libraries(), patches.Namespaces()
+        self._patches = {namespace: list(patches.patches_in(namespace)) for namespace in self._namespaces.every}
         self._records: set[str] = set()
         self._suspects: set[str] = set()  # operators that have had an override
 
@@ -80,8 +80,9 @@ class _Process:
         return [each.entry for each in operators.overrides_of(self._suspects)]
 
     def patches(self) -> list[Patch]:
-        for namespace in filter(Namespace.has_changed, self._namespaces):
-            namespace.known, self._patches[namespace] = dict(namespace.live), list(patches.patches_in(namespace))
+        for namespace in self._namespaces.touched():
+            if namespace.has_changed():  # `noticing` writes there too, and puts it back
+                namespace.known, self._patches[namespace] = dict(namespace.live), list(patches.patches_in(namespace))
         return [patch for some in self._patches.values() for patch in some]
 
     @contextmanager

@@ -6,11 +6,12 @@ from kernelgate.engine.calls.harness import Harness
 from kernelgate.engine.calls.pending import Watch
 from kernelgate.engine.device import launches
 from kernelgate.engine.device.graphs import Graph
-from kernelgate.engine.memory.arena import Placed, leaves
+from kernelgate.engine.memory.arena import Placed
 from kernelgate.engine.memory.poison import HARMLESS
 from kernelgate.engine.paths.branches import Tracer
 from kernelgate.engine.usercode import functions
 from kernelgate.model.verdict import Trace
+from kernelgate.tensors.trees import leaves
 
 
 def probe(harness: Harness) -> None:

@@ -2,22 +2,26 @@
 
 import copy
 import functools
+import itertools
+from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from kernelgate.engine.memory.arena import Arena, Draw, is_plain_tensor, leaves
+from kernelgate.engine.memory.arena import Arena, Draw
 from kernelgate.engine.memory.poison import Zone
 from kernelgate.engine.memory.slots import Layout
 from kernelgate.engine.outcomes import WrongForm
 from kernelgate.engine.usercode import features, functions, importing
 from kernelgate.engine.usercode.gradients import Passes, differentiate
 from kernelgate.model.errors import SpecError, counted, suggestion
-from kernelgate.spec.plans import Call, Plan, gradient_of, upstream_of
+from kernelgate.spec.plans import Call, Plan, TensorPlan, gradient_of, unsuited_rule, upstream_of
 from kernelgate.spec.vocabulary import SEED
+from kernelgate.tensors.bits import name_of
+from kernelgate.tensors.trees import is_plain_tensor, leaves, root_of
 
 
 class AlsoReturned(NamedTuple):
@@ -39,7 +43,8 @@ class Kernel:
         if plan.is_random and SEED not in self.names:  # it has a generator of its own
             self.plan = replace(plan, deterministic=False)
         present = [name for name, output in plan.outputs.items() if output]
-        self.returned = [name for name in present if name not in self.names and name not in plan.inputs]
+        taken = {*self.names, *plan.inputs}
+        self.returned = [name for name in present if name not in taken and name not in plan.items_in_place]
         self.written = [name for name in present if name not in self.returned]
 
     def with_passes(self, passes: Passes) -> Self:
@@ -54,11 +59,15 @@ class Kernel:
         other.callee = callee
         return other
 
-    def add_buffers(self, arena: Arena) -> None:
+    def add_buffers(self, arena: Arena, data: Draw) -> None:
+        """Once the inputs are drawn, which also shows how many tensors a list that is written in place has."""
+        self.plan = with_items(self.plan, data.inputs)
+        self.forward, arena.plan = self.plan.forward, with_items(arena.plan, data.inputs)
+        self.written = [name for name, output in self.plan.outputs.items() if output and name not in self.returned]
         for name in self.written:
             output = self.plan.outputs[name]
             assert output
-            if name not in self.plan.inputs:
+            if arena.template_of(name, None) is None:
                 if (layout := Layout.of(output)).overlaps:
                     raise SpecError(output.place, f"the strides of the output {name} make elements overlap")
                 arena.template[name] = arena.add(name, layout, Zone("unwritten", f"what {name} held before the call"))
@@ -149,6 +158,26 @@ class Kernel:
         return [named[name] for name in others if name in named]
 
 
+def with_items(plan: Plan, inputs: Mapping[str, Any]) -> Plan:
+    """Where a container is written in place, each of its tensors becomes an output, such as `params[0]`."""
+    outputs: dict[str, TensorPlan | None] = {}
+    items: dict[str, list[str]] = {}
+    for name, output in plan.outputs.items():
+        tensors = {path: leaf for path, leaf in leaves(name, inputs.get(name)).items() if isinstance(leaf, Tensor)}
+        if not output or not tensors or name in tensors:
+            outputs[name] = output
+            continue
+        items[name] = list(tensors)
+        for path, tensor in tensors.items():
+            if cause := unsuited_rule(output.tolerance, name_of(tensor.dtype)):
+                raise SpecError(output.place, f"{path}: {cause}")
+            outputs[path] = replace(output, shape=tuple(tensor.shape), dtype=name_of(tensor.dtype))
+    if not items:
+        return plan
+    positions = tuple(path for name in plan.positions for path in items.get(name, [name]))
+    return replace(plan, outputs=outputs, positions=positions, items_in_place=tuple(itertools.chain(*items.values())))
+
+
 def _form(tensor: Tensor) -> tuple[object, ...]:
     return tensor.shape, tensor.dtype, tensor.device
 
@@ -164,16 +193,28 @@ def _in_order(result: Any) -> list[Any]:
 
 
 def _named(result: Any, wanted: list[str], plan: Plan) -> Mapping[Any, Any] | None:
-    """What a function returned, by name: it is a dict, or the outputs in order, with or without those not wanted."""
+    """What a function returned, by name: a dict or a dataclass, or the outputs in order, however they are nested.
+
+    In order, those that are not wanted may be there or not.
+    """
+    if len(wanted) == 1 and isinstance(result, Tensor):
+        return {wanted[0]: result}
+    if is_dataclass(result) and all(hasattr(result, root_of(name)) for name in wanted):
+        result = {name: getattr(result, name) for name in map(root_of, plan.positions) if hasattr(result, name)}
     if isinstance(result, Mapping):
-        return result
-    values = _in_order(result)
+        inner = [leaves(str(key), value) for key, value in result.items()] if plan.items_in_place else []
+        return ChainMap(dict(result), *inner) if inner else result
     present = [name for name, output in plan.outputs.items() if output]
     unwritten = [name for name in plan.positions if name in wanted or name not in present]
-    for order in (wanted, present, list(plan.outputs), unwritten, plan.positions):
-        if len(order) == len(values):
-            return dict(zip(order, values, strict=True))
-    return None
+    orders = (wanted, present, list(plan.outputs), unwritten, plan.positions)
+
+    def in_order(values: list[Any]) -> dict[str, Any] | None:
+        return next((dict(zip(order, values, strict=True)) for order in orders if len(order) == len(values)), None)
+
+    named = in_order(_in_order(result))
+    if result is None or (named and all(isinstance(named[name], Tensor) for name in wanted)):
+        return named
+    return in_order(list(leaves("", result, records=True).values())) or named
 
 
 def by_name(result: Any, wanted: list[str], plan: Plan, who: str) -> dict[str, Any]:

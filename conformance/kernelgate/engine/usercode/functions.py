@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from inspect import Parameter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -28,18 +28,28 @@ from kernelgate.spec.vocabulary import DTYPES
 _loaded: dict[tuple[Function, bool], tuple[Callable[..., Any], tuple[Parameter, ...] | None]] = {}
 
 
+class _Keyword(NamedTuple):
+    """A parameter whose name need be no identifier."""
+
+    name: str
+    kind: Any = Parameter.KEYWORD_ONLY
+    default: Any = Parameter.empty
+
+
 @dataclass(frozen=True)
 class Callee:
     reference: Function
     function: Callable[..., Any]
-    parameters: tuple[Parameter, ...] | None  # None if the signature says nothing
+    parameters: tuple[Parameter | _Keyword, ...] | None  # None if the signature says nothing
     under_test: bool = False
 
     @property
     def names(self) -> list[str]:
         return [parameter.name for parameter in self.parameters or ()]
 
-    def select(self, available: Collection[str], after: int = 0, given: Collection[str] = ()) -> list[Parameter]:
+    def select(
+        self, available: Collection[str], after: int = 0, given: Collection[str] = ()
+    ) -> list[Parameter | _Keyword]:
         """The parameters to fill by name, when `after` positional arguments and the keywords `given` are passed too."""
         chosen = []
         for position, parameter in enumerate(self.parameters or ()):
@@ -83,7 +93,7 @@ def _with_dtypes(value: Any) -> Any:
 
 def imported(reference: Function, under_test: bool = False) -> Callee:
     """Load a function, leaving torch's settings as they were. A failure is the spec's, unless it is `under_test`."""
-    if (reference, under_test) in _loaded:
+    if reference.given or (reference, under_test) in _loaded:
         return load(reference, under_test)
     label = f"importing {reference}"
     blaming = blaming_kernel(label, Kind.IMPORT_ERROR) if under_test else blaming_spec(label)
@@ -107,6 +117,8 @@ def _names(reference: Function) -> list[str]:
 
 def load(reference: Function, under_test: bool = False) -> Callee:
     """Raises SpecError if there is no such function, or whatever importing its module raises."""
+    if reference.given:
+        return Callee(reference, reference.given, tuple(map(_Keyword, reference.takes)))
     if (reference, under_test) not in _loaded:
         target = _find(reference)
         _loaded[reference, under_test] = target, parameters_of(target)

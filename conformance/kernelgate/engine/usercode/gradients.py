@@ -14,12 +14,6 @@ from kernelgate.spec.plans import Plan, gradient_of, upstream_of
 
 Forward = Callable[[dict[str, Any]], tuple[Any, Mapping[str, Any]]]  # arguments -> the result, and its outputs by name
 
-_MEND = (
-    "If it is meant to have no gradient, give it `grad: false`; with no backward pass, say `forward_only: true`, "
-    "or add --kernel-option forward_only=true to --kernel"
-)
-_MEND_INLINE = 'If the kernel has no backward pass, pass skip_checks=["grad"]'
-
 
 def _unchanged(tensor: Tensor) -> Tensor:
     return tensor
@@ -41,7 +35,7 @@ class Passes:
 
     @classmethod
     def of(cls, plan: Plan) -> "Passes | None":
-        return cls(plan.differentiated, plan.upstreams) if plan.differentiated else None
+        return cls(plan.differentiated, plan.upstreams, plan.joined) if plan.differentiated else None
 
     def arriving(self, name: str, drawn: Tensor) -> Tensor:
         """The upstream gradient of an output."""
@@ -73,7 +67,7 @@ def differentiate(forward: Forward, arguments: Mapping[str, Any], passes: Passes
     found = _backward(list(roots.values()), leaves, upstreams, passes.twice) if roots and leaves else {}
     for name in passes.used:
         if name in passes.joined and name not in roots:
-            raise WrongForm(f"{name} is cut off from autograd's graph. {_MEND if plan.has_spec else _MEND_INLINE}")
+            raise WrongForm(f"{name} is cut off from autograd's graph. {plan.advice.no_gradient}")
     for name in passes.wanted:
         if gradient_of(name) in passes.joined and name not in found:
             raise WrongForm(f"{gradient_of(name)} is missing: the backward pass gave no gradient for {name}")

@@ -39,6 +39,8 @@ def import_requirements(plan: Plan) -> None:
 
 def import_kernel(reference: Function) -> tuple[functions.Callee, settings.Values]:
     """The kernel, and the settings to call it with."""
+    if reference.given:
+        return functions.load(reference), {}
     if reference not in _imported:
         with _importing(reference, reference):
             functions.load(reference, under_test=True)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from kernelgate.engine.memory.arena import is_plain_tensor, map_leaves
 from kernelgate.engine.overrides import switching
 from kernelgate.engine.usercode import settings
 from kernelgate.tensors import torch_private
+from kernelgate.tensors.trees import is_plain_tensor, map_leaves
 
 # Its other tests compare the values of two runs. The compiled call is judged for that, by the spec's own tolerance.
 _TESTS = {

@@ -1,19 +1,12 @@
-"""Nothing outside a tensor is written, read across an unmapped page, or affects the result."""
-
-from collections.abc import Iterator
+"""After a memory fault, find the tensor whose end the kernel reads past."""
 
 from kernelgate.engine.calls.harness import Harness
 from kernelgate.engine.memory.pages import Placement
 from kernelgate.engine.memory.poison import HIGH, NAN
-from kernelgate.model.findings import Finding
-
-
-def check(harness: Harness) -> Iterator[Finding]:
-    yield from harness.baseline.findings("bounds")
 
 
 def probe_fences(harness: Harness) -> None:
-    """After a memory fault, put one tensor at a time against an unmapped page. The call that faults names it."""
+    """Put one tensor at a time against an unmapped page. The call that faults names it."""
     other = harness.baseline.on_other_data[0].seen.data
     for name, slot in harness.arena.slots.items():
         last = f"its last element is {[size - 1 for size in slot.layout.shape]}"

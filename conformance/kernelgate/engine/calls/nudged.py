@@ -1,24 +1,25 @@
-"""Judge the call on other data by the oracle. That data may break a contract which the caller never had to state."""
+"""Calls on other data that is made from given data. It may break a contract which the caller never had to state."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import torch
+from torch import Tensor
 
-from kernelgate.capture import other_data
+from kernelgate.engine.calls.harness import Harness
 from kernelgate.engine.calls.observations import Observation
+from kernelgate.engine.calls.pending import Watch
+from kernelgate.engine.data import given, nudging
 from kernelgate.engine.differences import Outputs, same_bits
+from kernelgate.engine.memory.arena import Draw
 from kernelgate.engine.oracle.reference import Reference
+from kernelgate.engine.oracle.spec_code import SpecCode
 from kernelgate.engine.outcomes import CallFailed
 from kernelgate.model.errors import OracleError
 from kernelgate.model.findings import Finding, Kind
 from kernelgate.model.verdict import INCONCLUSIVE
 from kernelgate.tensors.rounding import widen
 from kernelgate.tolerance.comparison import has_judged_any, problems
-
-if TYPE_CHECKING:
-    from kernelgate.capture.harness import InlineHarness
 
 _HEADLINE = (
     "it is right on your data, and wrong once rows are moved along and floats are halved: does it keep something from "
@@ -33,8 +34,39 @@ class _NotJudged(Exception):
     pass
 
 
-def find_wrong_result(harness: "InlineHarness", seen: Observation) -> Iterator[Finding]:
-    """A wrong result counts only if there is one also on data that keeps every pattern of the caller's."""
+def draw(harness: Harness) -> Draw:
+    """The first candidate that both functions take for valid, or else the case's own data."""
+    for values in nudging.candidates(_variable(harness)):
+        if other := _draw_with(harness, values):
+            with suppress(OracleError, CallFailed):
+                SpecCode(harness.plan, other, harness.device).answers()
+                harness.launch(other, "a call on other data", watch=Watch.EVERYTHING).wait()
+                return other
+    if any(tensor.numel() for tensor in _variable(harness).values()) or not _variable(harness):
+        cause = "no other data could be made from the arguments, so a stale result would not show"
+        harness.journal.note_not_run("repeat", f"{INCONCLUSIVE}: {cause}")
+    return given.draw_of(harness.arena, harness.data.slots)
+
+
+def _variable(harness: Harness) -> dict[str, Tensor]:
+    inputs = harness.plan.given or {}
+    return {name: values for name, values in harness.data.slots.items() if inputs[name].varies}
+
+
+def _draw_with(harness: Harness, changes: Mapping[str, Tensor]) -> Draw | None:
+    """None if they change nothing."""
+    arena, slots = harness.arena, harness.data.slots
+    values = slots | {name: arena.slots[name].as_stored(tensor) for name, tensor in changes.items()}
+    return None if same_bits(values, slots, {}) else given.draw_of(arena, values)
+
+
+def find_wrong_result(harness: Harness, seen: Observation) -> Iterator[Finding]:
+    """No second case follows, in which something that the kernel has kept would show. So the oracle judges this call.
+
+    A wrong result counts only if there is one also on data that keeps every pattern of the caller's.
+    """
+    if not has_judged_any(harness.first.comparisons) or same_bits(seen.data.slots, harness.data.slots, {}):
+        return
     with suppress(_NotJudged):
         if not _problem(harness, seen):
             return
@@ -46,15 +78,14 @@ def find_wrong_result(harness: "InlineHarness", seen: Observation) -> Iterator[F
         harness.journal.note_not_run("repeat", f"{INCONCLUSIVE}: {cause}, so a stale result would not show")
 
 
-def _call_keeping_patterns(harness: "InlineHarness") -> Observation:
-    draw = harness.draw_of(other_data.keeping_patterns(harness.data.slots))
-    if not same_bits(draw.slots, harness.data.slots, {}):
+def _call_keeping_patterns(harness: Harness) -> Observation:
+    if other := _draw_with(harness, nudging.keeping_patterns(_variable(harness))):
         with suppress(CallFailed):
-            return harness.call(draw, "a call on other data")
+            return harness.call(other, "a call on other data")
     raise _NotJudged("no other data that is surely valid could be made from the arguments")
 
 
-def _problem(harness: "InlineHarness", seen: Observation) -> str | None:
+def _problem(harness: Harness, seen: Observation) -> str | None:
     try:
         reference = harness.reference_for(seen.data, is_unusual=True)
         comparisons = reference.judge(seen.copies)
@@ -64,7 +95,11 @@ def _problem(harness: "InlineHarness", seen: Observation) -> str | None:
         if not has_judged_any(comparisons):
             raise _NotJudged("nothing could be compared on other data")
         return None
-    if all(rule.partition(".")[0] == "auto" for rule in harness.given.rules):
+    if all(
+        output.tolerance.keys() == {"auto"}
+        for name, output in harness.first.reference.outputs.items()
+        if comparisons[name].problem
+    ):
         return problem
     usual = harness.reference_for(harness.data)
     for name in (name for name, result in comparisons.items() if result.problem):
@@ -81,13 +116,13 @@ def _relative_error(name: str, outputs: Outputs, reference: Reference) -> float:
     return float((got - expected)[kept].norm() / expected[kept].norm().clamp(min=torch.finfo(torch.float64).tiny))
 
 
-def _require_no_derived_argument(harness: "InlineHarness") -> None:
+def _require_no_derived_argument(harness: Harness) -> None:
     """One that only the kernel reads, such as a packed weight or a saved mean, may have to agree with the others."""
-    slots, first = harness.data.slots, harness.first
-    for name in filter(slots.__contains__, harness.given.results.ignored_arguments()):
-        if (values := other_data.changed(slots[name])) is not None:
+    slots, first = _variable(harness), harness.first
+    for name in filter(slots.__contains__, first.reference.code.unread_inputs()):
+        if (values := nudging.changed(slots[name])) is not None:
             with suppress(CallFailed):
-                seen = harness.call(harness.draw_of(slots | {name: values}), "a call on other data")
+                seen = harness.call(_draw_with(harness, {name: values}) or harness.data, "a call on other data")
                 if same_bits(seen.copies, first.seen.copies, first.reference.masks):
                     continue
         raise _NotJudged(f"the oracle ignores {name}, which other data may have to agree with")

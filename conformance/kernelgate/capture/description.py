@@ -1,0 +1,207 @@
+"""The plan of a call that was given with its arguments, and the two functions as that plan names them.
+
+The engine passes a function the plan's tensors by name, and gets the outputs by name. Here those become the caller's
+arguments, and come from the caller's kind of result.
+"""
+
+import json
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.capture.arguments import PLACE, Arguments, Copies
+from kernelgate.capture.results import Results
+from kernelgate.cases.gradients import with_tensors
+from kernelgate.cases.tensors import plan_tolerance
+from kernelgate.engine.outcomes import Skip
+from kernelgate.engine.overrides import watching
+from kernelgate.model.errors import OracleError
+from kernelgate.spec import document, fields
+from kernelgate.spec.expressions import Expression
+from kernelgate.spec.plans import Advice, Call, Function, Given, Neighbours, Plan, TensorPlan, gradient_of, upstream_of
+from kernelgate.spec.vocabulary import DTYPES
+from kernelgate.tensors.bits import name_of
+from kernelgate.tensors.rounding import is_integer
+from kernelgate.tensors.seeds import seed_for
+
+_ADVICE = Advice(
+    skip='pass skip_checks=["{name}"]',
+    in_place="If the kernel is meant to work in place, let the oracle write {name} too.",
+    in_an_object="If the kernel is meant to write it, let the oracle write {name} too.",
+    no_gradient='If the kernel has no backward pass, pass skip_checks=["grad"]',
+    constant="If no launch ever writes an argument, as with weights, pass it as a torch.nn.Parameter.",
+)
+
+
+def rules_of(tolerance: str | Mapping[str, Any]) -> dict[str, Expression]:
+    text = json.dumps(tolerance, default=lambda value: dict(value) if isinstance(value, Mapping) else str(value))
+    if not (rules := fields.tolerance(document.parse(text, Path("--tolerance")))):
+        raise ValueError("tolerance: `none` would compare nothing")
+    return rules
+
+
+class Description:
+    """Making one runs the oracle, to learn the outputs."""
+
+    def __init__(self, arguments: Arguments, rules: Mapping[str, Expression], skip_checks: dict[str, str]) -> None:
+        self.arguments, self.rules, self.skip_checks = arguments, rules, skip_checks
+        self.results = Results(arguments)
+        # Such a module is like a function only if each call finds it as it came.
+        self._has_state = arguments.modules.has_lost_a_tensor or any(map(self._is_the_modules, self.results.written))
+
+        # What the kernel's calls have shown.
+        self.interruption: BaseException | None = None  # Ctrl-C, or pytest's skip: the caller's business
+        self.changed_on_the_host: list[str] = []
+        self._graphs_leaves: set[int] | None = None  # the ids of those behind the outputs of the first call
+
+    def plan(self, parameters: Collection[str] = ()) -> Plan:
+        """With the gradients of the arguments that need one, and of these tensors inside objects."""
+        arguments, results = self.arguments, self.results
+        inputs = {
+            name: replace(plan, constant=isinstance(arguments.tensors.get(name), torch.nn.Parameter))
+            for name, plan in arguments.plans.items()
+            if name not in results.buffers
+        }
+        outputs = {name: TensorPlan(PLACE, tuple(t.shape), name_of(t.dtype)) for name, t in results.returned.items()}
+        outputs |= {name: arguments.plans[name] for name in results.written}
+        wanted = [name for name in self._trainable() if name not in arguments.enclosed] + list(parameters)
+        roots, reached = results.find_gradients(wanted) if wanted else ({}, [])
+        if (
+            wanted
+            and not (roots or parameters)
+            and any(not is_integer(getattr(torch, str(t.dtype))) for t in outputs.values())
+        ):
+            warnings.warn("kernelgate judged no gradient, since no output of the oracle has one", stacklevel=5)
+        wanted = [name for name in wanted if name in reached or name not in parameters] if reached else []
+
+        plan = Plan(
+            id="kernelgate.check",
+            inputs=dict(inputs),
+            outputs={name: self._judged(name, output) for name, output in outputs.items()},
+            positions=tuple(outputs),
+            oracle=self._function(arguments.oracle, lambda tensors: self._call_oracle(tensors, wanted)),
+            call=Call(
+                self._function(arguments.kernel, lambda tensors: self._call_kernel(tensors, wanted)), (), None, {}
+            ),
+            device=results.device.type,
+            skip_checks=self.skip_checks,
+            neighbours=Neighbours(find_larger=lambda: self._larger(parameters)),
+            given={name: replace(arguments.given[name], stays=self._stays(name)) for name in inputs},
+            open_dtypes=tuple(results.returned),
+            advice=_ADVICE,
+        )
+        return self._with_gradients(plan, wanted, roots, reached) if wanted else plan
+
+    def parameters(self) -> list[str]:
+        """The tensors inside objects whose gradients are due, once the kernel has been called.
+
+        One that the kernel reaches by another way, as through a closure, has no stand-in to get a gradient.
+        """
+        tensors, enclosed, trainable = self.arguments.tensors, self.arguments.enclosed, self._trainable()
+        if not self._graphs_leaves and enclosed.issuperset(trainable):
+            return []
+        return [name for name in trainable if name in enclosed and id(tensors[name]) not in (self._graphs_leaves or ())]
+
+    def _trainable(self) -> list[str]:
+        """A leaf that is written in place, as by an optimizer, gets no gradient."""
+        tensors, results = self.arguments.tensors, self.results
+        if "grad" in self.skip_checks or not torch.is_grad_enabled() or self.arguments.in_inference_mode:
+            return []
+        without = {*results.buffers, *(name for name in results.written if tensors[name].is_leaf)}
+        return [name for name, tensor in tensors.items() if tensor.requires_grad and name not in without]
+
+    def _with_gradients(self, plan: Plan, wanted: list[str], roots: Mapping[str, Tensor], reached: list[str]) -> Plan:
+        tensors, results = self.arguments.tensors, self.results
+        # An oracle may answer in a wider dtype than the kernel, whose own is then most often that of an input.
+        narrowest = min((tensors[name].dtype for name in reached), key=lambda dtype: dtype.itemsize)
+        generator, upstreams = torch.Generator().manual_seed(seed_for("upstream gradients")), {}
+        for name, root in roots.items():
+            dtype = root.dtype if root.dtype in results.input_dtypes or root.is_complex() else narrowest.to_real()
+            values = torch.randn(root.shape, generator=generator, device="cpu")
+            values.view(-1)[:1] = -1.54  # far from 0 and 1, since for a loss it is the only one
+            upstreams[name] = values.to(results.device, dtype)
+
+        def plan_of(tensor: Tensor) -> TensorPlan:
+            return TensorPlan(PLACE, tuple(tensor.shape), name_of(tensor.dtype))
+
+        gradients = {name: self._judged(name, plan_of(tensors[name])) for name in wanted}
+        return replace(
+            with_tensors(plan, gradients, {name: plan_of(values) for name, values in upstreams.items()}),
+            given=dict(plan.given or {}) | {upstream_of(name): Given(values) for name, values in upstreams.items()},
+            joined=frozenset([*roots, *map(gradient_of, reached)]),
+        )
+
+    def _judged(self, name: str, output: TensorPlan) -> TensorPlan:
+        if name in self.arguments.enclosed and is_integer(
+            getattr(torch, str(output.dtype))
+        ):  # such as a count of steps
+            return replace(output, tolerance={"exact": 1})
+        # As in a spec, `steps: dtype` names the inputs' dtype.
+        wide_enough = [name_of(dtype) for dtype in self.results.input_dtypes if dtype.itemsize > 1]
+        scope = {"dtype": min(wide_enough, key=lambda dtype: (DTYPES[dtype], dtype), default="float32")}
+        return replace(output, tolerance=plan_tolerance(self.rules, PLACE, output.dtype, scope))
+
+    def _is_the_modules(self, name: str) -> bool:
+        return name in self.arguments.modules.tensors
+
+    def _stays(self, name: str) -> bool:
+        """The kernel's module may rightly keep a view of a weight, or its address."""
+        given = self.arguments.given
+        members = [other for other in self.arguments.tensors if name in (other, given[other].view_of)]
+        return all(self._is_the_modules(other) and other not in self.results.written for other in members)
+
+    def _larger(self, parameters: Collection[str]) -> Plan | None:
+        """The first way of lengthening the arguments that the oracle takes for valid."""
+        for arguments in self.arguments.lengthened():
+            with suppress(OracleError, Skip):
+                return Description(arguments, self.rules, self.skip_checks).plan(parameters)
+        return None
+
+    def _function(self, target: Callable[..., Any], call: Callable[[dict[str, Tensor]], Any]) -> Function:
+        module, name = str(getattr(target, "__module__", "")), getattr(target, "__name__", type(target).__name__)
+        return Function(module, name, PLACE, lambda **tensors: call(tensors), tuple(self.arguments.tensors))
+
+    def _call_oracle(self, tensors: dict[str, Tensor], tracked: list[str]) -> dict[str, Any]:
+        copies = self.arguments.copies(tensors, tracked)
+        return self.results.answers(self.arguments.call_oracle(copies), copies)
+
+    def _call_kernel(self, tensors: dict[str, Tensor], tracked: list[str]) -> dict[str, Any]:
+        """Objects are copied as part of the call, so that a graph's replay starts from their first state too."""
+        if self.interruption:
+            raise self.interruption
+        arguments = self.arguments
+        # What it has cached from the last call's parameters would lead no gradient to these.
+        self._has_state |= any(map(self._is_the_modules, tracked)) and arguments.modules.holds_a_graph()
+        if self._has_state:
+            arguments.modules.restart()
+        copies = arguments.copies(tensors, tracked)
+        watching.note_kernel(arguments.kernel)
+        try:
+            result = arguments.call_kernel(copies)
+        except BaseException as error:
+            self.interruption = None if isinstance(error, Exception | SystemExit) else error
+            raise
+        outputs = self.results.outputs(result, copies)
+        if self._graphs_leaves is None:
+            self._note_first_call(outputs, copies)
+        return outputs
+
+    def _note_first_call(self, outputs: Mapping[str, Any], copies: Copies) -> None:
+        self.changed_on_the_host = self.results.changed_on_the_host(copies)
+        self._graphs_leaves = _leaves_behind([*outputs.values(), *map(copies.tensors.get, self.results.written)])
+
+
+def _leaves_behind(outputs: Iterable[Any]) -> set[int]:
+    nodes = [output.grad_fn for output in outputs if isinstance(output, Tensor) and output.grad_fn]
+    seen = set(nodes)
+    while nodes:
+        new = {node for node, _ in nodes.pop().next_functions if node} - seen
+        seen |= new
+        nodes += new
+    return {id(node.variable) for node in seen if hasattr(node, "variable")}
