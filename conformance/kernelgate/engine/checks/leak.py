@@ -92,6 +92,7 @@ def _calls(harness: Harness, count: int, waits: bool = True) -> None:
         arena = arena.twin(dict.fromkeys(arena.slots, placement))
     pending = harness.launch(harness.data, "one of many calls", arena=arena, watch=Watch.NOTHING)
     for _ in range(count - 1):
-        pending = pending.again().start()
+        pending = pending.again()  # which frees the last call's outputs first
+        pending.start()
     if waits:
         pending.wait()
