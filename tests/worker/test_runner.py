@@ -2,8 +2,13 @@
 
 import re
 import shlex
+import time
 
 import pytest
+import torch
+
+import kernelgate
+from kernelgate.model import narrator
 
 STALE = """
     made = {}
@@ -217,3 +222,12 @@ def test_a_slow_case_says_what_it_is_doing(spec, command, words):
     assert re.search(r"^kernelgate, after \d+ s: double/impl/main/rows=6,n=37: running the oracle$", output, re.M), (
         output
     )
+
+
+def test_a_slow_check_says_what_it_is_doing_and_a_quick_one_is_silent(capsys, monkeypatch):
+    kernelgate.check(lambda x: x * 2, lambda x: x * 2, (torch.ones(3),))
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(narrator, "_FIRST", 0.3)
+    pauses = iter([1.5])
+    kernelgate.check(lambda x: time.sleep(next(pauses, 0)) or x * 2, lambda x: x * 2, (torch.ones(3),))
+    assert re.search(r"kernelgate, after \d s: check: the first call\n", capsys.readouterr().err)

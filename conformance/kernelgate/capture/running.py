@@ -17,6 +17,7 @@ from kernelgate.engine.overrides import watching
 from kernelgate.engine.run import run_in_process
 from kernelgate.model.errors import OracleError
 from kernelgate.model.findings import Finding, Kind
+from kernelgate.model.narrator import narrating
 from kernelgate.model.verdict import INCONCLUSIVE, Settings, Verdict
 from kernelgate.spec.vocabulary import SKIPPABLE_CHECKS
 
@@ -39,7 +40,8 @@ def run_call(
         restoring.callback(arguments.modules.restart)
         _keep_random_state(arguments.device, restoring)
         try:
-            call = Description(arguments, rules, skip_checks)
+            with narrating("check: running the oracle, to find its outputs"):
+                call = Description(arguments, rules, skip_checks)
             verdict = _run(call)
         except OracleError as error:
             return Verdict(error=str(error))

@@ -54,6 +54,9 @@ class Journal:
     def kernel_stage(self, label: str, limit: float | None = None) -> None:
         self._begin(Stage(label, self._checks_at_stake, limit))
 
+    def stage_label(self) -> str:
+        return self._stage.label if self._stage else ""
+
     def restart_clock(self) -> None:
         """For a stage that runs the oracle many times: each run gets the whole time limit."""
         if self._stage:

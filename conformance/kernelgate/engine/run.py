@@ -37,6 +37,7 @@ from kernelgate.engine.usercode import settings as torch_settings
 from kernelgate.model import catalog
 from kernelgate.model.errors import OracleError, SpecError
 from kernelgate.model.findings import Finding
+from kernelgate.model.narrator import narrating
 from kernelgate.model.verdict import KERNEL_MARK, SANITIZER_LAG, SKIPPED_BY_SPEC, Done, Judged, Mode, Settings, Verdict
 from kernelgate.spec.plans import Plan
 
@@ -59,7 +60,7 @@ def run_in_process(plan: Plan, settings: Settings, where: torch.device) -> Verdi
     case = CaseRun(plan, settings, Mode.JUDGE, Journal())
     case.device = device = devices.device_at(where)
     case.journal.update(device=device.model, evidence="hardware")
-    with device.selected():
+    with narrating("check", case.journal.stage_label), device.selected():
         try:
             with case.early_endings():
                 require_placement(device)

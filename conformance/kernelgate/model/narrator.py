@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import TextIO
 
 from kernelgate.model.errors import printable
@@ -47,3 +47,10 @@ class Narrator:
                 with suppress(OSError, ValueError):  # the stream may be closed
                     (stream := self._stream or sys.stderr).write(f"{gap}kernelgate, after {seconds:.0f} s: {words}\n")
                     stream.flush()
+
+
+@contextmanager
+def narrating(subject: str, stage: Callable[[], str] = str, stream: TextIO | None = None) -> Iterator[None]:
+    """For one piece of work."""
+    with closing(Narrator(stage, stream)) as narrator, narrator.about(subject):
+        yield

@@ -15,7 +15,7 @@ from kernelgate.cases.expansion import Case
 from kernelgate.cases.selection import claim_name, has_a_kernel, passed_over
 from kernelgate.model.errors import SpecError, UsageError, printable
 from kernelgate.model.findings import Finding
-from kernelgate.model.narrator import Narrator
+from kernelgate.model.narrator import narrating
 from kernelgate.model.verdict import Verdict
 from kernelgate.plugin import flags
 from kernelgate.plugin.options import Options
@@ -127,10 +127,7 @@ class SpecCollector(pytest.Collector):
         try:
             if isinstance(self.source, Exception):
                 raise self.source
-            with (
-                contextlib.closing(Narrator(str, run.terminal)) as narrator,
-                narrator.about(f"listing the cases of {self.name}"),
-            ):
+            with narrating(f"listing the cases of {self.name}", stream=run.terminal):
                 cases = run.cases_of(self.source)
         except (UsageError, SpecError) as error:
             run.spec_errors.append(str(error))
