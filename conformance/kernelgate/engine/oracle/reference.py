@@ -206,15 +206,13 @@ class Reference:
     def _compare(self, got: Tensor, expected: Expected, output: TensorPlan, explain: bool) -> Comparison:
         name, tolerance, ignored = expected.name, output.tolerance, self.masks.get(expected.name)
         try:
-            result = compare(got, expected, tolerance, ignored, self._auto(name, explain))
+            result = compare(got, expected, tolerance, ignored, self._auto(self.auto_rules.get(name), name, explain))
             may_yield = self.plan.has_unusual_data and not output.against and result.judged
             if result.problem and may_yield and unusual_data.yields_to_auto(tolerance, expected.dtype):
                 auto = self._auto_in_place_of_limits(name, output, explain)
                 result = unusual_data.by_limit_or_auto(result, got, expected, tolerance, ignored, auto)
         except IllConditioned:
-            # A gradient may rightly be all zeros, as a query's is when there is one key.
-            is_gradient = name in map(gradient_of, self.plan.differentiated)
-            if not (self.plan.is_unlisted or self.plan.has_unusual_data or is_gradient):
+            if self._must_be_well_conditioned(name):
                 raise
             others = {rule: limit for rule, limit in tolerance.items() if rule != "auto"} if "auto" in tolerance else {}
             result = compare(got, expected, others, ignored)
@@ -223,6 +221,11 @@ class Reference:
             is_all = bool(result.judged.why_none) and bool(ignored.all())
             return replace(result, judged=Judged(0, "the oracle gives only NaN or Inf")) if is_all else result
         return result
+
+    def _must_be_well_conditioned(self, name: str) -> bool:
+        """A gradient may rightly be all zeros, as a query's is when there is one key."""
+        is_gradient = name in map(gradient_of, self.plan.differentiated)
+        return not (self.plan.is_unlisted or self.plan.has_unusual_data or is_gradient)
 
     def _auto_in_place_of_limits(
         self, name: str, output: TensorPlan, explain: bool
@@ -239,12 +242,11 @@ class Reference:
                 self._stand_in_rules[name] = self._auto_rule(oracle, self._follow(oracle), {name: output})
             except CannotFollow:
                 self._stand_in_rules[name] = None
-        rule = self._stand_in_rules[name]
-        return functools.partial(rule.judge, name, explain=explain) if rule else None
+        return self._auto(self._stand_in_rules[name], name, explain)
 
-    def _auto(self, name: str, explain: bool) -> Callable[[Tensor], Ruling] | None:
-        rule = self.auto_rules.get(name)
-        return functools.partial(rule.judge, name, explain=explain) if rule else None
+    def _auto(self, rule: AutoRule | None, name: str, explain: bool) -> Callable[[Tensor], Ruling] | None:
+        is_strict = self._must_be_well_conditioned(name)
+        return functools.partial(rule.judge, name, explain=explain, is_strict=is_strict) if rule else None
 
     def _follow(self, oracle: Oracle) -> Run:
         try:

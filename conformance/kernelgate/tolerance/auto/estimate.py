@@ -37,9 +37,9 @@ class _Round(NamedTuple):
     loose: float  # a conditioning over this stays over 1. It is at most 2
     gross: float  # errors that together are so many times their limit stay over it
 
-    def settles_a_pass(self, shares: Shares, is_discrete: bool) -> bool:
+    def settles_a_pass(self, shares: Shares, is_discrete: bool, is_strict: bool) -> bool:
         """Of whole numbers, more of these runs could only show that too many are at an edge."""
-        is_known = shares.conditioning < self.clear or shares.conditioning > self.loose
+        is_known = not is_strict or shares.conditioning < self.clear or shares.conditioning > self.loose
         return is_known and (shares.margin < self.clear or is_discrete)
 
     def settles_a_failure(self, shares: Shares) -> bool:
@@ -86,15 +86,15 @@ class Estimate:
         # The edge runs of a sort follow the kernel's own order, so they serve no other answer.
         self._most_kept = 0 if Kind.SORT in exact.trace.kinds else _KEPT_ELEMENTS // max(size, 1)
 
-    def judge(self, name: str, got: Tensor) -> Outcome:
-        """`got` is real, and on the device of the comparison."""
+    def judge(self, name: str, got: Tensor, is_strict: bool = True) -> Outcome:
+        """`got` is real, and on the device of the comparison. `is_strict` makes sure of the conditioning too."""
         spread = self.spreads[name]
         for stage in _ROUNDS:
             if stage.runs < self.runs:
                 continue
             self._extend(stage.runs)
             shares = self._measure(name, got)
-            if stage.settles_a_pass(shares, spread.exact.is_discrete):
+            if stage.settles_a_pass(shares, spread.exact.is_discrete, is_strict):
                 break
             if stage.settles_a_failure(shares):
                 if not self._may_be_at_an_edge(name, got, shares):

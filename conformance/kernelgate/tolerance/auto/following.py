@@ -245,7 +245,7 @@ class Follower(torch_private.DispatchMode):
             found.terms = max(found.terms, shadow.terms)
             if value.is_complex():  # its functions have branch cuts
                 self.arithmetic.trace.has_jumps = True
-            return self.shadows.wide(value, before_cast=value.dtype == before_cast_to)
+            return shadow.behind(value, before_cast=value.dtype == before_cast_to)
         if isinstance(value, list | tuple):
             return [self._wide(item, found, before_cast_to) for item in value]
         if isinstance(value, torch.dtype) and is_float(value):
@@ -263,7 +263,9 @@ class Follower(torch_private.DispatchMode):
         dtype = found.result_dtype()
         if values.is_complex():
             dtype = torch.complex128 if dtype == torch.float64 else torch.complex64
-        return self.shadows.new(values.to(wide_dtype(dtype)), dtype, found.source, before_cast)
+        if values.dtype != (wide := wide_dtype(dtype)):
+            values = values.to(wide)
+        return self.shadows.new(values, dtype, found.source, before_cast)
 
 
 def _with_limits(

@@ -39,16 +39,19 @@ class AutoRule:
         }
         self._estimates = {name: shared[precision] for name, precision in precisions.items()}
 
-    def judge(self, name: str, got: Tensor, explain: bool = False) -> Ruling:
-        """With `explain`, a failure costs more runs, to find a precision that would pass. Raises IllConditioned."""
+    def judge(self, name: str, got: Tensor, explain: bool = False, is_strict: bool = True) -> Ruling:
+        """With `explain`, a failure costs more runs, to find a precision that would pass.
+
+        Raises IllConditioned. Where that is no error, turn `is_strict` off, and no runs are spent on making sure of it.
+        """
         estimate = self._estimates[name]
         got = as_real(got.to(self.places[name][0]))
-        outcome = estimate.judge(name, got)
+        outcome = estimate.judge(name, got, is_strict)
         if outcome.shares.margin > 1 and self.exact.trace.has_quantized:
             # A cast permits a rounding and does not demand it, so a kernel may also keep more than 8 bits.
             oracle = self.oracle._replace(quantizes=False)
             unquantized = self._other_estimate(name, self.keys[name], oracle, oracle.run())
-            if (other := unquantized.judge(name, got)).shares.margin <= 1:
+            if (other := unquantized.judge(name, got, is_strict)).shares.margin <= 1:
                 estimate, outcome = unquantized, other
         shares, wrong = outcome.shares, Mismatches(got.shape)
         spread = shares.measures.spread / shares.measures.size if shares.measures.size else 0.0

@@ -34,6 +34,10 @@ class Shadow:
     before_cast: Tensor | None = None
     terms: int = 0  # that each value adds up, if these are a matrix product, or a cast or multiple of one
 
+    def behind(self, tensor: Tensor, before_cast: bool) -> Tensor:
+        values = self.before_cast if before_cast and self.before_cast is not None else self.values
+        return tensor if values is None else view_like(values, tensor)
+
 
 class Shadows:
     """Those of one run."""
@@ -56,9 +60,7 @@ class Shadows:
 
     def wide(self, tensor: Tensor, before_cast: bool = False) -> Tensor:
         """A view of the shadow. Writing to it changes the shadow."""
-        shadow = self.of(tensor)
-        values = shadow.before_cast if before_cast and shadow.before_cast is not None else shadow.values
-        return tensor if values is None else view_like(values, tensor)
+        return self.of(tensor).behind(tensor, before_cast)
 
     def new(self, values: Tensor, dtype: torch.dtype, source: Format | None, before_cast: Tensor | None) -> Tensor:
         """A real tensor of this dtype, with these values as its shadow."""

@@ -6,14 +6,18 @@ That is the coarsest dtype among the inputs behind it, but for those that only m
 import math
 from collections.abc import Iterable, Sequence
 
-import torch
+import numpy as np
 from torch import Tensor
 
 from kernelgate.tolerance.auto.precision import SINGLE, Format
 
 
 def coarsest(formats: Iterable[Format | None]) -> Format | None:
-    return min(filter(None, formats), key=lambda each: each.bits, default=None)
+    found = None
+    for each in formats:  # this runs for every operand, and `min` with a key takes three times as long
+        if each and (not found or each.bits < found.bits):
+            found = each
+    return found
 
 
 def of_elementwise(operands: Sequence[tuple[Tensor, Format | None]]) -> Format | None:
@@ -24,7 +28,7 @@ def of_elementwise(operands: Sequence[tuple[Tensor, Format | None]]) -> Format |
     wide_data = [tensor for tensor, own in operands if own and not _is_narrow(own) and not _is_mask(tensor)]
     if not wide_data:
         return source
-    size = math.prod(torch.broadcast_shapes(*(tensor.shape for tensor, _ in operands)))
+    size = math.prod(np.broadcast_shapes(*(tensor.shape for tensor, _ in operands)))  # torch's imports sympy
     is_filled = any(_size(tensor) == size for tensor in wide_data)
 
     def only_touches(tensor: Tensor) -> bool:
