@@ -30,4 +30,5 @@ def many_steps_and_one_wrong(x: Tensor) -> Tensor:
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    return (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1) @ v
+    scores: Tensor = q @ k.mT * q.shape[-1] ** -0.5
+    return scores.softmax(-1) @ v

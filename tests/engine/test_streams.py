@@ -1,7 +1,12 @@
+import ctypes
+import time
+
+import numpy as np
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from kernelgate.engine.device.alarms import Alarm
 from kernelgate.engine.device.delays import MatmulDelay
 from kernelgate.engine.device.devices import device_of
 
@@ -127,3 +132,31 @@ def test_the_delay_for_other_devices_lasts_about_as_long():
     with FlopCounterMode(display=False) as counter:
         delay(7.5 * delay.seconds_each)
     assert counter.get_total_flops() == 8 * 2 * 256**3
+
+
+def test_an_alarm_rings_while_python_is_locked():
+    word = np.zeros(1, np.int64)
+    alarm = Alarm(word.ctypes.data)
+    alarm.set(0.01)
+    alarm.cancel()
+    ctypes.PyDLL(None).usleep(50_000)
+    assert not word[0]
+    alarm.set(0.01)
+    for _ in range(500):
+        if not word[0]:
+            ctypes.PyDLL(None).usleep(10_000)  # this keeps the lock
+    assert word[0]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("most", "is_ended"), [(0.05, False), (20, True)])
+def test_a_held_stream_goes_on_when_told_or_in_time(most, is_ended):
+    device = device_of("cuda")
+    began = time.monotonic()
+    end = device.start_delay(device.side_stream, most)
+    if is_ended:
+        time.sleep(0.05)
+        assert device.finish_delay(end, 0)
+    device.synchronize()
+    assert device.delay.alarm and 0.045 < time.monotonic() - began < 10
+    assert not device.finish_delay(end, 0)

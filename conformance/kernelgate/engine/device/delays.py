@@ -4,9 +4,11 @@ import ctypes
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import torch
 
+from kernelgate.engine.device.alarms import Alarm
 from kernelgate.tensors import torch_private
 from kernelgate.toolchains.cuda_launch import checked
 
@@ -41,7 +43,11 @@ until_end:
 
 
 class TimerDelay:
-    """For NVIDIA GPUs: one thread that watches the clock, and a word of host memory that can end it sooner."""
+    """For NVIDIA GPUs: one thread that watches the clock, and a word of host memory that can end it sooner.
+
+    That thread takes its process's turns on the GPU, which slows every other worker. So where the driver allows, a
+    delay that the host is to end first waits for a second word, which takes no turns.
+    """
 
     def __init__(self, device: torch.device) -> None:
         from cuda.bindings import driver
@@ -49,18 +55,39 @@ class TimerDelay:
         self.driver, self.index = driver, device.index
         torch.cuda.synchronize(device)  # makes torch's context current in this thread
         self.function = checked(driver.cuModuleGetFunction(checked(driver.cuModuleLoadData(PTX + b"\0")), b"delay"))
-        self.notice = torch.zeros(1, dtype=torch.int64, device="cpu", pin_memory=True).numpy()
-        self.address = self.notice.ctypes.data
+        self.notice, self.gate = torch.zeros(2, 1, dtype=torch.int64, device="cpu", pin_memory=True).numpy()
+        self.alarm: Alarm | None = None
+        with suppress(OSError):
+            self.alarm = Alarm(self.gate.ctypes.data)
+
+    def hold(self, seconds: float) -> None:
+        """Until `end_in`, or for so long at most."""
+        self.gate[0] = 0
+        if self.alarm:
+            self.alarm.set(seconds)
+            stream = torch_private.current_cuda_stream(self.index)
+            at_least = self.driver.CUstreamWaitValue_flags.CU_STREAM_WAIT_VALUE_GEQ
+            if self.driver.cuStreamWaitValue64(stream, self.gate.ctypes.data, 1, at_least)[0]:
+                self.alarm.cancel()
+                self.alarm = None
+        self(0 if self.alarm else seconds)
 
     def __call__(self, seconds: float) -> None:
         self.notice[0] = 0
-        arguments = ((int(seconds * 1e9), self.address), (ctypes.c_uint64, ctypes.c_uint64))
+        arguments = ((int(seconds * 1e9), self.notice.ctypes.data), (ctypes.c_uint64, ctypes.c_uint64))
         stream = torch_private.current_cuda_stream(self.index)
         checked(self.driver.cuLaunchKernel(self.function, 1, 1, 1, 1, 1, 1, 0, stream, arguments, 0))
 
-    def end_in(self, seconds: float) -> None:
-        """The time counts from when the device sees this, which on a shared GPU may be much later."""
+    def end_in(self, seconds: float) -> bool:
+        """The time counts from when the device sees this, which on a shared GPU may be much later.
+
+        Gives False if the delay's time had run out.
+        """
         self.notice[0] = max(int(seconds * 1e9), 1)
+        was_shut, self.gate[0] = not self.gate[0], 1
+        if self.alarm:
+            self.alarm.cancel()
+        return was_shut
 
 
 class MatmulDelay:

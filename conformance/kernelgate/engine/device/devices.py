@@ -199,7 +199,7 @@ class Device:
         """Gives an event that marks the delay's end."""
         end = self.module.Event()
         with self.on(stream):
-            self.delay(seconds)
+            (self.delay.hold if isinstance(self.delay, TimerDelay) else self.delay)(seconds)
             end.record(stream)
         return end
 
@@ -211,8 +211,7 @@ class Device:
         """Whether the delay lasts `margin` seconds more. Where it can be ended, it then lasts no longer."""
         if isinstance(self.delay, TimerDelay):
             is_running = self.is_pending(end)
-            self.delay.end_in(margin)
-            return is_running
+            return self.delay.end_in(margin) and is_running
         until = time.perf_counter() + margin
         while time.perf_counter() < until:  # time.sleep can overshoot by more than a whole delay
             pass
