@@ -23,6 +23,7 @@ from kernelgate.model.verdict import ILL_CONDITIONED, Judged
 from kernelgate.spec.plans import Function, Plan, TensorPlan, gradient_of, unsuited_rule
 from kernelgate.tensors.bits import bits_differ, name_of
 from kernelgate.tensors.rounding import is_integer, round_once
+from kernelgate.tensors.trees import root_of
 from kernelgate.tolerance.auto.escapes import CannotFollow
 from kernelgate.tolerance.auto.following import Follower
 from kernelgate.tolerance.auto.operators import Kind
@@ -293,7 +294,7 @@ class Reference:
         for name, output in self.outputs.items():
             if not output.tolerance:
                 sources = [functions.imported(d.source) for d in self.plan.derived.values() if d.source]
-                if sources and not any(name in source.names for source in sources):
+                if sources and not any({name, root_of(name)} & {*source.names} for source in sources):
                     raise SpecError(output.place, f"{name} has the tolerance `none`, but no derived output uses it")
 
     def _prepare_derived(self) -> None:
