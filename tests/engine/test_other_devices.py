@@ -102,7 +102,7 @@ def test_a_gfx_number_is_no_compute_capability(monkeypatch):
 @pytest.mark.parametrize("kind", ["cpu", "cuda", "xpu", "mps", "privateuseone"])
 def test_autocast_is_restored_for_every_device_type(kind):
     dtype = torch.get_autocast_dtype(kind)
-    with settings.applied():
+    with settings.Applied():
         torch.set_autocast_enabled(kind, True)
         torch.set_autocast_dtype(kind, torch.float64)
     assert (torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)) == (False, dtype)

@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves
 
 from kernelgate.engine.device import devices
+from kernelgate.engine.memory import regions
 
 aten = torch.ops.aten
 READ_ON_THE_HOST = (aten._local_scalar_dense, aten.equal, aten.nonzero)
@@ -250,6 +251,7 @@ def install(kind="fake", module=None):
     """Give the engine a device of this type, whose tensors are the CPU's."""
     device = devices.Device(kind, module or sys.modules[__name__], torch.device("cpu"))
     device.delay, device.can_launch_early, device.late_writer = delay, True, late_writer
+    regions.backend_on = lambda device: None  # the C library would not wait its turn on a stream
     real = {name: getattr(devices, name) for name in ("device_of", "is_present", "identity")}
     for name, answer in (("device_of", device), ("is_present", True), ("identity", kind)):
         setattr(devices, name, lambda asked, name=name, answer=answer: answer if asked == kind else real[name](asked))

@@ -1,5 +1,5 @@
 """Required by a spec, this keeps the engine to plain torch."""
 
-from kernelgate.engine.device import fused
+from kernelgate.engine.memory import regions
 
-fused.fused_on = lambda device: None
+regions.backend_on = lambda device: None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
-from kernelgate.engine.device import fused
+from kernelgate.engine.memory import regions
 from kernelgate.tensors.bits import PIECE, Index, bits, bits_differ, pieces
 from kernelgate.tolerance.expected import flat
 from kernelgate.tolerance.mismatches import Mismatches
@@ -72,18 +72,19 @@ def differ(a: Tensor, b: Tensor) -> bool:
 
 
 def _are_dense_and_equal(pairs: list[tuple[Tensor, Tensor]]) -> bool:
-    """In one launch. False, too, where there can be no such launch."""
-    if not pairs or not (launches := fused.fused_on(device := pairs[0][0].device)):
+    """By one table of regions. False, too, where there can be none."""
+    if not pairs or not (backend := regions.backend_on(device := pairs[0][0].device)):
         return False
     for a, b in pairs:
         if not (_is_dense_on(device, a) and _is_dense_on(device, b) and (a.dtype, a.shape) == (b.dtype, b.shape)):
             return False
-    return launches.holds([fused.Region(a.data_ptr(), a.nbytes, b.data_ptr()) for a, b in pairs])
+    return backend.holds([(a.data_ptr(), a.nbytes, b.data_ptr(), 0) for a, b in pairs])
 
 
 def _is_dense_on(device: torch.device, tensor: Tensor) -> bool:
     """A subclass, or autograd's stand-in for zeros, may have no memory."""
-    return type(tensor) is Tensor and tensor.device == device and tensor.is_contiguous() and tensor.data_ptr() != 0
+    is_plain = type(tensor) is Tensor and not (tensor.is_conj() or tensor.is_neg())
+    return is_plain and tensor.device == device and tensor.is_contiguous() and tensor.data_ptr() != 0
 
 
 def describe_difference(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> str | None:

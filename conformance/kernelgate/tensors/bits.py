@@ -1,6 +1,8 @@
 """Tensors as bit patterns, which works alike for every dtype."""
 
+import ctypes
 import math
+import mmap
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -9,6 +11,8 @@ from torch import Tensor
 Index = tuple[slice, ...]
 PIECE = 2**23  # elements that are worked on at once, which bounds the memory of temporaries
 
+_HUGE = 8 << 20  # bytes
+_LIBC = ctypes.CDLL(None)
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PLAIN = {*_INTEGERS.values(), torch.int8, torch.float32, torch.float64, torch.float16, torch.bfloat16}
 
@@ -28,11 +32,25 @@ def bits_differ(a: Tensor, b: Tensor) -> Tensor:
     return unequal.any(-1) if unequal.shape[-1] > 1 else unequal.squeeze(-1)
 
 
+def prefer_huge_pages(address: int, size: int) -> None:
+    """For host memory that is new. Touching it in 4 KiB pages takes several times as long as filling it."""
+    if size >= _HUGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        start = address + -address % mmap.PAGESIZE
+        _LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(address + size - start), mmap.MADV_HUGEPAGE)
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    tensor = torch.empty(shape, dtype=dtype, device=device)
+    if tensor.nbytes >= _HUGE and tensor.is_cpu:
+        prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
+    return tensor
+
+
 def dense_copy(tensor: Tensor, device: torch.device | None = None) -> Tensor:
     # A plain copy of these keeps every bit. Others may be unsupported, or be normalised, as a bool is.
-    if tensor.dtype in _PLAIN and tensor.is_contiguous() and device in (None, tensor.device):
+    if tensor.dtype in _PLAIN and tensor.is_contiguous() and device in (None, tensor.device) and tensor.nbytes < _HUGE:
         return tensor.detach().clone(memory_format=torch.contiguous_format)
-    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=device or tensor.device)
+    copy = empty(tensor.shape, tensor.dtype, device or tensor.device)
     bits(copy).copy_(bits(tensor))
     return copy
 

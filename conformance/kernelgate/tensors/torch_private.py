@@ -34,7 +34,7 @@ def allocation_hook(hook: Callable[[Tensor], None] | None) -> Iterator[None]:
     only in this thread and in autograd's. Once torch.compile is in use, the key is on even with no hook: compiled code
     is guarded by the keys, and would be compiled again if they differed between calls.
     """
-    if hook is None and "torch._dynamo" not in sys.modules:
+    if hook is None and not may_compile():
         yield
         return
     _register_hook_key()
@@ -101,11 +101,6 @@ def operator_arguments(operator: Any) -> list[Any] | None:
         operator = getattr(operator, "default" if "default" in overloads else overloads[0])
     operator = getattr(operator, "_opoverload", operator)  # what torch.library.custom_op returns
     return list(operator._schema.arguments)
-
-
-def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
-    """Many copies in one launch."""
-    torch._foreach_copy_(targets, sources)
 
 
 def edit_count(tensor: Tensor) -> int:
@@ -231,9 +226,14 @@ class DispatchMode(TorchDispatchMode):
         return False
 
 
+def may_compile() -> bool:
+    """Whether torch.compile may be in use. Its first use imports Dynamo."""
+    return "torch._dynamo" in sys.modules
+
+
 def without_compiling() -> AbstractContextManager[object]:
     """Inside, compiled functions run as written."""
-    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+    return torch.compiler.set_stance("force_eager") if may_compile() else nullcontext()
 
 
 @contextmanager

@@ -1,8 +1,6 @@
 """What emulation and the engine tell each other about a call."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 
 
@@ -14,14 +12,13 @@ class Emulation:
     used: bool = False  # something was emulated, so the case is no evidence for hardware
     fault: str | None = None  # stays set, as on a device, even if a wrapper catches the exception
     launched: set[str] = field(default_factory=set)  # the kernels' names
+    _tokens: list[Token["Emulation"]] = field(default_factory=list, repr=False, compare=False)
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        token = _active.set(self)
-        try:
-            yield
-        finally:
-            _active.reset(token)
+    def __enter__(self) -> None:
+        self._tokens.append(_active.set(self))
+
+    def __exit__(self, *_: object) -> None:
+        _active.reset(self._tokens.pop())
 
     @classmethod
     def current(cls) -> "Emulation":

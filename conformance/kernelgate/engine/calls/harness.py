@@ -22,8 +22,8 @@ from kernelgate.engine.memory.pages import Placement
 from kernelgate.engine.memory.poison import NAN, Poison, Zone, spoil
 from kernelgate.engine.oracle.reference import Reference, output_forms
 from kernelgate.engine.oracle.spec_code import SpecCode
-from kernelgate.engine.usercode import settings as torch_settings
 from kernelgate.engine.usercode.binding import Kernel
+from kernelgate.engine.usercode.calling import Call
 from kernelgate.model.findings import Finding
 from kernelgate.model.verdict import Settings
 from kernelgate.spec.axes import spelt
@@ -49,7 +49,7 @@ class Harness:
             name: (shape, None if name in self.plan.open_dtypes else dtype)
             for name, (shape, dtype) in output_forms(self.plan, data).items()
         }
-        self.usual_settings = torch_settings.snapshot()
+        self.prepared = Call(device, kernel.settings)
         self.is_judged = True  # false for a neighbour
         self.inherited_buffers = device.live_buffers()  # those that the wrapper has kept from earlier cases
         self.spare_arena: Arena | None = None  # that of the first call, once the shared calls have left it

@@ -4,8 +4,8 @@ import enum
 import functools
 import operator
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from kernelgate.engine.calls.observations import Observation
@@ -17,8 +17,6 @@ from kernelgate.engine.memory.headers import Headers
 from kernelgate.engine.memory.poison import HIGH, LOW, SHARED_MEMORY, THREAD_ORDER, Poison
 from kernelgate.engine.oracle.reference import check_forms
 from kernelgate.engine.outcomes import KernelRaised, LeftOut
-from kernelgate.engine.overrides import switching
-from kernelgate.engine.usercode import settings as torch_settings
 from kernelgate.engine.usercode.binding import AlsoReturned
 from kernelgate.engine.usercode.blame import blaming_kernel
 from kernelgate.model.findings import Finding, Kind
@@ -67,9 +65,9 @@ class Pending:
 
     def load(self, watch: Watch) -> None:
         harness = self.harness
-        self.arena.load(self.data, self.poison)
+        table = self.arena.load(self.data, self.poison)
         if watch is not Watch.NOTHING:
-            self._snapshot = Snapshot(self.arena, self.data, self.poison)
+            self._snapshot = Snapshot(self.arena, self.data, self.poison, table)
         if watch is Watch.EVERYTHING:
             self._allocations = Allocations(harness.device, self.poison, harness.settings.guard_allocations)
             harness.device.fill_shared_memory(self.poison.of(SHARED_MEMORY))  # last, as any launch may wipe some
@@ -92,7 +90,7 @@ class Pending:
                 replay.run()
             self.live_outputs = replay.outputs
         else:
-            self._call_kernel(around or nullcontext(), caller)
+            self._call_kernel([around] if around else [], caller)
         self.queued_at = time.perf_counter()
         return self
 
@@ -110,42 +108,21 @@ class Pending:
             label, step = f"the plan step before {self.label}", kernel.bound_step(self.arena, self.data)
             harness.journal.kernel_stage(label, harness.settings.timeout + extra_seconds)
             self.arena.planned = None
-            with (
-                self._as_the_kernels_code(harness.plan.step),
-                harness.device.stream_kept() as stream,
-                blaming_kernel(label),
-            ):
-                step()
-                self._note_change_of(stream)
+            self._run(step, harness.plan.step, blaming_kernel(label), [])
             self.arena.planned = self.data
 
-    @contextmanager
-    def _as_the_kernels_code(self, function: Function) -> Iterator[None]:
-        """With its module's settings and overrides. Whatever setting it changes is noted and undone."""
-        harness, own = self.harness, self.harness.kernel.settings
-        try:
-            with (
-                self._emulation.active(),
-                torch_settings.applied(own, harness.usual_settings) as changed,
-                switching.running(function),
-            ):
-                yield
-        except KernelRaised:
-            self._note_emulation()
-            self._inspect_after_failure()
-            raise
-        self._note_emulation()
-        if changed:
-            self._settings_changed += torch_settings.described(changed, harness.usual_settings | own)
-
-    def _call_kernel(self, around: AbstractContextManager[object], caller: Caller) -> None:
-        harness, kernel = self.harness, self.harness.kernel
+    def _call_kernel(self, around: list[AbstractContextManager[object]], caller: Caller) -> None:
+        harness, kernel, allocations = self.harness, self.harness.kernel, self._allocations
         arguments = kernel.arguments(self.arena, self.data)
-        function = kernel.bound(arguments)
+        function = functools.partial(caller, kernel.bound(arguments))
         self._headers = Headers(arguments, harness.plan) if self._snapshot else None
+        if torch_private.may_compile():
+            around.append(torch_private.recompiling_freely())
+        if allocations or torch_private.may_compile():
+            around.append(allocations.watching() if allocations else torch_private.allocation_hook(None))
         try:
-            with self._as_the_kernels_code(harness.plan.call.function):
-                result = self._run(functools.partial(caller, function), around)
+            blame = blaming_kernel(self.label, case_bytes=self.arena.case_bytes)
+            result = self._run(function, harness.plan.call.function, blame, around)
             self.live_outputs = kernel.outputs(self.arena, result)
         except LeftOut:
             self.wait()  # a fault of this call still fails the case
@@ -156,28 +133,26 @@ class Pending:
                 harness.times_returned[storage] = harness.times_returned.get(storage, 0) + 1
         self._also_returned = kernel.also_returned(self.arena, result, self.live_outputs)
 
-    def _run(self, function: Callable[[], Any], around: AbstractContextManager[object]) -> Any:
-        """Setting a call up is the engine's work. Ending it is not: a capture ends badly if the kernel misused it."""
-        allocations = self._allocations
-        with ExitStack() as entered:
-            entered.enter_context(around)
-            entered.enter_context(torch_private.recompiling_freely())
-            stream = entered.enter_context(self.harness.device.stream_kept())
-            entered.enter_context(allocations.watching() if allocations else torch_private.allocation_hook(None))
+    def _run(
+        self,
+        code: Callable[[], Any],
+        reference: Function,
+        blame: blaming_kernel,
+        around: list[AbstractContextManager[object]],
+    ) -> Any:
+        try:
             try:
-                with blaming_kernel(self.label, case_bytes=self.arena.case_bytes), entered.pop_all():
-                    result = function()
-                    self._note_change_of(stream)
-                    if self._emulation.fault:
-                        raise RuntimeError(self._emulation.fault)
+                result, changes = self.harness.prepared.run(code, reference, blame, self._emulation, around)
             finally:
-                if allocations:  # whatever the kernel made of that error
-                    allocations.raise_own_error()
+                if self._allocations:  # whatever the kernel made of that error
+                    self._allocations.raise_own_error()
+        except KernelRaised:
+            self._note_emulation()
+            self._inspect_after_failure()
+            raise
+        self._note_emulation()
+        self._settings_changed += changes
         return result
-
-    def _note_change_of(self, stream: Any) -> None:
-        if stream is not None and self.harness.device.current_stream() != stream:
-            self._settings_changed.append("the current stream, or its device")
 
     def read_now(self) -> None:
         """Queue the copying of the outputs behind the kernel, as a consumer on its stream would read them."""
@@ -226,13 +201,15 @@ class Pending:
                 self._inspect()
 
     def _inspect(self) -> list[Finding]:
-        regions = [region for part in (self._allocations, self._snapshot) if part for region in part.regions()]
-        regions_hold = not regions or bool(self.arena.fused and self.arena.fused.holds(regions))
+        if not self._snapshot:
+            return []
+        regions = self._snapshot.regions() + (self._allocations.regions() if self._allocations else [])
+        regions_hold = bool(self.arena.backend and self.arena.backend.holds(regions))
         damage: list[Finding] = []
         if self._allocations:
             damage += self._allocations.damage(self.live_outputs, regions_hold)
-        if self._snapshot:
-            damage += self._snapshot.damage(regions_hold)
+        if not regions_hold:
+            damage += self._snapshot.damage()
         if self._headers:
             damage += self._headers.damage()
         self._snapshot = self._allocations = self._headers = None  # makes room for the copies of the outputs

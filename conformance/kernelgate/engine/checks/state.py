@@ -33,7 +33,7 @@ def _changes_to_other_settings(harness: Harness) -> list[str]:
     def under_other_settings(function: Callable[[], Any]) -> Any:
         # What torch has compiled depends on these settings, and need not be compiled again for this.
         as_compiled = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
-        with torch_settings.applied(), as_compiled, warnings.catch_warnings(action="ignore"):
+        with torch_settings.Applied(), as_compiled, warnings.catch_warnings(action="ignore"):
             usual = torch_settings.snapshot()
             _flip_settings(harness)
             flipped = torch_settings.snapshot()

@@ -69,8 +69,9 @@ def _delay_the_inputs(late: list[str], harness: Harness, seconds: float) -> Dela
     """Until the delay ends, the inputs hold other data. For a launch that starts early, the `late` slots still do."""
     device, arena = harness.device, harness.arena
     arena.load(harness.baseline.on_other_data[0].seen.data, harness.poison())
-    for name in filter(harness.data.has_values_for, _constant_slots(harness)):
-        arena.slots[name].write(harness.data.values_of(name))
+    for name in _constant_slots(harness):
+        if (values := harness.data.values_of(name)) is not None:
+            arena.slots[name].write(values)
     write_late = _late_write(harness, late)
     device.synchronize()
     return Delayed(device.start_delay(device.side_stream, seconds), write_late)

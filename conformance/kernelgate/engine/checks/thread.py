@@ -53,8 +53,8 @@ def _on_a_new_thread(harness: Harness, function: Callable[[], Any]) -> Any:
         try:
             if device.torch.index:
                 device.module.set_device(device.torch.index)
-            torch_settings.give_to_this_thread(harness.usual_settings | harness.kernel.settings)
-            with emulation.active(), torch_private.allocation_hook(None):
+            torch_settings.give_to_this_thread(harness.prepared.settings.inside)
+            with emulation, torch_private.allocation_hook(None):
                 results.put((function(), None))
         except BaseException as error:
             results.put((None, error))

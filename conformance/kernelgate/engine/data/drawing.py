@@ -14,7 +14,7 @@ from kernelgate.engine.data import given
 from kernelgate.engine.data.fills import fill, quick_fill
 from kernelgate.engine.data.masks import mask
 from kernelgate.engine.data.objects import contents, fill_new_buffer, private_copy
-from kernelgate.engine.differences import same_bits
+from kernelgate.engine.differences import differ
 from kernelgate.engine.memory.arena import Arena, Draw, Placed
 from kernelgate.engine.memory.poison import HARMLESS, NAN, Poison, Zone, word
 from kernelgate.engine.memory.slots import Layout
@@ -146,7 +146,7 @@ class Drawer:
         )
         with (
             blaming,
-            settings.applied(),
+            settings.Applied(),
             overrides,
             default,
             torch_private.allocation_hook(switching.plainly(fill_new_buffer)),
@@ -197,8 +197,8 @@ class Drawer:
             if key in self.arena.persistent:
                 self.arena.persistent[key] = None
                 is_edited = not ((tensor := self.plan.inputs[name]) and tensor.once)
-            elif loaded.has_values_for(key):
-                is_edited = not same_bits({key: now}, {key: loaded.values_of(key)}, {})
+            elif (values := loaded.values_of(key)) is not None:
+                is_edited = differ(now, values)
             else:  # scratch
                 is_edited = bool((bits(now) != word(NAN, now.dtype)).any())
             if is_edited:

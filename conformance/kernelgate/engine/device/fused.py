@@ -1,14 +1,11 @@
-"""Write or compare many regions of an NVIDIA GPU's memory in one launch, where torch would take several for each.
-
-This only saves time. Other devices use plain torch, and so does every description of a difference.
-"""
+"""The back end for a table of regions on an NVIDIA GPU: one launch, where torch would take several for each."""
 
 import functools
 import itertools
 import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import torch
 
@@ -19,15 +16,6 @@ from kernelgate.toolchains.state import CompileError, ToolchainMissing
 SOURCE = Path(__file__).with_suffix(".cu")
 _AT_ONCE = 48  # regions, as in the source
 _THREADS, _BYTES_A_BLOCK, _MOST_BLOCKS = 256, 32 << 10, 256
-
-
-class Region(NamedTuple):
-    """Bytes that should equal those at the address `source`, or all be `byte` if that is 0."""
-
-    address: int
-    size: int
-    source: int = 0
-    byte: int = 0
 
 
 class _Kernel(Protocol):
@@ -43,22 +31,20 @@ class Fused:
         self._flag = flag.numpy()
         self._arguments = Arguments([bytes(32 * _AT_ONCE), flag], self._writer.sizes)  # a launch copies them
 
-    def write(self, regions: Sequence[Region]) -> None:
-        """Queues the writes on the current stream. They happen in no order, so no two may overlap."""
+    def write(self, regions: Sequence[Sequence[int]]) -> None:
         self._launch(self._writer, regions)
 
-    def holds(self, regions: Sequence[Region]) -> bool:
-        """Whether every region is as it should be, once the current stream's work has ended."""
+    def holds(self, regions: Sequence[Sequence[int]]) -> bool:
         self._flag[0] = 0
         self._launch(self._comparer, regions)
         self._wait()
         return not self._flag[0]
 
-    def _launch(self, kernel: _Kernel, regions: Sequence[Region]) -> None:
+    def _launch(self, kernel: _Kernel, regions: Sequence[Sequence[int]]) -> None:
         for start in range(0, len(regions), _AT_ONCE):
             some = regions[start : start + _AT_ONCE]
             struct.pack_into(f"{4 * len(some)}Q", self._arguments.buffer, 0, *itertools.chain(*some))
-            blocks = min(1 + max([region.size for region in some]) // _BYTES_A_BLOCK, _MOST_BLOCKS)
+            blocks = min(1 + max([size for _, size, _, _ in some]) // _BYTES_A_BLOCK, _MOST_BLOCKS)
             kernel.launch_with((blocks, len(some), 1), (_THREADS, 1, 1), self._arguments)
 
 

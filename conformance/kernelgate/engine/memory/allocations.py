@@ -11,9 +11,10 @@ from torch import Tensor
 
 from kernelgate.engine.device import capacity
 from kernelgate.engine.device.devices import Device
-from kernelgate.engine.device.fused import Region
+from kernelgate.engine.memory import regions
 from kernelgate.engine.memory.guards import damaged_guards
 from kernelgate.engine.memory.poison import SHARED_MEMORY, Poison, Zone
+from kernelgate.engine.memory.regions import Region
 from kernelgate.engine.memory.slots import TORCHS_ALIGN
 from kernelgate.engine.overrides import switching
 from kernelgate.model.findings import Finding
@@ -26,7 +27,6 @@ AROUND = Zone("bounds", "the memory around a buffer that the wrapper allocated",
 _LEAST_GUARD, _MOST_GUARD = 16 << 10, 1 << 20
 _HELD = 1 << 29  # bytes, beyond which freed buffers are inspected and let go during a call
 _KEPT_BYTES, _KEPT_COUNT = 1 << 27, 64  # the largest buffer, and the most buffers, that later calls still watch
-_AT_ONCE = 32  # buffers whose guards are inspected together
 _M_PERTURB = -6
 _mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
 
@@ -44,6 +44,11 @@ class _Buffer:
     @property
     def is_alive(self) -> bool:
         return self.storage() is not None
+
+    @property
+    def guards(self) -> tuple[Region, Region]:
+        address = self.raw.data_ptr()
+        return (address, self.start, 0, self.byte), (address + self.end, self.raw.nbytes - self.end, 0, self.byte)
 
 
 class Allocations:
@@ -66,12 +71,8 @@ class Allocations:
         finally:
             _mallopt(_M_PERTURB, 0)
 
-    def regions(self) -> Iterator[Region]:
-        """The guards."""
-        for buffer in self.buffers:
-            address = buffer.raw.data_ptr()
-            yield Region(address, buffer.start, 0, buffer.byte)
-            yield Region(address + buffer.end, buffer.raw.nbytes - buffer.end, 0, buffer.byte)
+    def regions(self) -> list[Region]:
+        return [guard for buffer in self.buffers for guard in buffer.guards]
 
     def damage(self, outputs: Mapping[str, Tensor], regions_hold: bool) -> list[Finding]:
         """Once the device is idle. A buffer that is one of the `outputs` is reported under that name."""
@@ -111,7 +112,8 @@ class Allocations:
     def _move_between_guards(self, tensor: Tensor) -> None:
         if self.room < 0:
             self.device.synchronize()
-            self._inspect([buffer for buffer in self.buffers if not buffer.is_alive], {})
+            if not (backend := regions.backend_on(self.device.torch)) or not backend.holds(self.regions()):
+                self._inspect([buffer for buffer in self.buffers if not buffer.is_alive], {})
             self.buffers, self.room = [buffer for buffer in self.buffers if buffer.is_alive], _HELD
         size, shape, strides = tensor.untyped_storage().nbytes(), tensor.shape, tensor.stride()
         guard, byte = min(max(size, _LEAST_GUARD), _MOST_GUARD) // TORCHS_ALIGN * TORCHS_ALIGN, self.poison.of(AROUND)
@@ -125,19 +127,8 @@ class Allocations:
         self.room -= len(raw)
 
     def _inspect(self, buffers: list[_Buffer], names: Mapping[int, str]) -> None:
-        for buffer in _suspects(buffers):
+        for buffer in buffers:
             name = names.get(buffer.raw.data_ptr() + buffer.start, buffer.description)
             for finding in damaged_guards(name, buffer.raw, buffer.byte, buffer.start, buffer.end, buffer.itemsize):
                 self.found.append(finding)
                 self.device.needs_restart = True  # the write may have gone on, into anything
-
-
-def _suspects(buffers: list[_Buffer]) -> Iterator[_Buffer]:
-    """Those that may have damaged guards. Many are looked at together, since each look waits for the device."""
-    for byte in dict.fromkeys(buffer.byte for buffer in buffers):
-        alike = [buffer for buffer in buffers if buffer.byte == byte]
-        for start in range(0, len(alike), _AT_ONCE):
-            some = alike[start : start + _AT_ONCE]
-            guards = torch.cat([part for each in some for part in (each.raw[: each.start], each.raw[each.end :])])
-            if torch.stack(guards.aminmax()).tolist() != [byte, byte]:
-                yield from some

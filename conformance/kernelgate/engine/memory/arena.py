@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.engine.device import fused
+from kernelgate.engine.memory import regions
 from kernelgate.engine.memory.pages import Placement
 from kernelgate.engine.memory.poison import HARMLESS, NAN, NO_POISON, Poison, Zone, word
-from kernelgate.engine.memory.slots import SMALL, Layout, Slot
+from kernelgate.engine.memory.regions import Region
+from kernelgate.engine.memory.slots import Layout, Slot
 from kernelgate.spec.plans import Plan
 from kernelgate.spec.variations import dense_strides
-from kernelgate.tensors import torch_private, views
+from kernelgate.tensors import views
 from kernelgate.tensors.bits import bits, dense_copy
 from kernelgate.tensors.rounding import from_numbers
 from kernelgate.tensors.trees import leaves, map_leaves, root_of
@@ -50,42 +51,32 @@ class Draw:
     has_rebound_objects: bool = False
     # For other data with other lengths: its own plan, which has the case's shapes.
     plan: Plan | None = None
-    _bytes: dict[Tensor, Tensor] = field(default_factory=dict)
     _in_other_width: dict[Tensor, Tensor] = field(default_factory=dict)
 
-    def has_values_for(self, slot: str) -> bool:
-        slot = slot.removesuffix(_OTHER_WIDTH)
-        return slot in self.slots or any(slot in edits for edits in self.edits.values())
-
-    def values_of(self, slot: str) -> Tensor:
-        """What the kernel finds in a slot."""
+    def values_of(self, slot: str) -> Tensor | None:
+        """What the kernel finds in a slot. None for one that starts with poison."""
         if slot.endswith(_OTHER_WIDTH):
-            if (values := self.values_of(slot.removesuffix(_OTHER_WIDTH))) not in self._in_other_width:
+            if (values := self.values_of(slot.removesuffix(_OTHER_WIDTH))) is None:
+                return None
+            if values not in self._in_other_width:
                 self._in_other_width[values] = values.to(_WIDTHS[values.dtype])
             return self._in_other_width[values]
         for edits in reversed(self.edits.values()):
             if slot in edits:
                 return edits[slot]
-        return self.slots[slot]
-
-    def values_or_none(self, slot: str) -> Tensor | None:
-        return self.values_of(slot) if self.has_values_for(slot) else None
-
-    def bytes_of(self, slot: str) -> Tensor:
-        if (tensor := self.values_of(slot)) not in self._bytes:
-            self._bytes[tensor] = tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)
-        return self._bytes[tensor]
+        return self.slots.get(slot)
 
 
 class Arena:
     def __init__(self, plan: Plan, device: torch.device, placement: Placement) -> None:
         self.plan, self.device, self.placement = plan, device, placement
-        self.fused = fused.fused_on(device)
+        self.backend = regions.backend_on(device)
         self.slots: dict[str, Slot] = {}
         self.template: dict[str, Any] = {}  # the arguments, with Placed for each tensor
         # Slots that keep their contents. If a `from` function fills one, this has the values that were last put there.
         self.persistent: dict[str, Tensor | None] = {}
         self.planned: Draw | None = None  # the data on which the implementation's `plan` step last ran
+        self._for_the_kernel: dict[str, Tensor | None] = {}  # None for an argument that is no tensor
 
     def add(
         self, name: str, layout: Layout, contents: Zone | None = None, placement: Placement | None = None
@@ -158,52 +149,54 @@ class Arena:
 
     def argument_of_the_kernel(self, name: str, draw: Draw) -> Any:
         """As `argument`, but `far` or in its other width. All other code gets the tensor as the spec describes it."""
-        if other := self.slots.get(name + _OTHER_WIDTH):
-            return other.tensor.detach()
-        if (slot := self.slots.get(name)) and slot.far is not None:
-            return slot.far.detach()
-        if isinstance(placed := self.template_of(name, draw), Placed) and placed.view:
-            return self.slots[placed.slot].view(placed.view).data  # which autograd does not take for a view
-        return self.argument(name, draw)
+        if name not in self._for_the_kernel:
+            self._for_the_kernel[name] = self._find_for_the_kernel(name)
+        return self.argument(name, draw) if (tensor := self._for_the_kernel[name]) is None else tensor.detach()
+
+    def _find_for_the_kernel(self, name: str) -> Tensor | None:
+        if not isinstance(placed := self.template[name], Placed):
+            return None
+        slot = self.slots.get(name + _OTHER_WIDTH) or self.slots[placed.slot]
+        if placed.view:
+            return slot.view(placed.view).data  # so that autograd does not take a write to another view for one to this
+        return slot.far if slot.far is not None and slot.name == name else slot.tensor
 
     def add_other_width(self, name: str, like: Tensor) -> None:
         """A second slot for an index tensor, which is loaded with the same numbers."""
         shape = tuple(like.shape)
         self.add(name + _OTHER_WIDTH, Layout(_WIDTHS[like.dtype], shape, dense_strides(shape), 0))
 
-    def load(self, draw: Draw, poison: Poison) -> None:
-        """Queue the writes on the current stream."""
-        regions: list[fused.Region] = []
-        targets, sources = [], []
+    def load(self, draw: Draw, poison: Poison) -> dict[str, tuple[Region, Region, Region]]:
+        """Queue the writes on the current stream. With a back end, gives each slot's two guards and its own bytes."""
+        table, due = {}, list[Region]()
         for name, slot in self.slots.items():
+            values = draw.values_of(name)
+            if has_table := self.backend and poison is not NO_POISON:
+                table[name] = slot.regions(poison, values)
             if name in self.persistent:
-                slot.poison_guards(poison)
-                if draw.has_values_for(name) and self.persistent[name] is not (values := draw.values_of(name)):
+                if has_table:
+                    due += table[name][:2]
+                else:
+                    slot.poison_guards(poison)
+                if values is not None and self.persistent[name] is not values:
                     slot.write(values)
                     self.persistent[name] = values
-                continue
-            if self.fused and slot.is_small_and_dense and poison is not NO_POISON:
-                regions += slot.regions(poison, draw.values_or_none(name))
-                continue
-            if poison is not NO_POISON or not slot.contents:
-                slot.poison(poison)
-            if not draw.has_values_for(name) or not slot.layout.span:
-                continue
-            if not slot.is_small_and_dense:
-                slot.write(draw.values_of(name))
+            elif has_table and slot.is_dense:
+                due += table[name]
             else:
-                targets.append(slot.own_bytes)
-                sources.append(draw.bytes_of(name))
-        if self.fused:
-            self.fused.write(regions)
-        if targets:
-            torch_private.copy_all(targets, sources)
+                if poison is not NO_POISON or not slot.contents:
+                    slot.poison(poison)
+                if values is not None and slot.layout.span:
+                    slot.write(values)
+        if self.backend:
+            self.backend.write(due)
         for name, mask in draw.input_masks.items():
             tensor = self.argument(name)
             for part, value in zip(
                 bits(tensor).unbind(-1), self._ignored_words(name, tensor.dtype, poison), strict=False
             ):
                 part.masked_fill_(mask, value)
+        return table
 
     @cached_property
     def writable(self) -> dict[str, list[Layout]]:
@@ -217,37 +210,24 @@ class Arena:
         return found
 
     @cached_property
-    def fused_slots(self) -> list[Slot]:
-        """Those of which a snapshot needs no copy, since one launch can compare them all with what was loaded."""
+    def written_whole(self) -> set[str]:
+        """The slots of which the kernel may write every byte between the guards."""
+        layouts = {name: self.slots[name].layout for name in self.writable}
+        return {
+            name for name, own in layouts.items() if own in self.writable[name] and not (own.has_gaps or own.overlaps)
+        }
+
+    @cached_property
+    def to_copy(self) -> list[Slot]:
+        """Those that only a copy can be compared with after a call. The rest are compared with what was loaded."""
         masked = [self.template[name] for name, plan in self.plan.inputs.items() if plan and plan.ignore is not None]
-        altered = {*self.persistent, *(placed.slot for placed in masked)}
-        return [
-            slot
-            for name, slot in self.slots.items()
-            if self.fused
-            and slot.is_small_and_dense
-            and name not in altered
-            and all(view == slot.layout for view in self.writable.get(name, ()))
-        ]
-
-    @cached_property
-    def uncopied_slots(self) -> list[Slot]:
-        """Large slots that the kernel may write whole. A snapshot saves memory by checking only their guards."""
-        return [
-            slot
-            for name, slot in self.slots.items()
-            if slot.size > SMALL
-            and slot.layout in self.writable.get(name, ())
-            and not (slot.layout.has_gaps or slot.layout.overlaps)
-        ]
-
-    @cached_property
-    def copied_groups(self) -> list[list[Slot]]:
-        """The other slots, as a snapshot copies them: all small ones in one launch, and each large one alone."""
-        copied = [slot for slot in self.slots.values() if slot not in (*self.fused_slots, *self.uncopied_slots)]
-        small = [slot for slot in copied if slot.size <= SMALL and slot.words.dtype == torch.int64]
-        large = [[slot] for slot in copied if slot not in small]
-        return [small, *large] if small else large
+        altered = {
+            *self.writable,
+            *(placed.slot for placed in masked),
+            *(self.persistent.keys() - (self.plan.given or {}).keys()),
+        }
+        others = [slot for name, slot in self.slots.items() if name not in self.written_whole]
+        return [slot for slot in others if slot.name in altered or not slot.is_dense]
 
     def slot_under(self, tensor: Tensor) -> str | None:
         """The name of the slot in whose memory a tensor lies."""

@@ -1,14 +1,14 @@
 """Find and describe writes to memory that a kernel should have left alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from kernelgate.engine.device.fused import Region
 from kernelgate.engine.differences import describe_difference
 from kernelgate.engine.memory.arena import Arena, Draw
 from kernelgate.engine.memory.poison import Poison
+from kernelgate.engine.memory.regions import Region
 from kernelgate.engine.memory.slots import Slot
 from kernelgate.model.errors import counted
 from kernelgate.model.findings import Finding, Kind
@@ -19,46 +19,36 @@ from kernelgate.tensors.bits import pieces
 class Snapshot:
     """What an arena held just before a call. Taking one queues work and does not wait."""
 
-    def __init__(self, arena: Arena, data: Draw, poison: Poison) -> None:
-        self.arena, self.data, self.poison = arena, data, poison
-        self.copies = [torch.cat([slot.words for slot in group]) for group in arena.copied_groups]
+    def __init__(self, arena: Arena, data: Draw, poison: Poison, table: Mapping[str, Sequence[Region]]) -> None:
+        self.arena, self.data, self.poison, self.table = arena, data, poison, table
+        self.copies = {
+            slot.name: slot.words.clone().view(torch.uint8) if slot.size else slot.raw for slot in arena.to_copy
+        }
 
-    def regions(self) -> Iterator[Region]:
-        """What must still be as it was loaded, in the slots that a fused launch inspects."""
-        for slot in self.arena.fused_slots:
-            before, own, behind = slot.regions(self.poison, self.data.values_or_none(slot.name))
-            yield from (before, behind) if slot.name in self.arena.writable else (before, own, behind)
+    def regions(self) -> list[Region]:
+        """Once the call has ended: all that it had no right to write. Looking leaves the arena as it is."""
+        arena, found = self.arena, list[Region]()
+        for name, slot in arena.slots.items():
+            if (copy := self.copies.get(name)) is not None:
+                for layout in arena.writable.get(name, ()):
+                    slot.update_copy(copy, layout)
+                found.append((slot.address, slot.size, copy.data_ptr(), 0))
+            else:
+                found += self.table.get(name, ())[: 2 if name in arena.written_whole else 3]
+        return found
 
-    def damage(self, regions_hold: bool) -> Iterator[Finding]:
-        """The writes since then that the kernel had no right to make. Looking leaves the arena as it is."""
-        for slot in () if regions_hold else self.arena.fused_slots:
-            yield from self._inspect([slot], self._as_loaded(slot))
-        for group, before in zip(self.arena.copied_groups, self.copies, strict=True):
-            yield from self._inspect(group, before)
-        for slot in self.arena.uncopied_slots:
-            byte, size = self.poison.of(slot.around), slot.layout.dtype.itemsize
-            yield from damaged_guards(slot.name, slot.raw, byte, slot.start, slot.end, size)
-
-    def _as_loaded(self, slot: Slot) -> Tensor:
-        copy = torch.full_like(slot.raw, self.poison.of(slot.around))
-        if self.data.has_values_for(slot.name) and slot.layout.span:
-            copy[slot.start : slot.end] = self.data.bytes_of(slot.name)
-        elif slot.contents:
-            copy[slot.start : slot.end] = self.poison.of(slot.contents)
-        return copy.view(slot.words.dtype) if slot.size else copy
-
-    def _inspect(self, group: list[Slot], before: Tensor) -> Iterator[Finding]:
-        def copy_of(index: int) -> Tensor:
-            start = sum(len(slot.words) for slot in group[:index])
-            return before[start : start + len(group[index].words)].view(torch.uint8)
-
-        for index, slot in enumerate(group):
-            for layout in self.arena.writable.get(slot.name, ()):
-                slot.update_copy(copy_of(index), layout)
-        now = torch.cat([slot.words for slot in group]) if len(group) > 1 else group[0].words
-        if not torch.equal(now, before):
-            for index, slot in enumerate(group):
-                yield from _describe(slot, copy_of(index), self.arena)
+    def damage(self) -> Iterator[Finding]:
+        """The writes to those regions, by plain torch."""
+        for name, slot in self.arena.slots.items():
+            if name in self.arena.written_whole:
+                byte, size = self.poison.of(slot.around), slot.layout.dtype.itemsize
+                yield from damaged_guards(name, slot.raw, byte, slot.start, slot.end, size)
+                continue
+            before = (
+                self.copies[name] if name in self.copies else slot.as_loaded(self.poison, self.data.values_of(name))
+            )
+            if not torch.equal(slot.raw, before):
+                yield from _describe(slot, before, self.arena)
 
 
 def damage_by_preparing(plan: Plan, data: Draw) -> Iterator[Finding]:

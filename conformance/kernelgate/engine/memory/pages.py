@@ -10,12 +10,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from kernelgate.tensors.bits import empty, prefer_huge_pages
 from kernelgate.toolchains.cuda_launch import checked
 
 GUARD = 16 << 10  # the least number of guard bytes before a tensor
 _FENCE = 32 << 20  # unmapped addresses on each side
 GRANULE = 2 << 20  # of CUDA's mappings; also the largest alignment that a spec can ask for
 _KEPT = 1 << 30  # bytes of idle CUDA mappings. Making one takes about 1 ms
+_SMALL = 64 << 10  # bytes of a mapping on the host that is worth keeping
 
 
 class Placement(enum.Enum):
@@ -42,7 +44,7 @@ def allocate(size: int, align: int, device: torch.device, placement: Placement) 
     """
     if placement is Placement.BARE:
         given = 256 if device.type == "cuda" else 64  # the alignment of torch's allocator
-        raw = torch.empty(size + (align if align > given else 0), dtype=torch.uint8, device=device)
+        raw = empty([size + (align if align > given else 0)], torch.uint8, device)
         return raw, -raw.data_ptr() % align
     make = _MAPPERS[device.type] if is_mapped(device, placement) else None
     behind = round_up(size, align)
@@ -55,12 +57,21 @@ def allocate(size: int, align: int, device: torch.device, placement: Placement) 
 
 
 def _plain(size: int, device: torch.device) -> Tensor:
-    raw = torch.empty(size + GRANULE, dtype=torch.uint8, device=device)
+    raw = empty([size + GRANULE], torch.uint8, device)
     start = -(raw.data_ptr() + size) % GRANULE
     return raw.new_empty(0).set_(raw.untyped_storage()[start : start + size])
 
 
 def _host(size: int, device: torch.device) -> Tensor:
+    """The tensor keeps its mapping, so memory that a kernel holds on to stays valid. A small one is then used again."""
+    mapping, offset = _idle_on_the_host[size].pop() if _idle_on_the_host.get(size) else _map_on_the_host(size)
+    loan = memoryview(mapping)[offset : offset + size]
+    if size <= _SMALL:
+        weakref.finalize(loan, _idle_on_the_host.setdefault(size, []).append, (mapping, offset))
+    return torch.frombuffer(loan, dtype=torch.uint8)
+
+
+def _map_on_the_host(size: int) -> tuple[mmap.mmap, int]:
     try:
         mapping = mmap.mmap(-1, size + 2 * _FENCE, mmap.MAP_PRIVATE)
     except (OSError, OverflowError) as error:
@@ -70,8 +81,8 @@ def _host(size: int, device: torch.device) -> Tensor:
     for start, stop in ((low, end - size), (end, low + len(mapping))):
         if _LIBC.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), 0):
             raise MemoryError("cannot protect a page")
-    # The tensor keeps the mapping alive, so memory that a kernel holds on to stays valid.
-    return torch.frombuffer(mapping, dtype=torch.uint8, count=size, offset=end - size - low)
+    prefer_huge_pages(end - size, size)
+    return mapping, end - size - low
 
 
 class Spread(NamedTuple):
@@ -182,3 +193,4 @@ def release(keep: int = _KEPT) -> None:
 _LIBC = ctypes.CDLL(None)
 _MAPPERS = {"cpu": _host, "cuda": _cuda}
 _idle: list[_CudaMapping] = []
+_idle_on_the_host: dict[int, list[tuple[mmap.mmap, int]]] = {}

@@ -7,17 +7,16 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from kernelgate.engine.device.fused import Region
 from kernelgate.engine.memory import far, pages
 from kernelgate.engine.memory.pages import Placement
 from kernelgate.engine.memory.poison import Poison, Zone, spoil
+from kernelgate.engine.memory.regions import Region
 from kernelgate.spec.plans import TensorPlan
 from kernelgate.spec.variations import dense_strides, far_dimension, offset_of, strides_of
 from kernelgate.tensors.bits import bits, dense_copy
 
 DEFAULT_ALIGN = 16
 TORCHS_ALIGN = 512  # bytes, as its CUDA allocator gives
-SMALL = 4 << 20  # bytes of a slot on which launches cost more than the work
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ class Slot:
         self.storage = self.raw.untyped_storage()[self.aligned :]
         self.tensor = on_storage(self.storage, layout)
         self.address, self.size = self.raw.data_ptr(), self.raw.nbytes
-        self.is_small_and_dense = self.size <= SMALL and self.tensor.is_contiguous()  # so it can share a launch
+        self.is_dense = self.tensor.is_contiguous()
         where = f"in the gaps between the strides of {name}, or around it" if layout.has_gaps else f"around {name}"
         self.around = Zone("bounds", f"the memory {where}", shade)
 
@@ -130,18 +129,15 @@ class Slot:
         self.write(values)
         return dense_copy(self.tensor)
 
-    @functools.cached_property
-    def own_bytes(self) -> Tensor:
-        return self.raw[self.start : self.end]
-
     def regions(self, poison: Poison, values: Tensor | None) -> tuple[Region, Region, Region]:
-        """What a dense slot holds once it is loaded: the guard before it, itself, and the guard behind it."""
+        """What it holds once it is loaded: the guard before it, the guard behind it, and itself if it is dense."""
         around, start, end = poison.of(self.around), self.address + self.start, self.address + self.end
-        if values is None:
-            own = Region(start, end - start, 0, poison.of(self.contents or self.around))
-        else:
-            own = Region(start, end - start, values.data_ptr())
-        return Region(self.address, self.start, 0, around), own, Region(end, self.size - self.end, 0, around)
+        source, byte = (0, poison.of(self.contents or self.around)) if values is None else (values.data_ptr(), 0)
+        return (
+            (self.address, self.start, 0, around),
+            (end, self.size - self.end, 0, around),
+            (start, end - start, source, byte),
+        )
 
     @functools.cached_property
     def words(self) -> Tensor:
@@ -163,15 +159,23 @@ class Slot:
 
     def update_copy(self, copy: Tensor, layout: Layout) -> None:
         """Bring one view up to date in a copy of the slot's bytes, so that the two differ only elsewhere."""
-        if layout is self.layout and self.is_small_and_dense:
-            copy[self.start : self.end].copy_(self.own_bytes)
-        else:
-            _copy_bits(self.in_copy(copy, layout), self.view(layout))
+        _copy_bits(self.in_copy(copy, layout), self.view(layout))
+
+    def as_loaded(self, poison: Poison, values: Tensor | None) -> Tensor:
+        """A copy of a dense slot's bytes, as they were before the call."""
+        copy = torch.full_like(self.raw, poison.of(self.around))
+        if values is not None and self.layout.span:
+            _copy_bits(self.in_copy(copy, self.layout), values)
+        elif self.contents:
+            copy[self.start : self.end] = poison.of(self.contents)
+        return copy
 
 
 def _copy_bits(target: Tensor, source: Tensor) -> None:
-    once = tuple(slice(None if stride else 1) for stride in target.stride())  # torch refuses to write a broadcast
-    bits(target[once]).copy_(bits(source[once]))
+    if 0 in target.stride():  # torch refuses to write a broadcast
+        once = tuple(slice(None if stride else 1) for stride in target.stride())
+        target, source = target[once], source[once]
+    bits(target).copy_(bits(source))
 
 
 def on_storage(storage: torch.UntypedStorage, layout: Layout) -> Tensor:

@@ -133,7 +133,7 @@ class Patches:
     def switch_on(self) -> None:
         for (namespace, name), value in self._values.items():
             namespace.set(name, value)
-        _rebind((where, name, original, value) for where, name, value, original in self._aliases)
+        _rebind([(where, name, original, value) for where, name, value, original in self._aliases])
 
     def switch_off(self, was_on: bool) -> None:
         """Also finds the new ones. One that has been undone while it `was_on` is forgotten."""

@@ -4,8 +4,7 @@ A worker has one implementation, and a module runs once in a process, so the ove
 other process, nothing here has an effect.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping
 from types import CodeType
 from typing import Any
 
@@ -37,27 +36,30 @@ def keep_overrides_apart() -> None:
         torch_private.import_device_backends()
 
 
-@contextmanager
-def running(occasion: Hashable, under_test: bool = True, keeps_modes: bool = False) -> Iterator[None]:
+class running:
     """Whatever the block overrides is off once it ends, and on again in each block that is `under_test`.
 
     `occasion` says which code runs. With `keeps_modes`, a mode that it leaves entered counts as an override too.
     """
-    if not (overrides := _overrides) or overrides.operators.is_on:
-        yield
-        return
-    if under_test:
-        overrides.operators.switch(on=True)
-        overrides.patches.switch_on()
-        enter_modes()
-    try:
-        yield
-    finally:
-        if keeps_modes or overrides.modes:
-            _leave_modes(overrides.modes, keeps_modes)
-        overrides.patches.switch_off(was_on=under_test)
+
+    def __init__(self, occasion: Hashable, under_test: bool = True, keeps_modes: bool = False) -> None:
+        self.occasion, self.under_test, self.keeps_modes = occasion, under_test, keeps_modes
+
+    def __enter__(self) -> None:
+        self._switched = overrides = None if not _overrides or _overrides.operators.is_on else _overrides
+        if overrides and self.under_test:
+            overrides.operators.switch(on=True)
+            overrides.patches.switch_on()
+            torch_private.push_modes(overrides.modes)
+
+    def __exit__(self, *_: object) -> None:
+        if not (overrides := self._switched):
+            return
+        if self.keeps_modes or overrides.modes:
+            _leave_modes(overrides.modes, self.keeps_modes)
+        overrides.patches.switch_off(was_on=self.under_test)
         overrides.operators.switch(on=False)
-        if overrides.libraries.may_have_registered(occasion):
+        if overrides.libraries.may_have_registered(self.occasion):
             overrides.operators.cover_compiled_overrides()
 
 

@@ -4,7 +4,7 @@ import copy
 import functools
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -18,7 +18,7 @@ from kernelgate.engine.outcomes import WrongForm
 from kernelgate.engine.usercode import features, functions, importing
 from kernelgate.engine.usercode.gradients import Passes, differentiate
 from kernelgate.model.errors import SpecError, counted, suggestion
-from kernelgate.spec.plans import Call, Plan, TensorPlan, gradient_of, unsuited_rule, upstream_of
+from kernelgate.spec.plans import Plan, TensorPlan, gradient_of, unsuited_rule, upstream_of
 from kernelgate.spec.vocabulary import SEED
 from kernelgate.tensors.bits import name_of
 from kernelgate.tensors.trees import is_plain_tensor, leaves, root_of
@@ -36,13 +36,17 @@ class Kernel:
         self.callee, self.settings = importing.import_kernel(call.function)
         if self.callee.parameters is None and call.args is None and not call.kwargs:
             raise SpecError(call.function.place, f"the signature of {call.function} names nothing; give `args`")
-        self.names = _names_used(call, self.callee, [*plan.values, *self.forward.inputs, *self.forward.outputs])
-        self.names |= set(map(upstream_of, plan.upstreams))
+        available = [*plan.values, *self.forward.inputs, *self.forward.outputs]
+        self._chosen = self.callee.select(available, len(call.args or ()), call.kwargs)
+        self.names = {parameter.name for parameter in self._chosen} - call.kwargs.keys()
+        self.names.update(*(expression.names for expression in (*(call.args or ()), *call.kwargs.values())))
+        self.names.update(map(upstream_of, plan.upstreams))
         given = {*self.callee.names[: len(call.args or ())], *call.kwargs, *self.names}
         self.unfilled = [name for name in self.callee.names if name not in given]
         if plan.is_random and SEED not in self.names:  # it has a generator of its own
             self.plan = replace(plan, deterministic=False)
         present = [name for name, output in plan.outputs.items() if output]
+        self._optional = features.optional_outputs(plan, self.names)
         taken = {*self.names, *plan.inputs}
         self.returned = [name for name in present if name not in taken and name not in plan.items_in_place]
         self.written = [name for name in present if name not in self.returned]
@@ -90,11 +94,9 @@ class Kernel:
 
     def bound(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
         call = self._bound_forward(arguments)  # at once, so that a mistake in the spec is not taken for the kernel's
-        return (
-            functools.partial(differentiate, self._run_forward, arguments, self.passes, self.plan)
-            if self.passes
-            else call
-        )
+        if not self.passes:
+            return call
+        return functools.partial(differentiate, self._run_forward, arguments, self.passes, self.plan)
 
     def _run_forward(self, arguments: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         result = self._bound_forward(arguments)()
@@ -103,7 +105,7 @@ class Kernel:
 
     def _returned_by_forward(self, result: Any) -> dict[str, Any]:
         wanted = [name for name in self.returned if name in self.forward.outputs]
-        if optional := [name for name in features.optional_outputs(self.plan, self.names) if name in wanted]:
+        if optional := [name for name in self._optional if name in wanted]:
             named = _named(result, wanted, self.forward) or {}
             if lacking := [name for name in optional if name not in named]:
                 raise features.left_out(self.plan, lacking, "returns", self.unfilled)
@@ -113,7 +115,7 @@ class Kernel:
         scope = self.plan.values | dict(arguments)
         args = [expression(scope) for expression in self.plan.call.args or ()]
         kwargs = {name: expression(scope) for name, expression in self.plan.call.kwargs.items()}
-        return self.callee.bound(scope, args, kwargs)
+        return self.callee.bound(scope, args, kwargs, self._chosen)
 
     def outputs(self, arena: Arena, result: Any) -> dict[str, Tensor]:
         """Where each output is, after a call that gave `result`."""
@@ -227,13 +229,6 @@ def by_name(result: Any, wanted: list[str], plan: Plan, who: str) -> dict[str, A
         if name not in named:
             raise WrongForm(f"{who} returned no '{name}', only {', '.join(map(repr, named)) or 'an empty dict'}")
     return {name: named[name] for name in wanted}
-
-
-def _names_used(call: Call, callee: functions.Callee, available: Collection[str]) -> set[str]:
-    chosen = callee.select(available, len(call.args or ()), call.kwargs)
-    expressions = [*(call.args or ()), *call.kwargs.values()]
-    filled = {parameter.name for parameter in chosen} - call.kwargs.keys()
-    return filled.union(*(expression.names for expression in expressions))
 
 
 def refuse_unused(plan: Plan, kernel: Kernel) -> None:

@@ -26,24 +26,28 @@ _USE_EMULATE = (
 )
 
 
-@contextmanager
-def blaming_kernel(label: object, kind: Kind | None = None, case_bytes: int | None = None) -> Iterator[None]:
+class blaming_kernel:
     """For the code under test. `kind` overrides the one that the exception would suggest.
 
     Given the size of the case's tensors, running out of memory is a failure if the code wanted far more than that.
     """
-    try:
-        yield
-    except _TYPED:
-        raise
-    except BaseException as error:  # SystemExit too
-        if case_bytes is not None and (excess := capacity.describe_excess(error, case_bytes)):
-            raise KernelRaised(f"{label} {excess}: {describe(error)}", Kind.OUT_OF_MEMORY, error) from None
+
+    def __init__(self, label: object, kind: Kind | None = None, case_bytes: int | None = None) -> None:
+        self.label, self.kind, self.case_bytes = label, kind, case_bytes
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is None or isinstance(error, _TYPED):  # SystemExit is blamed too
+            return
+        if self.case_bytes is not None and (excess := capacity.describe_excess(error, self.case_bytes)):
+            raise KernelRaised(f"{self.label} {excess}: {describe(error)}", Kind.OUT_OF_MEMORY, error) from None
         _skip_if_the_machine_is_at_fault(error)
         text = describe(error)
         if any(words in text for words in _TRITON_ON_THE_CPU):
             text += _USE_EMULATE
-        raise KernelRaised(f"{label} raised {text}", kind or _kind_of(error, text), error) from None
+        raise KernelRaised(f"{self.label} raised {text}", self.kind or _kind_of(error, text), error) from None
 
 
 @contextmanager

@@ -43,7 +43,7 @@ class Callee:
     parameters: tuple[Parameter | _Keyword, ...] | None  # None if the signature says nothing
     under_test: bool = False
 
-    @property
+    @functools.cached_property
     def names(self) -> list[str]:
         return [parameter.name for parameter in self.parameters or ()]
 
@@ -69,11 +69,18 @@ class Callee:
         return chosen
 
     def bound(
-        self, scope: Mapping[str, Any], args: Collection[Any] = (), kwargs: Mapping[str, Any] | None = None
+        self,
+        scope: Mapping[str, Any],
+        args: Collection[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        chosen: list[Parameter | _Keyword] | None = None,
     ) -> Callable[[], Any]:
-        """The function with these arguments, and with its other parameters filled from the scope."""
+        """The function with these arguments, and with its other parameters filled from the scope.
+
+        A caller that binds it often can pass what `select` has `chosen`.
+        """
         positional, named = list(args), dict(kwargs or {})
-        for parameter in self.select(scope, len(args), named):
+        for parameter in self.select(scope, len(args), named) if chosen is None else chosen:
             named.setdefault(parameter.name, scope.get(parameter.name, parameter.default))
             if parameter.kind == Parameter.POSITIONAL_ONLY:
                 positional.append(named.pop(parameter.name))
@@ -86,6 +93,8 @@ class Callee:
 
 def _with_dtypes(value: Any) -> Any:
     """The value, with each dtype's name turned into the dtype. A param's list is copied."""
+    if type(value) is torch.Tensor:
+        return value
     if type(value) is list and not any(isinstance(item, torch.Tensor) for item in value):
         return [_with_dtypes(item) for item in value]
     return getattr(torch, value) if isinstance(value, str) and value in DTYPES else value
@@ -97,7 +106,7 @@ def imported(reference: Function, under_test: bool = False) -> Callee:
         return load(reference, under_test)
     label = f"importing {reference}"
     blaming = blaming_kernel(label, Kind.IMPORT_ERROR) if under_test else blaming_spec(label)
-    with blaming, settings.applied(), switching.running("importing", under_test, keeps_modes=True):
+    with blaming, settings.Applied(), switching.running("importing", under_test, keeps_modes=True):
         return load(reference, under_test)
 
 

@@ -51,7 +51,7 @@ def import_kernel(reference: Function) -> tuple[functions.Callee, settings.Value
 def _importing(what: Function | Path | str, kernel: Function) -> Iterator[None]:
     own = _settings_of.get(kernel, {})
     blaming = blaming_kernel(f"importing {what}", Kind.IMPORT_ERROR)
-    with blaming, settings.applied(own) as changed, switching.running("importing", keeps_modes=True):
+    with blaming, settings.Applied(own) as changed, switching.running("importing", keeps_modes=True):
         yield
     _settings_of[kernel] = own | {name: value for name, value in changed.items() if name != "folder"}
     _imported.add(what)

@@ -53,7 +53,7 @@ def _copy(_: str, value: Any) -> Any:
 
 
 def problems_of(call: OperatorCall, own_settings: settings.Values) -> Iterator[str]:
-    with settings.applied(own_settings), switching.running("opcheck"):
+    with settings.Applied(own_settings), switching.running("opcheck"):
         results = torch.library.opcheck(*call, test_utils=tuple(_TESTS), raise_exception=False)
     for test, result in results.items():
         # opcheck itself cannot compare 8-bit floats in every version of torch.

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import operator
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ Setting = tuple[Callable[[], Any], Callable[[Any], object]]
 Values = dict[str, Any]
 
 _libc = ctypes.CDLL(None)
+_UNKNOWN = object()
 
 
 def _attribute(path: str) -> Setting:
@@ -85,14 +87,24 @@ _SETTINGS = _PRECISION | _OTHERS
 _PER_THREAD = [name for name in _OTHERS if name.startswith(("autocast", "grad mode", "the default device"))]
 
 
+_READERS = [read for read, _ in _SETTINGS.values()]
+
+
 def snapshot() -> Values:
-    values = {}
-    for name, (read, _) in _SETTINGS.items():
+    return {name: value for name, value in zip(_SETTINGS, _read(), strict=True) if value is not _UNKNOWN}
+
+
+def _read() -> list[Any]:
+    def read_or_not(read: Callable[[], Any]) -> Any:
         try:
-            values[name] = read()
+            return read()
         except (RuntimeError, OSError):  # reading one TF32 switch fails if the other disagrees
-            continue
-    return values
+            return _UNKNOWN
+
+    try:
+        return list(map(operator.call, _READERS))
+    except (RuntimeError, OSError):
+        return list(map(read_or_not, _READERS))
 
 
 def _change(now: Values, state: Values) -> None:
@@ -104,24 +116,27 @@ def _change(now: Values, state: Values) -> None:
             write(state[name])
 
 
-@contextlib.contextmanager
-def applied(own: Values | None = None, usual: Values | None = None) -> Iterator[Values]:
-    """Run with these settings changed, and restore every setting afterwards.
+class Applied:
+    """Inside, these settings are changed. Afterwards every setting is as it was when this was made.
 
-    A caller that knows the `usual` settings, which are in force now, can spare the time to read them.
     Gives a dict that, once the block has ended, holds the settings that the block itself changed.
     """
-    usual = usual or snapshot()
-    inside = usual | (own or {})
-    changed: Values = {}
-    try:
-        _change(usual, inside)
-        yield changed
-    finally:
-        now = snapshot()
-        if now != inside:
-            changed |= {name: value for name, value in now.items() if value != inside.get(name)}
-        _change(now, usual)
+
+    def __init__(self, own: Values | None = None) -> None:
+        self._usual, self._own = snapshot(), own
+        self.inside = self._usual | (own or {})
+
+    def __enter__(self) -> Values:
+        if self._own:
+            _change(self._usual, self.inside)
+        self._changed: Values = {}
+        return self._changed
+
+    def __exit__(self, *_: object) -> None:
+        if self._own or _read() != list(self._usual.values()):
+            now = snapshot()
+            self._changed |= {name: value for name, value in now.items() if value != self.inside.get(name)}
+            _change(now, self._usual)
 
 
 def give_to_this_thread(state: Values) -> None:
@@ -149,7 +164,7 @@ def described(changed: Values, before: Values) -> list[str]:
 @contextlib.contextmanager
 def full_precision() -> Iterator[None]:
     """For oracles: no TF32, which cuDNN has on by default, and no sums in 16 bits."""
-    with applied():
+    with Applied():
         for path in ("cudnn.allow_tf32", *_REDUCED):
             _SETTINGS[path][1](False)
         yield

@@ -1,4 +1,4 @@
-"""The fused launches and plain torch agree. Without a GPU, the launches are emulated."""
+"""The back ends for a table of regions agree with plain torch. Without a GPU, the fused launches are emulated."""
 
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from kernelgate.by_path import import_file
 from kernelgate.engine.device import fused
+from kernelgate.engine.memory.regions import Host
 from kernelgate.toolchains import nvrtc
 
 KERNELS = Path(__file__).parents[1] / "kernels"
@@ -17,6 +18,8 @@ ROOM = 80_000  # bytes for each region: more than two blocks' share
 
 
 def launches_on(device):
+    if device == "host":
+        return Host()
     if device == "cuda":
         return fused.fused_on(torch.device("cuda", 0))
     return import_file(KERNELS / "emulated_launches.py").launches
@@ -38,8 +41,10 @@ def test_a_driver_that_cannot_load_it_leaves_the_work_to_plain_torch(monkeypatch
     assert fused.fused_on.__wrapped__(torch.device("cuda", 0)) is None
 
 
-def test_regions_are_written_and_compared_byte_for_byte(device):
-    launches, count = launches_on(device), 50  # more than one launch takes
+@pytest.mark.parametrize("backend", ["host", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_regions_are_written_and_compared_byte_for_byte(backend):
+    device = "cuda" if backend == "cuda" else "cpu"
+    launches, count = launches_on(backend), 50  # more than one launch takes
     sources = torch.randint(256, [count, ROOM], dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     sources = sources.to(device)
     offsets, sizes = st.integers(1, 17), st.integers(0, 40) | st.integers(0, ROOM - 20)
@@ -54,7 +59,7 @@ def test_regions_are_written_and_compared_byte_for_byte(device):
         for row, (start, size, source, byte) in enumerate(rows):
             due[row, start : start + size] = byte if source is None else sources[row, source : source + size]
             origin = 0 if source is None else sources[row, source:].data_ptr()
-            regions.append(fused.Region(memory[row, start:].data_ptr(), size, origin, byte))
+            regions.append((memory[row, start:].data_ptr(), size, origin, byte))
         launches.write(regions)
         assert memory.equal(due) and launches.holds(regions)
 
@@ -87,6 +92,10 @@ def in_cuda(name, way="buffered", **keys):
         ({"code": "def kernel(x): return x.mul_(2).clone()", "inputs": {"x": X | {"strides": [40, 1]}}}, ["inputs"]),
         ({"code": "def kernel(x): return x * 2", "inputs": {"x": X | {"ignore": "[-1, -1]"}}}, None),
         ({"call": "memory.py:dirty_workspace", "inputs": {"x": X, "work": X | {"scratch": True}}}, None),
+        (
+            {"code": "def kernel(x): return x.mul_(2).clone()", "grids": {"g": {"axes": {"rows, n": [[6, 2**18]]}}}},
+            ["inputs"],
+        ),
         ({"call": "memory.py:cached_by_address"}, ["repeat"]),
     ],
 )
@@ -95,6 +104,7 @@ def test_the_verdict_is_the_same_either_way(judge, device, keys, failed):
         implementation = keys.get("implementation", {}) | {"requires": [f"{KERNELS}/{name}" for name in required]}
         return judge(device=device, **keys | {"implementation": implementation})
 
-    plain, quick = verdict("no_fusing.py"), verdict(*["emulated_fusing.py"] * (device == "cpu"))
-    assert (quick.failures, quick.checks, quick.digest) == (plain.failures, plain.checks, plain.digest)
+    plain = verdict("no_fusing.py")
+    for quick in [verdict(), verdict("emulated_fusing.py")] if device == "cpu" else [verdict()]:
+        assert (quick.failures, quick.checks, quick.digest) == (plain.failures, plain.checks, plain.digest)
     assert not plain.error and (plain.failures if failed is None else list(plain.failures) == failed)
