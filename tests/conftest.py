@@ -16,12 +16,14 @@ from _pytest.junitxml import LogXML
 import kernelgate
 from kernelgate.cases.expansion import expand
 from kernelgate.cases.growth import complete_plan
+from kernelgate.cases.selection import Selection
 from kernelgate.engine.usercode.functions import load
 from kernelgate.model.errors import Place
 from kernelgate.model.findings import Finding, Kind
 from kernelgate.model.verdict import Judged, Settings, Verdict
+from kernelgate.plugin.options import Options
 from kernelgate.report.failures import failure
-from kernelgate.report.properties import encode, record_of
+from kernelgate.report.properties import encode
 from kernelgate.spec import loading
 from kernelgate.spec.plans import Function
 from kernelgate.spec.vocabulary import CHECKS
@@ -190,7 +192,7 @@ def report(write):
     that pytest writes in place of the usual one, and `properties` are laid over those that were written.
     """
 
-    def record(case, failed=(), **fields):
+    def record(case, failed=(), manifests=None, **fields):
         plan = None if isinstance(case, str) else case.plan()
         verdict = Verdict(
             tuple(Finding(check, Kind.WRONG_VALUES, "y", "because") for check in failed),
@@ -202,8 +204,10 @@ def report(write):
             judged={name: Judged(9) for name in (plan.outputs if plan else ["y"])},
         )
         verdict = replace(verdict, **{name: fields.pop(name) for name in vars(verdict).keys() & fields})
-        written = record_of(case if plan else SimpleNamespace(id=case, device="cuda"), plan, verdict, build_id="b1")
-        return replace(written, **{"sources": "none", "definition": written.definition or "d"} | fields)
+        options = Options(Selection(), Settings(), None, "b1", None, manifests)
+        written = options.record(case if plan else SimpleNamespace(id=case, device="cuda"), plan, verdict)
+        hashes = {"sources": written.sources or "none", "definition": written.definition or "d"}
+        return replace(written, **hashes | fields)
 
     def report(name, cases, result=None, properties=(), **fields):
         log = LogXML(write(name, ""), None)

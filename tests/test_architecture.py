@@ -30,7 +30,8 @@ SOURCES = [path for path in ENGINE.rglob("*.py") if "bundled" not in path.relati
 def test_each_check_has_one_line_and_one_file():
     files = {path.stem for path in (ENGINE / "engine/checks").glob("[!_]*.py") if "def check(" in path.read_text()}
     assert files == {check.name for check in catalog.CHECKS} - {"run", *SHOWN_BY_SHARED_CALLS}
-    assert all(check.existed_in(kernelgate.__version__) for check in catalog.BY_NAME.values())
+    release = catalog.release_numbers(kernelgate.__version__)
+    assert all(() < catalog.release_numbers(check.since) <= release for check in catalog.BY_NAME.values())
 
 
 def test_torchs_private_api_is_in_one_file():

@@ -9,14 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kernelgate.cases.selection import Selection
 from kernelgate.model.errors import printable
 from kernelgate.model.findings import Finding, Kind, Origin
 from kernelgate.model.records import Omission
-from kernelgate.model.verdict import Judged, Timing, Verdict
+from kernelgate.model.verdict import Judged, Settings, Timing, Verdict
+from kernelgate.plugin.options import Options
 from kernelgate.release.problems import missing_checks
 from kernelgate.report import groups, junit
 from kernelgate.report.failures import headline
-from kernelgate.report.properties import decode, encode, record_of
+from kernelgate.report.properties import decode, encode
 from kernelgate.spec.vocabulary import CHECKS
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -51,7 +53,8 @@ VERDICTS = st.builds(
 
 @given(VERDICTS)
 def test_a_record_keeps_its_properties_outcome_and_fault(verdict):
-    record = record_of(SimpleNamespace(id=CASE, device="cuda"), None, verdict, seed=7, build_id="<b>")
+    options = Options(Selection(), Settings(seed=7), None, "<b>", None)
+    record = options.record(SimpleNamespace(id=CASE, device="cuda"), None, verdict)
     again = decode(dict(encode(record)), ["skipped"] if verdict.skip else [])
     assert dict(encode(again)) == dict(encode(record))
     assert (again.outcome, again.fault, again.verdict.has_compared) == (

@@ -26,7 +26,7 @@ def project(spec, write, report, tmp_path):
         cases = expand(loading.load(spec(call, "cuda", None, implementation, "ran/specs/double", grids=TWO)))
         manifests = Manifests()
         for number, case in enumerate(cases):
-            report(f"reports/{number}.xml", [case], **dict(manifests.properties(case)))
+            report(f"reports/{number}.xml", [case], manifests=manifests)
         shutil.copytree(tmp_path / "ran", tmp_path / "gated/deeper")
 
         def verdict(folder="gated/deeper"):
@@ -134,7 +134,7 @@ def test_shards_of_two_versions_block_though_the_gate_has_neither(project, write
     verdict = project(ops("a = 1"), "kernels.ops:f")
     write("ran/kernels/ops.py", "a = 2")
     case = expand(loading.load(tmp_path / "ran/specs/double.yaml"))[1]
-    report("reports/1.xml", [case], **dict(Manifests().properties(case)))
+    report("reports/1.xml", [case], manifests=Manifests())
     (tmp_path / "gated/deeper/kernels/ops.py").unlink()
     assert "2 versions of" in verdict()
 

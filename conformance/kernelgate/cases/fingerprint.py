@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from kernelgate.model.errors import Place
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.plans import Function, Plan, TensorPlan
 from kernelgate.spec.sources import helpers_source, own_source
@@ -52,13 +53,16 @@ def _helpers(*functions: tuple[Function, Path]) -> str:
 
 def _fields(tensor: TensorPlan) -> dict[str, Any]:
     """A field that came after release 0.1.0 counts only where it is set, so that adding one outdates no report."""
-    described = {name: getattr(tensor, name) for name in _ORIGINAL_FIELDS if getattr(tensor, name) is not None}
-    unset = type(tensor)(tensor.place)
-    for field in dataclasses.fields(tensor):
-        is_newer = field.compare and field.name not in _ORIGINAL_FIELDS
-        if is_newer and getattr(tensor, field.name) != getattr(unset, field.name):
-            described[field.name] = getattr(tensor, field.name)
-    return described
+    described = {name: value for name in _ORIGINAL_FIELDS if (value := getattr(tensor, name)) is not None}
+    newer = _newer_defaults(type(tensor)).items()  # type: ignore[arg-type]
+    return described | {name: value for name, unset in newer if (value := getattr(tensor, name)) != unset}
+
+
+@functools.cache
+def _newer_defaults(kind: type[TensorPlan]) -> dict[str, Any]:
+    unset = kind(Place(Path(), 0))
+    names = [field.name for field in dataclasses.fields(kind) if field.compare and field.name not in _ORIGINAL_FIELDS]
+    return {name: getattr(unset, name) for name in names}
 
 
 def _describe(value: Any) -> Any:

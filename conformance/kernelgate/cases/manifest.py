@@ -32,12 +32,11 @@ class Manifests:
             self._made[key] = hashlib.sha256(text.encode()).hexdigest()[:16] if text else "none", text
         return self._made[key]
 
-    def properties(self, case: Case) -> Iterator[tuple[str, str]]:
+    def for_report(self, case: Case) -> tuple[str, str]:
         """A long manifest is written with one case, and the others refer to it by its hash."""
         digest, text = self.take(case)
-        yield "sources", digest
-        if text and (len(text) <= _SHORT or self._first_cases.setdefault(digest, case.id) == case.id):
-            yield "source_files", text
+        is_written = len(text) <= _SHORT or self._first_cases.setdefault(digest, case.id) == case.id
+        return digest, text if is_written else ""
 
 
 def file_hash(file: Path) -> str | None:

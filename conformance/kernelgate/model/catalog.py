@@ -33,10 +33,6 @@ class Check:
             return device_type == "cuda"
         return self.needs is None or device_type != "cpu"
 
-    def existed_in(self, release: str) -> bool:
-        """A release that cannot be read counts as the latest, so that it excuses nothing."""
-        return not release_numbers(release) or release_numbers(self.since) <= release_numbers(release)
-
 
 # Checks run in this order. Keep `graph` after the others: a failed capture leaves the process unusable.
 CHECKS = (
@@ -75,6 +71,12 @@ _POSITIONS = {name: position for position, name in enumerate(BY_NAME)}
 def position(name: str) -> int:
     """In the order that checks run in. A later release's report may name one that this release lacks."""
     return _POSITIONS.get(name, len(_POSITIONS))
+
+
+@functools.lru_cache(64)
+def newer_than(release: str) -> tuple[Check, ...]:
+    """The checks that it lacked. A release that cannot be read counts as the latest, so that it excuses nothing."""
+    return tuple(check for check in CHECKS if () < release_numbers(release) < release_numbers(check.since))
 
 
 @functools.lru_cache(64)

@@ -44,7 +44,7 @@ class Record:
     sources: str = ""
     source_files: str = ""  # the list that `sources` is a hash of
     backward: str = ""  # what is promised of the backward pass
-    elements: int = 0  # of a failing case's largest tensor
+    elements: int | None = None  # of a failing case's largest tensor
     reproduce: str = ""
     message: str = ""  # the whole text of a failure, an error or a skip. It is only ever shown
 

@@ -91,8 +91,8 @@ def _changes(old: Record | None, new: Record, alone: bool) -> Iterator[tuple[str
         yield "less evidence", f"no longer judges any of {', '.join(unjudged)}"
     elif then and not now:
         yield "fixed", ""
-    elif old.fault and new.fault and old.fault != new.fault:
-        yield "fault changed", f"{new.fault.cause}; before, {old.fault.cause}"
+    elif changed := [f"{fault.cause}; before, {then[key].cause}" for key, fault in now.items() if fault != then[key]]:
+        yield "fault changed", changed[0]
     elif old.outcome == outcome == "passed":
         yield from _drift(old, new)
 

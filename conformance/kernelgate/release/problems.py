@@ -77,21 +77,15 @@ def shortfalls(case: Case, records: list[Record], model: str | None, policy: Pol
 
 def missing_checks(record: Record) -> list[str]:
     """Those that its kernelgate had and its device allows, but that did not run."""
-    return [check.name for check in _not_run(record) if _existed(check, record) and _owes(record, check.name)]
+    ran, newer = record.verdict.checks, newer_checks(record)
+    lacked = [check.name for check in catalog.CHECKS if check.name not in ran and _applies(check, record)]
+    return [check for check in lacked if check not in newer and _owes(record, check)]
 
 
 def newer_checks(record: Record) -> list[str]:
     """Those that its device allows, but that its kernelgate did not have yet."""
-    return [check.name for check in _not_run(record) if not _existed(check, record)]
-
-
-def _existed(check: catalog.Check, record: Record) -> bool:
-    return check.existed_in(record.verdict.versions.get("kernelgate", ""))
-
-
-def _not_run(record: Record) -> list[catalog.Check]:
-    ran = record.verdict.checks
-    return [check for check in catalog.CHECKS if check.name not in ran and _applies(check, record)]
+    newer = catalog.newer_than(record.verdict.versions.get("kernelgate", ""))
+    return [check.name for check in newer if _applies(check, record)]
 
 
 def _applies(check: catalog.Check, record: Record) -> bool:

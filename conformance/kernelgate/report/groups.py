@@ -70,7 +70,8 @@ def lines(groups: list[Group]) -> Iterator[str]:
 
 def _size(record: Record) -> tuple[int, int, str]:
     """A case with no varied tensor is easier to work on."""
-    return sum(is_variation(value.partition("=")[0]) for value in _axis_values(record.id)), record.elements, record.id
+    varied = sum(is_variation(value.partition("=")[0]) for value in _axis_values(record.id))
+    return varied, record.elements or 0, record.id
 
 
 def _axis_values(identifier: str) -> list[str]:

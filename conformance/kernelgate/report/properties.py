@@ -2,15 +2,12 @@
 
 import functools
 import math
+import re
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
-import kernelgate
-from kernelgate.cases.expansion import Case
-from kernelgate.cases.fingerprint import fingerprint, helpers_fingerprint
 from kernelgate.model import catalog
 from kernelgate.model.errors import first_line, printable
 from kernelgate.model.faults import AFTER_AN_EARLIER_CASE
@@ -18,64 +15,77 @@ from kernelgate.model.findings import Finding, Origin, without_numbers
 from kernelgate.model.records import Omission, Record
 from kernelgate.model.verdict import Judged, Timing, Verdict
 from kernelgate.report.failures import capped
-from kernelgate.spec.plans import Plan
 
 VERSION = "1"  # of the format. A new property needs no new version
 _REQUIRED = ("case", "device", "device_type", "evidence", "checks", "failed_checks", "build_id", "definition")
+_EVEN_IF_EMPTY = (*_REQUIRED, "digest", "helpers")
+
+# Thousands of records hold the same values. Reading them through a cache, or interning them, lets them share one copy.
+_cached = functools.lru_cache(4096)
+_partition, _rpartition = _cached(str.partition), _cached(str.rpartition)
+_shared = _cached(lambda *items: dict(items))
 
 
-def record_of(case: Case, plan: Plan | None, verdict: Verdict, **fields: Any) -> Record:
-    """Of a case that has just run. `fields` are those that only the run knows, such as the seed."""
-    if "kernelgate" not in verdict.versions:  # it never reached a device
-        verdict = replace(verdict, versions={"kernelgate": kernelgate.__version__})
-    omissions = {check: Omission.of(reason, case.device) for check, reason in verdict.not_run.items()}
-    record = Record(case.id, case.device, verdict, omissions, **fields)
-    if plan:
-        record.definition, record.helpers = fingerprint(plan), helpers_fingerprint(plan)
-        record.backward, record.elements = plan.backward, plan.most_elements if record.has_failed else 0
-    return record
+class _Spelling(NamedTuple):
+    read: Callable[[str], Any] = sys.intern
+    write: Callable[[Any], str] = str
+
+
+def _list(separator: str, order: Callable[[Collection[str]], Collection[str]] = tuple) -> _Spelling:
+    read = _cached(lambda text: tuple(filter(None, text.split(separator))))
+    return _Spelling(read, lambda items: separator.join(order(items)))
+
+
+_TEXT = _Spelling()
+_FIGURE = _Spelling(lambda text: None if math.isnan(value := float(text)) else value, "{:.10g}".format)
+_CHECKS = _list(",", lambda checks: sorted(checks, key=catalog.position))
+
+# The properties that have the name of a field. To record another field, add its line here.
+_OF_THE_VERDICT = {
+    "device": _TEXT,
+    "evidence": _TEXT,
+    "checks": _CHECKS,
+    "digest": _TEXT,
+    "margin": _FIGURE,
+    "closest": _TEXT,
+    "refusal": _Spelling(write=capped),
+    "left_out": _list(","),
+    "stand_in": _TEXT,
+    "kernels": _list(" ", lambda names: [name.replace(" ", "") for name in names]),
+    "after": _list("\n"),
+    "error": _Spelling(write=lambda error: capped(error.partition("\n")[0])),
+}
+_OF_THE_RECORD = {
+    **dict.fromkeys(("device_type", "build_id", "definition", "helpers", "sources", "source_files"), _TEXT),
+    "seed": _Spelling(int),
+    "elements": _Spelling(int),
+    "backward": _TEXT,
+    "reproduce": _TEXT,
+    "omissions": _Spelling(
+        _cached(lambda text: {check: Omission(kind) for check, kind in re.findall("([^,=]+)=([^,]*)", text)}),
+        lambda omissions: ",".join(f"{check}={kind}" for check, kind in omissions.items()),
+    ),
+}
 
 
 def encode(record: Record) -> list[tuple[str, str]]:
     verdict = record.verdict
-    always = {
-        "case": record.id,
-        "device": verdict.device,
-        "device_type": record.device_type,
-        "evidence": verdict.evidence,
-        "checks": ",".join(sorted(verdict.checks, key=catalog.position)),
-        "failed_checks": ",".join(verdict.failed_checks),
-        "seed": str(record.seed),
-        "digest": verdict.digest,
-        "report_version": VERSION,
-        "build_id": printable(record.build_id),
-        "definition": record.definition,
-        "helpers": record.helpers,
-    }
-    unless_empty = {
-        "sources": record.sources,
-        "source_files": record.source_files,
-        "margin": "" if verdict.margin is None else f"{verdict.margin:.10g}",
-        "closest": verdict.closest,
-        "refusal": capped(printable(verdict.refusal)) if verdict.evidence == "rejected" else "",
-        "backward": record.backward,
-        "left_out": ",".join(verdict.left_out) if verdict.skip else "",
-        "stand_in": printable(verdict.stand_in),
-        "stand_in.judged": str(verdict.is_shape_judged).lower() if verdict.stand_in else "",
-        "kernels": printable(" ".join(name.replace(" ", "") for name in verdict.kernels)),
-        "after": printable("\n".join(verdict.after)),
-        "error": capped(printable((verdict.error or "").partition("\n")[0])),
-        "reproduce": printable(record.reproduce),
-        "omissions": ",".join(f"{check}={kind}" for check, kind in record.omissions.items()),
-    }
-    return [*always.items(), *(item for item in unless_empty.items() if item[1]), *_families(record)]
+    properties = {"case": record.id, "report_version": VERSION, "failed_checks": ",".join(verdict.failed_checks)}
+    for holder, fields in ((verdict, _OF_THE_VERDICT), (record, _OF_THE_RECORD)):
+        for name, spelling in fields.items():
+            text = "" if (value := getattr(holder, name)) is None else spelling.write(value)
+            if text or name in _EVEN_IF_EMPTY:
+                properties[name] = printable(text)
+    return [*properties.items(), *_families(record)]
 
 
 def _families(record: Record) -> Iterator[tuple[str, str]]:
-    """The properties that come once for each check, output and so on."""
+    """The other properties, most of which come once for each check or output."""
     verdict = record.verdict
+    if verdict.stand_in:
+        yield "stand_in.judged", str(verdict.is_shape_judged).lower()
     if fault := record.fault:
-        yield from (("cause", fault.cause), ("elements", str(record.elements)))
+        yield "cause", fault.cause
     for check in verdict.failed_checks:
         yield f"failure.{check}", printable(first_line(verdict.failures[check]))
         if (further := verdict.fault(record.id, check)) and further != fault:
@@ -102,51 +112,34 @@ def decode(properties: Mapping[str, Any], results: Collection[str] = (), message
     if absent := [name for name in _REQUIRED if name not in properties]:
         raise ValueError(f"it lacks the property {absent[0]!r}")
     families: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    for name, value in properties.items():
-        family, member = _split(name)
-        families[family][member] = value
-
-    def text(name: str) -> str:
-        return sys.intern(properties.get(name, ""))  # most are the same in thousands of records
-
-    failed = _listed(properties["failed_checks"]) or (("run",) if "failure" in results else ())
+    of_verdict: dict[str, Any] = {}
+    of_record: dict[str, Any] = {}
+    for name, text in properties.items():
+        if name in _OF_THE_VERDICT:
+            of_verdict[name] = _OF_THE_VERDICT[name].read(text)
+        elif name in _OF_THE_RECORD:
+            of_record[name] = _OF_THE_RECORD[name].read(text)
+        else:
+            family, _, member = _partition(name, ".")
+            families[family][member] = text
+    if "error" in results and not of_verdict.get("error"):
+        of_verdict["error"] = first_line(message) or "no reason is given"
+    if "skipped" in results:
+        of_verdict["skip"] = message or "no reason is given"
+    failed = _CHECKS.read(properties["failed_checks"]) or (("run",) if "failure" in results else ())
     figures, judged = _outputs(families["output"])
-    margin = float(properties.get("margin", "nan"))
     verdict = Verdict(
-        findings=tuple(_finding(check, properties, message) for check in failed),
-        error=text("error") or (first_line(message) or "an error" if "error" in results else None),
-        skip=message or "no reason is given" if "skipped" in results else None,
-        device=text("device"),
-        evidence=properties["evidence"],
-        checks=_listed(properties["checks"]),
+        tuple(_finding(check, properties, message) for check in failed),
         not_run=_shared(*families["not_run"].items()),
-        margin=None if math.isnan(margin) else margin,
-        closest=text("closest"),
-        digest=properties.get("digest", ""),
+        versions=_shared(*families["version"].items()),
         figures=figures,
         judged=judged,
         error_maps=families["error_map"],
-        versions=_shared(*families["version"].items()),
         timing=_timing(families["time"]),
-        refusal=text("refusal"),
-        kernels=_listed(text("kernels"), " "),
-        after=_listed(text("after"), "\n"),
-        left_out=_listed(text("left_out")),
-        stand_in=text("stand_in"),
-        is_shape_judged=text("stand_in.judged") == "true",
+        is_shape_judged=properties.get("stand_in.judged") == "true",
+        **of_verdict,
     )
-    plain = {name: text(name) for name in ("build_id", "helpers", "sources", "source_files", "backward", "reproduce")}
-    return Record(
-        properties["case"],
-        text("device_type"),
-        verdict,
-        _omissions(text("omissions")),
-        seed=int(properties.get("seed", 0)),
-        definition=properties["definition"],
-        elements=int(properties.get("elements", 0)),
-        message=message,
-        **plain,
-    )
+    return Record(properties["case"], verdict=verdict, message=message, **of_record)
 
 
 def _finding(check: str, properties: Mapping[str, str], message: str) -> Finding:
@@ -161,7 +154,7 @@ def _outputs(family: Mapping[str, str]) -> tuple[dict[str, dict[str, float]], di
     figures: dict[str, dict[str, float]] = {}
     judged = {}
     for name, value in family.items():
-        output, figure = _split(name, at_last_dot=True)
+        output, _, figure = _rpartition(name, ".")
         if figure == "judged":
             judged[output] = Judged(int(value), family.get(f"{output}.unjudged", ""))
         elif figure != "unjudged":
@@ -172,27 +165,3 @@ def _outputs(family: Mapping[str, str]) -> tuple[dict[str, dict[str, float]], di
 def _timing(family: Mapping[str, str]) -> Timing | None:
     timing = Timing(*(float(family.get(name, 0)) for name in Timing._fields)) if family else None
     return timing if timing and timing.seconds > 0 < timing.copy_rate else None
-
-
-# These are cached so that records share what they have in common.
-
-
-@functools.lru_cache(4096)
-def _split(name: str, at_last_dot: bool = False) -> tuple[str, str]:
-    before, dot, after = name.rpartition(".") if at_last_dot else name.partition(".")
-    return (before, after) if dot else ("", name)
-
-
-@functools.lru_cache(4096)
-def _listed(text: str, separator: str = ",") -> tuple[str, ...]:
-    return tuple(filter(None, text.split(separator)))
-
-
-@functools.lru_cache(4096)
-def _shared(*items: tuple[str, str]) -> dict[str, str]:
-    return dict(items)
-
-
-@functools.lru_cache(4096)
-def _omissions(text: str) -> dict[str, Omission]:
-    return {check: Omission(kind) for check, _, kind in (item.partition("=") for item in _listed(text))}

@@ -108,7 +108,7 @@ def _paths_after(arguments: Sequence[str], *options: str) -> tuple[list[Path], l
 def _outdate_junit(path: Path) -> None:
     """Replace a JUnit file by one that fails. Any other file is left, since its name may have been given by mistake."""
     if JUNIT.is_of(path):
-        from kernelgate.report import junit  # other commands start sooner without it
+        from kernelgate.report import junit  # a command that has no report starts sooner without it
 
         with suppress(OSError):  # writing the real report will fail too, and say why
             path.write_bytes(junit.unfinished())
