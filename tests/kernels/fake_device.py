@@ -149,7 +149,7 @@ def intercept():
 
 
 def run_what_can():
-    with _disable_current_modes():
+    with _disable_current_modes(), torch._C._AutoDispatchBelowADInplaceOrView():  # autograd has seen these already
         moved = True
         while moved:
             moved = False

@@ -12,6 +12,7 @@ import torch
 
 from kernelgate.capture.arguments import Arguments
 from kernelgate.capture.description import Description, rules_of
+from kernelgate.engine.memory import heap
 from kernelgate.engine.outcomes import Skip
 from kernelgate.engine.overrides import watching
 from kernelgate.engine.run import run_in_process
@@ -21,6 +22,8 @@ from kernelgate.model.narrator import narrating
 from kernelgate.model.verdict import INCONCLUSIVE, Settings, Verdict
 from kernelgate.spec.vocabulary import SKIPPABLE_CHECKS
 
+# Bytes of CPU tensors. The heap takes copies of fewer anyway, and with more its gaps would cost too much memory.
+_LEAST_REUSED, _MOST_REUSED = 16 << 20, 128 << 20
 _VALUES = [(-1) ** index * (1 + index / 7) for index in range(16)]
 _PLANTED = 1e-4  # a relative error, in one of them
 
@@ -39,6 +42,8 @@ def run_call(
         arguments = Arguments(kernel, oracle, args, kwargs, in_inference_mode)
         restoring.callback(arguments.modules.restart)
         _keep_random_state(arguments.device, restoring)
+        if _LEAST_REUSED <= sum(t.nbytes for t in arguments.tensors.values() if t.is_cpu) <= _MOST_REUSED:
+            restoring.enter_context(heap.reusing_large_blocks())
         try:
             with narrating("check: running the oracle, to find its outputs"):
                 call = Description(arguments, rules, skip_checks)

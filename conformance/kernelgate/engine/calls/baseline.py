@@ -5,6 +5,7 @@ in unset_shared_memory.py.
 """
 
 import enum
+import functools
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -75,8 +76,11 @@ def make_later_calls(harness: Harness) -> Baseline:
     del first_arena
 
     harness.journal.engine_stage("making other data")
-    with harness.device.stream_kept():
-        others = _draw_other_data(harness)
+    others: list[Draw] = []
+    if harness.plan.given is None:
+        with harness.device.stream_kept():
+            others += draw_others(harness.arena, harness.data, harness.settings.seed)
+            others += draw_other_lengths(harness.arena, harness.data, harness.settings.seed)
     if any(other.has_rebound_objects for other in others):
         spared.append(harness.arena)
 
@@ -89,7 +93,8 @@ def make_later_calls(harness: Harness) -> Baseline:
         _move(harness, arenas[call.addresses], spared)
         poison = harness.poison(call.poison)
         if call.on_other_data:
-            on_other_data += filter(None, (_call_on_other_data(harness, other, poison, held) for other in others))
+            make_call = functools.partial(_call_on_other_data, harness, poison=poison, held=held)
+            on_other_data += filter(None, map(make_call, others) if others else [nudged.call(harness, make_call)])
         else:
             reruns.append(_rerun(harness, poison))
     harness.arena = arenas[_Addresses.SECOND]
@@ -101,13 +106,6 @@ def make_later_calls(harness: Harness) -> Baseline:
     if harness.plan.given is not None and is_right_so_far and "repeat" not in harness.plan.skip_checks:
         causes = tuple(nudged.find_wrong_result(harness, on_other_data[0].seen))
     return Baseline(tuple(on_other_data), tuple(reruns), tuple(harness.damage), causes, overwritten, holds_results)
-
-
-def _draw_other_data(harness: Harness) -> list[Draw]:
-    if harness.plan.given is not None:
-        return [nudged.draw(harness)]
-    arena, seed = harness.arena, harness.settings.seed
-    return [*draw_others(arena, harness.data, seed), *draw_other_lengths(arena, harness.data, seed)]
 
 
 def _move(harness: Harness, arena: Arena, spared: list[Arena]) -> None:

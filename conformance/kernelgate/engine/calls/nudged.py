@@ -1,14 +1,13 @@
 """Calls on other data that is made from given data. It may break a contract which the caller never had to state."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 import torch
 from torch import Tensor
 
 from kernelgate.engine.calls.harness import Harness
-from kernelgate.engine.calls.observations import Observation
-from kernelgate.engine.calls.pending import Watch
+from kernelgate.engine.calls.observations import Observation, OtherCall
 from kernelgate.engine.data import given, nudging
 from kernelgate.engine.differences import Outputs, same_bits
 from kernelgate.engine.memory.arena import Draw
@@ -34,18 +33,17 @@ class _NotJudged(Exception):
     pass
 
 
-def draw(harness: Harness) -> Draw:
-    """The first candidate that both functions take for valid, or else the case's own data."""
+def call(harness: Harness, make_call: Callable[[Draw], OtherCall | None]) -> OtherCall | None:
+    """On the first candidate that both functions take for valid, or else on the case's own data."""
     for values in nudging.candidates(_variable(harness)):
         if other := _draw_with(harness, values):
             with suppress(OracleError, CallFailed):
                 SpecCode(harness.plan, other, harness.device).answers()
-                harness.launch(other, "a call on other data", watch=Watch.EVERYTHING).wait()
-                return other
+                return make_call(other)
     if any(tensor.numel() for tensor in _variable(harness).values()) or not _variable(harness):
         cause = "no other data could be made from the arguments, so a stale result would not show"
         harness.journal.note_not_run("repeat", f"{INCONCLUSIVE}: {cause}")
-    return given.draw_of(harness.arena, harness.data.slots)
+    return make_call(given.draw_of(harness.arena, harness.data.slots))
 
 
 def _variable(harness: Harness) -> dict[str, Tensor]:

@@ -1,6 +1,5 @@
 """Poison and guard the tensors that a kernel's wrapper allocates for itself."""
 
-import ctypes
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from kernelgate.engine.device import capacity
 from kernelgate.engine.device.devices import Device
-from kernelgate.engine.memory import regions
+from kernelgate.engine.memory import heap, regions
 from kernelgate.engine.memory.guards import damaged_guards
 from kernelgate.engine.memory.poison import SHARED_MEMORY, Poison, Zone
 from kernelgate.engine.memory.regions import Region
@@ -27,8 +26,6 @@ AROUND = Zone("bounds", "the memory around a buffer that the wrapper allocated",
 _LEAST_GUARD, _MOST_GUARD = 16 << 10, 1 << 20
 _HELD = 1 << 29  # bytes, beyond which freed buffers are inspected and let go during a call
 _KEPT_BYTES, _KEPT_COUNT = 1 << 27, 64  # the largest buffer, and the most buffers, that later calls still watch
-_M_PERTURB = -6
-_mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
 
 
 @dataclass(frozen=True)
@@ -63,13 +60,13 @@ class Allocations:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        if self.device.torch.type == "cpu":  # glibc can fill what bypasses torch's dispatcher
-            _mallopt(_M_PERTURB, 0x100 | self.poison.of(CONTENTS) ^ 0xFF)
+        if self.device.torch.type == "cpu":
+            heap.fill_allocations(self.poison.of(CONTENTS))
         try:
             with torch_private.allocation_hook(switching.plainly(self._hook)):
                 yield
         finally:
-            _mallopt(_M_PERTURB, 0)
+            heap.fill_allocations(None)
 
     def regions(self) -> list[Region]:
         return [guard for buffer in self.buffers for guard in buffer.guards]

@@ -1,0 +1,36 @@
+"""Settings of glibc's allocator, from which torch gets the memory of CPU tensors. Elsewhere they do nothing."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_LIBC = ctypes.CDLL(None)
+_mallopt = getattr(_LIBC, "mallopt", lambda *_: None)
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _PERTURB = -1, -3, -6
+_MOST_KEPT, _MOST_REUSED = 1 << 30, 256 << 20  # bytes: of free memory, and of one allocation
+_USUAL = 32 << 20  # where glibc's own threshold settles in a process that frees large tensors
+
+
+def fill_allocations(byte: int | None) -> None:
+    """This also reaches memory that bypasses torch's dispatcher. None ends it."""
+    _mallopt(_PERTURB, 0 if byte is None else 0x100 | byte ^ 0xFF)
+
+
+@contextmanager
+def reusing_large_blocks() -> Iterator[None]:
+    """glibc maps each large tensor afresh, and touching its pages then takes longer than most operators do.
+
+    The settings cannot be read, so those of a user who has made any are left alone.
+    """
+    if not hasattr(_LIBC, "malloc_trim") or any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ):
+        yield
+        return
+    _mallopt(_MMAP_THRESHOLD, _MOST_REUSED)
+    _mallopt(_TRIM_THRESHOLD, _MOST_KEPT)
+    try:
+        yield
+    finally:
+        _mallopt(_MMAP_THRESHOLD, _USUAL)
+        _mallopt(_TRIM_THRESHOLD, 2 * _USUAL)
+        _LIBC.malloc_trim(0)
