@@ -475,3 +475,12 @@ def test_the_devices_generator_is_left_as_it_was():
     before = torch.cuda.get_rng_state()
     check(lambda x: x * 2 + 0 * torch.rand_like(x), double, (x,))
     assert torch.cuda.get_rng_state().equal(before)
+
+
+def test_a_large_tensor_on_the_cpu_is_guarded_and_compared_to_its_last_byte():
+    def spoils_the_last(x):
+        return x * 2, x[-1:].neg_()[:0]
+
+    x = torch.rand(5 << 20) + 1
+    message = failure(spoils_the_last, lambda x: (x * 2, x[:0]), (x,), tolerance="exact")
+    assert "x: 1 of 5,242,880 elements changed" in message

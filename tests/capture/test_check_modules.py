@@ -131,6 +131,14 @@ def test_a_workspace_in_an_object_is_the_kernels_own():
     assert "state.scale: 8 of 8 elements changed" in failure(spoils, lambda x, state: (x * state.scale, x[:0]), args)
 
 
+def test_a_write_in_an_object_counts_even_if_the_values_were_there_already():
+    def store(x, cache):
+        cache.keys[1] = x
+
+    x = torch.randn(4)
+    check(store, store, (x, types.SimpleNamespace(keys=x.repeat(3, 1))))
+
+
 def test_a_tensor_that_the_oracle_replaces_in_an_object_is_judged():
     def append(x, cache, factor=1):
         cache.keys = torch.cat([cache.keys, x * factor])

@@ -12,11 +12,13 @@ from torch import Tensor
 from kernelgate.capture.modules import Modules
 from kernelgate.engine.data.objects import private_copy
 from kernelgate.engine.memory.slots import TORCHS_ALIGN
+from kernelgate.engine.usercode.gradients import tracked
 from kernelgate.engine.usercode.signatures import parameters_of
 from kernelgate.model.errors import Place
 from kernelgate.spec.plans import Given, TensorPlan
 from kernelgate.tensors import torch_private, views
 from kernelgate.tensors.bits import dense_copy, name_of
+from kernelgate.tensors.rounding import is_integer
 from kernelgate.tensors.trees import leaves, map_leaves, state_in, tensors_in
 
 PLACE = Place(Path("kernelgate.check"), 0)
@@ -61,6 +63,9 @@ class Arguments:
         self.tensors = {name: t for name, t in every.items() if _is_in_memory(t) and t.device == self.device}
         self.objects |= {name: tensor for name, tensor in direct.items() if name not in self.tensors}
         self.enclosed = self.tensors.keys() - direct.keys()  # in an object, or in the kernel's module
+        # The dtypes that tell the call's precision, in order. An object's count only if there are no others.
+        floats = {name: tensor.dtype for name, tensor in self.tensors.items() if not is_integer(tensor.dtype)}
+        self.floats = [dtype for name, dtype in floats.items() if name in direct] or list(floats.values())
         self.leave_out(())
 
     def leave_out(self, names: Collection[str]) -> None:
@@ -89,11 +94,11 @@ class Arguments:
         }
         self.given |= {name: replace(self.given[name], varies=False) for name in fixed}
 
-    def copies(self, tensors: Mapping[str, Tensor], tracked: Collection[str] = ()) -> Copies:
-        """Whether the `tracked` ones need a gradient has been decided already. No mode sees this work."""
+    def copies(self, tensors: Mapping[str, Tensor], decided: Collection[str] = ()) -> Copies:
+        """For some, whether they need a gradient is `decided` already. No mode sees this work."""
         with torch_private.outside_modes():
             dressed = {
-                name: _dressed(tensors[name], like, name in tracked, name in self.enclosed)
+                name: _dressed(tensors[name], like, name in decided, name in self.enclosed)
                 for name, like in self.tensors.items()
             }
             known = self._by_id(dressed)
@@ -174,19 +179,6 @@ def _plan_of(tensor: Tensor) -> TensorPlan:
     )
 
 
-class _Computed(torch.autograd.Function):
-    """Makes a tensor look like the result of some step, which needs a gradient and yet may be edited in place."""
-
-    @staticmethod
-    def forward(context: Any, tensor: Tensor, origin: Tensor) -> Tensor:
-        context.mark_dirty(tensor)
-        return tensor
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[None, None]:
-        return None, None
-
-
 def _dressed(tensor: Tensor, like: Tensor, is_tracked: bool = False, is_enclosed: bool = False) -> Tensor:
     """With the original's class, gradient and attributes, by which some kernels tell how a weight was packed."""
     if is_enclosed and type(like) is torch.nn.Parameter and tensor.is_leaf:
@@ -199,7 +191,5 @@ def _dressed(tensor: Tensor, like: Tensor, is_tracked: bool = False, is_enclosed
     if like.is_leaf and like.grad is not None:
         tensor.grad = like.grad.clone()
     if like.requires_grad and not like.is_leaf:
-        with torch.enable_grad():
-            _Computed.apply(tensor, torch.empty(0, requires_grad=True))
-        return tensor
+        return tracked(tensor, is_written=True)[0]
     return tensor.requires_grad_(like.requires_grad)

@@ -25,9 +25,8 @@ from kernelgate.model.errors import OracleError
 from kernelgate.spec import document, fields
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.plans import Advice, Call, Function, Given, Neighbours, Plan, TensorPlan, gradient_of, upstream_of
-from kernelgate.spec.vocabulary import DTYPES
+from kernelgate.spec.vocabulary import DTYPES, FLOATS
 from kernelgate.tensors.bits import name_of
-from kernelgate.tensors.rounding import is_integer
 from kernelgate.tensors.seeds import seed_for
 
 _ADVICE = Advice(
@@ -68,27 +67,23 @@ class Description:
             for name, plan in arguments.plans.items()
             if name not in results.buffers
         }
-        outputs = {name: TensorPlan(PLACE, tuple(t.shape), name_of(t.dtype)) for name, t in results.returned.items()}
+        outputs = {name: _dense_like(example) for name, example in results.returned.items()}
         outputs |= {name: arguments.plans[name] for name in results.written}
         wanted = [name for name in self._trainable() if name not in arguments.enclosed] + list(parameters)
         roots, reached = results.find_gradients(wanted) if wanted else ({}, [])
-        if (
-            wanted
-            and not (roots or parameters)
-            and any(not is_integer(getattr(torch, str(t.dtype))) for t in outputs.values())
-        ):
+        has_floats = any(output.dtype in FLOATS for output in outputs.values())
+        if wanted and has_floats and not (roots or parameters):
             warnings.warn("kernelgate judged no gradient, since no output of the oracle has one", stacklevel=5)
         wanted = [name for name in wanted if name in reached or name not in parameters] if reached else []
 
+        kernel = self._function(arguments.kernel, lambda tensors: self._call_kernel(tensors, wanted))
         plan = Plan(
             id="kernelgate.check",
             inputs=dict(inputs),
             outputs={name: self._judged(name, output) for name, output in outputs.items()},
             positions=tuple(outputs),
             oracle=self._function(arguments.oracle, lambda tensors: self._call_oracle(tensors, wanted)),
-            call=Call(
-                self._function(arguments.kernel, lambda tensors: self._call_kernel(tensors, wanted)), (), None, {}
-            ),
+            call=Call(kernel, (), None, {}),
             device=results.device.type,
             skip_checks=self.skip_checks,
             neighbours=Neighbours(find_larger=lambda: self._larger(parameters)),
@@ -122,28 +117,25 @@ class Description:
         narrowest = min((tensors[name].dtype for name in reached), key=lambda dtype: dtype.itemsize)
         generator, upstreams = torch.Generator().manual_seed(seed_for("upstream gradients")), {}
         for name, root in roots.items():
-            dtype = root.dtype if root.dtype in results.input_dtypes or root.is_complex() else narrowest.to_real()
+            dtype = root.dtype if root.dtype in self.arguments.floats or root.is_complex() else narrowest.to_real()
             values = torch.randn(root.shape, generator=generator, device="cpu")
             values.view(-1)[:1] = -1.54  # far from 0 and 1, since for a loss it is the only one
             upstreams[name] = values.to(results.device, dtype)
 
-        def plan_of(tensor: Tensor) -> TensorPlan:
-            return TensorPlan(PLACE, tuple(tensor.shape), name_of(tensor.dtype))
-
-        gradients = {name: self._judged(name, plan_of(tensors[name])) for name in wanted}
+        gradients = {name: self._judged(name, _dense_like(tensors[name])) for name in wanted}
         return replace(
-            with_tensors(plan, gradients, {name: plan_of(values) for name, values in upstreams.items()}),
+            with_tensors(plan, gradients, {name: _dense_like(values) for name, values in upstreams.items()}),
             given=dict(plan.given or {}) | {upstream_of(name): Given(values) for name, values in upstreams.items()},
             joined=frozenset([*roots, *map(gradient_of, reached)]),
         )
 
     def _judged(self, name: str, output: TensorPlan) -> TensorPlan:
-        if name in self.arguments.enclosed and is_integer(
-            getattr(torch, str(output.dtype))
-        ):  # such as a count of steps
+        if name in self.arguments.enclosed and output.dtype not in FLOATS:  # such as a count of steps
             return replace(output, tolerance={"exact": 1})
         # As in a spec, `steps: dtype` names the inputs' dtype.
-        wide_enough = [name_of(dtype) for dtype in self.results.input_dtypes if dtype.itemsize > 1]
+        wide_enough = [
+            name_of(dtype) for dtype in self.arguments.floats if dtype.is_floating_point and dtype.itemsize > 1
+        ]
         scope = {"dtype": min(wide_enough, key=lambda dtype: (DTYPES[dtype], dtype), default="float32")}
         return replace(output, tolerance=plan_tolerance(self.rules, PLACE, output.dtype, scope))
 
@@ -195,6 +187,10 @@ class Description:
     def _note_first_call(self, outputs: Mapping[str, Any], copies: Copies) -> None:
         self.changed_on_the_host = self.results.changed_on_the_host(copies)
         self._graphs_leaves = _leaves_behind([*outputs.values(), *map(copies.tensors.get, self.results.written)])
+
+
+def _dense_like(tensor: Tensor) -> TensorPlan:
+    return TensorPlan(PLACE, tuple(tensor.shape), name_of(tensor.dtype))
 
 
 def _leaves_behind(outputs: Iterable[Any]) -> set[int]:

@@ -23,67 +23,61 @@ from kernelgate.model.errors import OracleError, counted
 from kernelgate.tensors import torch_private, trees
 from kernelgate.tensors.bits import name_of
 from kernelgate.tensors.rounding import is_integer, round_once
+from kernelgate.tensors.views import form
 from kernelgate.tolerance.auto.shadows import is_float
 
 _NUMBER = bool | int | float | complex
+_RETURNED = ", as returned"  # ends the name of what a function returns for a tensor that it writes
 
 
 class Results:
     def __init__(self, arguments: Arguments) -> None:
         self._arguments = arguments
         self._leave_out_workspaces()
-        values = {name: plain(tensor) for name, tensor in arguments.tensors.items()}
         copies = self._copies()
-        counts = {name: torch_private.edit_count(tensor) for name, tensor in copies.tensors.items()}
-        result = self._run(copies)
-        # A write that changes no value counts too, but for one by which a module only moves its weights.
-        edited = [
-            name
-            for name in counts.keys() - arguments.enclosed
-            if torch_private.edit_count(copies.tensors[name]) != counts[name]
-        ]
-        self.written = [name for name in values if name in edited or _differ(copies.tensors[name], values[name])]
-        for name in self.written:
-            if copies.tensors[name].shape != values[name].shape:
-                raise OracleError(f"the oracle resizes {name}; pass it with the shape that it is to have")
-        # Tensors that it replaces inside an object, or changes on another device. They are judged as if returned.
-        before, inputs = Copies({}, arguments.objects).held(), set(map(id, copies.tensors.values()))
-        held = {path: now for path, now in copies.held().items() if path in before and id(now) not in inputs}
-        held = {path: now for path, now in held.items() if _differ(now, before[path])}
-        self.written = [name for name in self.written if name not in held]
+        result, self.written = self._run_and_find_writes(copies)
+        replaced = self._replaced_in(copies)
+        self._held = {path: f"{path}, as replaced" if path in arguments.tensors else path for path in replaced}
 
-        items = trees.leaves("", result, records=True)
+        leaves = trees.leaves("", result, records=True)
         self._keys = set(result) if isinstance(result, Mapping) else None
-        self._held = {path: f"{path}, as replaced" if path in values else path for path in held}
         # For each place in the result: the name of the output, or of the written tensor that is returned there.
         self._names: dict[str, str | None] = {}
-        for path, leaf in items.items():
-            own = ("result" if f"output{path}" in values else "output") + path
+        for path, leaf in leaves.items():
+            own = ("result" if f"output{path}" in arguments.tensors else "output") + path
             self._names[path] = None if leaf is None else self._written_one(leaf, copies) or own
-        examples = {name: _example(name, items[path]) for path, name in self._names.items() if name}
-        examples = {name: example for name, example in examples.items() if name not in self.written}
-        examples |= {self._held[path]: plain(tensor) for path, tensor in held.items()}
-        if not examples and not self.written:
+        answers = {name: _example(name, answer) for name, answer in self.answers(result, copies).items()}
+        if not answers:
             raise OracleError("the oracle returns nothing and writes no argument, so there is nothing to judge")
-        self.device = arguments.device or next(iter(examples.values())).device
-        self.returned = {name: _form_of(example) for name, example in examples.items()}
-        # The tensors that are passed as such say more of a call's precision than an object's do.
-        dtypes = [t.dtype for name, t in arguments.tensors.items() if name not in arguments.enclosed]
-        floats = [d for d in dtypes if not is_integer(d)] or [
-            t.dtype for t in values.values() if not is_integer(t.dtype)
-        ]
-        self.input_dtypes = {dtype for dtype in floats if dtype.is_floating_point}
-        self._first_float = next(iter(floats), None)
+        self.device = arguments.device or next(iter(answers.values())).device
+        self.returned = {name: _without_values(t) for name, t in answers.items() if name not in self.written}
         # Those that it writes whole and never reads, such as an `out` argument. They can start poisoned.
-        answers = examples | {name: copies.tensors[name] for name in self.written}
         self.buffers = [name for name in self.written if self._is_never_read(name, answers)]
+
+    def _run_and_find_writes(self, copies: Copies) -> tuple[Any, list[str]]:
+        """A write that changes no value counts too. An RNN that moves its weights to other memory makes none."""
+        before = {name: (t.untyped_storage(), torch_private.edit_count(t)) for name, t in copies.tensors.items()}
+        result, written = self._run(copies), []
+        for name, now in copies.tensors.items():
+            storage, count = before[name]
+            if now.shape != self._arguments.tensors[name].shape:
+                raise OracleError(f"the oracle resizes {name}; pass it with the shape that it is to have")
+            is_edited = torch_private.edit_count(now) != count and now.untyped_storage() is storage
+            if is_edited or _differ(now, self._arguments.tensors[name]):
+                written.append(name)
+        return result, written
+
+    def _replaced_in(self, copies: Copies) -> list[str]:
+        """Tensors that the oracle replaced in an object, or changed on another device. They count as returned."""
+        before, inputs = Copies({}, self._arguments.objects).held(), set(map(id, copies.tensors.values()))
+        others = {path: now for path, now in copies.held().items() if path in before and id(now) not in inputs}
+        return [path for path, now in others.items() if _differ(now, before[path])]
 
     def _copies(self, changes: Mapping[str, Tensor] | None = None) -> Copies:
         arguments = self._arguments
         values = {name: each.values for name, each in arguments.given.items()} | dict(changes or {})
-        return arguments.copies(
-            laid_out(arguments.plans, arguments.given, values, arguments.device or torch.device("cpu"))
-        )
+        device = arguments.device or torch.device("cpu")
+        return arguments.copies(laid_out(arguments.plans, arguments.given, values, device))
 
     def _run(self, copies: Copies) -> Any:
         with blaming_spec("the oracle"), settings.full_precision(), watching.refusing_overrides():
@@ -118,20 +112,14 @@ class Results:
         copies = self._copies()
         edges = [get_gradient_edge(copies.tensors[name]) for name in wanted]  # before any write in place
         answers = self.answers(self._run(copies), copies)
-        outputs = {name: answers[name] for name in (*self.returned, *self.written)}
-        if not (
-            roots := {
-                name: t
-                for name, t in outputs.items()
-                if isinstance(t, Tensor) and t.requires_grad and is_float(t.dtype)
-            }
-        ):
+        tensors = {name: t for name, t in answers.items() if isinstance(t, Tensor) and is_float(t.dtype)}
+        if not (roots := {name: tensor for name, tensor in tensors.items() if tensor.requires_grad}):
             return {}, []
         with blaming_spec("the oracle's backward pass"), settings.full_precision():
             ones = list(map(torch.ones_like, roots.values()))
             found = torch.autograd.grad(list(roots.values()), edges, ones, allow_unused=True)
         reached = [name for name, gradient in zip(wanted, found, strict=True) if gradient is not None]
-        return {name: _form_of(root) for name, root in roots.items()}, reached
+        return {name: _without_values(root) for name, root in roots.items()}, reached
 
     def changed_on_the_host(self, copies: Copies) -> list[str]:
         """The tensors that are not on the case's device, which this call changed though the oracle does not."""
@@ -143,14 +131,15 @@ class Results:
 
     def answers(self, result: Any, copies: Copies) -> dict[str, Any]:
         """The oracle's, by name."""
-        return self._by_name(result, copies) | {name: copies.tensors[name] for name in self.written}
+        returned = {name: each for name, each in self._by_name(result, copies).items() if not name.endswith(_RETURNED)}
+        return returned | {name: copies.tensors[name] for name in self.written}
 
     def outputs(self, result: Any, copies: Copies) -> dict[str, Any]:
         """Those that the kernel returns, as tensors with no subclass."""
         outputs = self._by_name(result, copies)
         for name, value in outputs.items():
             if is_number := isinstance(value, _NUMBER):
-                dtype = torch.float64 if type(value) is float and self.input_dtypes == {torch.float64} else None
+                dtype = torch.float64 if type(value) is float and {*self._arguments.floats} == {torch.float64} else None
                 value = torch.full((), value, dtype=dtype, device=self.device)
             if name in self.returned and isinstance(value, Tensor):
                 self._check_dtype(name, value.dtype, is_number)
@@ -170,7 +159,7 @@ class Results:
                 assert name
                 if not _is_alike(leaf, copies.tensors[name]) or self._written_one(leaf, copies) not in (None, name):
                     raise WrongForm(f"where the oracle returns {name}, the kernel returns something else")
-                outputs[f"{name}, as returned"] = leaf
+                outputs[name + _RETURNED] = leaf
             elif name and name not in self.written:
                 outputs[name] = leaf
         held = copies.held() if self._held else {}
@@ -191,19 +180,19 @@ class Results:
         if dtype == (theirs := self.returned[name].dtype):
             return
         is_working_precision = theirs.to_real() in (torch.float32, torch.float64) and theirs.itemsize > dtype.itemsize
-        is_the_inputs = self._first_float is not None and dtype.to_real() == self._first_float.to_real()
+        is_the_inputs = any(dtype.to_real() == first.to_real() for first in self._arguments.floats[:1])
         is_wide_enough = (is_the_inputs and dtype.itemsize > 1) or (is_number and not is_integer(dtype))
         if not (is_working_precision and is_wide_enough and dtype.is_complex == theirs.is_complex):
             mend = f"If that is meant, end the oracle with .to(torch.{name_of(dtype)})"
             raise WrongForm(f"{name}: dtype {name_of(dtype)}, expected {name_of(theirs)}. {mend}")
 
 
-def _form_of(tensor: Tensor) -> Tensor:
+def _without_values(tensor: Tensor) -> Tensor:
     return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
 
 
 def _is_alike(a: Any, b: Tensor) -> bool:
-    return isinstance(a, Tensor) and (a.shape, a.dtype, a.device, a.layout) == (b.shape, b.dtype, b.device, b.layout)
+    return isinstance(a, Tensor) and form(a) == form(b)
 
 
 def _is_same_memory(a: Any, b: Tensor) -> bool:

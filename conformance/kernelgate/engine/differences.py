@@ -8,6 +8,7 @@ from torch import Tensor
 
 from kernelgate.engine.memory import regions
 from kernelgate.tensors.bits import PIECE, Index, bits, bits_differ, pieces
+from kernelgate.tensors.views import form
 from kernelgate.tolerance.expected import flat
 from kernelgate.tolerance.mismatches import Mismatches
 
@@ -65,7 +66,7 @@ def same_bits(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) ->
 
 def differ(a: Tensor, b: Tensor) -> bool:
     """In their form, or in any bit."""
-    if (a.shape, a.dtype, a.device) != (b.shape, b.dtype, b.device):
+    if form(a) != form(b):
         return True
     a, b = (tensor.detach().resolve_conj().resolve_neg() for tensor in (a, b))
     return not same_bits({"": a}, {"": b}, {})

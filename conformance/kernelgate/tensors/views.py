@@ -16,6 +16,10 @@ def extent(tensor: Tensor) -> range:
     return range(start, start + (reach + 1) * tensor.itemsize if tensor.numel() else start)
 
 
+def form(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.shape, tensor.dtype, tensor.device, tensor.layout
+
+
 def by_storage(tensors: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
     """Those that have elements, in groups."""
     groups: dict[torch.UntypedStorage, dict[str, Tensor]] = {}

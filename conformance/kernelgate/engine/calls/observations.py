@@ -1,10 +1,12 @@
 """What calls of a kernel showed. These records are frozen, and reading one never calls the kernel."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernelgate.engine.differences import Outputs, describe_difference
+from torch import Tensor
+
+from kernelgate.engine.differences import Outputs, describe_difference, same_bits
 from kernelgate.engine.memory.arena import Draw
 from kernelgate.engine.memory.poison import Poison
 from kernelgate.engine.oracle.reference import Reference
@@ -29,6 +31,20 @@ class Observation:
     seconds: float  # from loading the inputs to the end of the kernel's work
     seconds_waited: float  # the part of that which the host spent waiting for the device
     emulated: bool
+
+    def wrong_returns(self, reference: Reference) -> Iterator[tuple[str, Tensor, str]]:
+        """A kernel that writes an output in place may also return it. Callers use either, so the two must agree.
+
+        For each returned tensor that does not: the output that it stands for, itself, and how they differ.
+        """
+        for names, tensor in self.also_returned:
+            # An exchange returns what an input held before it was overwritten.
+            rightly = [{name: each[name]} for each in (self.copies, self.data.inputs) for name in names if name in each]
+            if not any(same_bits(dict.fromkeys(right, tensor), right, reference.masks) for right in rightly):
+                name, mend = names[0], "If that is another result, list it under `outputs`."
+                what = "another tensor of its shape and dtype, with other values"
+                how = describe_difference({name: tensor}, rightly[0], reference.masks)
+                yield name, tensor, f"the kernel writes {name}, but returns {what}\n{how}\n{mend}"
 
 
 class Difference(NamedTuple):

@@ -12,8 +12,7 @@ from kernelgate.engine.calls.observations import Observation
 from kernelgate.engine.differences import Outputs
 from kernelgate.engine.memory.allocations import Allocations
 from kernelgate.engine.memory.arena import Arena, Draw
-from kernelgate.engine.memory.guards import Snapshot
-from kernelgate.engine.memory.headers import Headers
+from kernelgate.engine.memory.guards import Headers, Snapshot
 from kernelgate.engine.memory.poison import HIGH, LOW, SHARED_MEMORY, THREAD_ORDER, Poison
 from kernelgate.engine.oracle.reference import check_forms
 from kernelgate.engine.outcomes import KernelRaised, LeftOut

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from kernelgate.engine.calls import returned
 from kernelgate.engine.calls.harness import Harness
 from kernelgate.model.findings import Finding, Kind
 from kernelgate.tolerance.comparison import problems
@@ -16,6 +15,6 @@ def check(harness: Harness) -> Iterator[Finding]:
     for name in wrong:
         lines = [str(comparisons[name].problem), *(met if name == wrong[-1] else [])]
         yield Finding("accuracy", Kind.WRONG_VALUES, name, "\n".join(lines))
-    for name, tensor, message in returned.disagreements(first.seen, first.reference):
+    for name, tensor, message in first.seen.wrong_returns(first.reference):
         if problems(first.reference.judge(first.seen.copies | {name: tensor})):
             yield Finding("accuracy", "wrong_return", name, message)

@@ -8,13 +8,19 @@ kernel is called once on a larger shape, and the graph is replayed again.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
 
 from kernelgate.engine.calls.harness import Harness
 from kernelgate.engine.calls.pending import Replay, Watch
 from kernelgate.engine.device import capacity, probes
+from kernelgate.engine.device.devices import Device
 from kernelgate.engine.device.graphs import Graph
-from kernelgate.engine.memory.freed import FreedMemory
 from kernelgate.engine.memory.poison import NAN
 from kernelgate.engine.outcomes import CallFailed, NotRun, Skip
 from kernelgate.model.errors import OracleError, SpecError
@@ -70,7 +76,7 @@ def _replay_after_a_larger_call(harness: Harness, replay: Replay) -> Iterator[Fi
     # A workspace that stays grown would hide this fault from later cases, so those then get a new process.
     device, inherited = harness.device, harness.inherited_buffers.keys()
     kept = device.live_buffers().keys()
-    freed = FreedMemory(device) if _is_larger_call_due(harness) else None
+    freed = _FreedMemory(device) if _is_larger_call_due(harness) else None
     if not freed or not (shapes := _call_larger(harness)):
         device.needs_restart |= bool(kept - inherited)
         return
@@ -125,3 +131,40 @@ def _call_larger(harness: Harness) -> str | None:
             return None
         raise
     return ", ".join(f"{name} {list(slot.layout.shape)}" for name, slot in larger.arena.slots.items())
+
+
+class _FreedMemory:
+    """The device memory that was in use when this was made, and has been freed since."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        # The engine holds the memory of a guarded buffer, so torch does not see the wrapper let go of it.
+        self._guarded = [buffer for buffer in device.kept_buffers if buffer.is_alive]
+        self._in_use = list(_blocks(device, in_use=True))
+
+    def regions(self) -> list[Tensor]:
+        """As bytes. They belong to nobody, and may be used only until something is allocated."""
+        regions = [buffer.raw[buffer.start : buffer.end] for buffer in self._guarded if not buffer.is_alive]
+        for free in _blocks(self.device, in_use=False):
+            shared = (range(max(free.start, used.start), min(free.stop, used.stop)) for used in self._in_use)
+            regions += [_bytes_at(addresses, self.device.torch) for addresses in shared if addresses]
+        return regions
+
+
+def _blocks(device: Device, in_use: bool) -> Iterator[range]:
+    """The addresses in torch's CUDA cache. A graph's own pool is left out, since nothing else can get that memory."""
+    segments: list[dict[str, Any]] = []
+    with suppress(RuntimeError):  # the allocator `cudaMallocAsync` keeps no such record
+        segments = torch.cuda.memory_snapshot() if device.kind == "cuda" else []
+    for segment in segments:
+        if segment["device"] == device.torch.index and not any(segment["segment_pool_id"]):
+            start = segment["address"]
+            for block in segment["blocks"]:
+                if (block["state"] == "active_allocated") == in_use:
+                    yield range(start, start + block["size"])
+                start += block["size"]
+
+
+def _bytes_at(addresses: range, device: torch.device) -> Tensor:
+    interface = {"shape": (len(addresses),), "typestr": "|u1", "data": (addresses.start, False), "version": 2}
+    return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device=device)

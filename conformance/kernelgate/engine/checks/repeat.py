@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from kernelgate.engine.calls import returned
 from kernelgate.engine.calls.harness import Harness
 from kernelgate.engine.device import capacity
 from kernelgate.engine.outcomes import KernelRaised, NotRun
@@ -66,10 +65,10 @@ def _frozen_for_the_plan(plan: Plan) -> str | None:
 def _later_returns(harness: Harness) -> Iterator[Finding]:
     """If the first call returned just what it wrote, so must the others."""
     reference, baseline = harness.first.reference, harness.baseline
-    if any(returned.disagreements(harness.first.seen, reference)):
+    if any(harness.first.seen.wrong_returns(reference)):
         return
     others = [other.seen for other in baseline.on_other_data if not reference.masks]  # masks may not carry over
     for seen in (*others, *baseline.reruns):
-        for name, _, message in returned.disagreements(seen, reference):
+        for name, _, message in seen.wrong_returns(reference):
             yield Finding("repeat", "wrong_return", name, f"in a later call, {message}")
             return

@@ -22,6 +22,7 @@ from kernelgate.spec.plans import Plan, TensorPlan, gradient_of, unsuited_rule, 
 from kernelgate.spec.vocabulary import SEED
 from kernelgate.tensors.bits import name_of
 from kernelgate.tensors.trees import is_plain_tensor, leaves, root_of
+from kernelgate.tensors.views import form
 
 
 class AlsoReturned(NamedTuple):
@@ -143,7 +144,7 @@ class Kernel:
         explained = [*outputs.values(), *writable, *filter(is_plain_tensor, self._unjudged_results(result))]
         found = []
         for value in values:
-            alike = [name for name in unreturned if _form(outputs[name]) == _form(value)]
+            alike = [name for name in unreturned if form(outputs[name]) == form(value)]
             if alike and not any(_is_same_memory(value, other) for other in explained):
                 found.append(AlsoReturned(alike, value.detach()))
         return found
@@ -180,12 +181,8 @@ def with_items(plan: Plan, inputs: Mapping[str, Any]) -> Plan:
     return replace(plan, outputs=outputs, positions=positions, items_in_place=tuple(itertools.chain(*items.values())))
 
 
-def _form(tensor: Tensor) -> tuple[object, ...]:
-    return tensor.shape, tensor.dtype, tensor.device
-
-
 def _is_same_memory(a: Tensor, b: Tensor) -> bool:
-    return (a.data_ptr(), a.stride(), _form(a)) == (b.data_ptr(), b.stride(), _form(b))
+    return (a.data_ptr(), a.stride(), form(a)) == (b.data_ptr(), b.stride(), form(b))
 
 
 def _in_order(result: Any) -> list[Any]:

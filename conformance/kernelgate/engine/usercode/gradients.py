@@ -116,11 +116,12 @@ def _with_tracking(
     arguments: Mapping[str, Any], names: Collection[str], plan: Plan
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The arguments to pass, and the tensors whose gradients to ask for."""
-    pairs = {name: _tracked(arguments[name], is_written=name in plan.outputs) for name in names}
+    pairs = {name: tracked(arguments[name], is_written=name in plan.outputs) for name in names}
     return {**arguments, **{name: pair[0] for name, pair in pairs.items()}}, {n: pair[1] for n, pair in pairs.items()}
 
 
-def _tracked(tensor: Tensor, is_written: bool) -> tuple[Tensor, Tensor]:
+def tracked(tensor: Tensor, is_written: bool) -> tuple[Tensor, Tensor]:
+    """A tensor that needs a gradient, and the leaf that gets it."""
     if not is_written:
         return tensor.requires_grad_(), tensor
     leaf = tensor.new_empty(()).expand(tensor.shape).requires_grad_()

@@ -53,7 +53,7 @@ def _importing(what: Function | Path | str, kernel: Function) -> Iterator[None]:
     blaming = blaming_kernel(f"importing {what}", Kind.IMPORT_ERROR)
     with blaming, settings.Applied(own) as changed, switching.running("importing", keeps_modes=True):
         yield
-    _settings_of[kernel] = own | {name: value for name, value in changed.items() if name != "folder"}
+    _settings_of[kernel] = own | changed
     _imported.add(what)
 
 
