@@ -1,9 +1,7 @@
 """`tolerance: auto` as a spec says it, and as a run reports it."""
 
 import pytest
-import torch
 
-from kernelgate import check
 from kernelgate.cases.expansion import expand
 from kernelgate.model.errors import SpecError
 from kernelgate.spec import loading
@@ -188,20 +186,3 @@ def test_what_cannot_be_judged_is_an_error_and_no_failure(judge, formula, words,
     verdict = judge("values.py:returns", code=code, oracle="ops.py:oracle", outputs={"y": output()}, settings=settings)
     assert words in verdict.error and not verdict.failures
     assert ("cannot follow" in verdict.error) == ("numpy" in formula or "OneOf" in formula)
-
-
-@pytest.mark.gpu
-def test_a_small_oracle_may_need_the_device():
-    x, weight = torch.randn(8, 64, device="cuda"), torch.randn(64, 16, device="cuda")
-
-    def with_its_own_tensor(x):
-        return x @ weight
-
-    def under_autocast(x, weight):
-        with torch.autocast("cuda", torch.bfloat16):
-            return (x @ weight).float()
-
-    check(with_its_own_tensor, with_its_own_tensor, (x,))
-    check(under_autocast, under_autocast, (x, weight))
-    with pytest.raises(AssertionError, match="accuracy"):
-        check(under_autocast, lambda x, weight: x @ weight, (x, weight))

@@ -153,7 +153,7 @@ def test_a_running_log_sum_may_not_lose_a_thousandth(device, length):
         return x.logcumsumexp(0)
 
     x = data("randn", device, length)
-    check(oracle, oracle, (x,))
+    check(oracle, oracle, (x,), skip_checks=["repeat"])  # a GPU's scan adds its blocks in any order
     failure(lambda x: oracle(x.masked_fill(torch.arange(length, device=device) % 1000 == 999, -50)), oracle, (x,))
 
 

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -29,11 +28,10 @@ from kernelgate.tolerance.auto.following import Follower
 from kernelgate.tolerance.auto.operators import Kind
 from kernelgate.tolerance.auto.rule import AutoRule, IllConditioned
 from kernelgate.tolerance.auto.runs import Oracle, Run
-from kernelgate.tolerance.comparison import Comparison, Ruling, compare, problems, wrong_form
+from kernelgate.tolerance.comparison import Comparison, Ruling, compare, wrong_form
 from kernelgate.tolerance.expected import NEEDED_ANSWERS, Expected
 
-_FEW = 2048  # elements
-_SMALL = 2**14  # elements of the largest tensor, up to which `auto` is quicker on the CPU than on a device
+_FEW = 2**14  # elements
 
 Form = tuple[tuple[int, ...], torch.dtype]
 
@@ -65,9 +63,8 @@ def check_forms(outputs: Mapping[str, Tensor], forms: Mapping[str, tuple[tuple[i
 
 
 class Reference:
-    def __init__(self, code: SpecCode, may_use_the_host: bool = True) -> None:
+    def __init__(self, code: SpecCode) -> None:
         self.code, self.plan, self.draw, self.device = code, code.plan, code.draw, code.device
-        self._is_on_the_host = False  # whether the oracle is followed there, and not on the device
         plan, draw = self.plan, self.draw
         self.outputs = {name: self._for_this_data(output) for name, output in plan.outputs.items() if output}
         self.derived = {name: self._for_this_data(output) for name, output in plan.derived.items()}
@@ -83,13 +80,8 @@ class Reference:
         # Beside `auto`, other rules go by the float64 answer too, unless they need the one that the oracle wrote.
         in_float64 = {name for name in with_auto if not self.outputs[name].tolerance.keys() & NEEDED_ANSWERS}
         answers = code.answers() if self.outputs.keys() - in_float64 else {}
-        oracle, exact = Oracle(code.followed_answers, with_auto), None
-        if with_auto and may_use_the_host and self._is_small():
-            with suppress(OracleError):  # it may have tensors of its own on the device
-                on_the_host = Oracle((host := code.on_the_host()).followed_answers, with_auto)
-                oracle, exact, self._is_on_the_host, code.joined = on_the_host, on_the_host.run(), True, host.joined
-        if with_auto and not exact:
-            exact = self._follow(oracle)
+        oracle = Oracle(code.followed_answers, with_auto)
+        exact = self._follow(oracle) if with_auto else None
         self._has_products = bool(exact and exact.trace.operands)
         for name, output in self.outputs.items():
             shape, dtype = self.forms[name]
@@ -116,22 +108,7 @@ class Reference:
 
     def judge(self, outputs: Mapping[str, Tensor], explain: bool = False) -> dict[str, Comparison]:
         """With `explain`, `auto` looks for a precision with which the first failure would pass. That is slow."""
-        results = self._judge(outputs, explain and not self._is_on_the_host)
-        if self._is_on_the_host and problems(results):  # on the device an oracle may round more, as under autocast
-            return self._on_the_device.judge(outputs, explain)
-        return results
-
-    @functools.cached_property
-    def _on_the_device(self) -> "Reference":
-        return Reference(self.code, may_use_the_host=False)
-
-    def _is_small(self) -> bool:
-        sizes = [value.numel() for value in self.draw.inputs.values() if isinstance(value, Tensor)]
-        sizes += [math.prod(shape) for shape, _ in self.forms.values()]
-        return self.device.oracle_device.type != "cpu" and max(sizes) <= _SMALL
-
-    def _judge(self, outputs: Mapping[str, Tensor], explain: bool) -> dict[str, Comparison]:
-        given = outputs
+        given = outputs = dict(outputs) | {name: outputs[name].to(self.expected[name].device) for name in self.outputs}
         if self.plan.has_unusual_data:
             outputs = {name: self._without_excused_nan(name, got) for name, got in outputs.items()}
         results: dict[str, Comparison] = {}
@@ -264,9 +241,8 @@ class Reference:
         return AutoRule(oracle, exact, keys, places)
 
     def _comparison_device(self, shape: Sequence[int]) -> torch.device:
-        """Small outputs are compared on the CPU, which is quicker than launching each step on a device."""
-        is_small = self._is_on_the_host or math.prod(shape) <= _FEW
-        return torch.device("cpu") if is_small else self.device.oracle_device
+        """Small outputs are compared on the CPU, which is quicker than launching and waiting for each step."""
+        return self.device.oracle_device if math.prod(shape) > _FEW else torch.device("cpu")
 
     def _add_mask(self, name: str, output: TensorPlan, expected: Expected) -> None:
         device = self.device.torch
@@ -283,7 +259,8 @@ class Reference:
             and (rows := self._non_finite.without_an_answer(expected.shape)) is not None
         ):
             self.masks[name] = self.masks.get(name, rows) | rows
-        if self.plan.has_unusual_data and (unjudged := unusual_data.not_finite(expected).to(device)).any():
+        if self.plan.has_unusual_data and (unjudged := unusual_data.not_finite(expected)).any():
+            unjudged = unjudged.to(device)
             self.masks[name] = self.masks.get(name, unjudged) | unjudged
 
     @functools.cached_property

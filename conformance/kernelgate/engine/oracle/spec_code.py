@@ -1,11 +1,9 @@
 """Call the code that defines a case's right answer: its oracle, and the functions of derived outputs and masks."""
 
-import copy
 import functools
 from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
-from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +11,7 @@ from torch import Tensor
 from kernelgate.answers import Bounded, MulAdd, OneOf
 from kernelgate.engine.data.given import laid_out
 from kernelgate.engine.data.objects import private_copy
-from kernelgate.engine.device.devices import Device, device_of
+from kernelgate.engine.device.devices import Device
 from kernelgate.engine.differences import differ
 from kernelgate.engine.memory.arena import Draw
 from kernelgate.engine.oracle.gradients import differentiate_oracle
@@ -38,13 +36,6 @@ class SpecCode:
     def __init__(self, plan: Plan, draw: Draw, device: Device, before_call: Callable[[], None] | None = None) -> None:
         self.plan, self.draw, self.device, self.before_call = with_items(plan, draw.inputs), draw, device, before_call
         self.joined: frozenset[str] = frozenset()  # by the oracle's autograd graph, once it has run
-
-    def on_the_host(self) -> Self:
-        """The same code, with the data on the CPU."""
-        other = copy.copy(self)
-        other.device = device_of("cpu")
-        other.draw = replace(self.draw, inputs=map_leaves(other.private, "", self.draw.inputs))
-        return other
 
     def call(
         self,
