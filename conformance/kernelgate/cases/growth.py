@@ -13,6 +13,7 @@ from kernelgate.cases.neighbours import plan_at, shapes, with_neighbours
 from kernelgate.spec.axes import Range
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.plans import Plan
+from kernelgate.spec.variations import varied
 
 Sizes = Counter[tuple[str, int | None]]  # of each dimension of each tensor; and under None, of the whole tensor
 
@@ -72,6 +73,7 @@ def _sizes(plan: Plan) -> Sizes:
 @functools.lru_cache(8)
 def _listed(spec: Spec, implementation: str) -> defaultdict[object, list[_Candidate]]:
     cases = [case for case in expand(spec) if case.implementation == implementation and not case.large]
+    cases = [case for case in cases if not varied(case.axes)]  # a kernel may crash on a layout or on NaN
     found: defaultdict[object, list[_Candidate]] = defaultdict(list)
     for other in _candidates(plans_of(cases[:: len(cases) // _SAMPLE + 1])):
         is_new = all(other.sizes.items() != known.sizes.items() for known in found[other.plan.dtypes])
