@@ -96,7 +96,7 @@ def test_a_modules_tensors_are_guarded_and_compared(device, name):
     for forward, failed in ((zeroes, "inputs"), (overruns, "bounds")):
         kernel = variant(norm, forward)
         for message in (failure(kernel, variant(norm, right), (x,)), failure(forward, right, (norm, x))):
-            assert f"{failed} failed" in message and f"self.{name}: " in message
+            assert f"\n{failed}:\n" in message and f"self.{name}: " in message
         assert getattr(kernel, name).eq(1).all() and getattr(norm, name).eq(1).all()
 
 
@@ -270,7 +270,8 @@ def test_an_lstm_keeps_its_flat_weights(device, flattens):
 
     lstm, x = nn.LSTM(4, 3, device=device), torch.randn(3, 2, 4, device=device)
     skipped = ["graph", "overlap", "stream", "leak"]  # they would judge cuDNN
-    check(variant(lstm, forward), lstm, (x,), tolerance={"atol": 1e-2}, skip_checks=skipped)
+    (kernel := variant(lstm, forward)).flatten_parameters()  # a deep copy's are apart
+    check(kernel, lstm, (x,), tolerance={"atol": 1e-2}, skip_checks=skipped)
     check(forward, apply, (lstm, x), tolerance={"atol": 1e-2}, skip_checks=skipped)
 
 

@@ -1,6 +1,12 @@
+import ctypes
+import types
+
 import pytest
 import torch
 
+from kernelgate.engine.device.devices import Device
+from kernelgate.engine.memory.allocations import Allocations
+from kernelgate.engine.memory.poison import HIGH, Poison
 from kernelgate.spec.vocabulary import CHECKS
 
 X = {"shape": ["rows", "n"], "dtype": "float32"}
@@ -345,3 +351,22 @@ def test_of_several_small_inputs_the_one_that_was_damaged_is_named(judge, device
     }
     failures = judge(code=code, device=device, inputs=inputs).failures
     assert list(failures) == ["inputs"] and failures["inputs"].startswith(f"{victim}: 1 of 222 elements changed")
+
+
+@pytest.mark.parametrize("overruns", [False, True])
+def test_buffers_like_the_last_calls_are_poisoned_ahead_and_cost_no_wait(overruns):
+    waits = []
+    stream = types.SimpleNamespace(synchronize=lambda: waits.append(None))
+    device = Device("cpu", torch.cpu, torch.device("cpu"))
+    device.has_streams, device.current_stream = True, lambda: stream
+    sizes, poison = [], Poison(HIGH)
+    for expected_waits in (2, 0):
+        waits.clear()
+        allocations = Allocations(device, poison, True, sizes)
+        with allocations.watching():
+            buffers = [torch.empty(100, dtype=torch.uint8), torch.empty(7, dtype=torch.uint8)]
+        assert len(waits) == expected_waits and all(buffer.eq(HIGH).all() for buffer in buffers)
+        if overruns:
+            ctypes.memset(buffers[1].data_ptr() + 7, 0, 1)
+        assert [finding.check for finding in allocations.damage({}, regions_hold=False)] == ["bounds"] * overruns
+        del buffers

@@ -23,7 +23,6 @@ from kernelgate.model.verdict import INCONCLUSIVE, Settings, Verdict
 from kernelgate.spec.vocabulary import SKIPPABLE_CHECKS
 
 # Bytes of CPU tensors. The heap takes copies of fewer anyway, and with more its gaps would cost too much memory.
-_LEAST_REUSED, _MOST_REUSED = 16 << 20, 128 << 20
 _VALUES = [(-1) ** index * (1 + index / 7) for index in range(16)]
 _PLANTED = 1e-4  # a relative error, in one of them
 
@@ -42,8 +41,8 @@ def run_call(
         arguments = Arguments(kernel, oracle, args, kwargs, in_inference_mode)
         restoring.callback(arguments.modules.restart)
         _keep_random_state(arguments.device, restoring)
-        if _LEAST_REUSED <= sum(t.nbytes for t in arguments.tensors.values() if t.is_cpu) <= _MOST_REUSED:
-            restoring.enter_context(heap.reusing_large_blocks())
+        on_the_cpu = sum(tensor.nbytes for tensor in arguments.tensors.values() if tensor.is_cpu)
+        restoring.enter_context(heap.reusing_large_blocks(on_the_cpu))
         try:
             with narrating("check: running the oracle, to find its outputs"):
                 call = Description(arguments, rules, skip_checks)

@@ -26,7 +26,7 @@ from kernelgate.engine.device.probes import UnusableDevice, require_placement
 from kernelgate.engine.device.usage import free_bytes
 from kernelgate.engine.differences import find_differences
 from kernelgate.engine.journal import Journal, Report
-from kernelgate.engine.memory import pages
+from kernelgate.engine.memory import heap, pages
 from kernelgate.engine.memory.pages import Placement
 from kernelgate.engine.memory.poison import NO_POISON
 from kernelgate.engine.oracle.reference import Reference
@@ -85,7 +85,8 @@ class CaseRun:
         self.device = preparing.open_device(self.plan, self.settings, self.journal, self.held)
         if self.mode is Mode.PREPARE:
             self._prepare()
-        else:
+            return
+        with heap.reusing_large_blocks(self.plan.declared_bytes if self.device.kind == "cpu" else 0):
             self.run_on_its_device()
 
     def run_on_its_device(self) -> None:

@@ -42,9 +42,9 @@ def preload() -> None:
 
 
 def preload_more() -> None:
-    """Once workers come and go. torch imports sympy for its first backward pass, which can take seconds."""
+    """torch imports this, and sympy, for its first backward pass. That can take seconds."""
     with contextlib.suppress(ImportError):
-        importlib.import_module("sympy")
+        importlib.import_module("torch.fx.experimental.symbolic_shapes")
     gc.freeze()
 
 

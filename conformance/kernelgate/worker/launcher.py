@@ -21,6 +21,7 @@ from pathlib import Path
 from kernelgate.worker import processes
 
 NUMBER = struct.Struct("i")
+_IDLE = 0.5  # seconds
 _MANY_WORKERS = 3
 _STOP_LIMIT = 60  # seconds
 _KEPT = 3000  # bytes of output, from each end
@@ -109,6 +110,8 @@ def main() -> None:
     processes.adopt_orphans()
     os.close(lifeline)
     try:
+        if not select.select([control], [], [], _IDLE)[0]:  # pytest is collecting a large suite, so use the time
+            child.preload_more()
         _serve(control, child.serve, child.preload_more)
     finally:
         processes.kill_children()

@@ -20,6 +20,7 @@ from kernelgate.engine.memory import allocations
 from kernelgate.engine.memory.poison import HARMLESS, SHARED_MEMORY, THREAD_ORDER, Poison, Zone, word
 from kernelgate.model.errors import OracleError, SpecError
 from kernelgate.model.findings import Finding, Kind
+from kernelgate.model.verdict import ILL_CONDITIONED
 from kernelgate.spec.plans import TensorPlan
 from kernelgate.tensors.bits import Index, bits
 from kernelgate.tolerance.comparison import Comparison, problems
@@ -187,6 +188,10 @@ def _is_roughly_right(harness: Harness, seen: Observation) -> bool:
         return replace(output, tolerance=_ROUGH | rules) if "auto" in output.tolerance else output
 
     plan = harness.plan
+    for result in harness.first.comparisons.values():  # where terms cancel, rounding alone would miss the rough limit
+        is_ill_conditioned = result.judged and result.judged.why_none == ILL_CONDITIONED
+        if is_ill_conditioned or result.figures.get("spread", 0) > _ROUGH["relative_l2"]:
+            return False
     outputs = {name: output and rough(output) for name, output in plan.outputs.items()}
     plan = replace(plan, outputs=outputs, derived={name: rough(output) for name, output in plan.derived.items()})
     with suppress(OracleError, SpecError):

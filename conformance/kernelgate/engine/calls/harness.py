@@ -52,6 +52,7 @@ class Harness:
         self.prepared = Call(device, kernel.settings)
         self.is_judged = True  # false for a neighbour
         self.inherited_buffers = device.live_buffers()  # those that the wrapper has kept from earlier cases
+        self.buffer_sizes: list[int] = []  # of those that it allocated in the last call that watched them
         self.spare_arena: Arena | None = None  # that of the first call, once the shared calls have left it
         self.has_called_on_side_stream = False
         self.damage: list[Finding] = []  # the first that any call did to each tensor

@@ -68,7 +68,9 @@ class Pending:
         if watch is not Watch.NOTHING:
             self._snapshot = Snapshot(self.arena, self.data, self.poison, table)
         if watch is Watch.EVERYTHING:
-            self._allocations = Allocations(harness.device, self.poison, harness.settings.guard_allocations)
+            self._allocations = Allocations(
+                harness.device, self.poison, harness.settings.guard_allocations, harness.buffer_sizes
+            )
             harness.device.fill_shared_memory(self.poison.of(SHARED_MEMORY))  # last, as any launch may wipe some
             queued_at = time.perf_counter()
             harness.device.synchronize()

@@ -23,10 +23,13 @@ def check(harness: Harness) -> Iterator[Finding]:
     rows = max(len(found.most) for found in chances.values())
     count = max(min(_DRAWS // max(rows, 1), _ELEMENTS // max(plan.most_elements, 1), _MOST_CALLS), _FEWEST_CALLS)
     seeds = random.Random(f"{harness.settings.seed} {plan.data_key}").sample(range(2**31), count)
-    calls = [_outputs_with(seed, harness) for seed in seeds]
+    calls = _outputs(harness, seeds, waits="stream" in plan.skip_checks)
     for name, found in chances.items():
         draws = torch.stack([outputs[name] for outputs in calls])
         margin, problem = found.judge(draws, reference.masks.get(name))
+        if problem and harness.device.has_streams:  # it may only have used another stream, which is for `stream` to say
+            draws = torch.stack([outputs[name] for outputs in _outputs(harness, seeds, waits=True)])
+            margin, problem = found.judge(draws, reference.masks.get(name))
         if margin > (harness.journal.verdict.margin or 0):
             harness.journal.update(margin=margin, closest=f"{name}: the rule distribution")
         if problem:
@@ -37,8 +40,15 @@ def check(harness: Harness) -> Iterator[Finding]:
             yield Finding("distribution", Kind.WRONG_VALUES, name, f"{name}, in {count} calls: {problem}")
 
 
-def _outputs_with(seed: int, harness: Harness) -> dict[str, Tensor]:
-    data, plan = harness.data, harness.plan
-    if SEED in plan.values:
-        data = replace(data, plan=replace(plan, values=plan.values | {SEED: seed}))
-    return harness.launch(data, "a call with another seed", watch=Watch.NOTHING).observe().copies
+def _outputs(harness: Harness, seeds: list[int], waits: bool) -> list[dict[str, Tensor]]:
+    """Unless it `waits`, each call's outputs are copied behind it on its stream. Waiting is slow on a shared GPU."""
+    data, plan, calls = harness.data, harness.plan, []
+    for seed in seeds:
+        if SEED in plan.values:
+            data = replace(data, plan=replace(plan, values=plan.values | {SEED: seed}))
+        pending = harness.launch(data, "a call with another seed", watch=Watch.NOTHING)
+        if waits or seed == seeds[-1]:
+            pending.wait()
+        pending.read_now()
+        calls.append(pending.outputs_so_far)
+    return calls

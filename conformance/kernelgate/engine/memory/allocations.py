@@ -1,6 +1,7 @@
 """Poison and guard the tensors that a kernel's wrapper allocates for itself."""
 
 import weakref
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ AROUND = Zone("bounds", "the memory around a buffer that the wrapper allocated",
 
 _LEAST_GUARD, _MOST_GUARD = 16 << 10, 1 << 20
 _HELD = 1 << 29  # bytes, beyond which freed buffers are inspected and let go during a call
+_MOST_READY = 1 << 27  # bytes that are poisoned before a call
 _KEPT_BYTES, _KEPT_COUNT = 1 << 27, 64  # the largest buffer, and the most buffers, that later calls still watch
 
 
@@ -42,21 +44,48 @@ class _Buffer:
     def is_alive(self) -> bool:
         return self.storage() is not None
 
-    @property
-    def guards(self) -> tuple[Region, Region]:
-        address = self.raw.data_ptr()
-        return (address, self.start, 0, self.byte), (address + self.end, self.raw.nbytes - self.end, 0, self.byte)
+
+def _guards(raw: Tensor, start: int, end: int, byte: int) -> tuple[Region, Region]:
+    return (raw.data_ptr(), start, 0, byte), (raw.data_ptr() + end, raw.nbytes - end, 0, byte)
+
+
+def _guard(size: int) -> int:
+    """The bytes on each side of a buffer of this size."""
+    return min(max(size, _LEAST_GUARD), _MOST_GUARD) // TORCHS_ALIGN * TORCHS_ALIGN
+
+
+def _with_guards(size: int) -> int:
+    return 2 * _guard(size) + size + -size % 8
 
 
 class Allocations:
     """Those of one call, and those that the wrapper has kept from earlier calls, such as a cached workspace."""
 
-    def __init__(self, device: Device, poison: Poison, guarded: bool) -> None:
+    def __init__(self, device: Device, poison: Poison, guarded: bool, sizes: list[int]) -> None:
+        """`sizes` are those of the last call's buffers, and are replaced by this call's."""
         self.device, self.poison, self.guarded = device, poison, guarded
         self.buffers: list[_Buffer] = [buffer for buffer in device.kept_buffers if buffer.is_alive]
         self.found: list[Finding] = []
         self.room = _HELD
         self.own_error: Exception | None = None
+        self._ready: defaultdict[int, list[Tensor]] = defaultdict(list)
+        self._stream = device.current_stream() if device.has_streams else None  # on which those were allocated
+        if device.has_streams and sum(map(_with_guards, sizes)) <= _MOST_READY:
+            self._make_ready(sizes)
+        self._sizes = sizes
+        sizes.clear()
+
+    def _make_ready(self, sizes: list[int]) -> None:
+        """Poisoning a buffer during the call means waiting for the device, which is slow if others use it too."""
+        if not (sizes and (backend := regions.backend_on(self.device.torch))):
+            return
+        table: list[Region] = []
+        for size in sizes:
+            raw = torch.empty(_with_guards(size), dtype=torch.uint8, device=self.device.torch)
+            self._ready[size].append(raw)
+            table += _guards(raw, _guard(size), _guard(size) + size, self.poison.of(AROUND))
+            table.append((raw.data_ptr() + _guard(size), size, 0, self.poison.of(CONTENTS)))
+        backend.write(table)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -69,7 +98,7 @@ class Allocations:
             heap.fill_allocations(None)
 
     def regions(self) -> list[Region]:
-        return [guard for buffer in self.buffers for guard in buffer.guards]
+        return [guard for each in self.buffers for guard in _guards(each.raw, each.start, each.end, each.byte)]
 
     def damage(self, outputs: Mapping[str, Tensor], regions_hold: bool) -> list[Finding]:
         """Once the device is idle. A buffer that is one of the `outputs` is reported under that name."""
@@ -98,25 +127,30 @@ class Allocations:
             return
         if tensor.is_cpu and torch.cuda.is_initialized() and tensor.is_pinned():
             return
+        ready = None
         if self.guarded:
-            self._move_between_guards(tensor)
-        if not self.guarded or self.poison.of(CONTENTS) != self.poison.of(AROUND):
+            self._sizes.append(size := tensor.untyped_storage().nbytes())
+            if self._ready.get(size) and self.device.current_stream() == self._stream:
+                ready = self._ready[size].pop()
+            self._move_between_guards(tensor, ready)
+        if ready is None and (not self.guarded or self.poison.of(CONTENTS) != self.poison.of(AROUND)):
             tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).fill_(self.poison.of(CONTENTS))
-        self.device.fill_shared_memory(self.poison.of(SHARED_MEMORY))  # again, since those fills wiped some
-        if self.device.has_streams:  # the wrapper may write it from a stream that it forked earlier
+        self.device.fill_shared_memory(self.poison.of(SHARED_MEMORY))  # again, since any launch may wipe some
+        if ready is None and self.device.has_streams:  # the wrapper may write it from a stream that it forked earlier
             self.device.current_stream().synchronize()
 
-    def _move_between_guards(self, tensor: Tensor) -> None:
+    def _move_between_guards(self, tensor: Tensor, raw: Tensor | None) -> None:
         if self.room < 0:
             self.device.synchronize()
             if not (backend := regions.backend_on(self.device.torch)) or not backend.holds(self.regions()):
                 self._inspect([buffer for buffer in self.buffers if not buffer.is_alive], {})
             self.buffers, self.room = [buffer for buffer in self.buffers if buffer.is_alive], _HELD
         size, shape, strides = tensor.untyped_storage().nbytes(), tensor.shape, tensor.stride()
-        guard, byte = min(max(size, _LEAST_GUARD), _MOST_GUARD) // TORCHS_ALIGN * TORCHS_ALIGN, self.poison.of(AROUND)
+        guard, byte = _guard(size), self.poison.of(AROUND)
         if size > _MOST_GUARD:  # free the first allocation before making the second
             tensor.set_(torch.UntypedStorage(0, device=tensor.device))
-        raw = tensor.new_empty(2 * guard + size + -size % 8, dtype=torch.uint8).fill_(byte)
+        if raw is None:
+            raw = tensor.new_empty(_with_guards(size), dtype=torch.uint8).fill_(byte)
         storage = raw.untyped_storage()[guard : guard + size]
         tensor.set_(storage, 0, shape, strides)
         description = f"a {name_of(tensor.dtype)} {list(shape)} buffer that the wrapper allocated"

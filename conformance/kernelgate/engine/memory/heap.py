@@ -9,6 +9,7 @@ _LIBC = ctypes.CDLL(None)
 _mallopt = getattr(_LIBC, "mallopt", lambda *_: None)
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _PERTURB = -1, -3, -6
 _MOST_KEPT, _MOST_REUSED = 1 << 30, 256 << 20  # bytes: of free memory, and of one allocation
+_CASES = range(4 << 20, 128 << 20)  # bytes of CPU tensors. A larger case may need all the memory that it frees
 _USUAL = 32 << 20  # where glibc's own threshold settles in a process that frees large tensors
 
 
@@ -18,12 +19,13 @@ def fill_allocations(byte: int | None) -> None:
 
 
 @contextmanager
-def reusing_large_blocks() -> Iterator[None]:
+def reusing_large_blocks(case_bytes: int) -> Iterator[None]:
     """glibc maps each large tensor afresh, and touching its pages then takes longer than most operators do.
 
     The settings cannot be read, so those of a user who has made any are left alone.
     """
-    if not hasattr(_LIBC, "malloc_trim") or any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ):
+    may_help = case_bytes in _CASES and hasattr(_LIBC, "malloc_trim")
+    if not may_help or any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ):
         yield
         return
     _mallopt(_MMAP_THRESHOLD, _MOST_REUSED)
