@@ -242,24 +242,13 @@ def _pytest(*arguments: str) -> None:
 def _cases(
     names: list[str], kernel: str | None, options: list[str] | None, selection: "Selection", needs_kernel: bool = True
 ) -> "list[Case]":
-    from kernelgate.cases.selection import claim_name, has_a_kernel, passed_over
+    from kernelgate.cases.selection import Roster
     from kernelgate.spec import loading
 
-    candidate = loading.optional_candidate(kernel, Path.cwd(), options or ())
-    claimed: dict[str, Path] = {}
-    specs, warnings = [], []
-    for paths in (loading.find(name, Path.cwd()) for name in names):
-        for spec in map(loading.load, paths):
-            if candidate:
-                spec = spec.with_candidate(candidate)
-            elif len(paths) == 1 and not needs_kernel:
-                spec = spec.with_stand_in()
-            if not has_a_kernel(spec, is_named=len(paths) == 1):
-                warnings += passed_over(spec)
-            elif claim_name(spec.path, claimed):
-                specs.append(spec)
-                warnings += spec.warnings
-    for warning in dict.fromkeys(warnings):
+    roster = Roster(loading.optional_candidate(kernel, Path.cwd(), options or ()), needs_kernel)
+    found = (loading.find(name, Path.cwd()) for name in names)
+    specs = [spec for paths in found for path in paths if (spec := roster.admit(path, is_named=len(paths) == 1))]
+    for warning in dict.fromkeys([*roster.warnings, *(warning for spec in specs for warning in spec.warnings)]):
         print(printable(f"warning: {warning}"), file=sys.stderr)
     return [case for spec in specs for case in selection.cases_of(spec)]
 

@@ -144,8 +144,9 @@ def test_a_spec_with_no_kernel_says_how_to_give_it_one(run):
 def test_a_checkouts_copy_of_a_standard_spec_is_passed_over_quietly_unless_it_is_edited(write):
     text = (finding.BUNDLED / "softmax.yaml").read_text()
     write("oracles/activations.py", "")
-    assert selection.passed_over(loading.load(write("specs/softmax.yaml", text))) == []
-    assert selection.passed_over(loading.load(write("edited/softmax.yaml", f"{text}# mine\n")))
+    roster = selection.Roster()
+    assert not roster.admit(write("specs/softmax.yaml", text), is_named=False) and roster.warnings == []
+    assert not roster.admit(write("edited/softmax.yaml", f"{text}# mine\n"), is_named=False) and roster.warnings
 
 
 def test_a_folder_may_hold_a_spec_that_is_only_for_extending(spec, write, run, tmp_path):

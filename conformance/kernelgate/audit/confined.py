@@ -161,9 +161,7 @@ def _kernels(domain: Domain) -> Iterator[Kernel]:
     if any(rule and not rule.when for rule in rules):
         for axis in domain.lists:
             for words, row in axis.rows.items():
-                yield Kernel(
-                    f", in a kernel that takes only {words}", _other_than(dict(zip(axis.names, row, strict=True)))
-                )
+                yield Kernel(f", in a kernel that takes only {words}", _other_than(row))
 
     def refuses_all(case: Case) -> bool:
         return _has_a_layout(case) or _meeting([*whens, *filter(None, [_when_of_its_grid(case)])])(case)

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from kernelgate.cases.expansion import Case
 from kernelgate.report.coverage import absent_outputs
+from kernelgate.spec.axes import integers
 from kernelgate.spec.plans import Plan
-from kernelgate.spec.sizes import integers
 from kernelgate.spec.vocabulary import DTYPES
 
 _VECTOR = 8  # elements; the usual width of a load

@@ -2,17 +2,16 @@
 
 import functools
 
-from kernelgate.cases.expansion import Case, expand, plans_of
+from kernelgate.cases.expansion import Case, expand, plans_of, spread
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.plans import Plan
 
 _MOST, _MOST_LARGE = 10, 5
-_SAMPLE = 2000  # of the listed cases
 
 
 def backend_for(case: Case) -> str | None:
     """Inductor is slow, so it compiles the first chosen case alone. The others are traced, which shows most faults."""
-    if not case.spec.implementations[case.implementation].compile:
+    if not case.kernel.compile:
         return None
     chosen = _chosen(case.spec, case.implementation)
     return None if case.id not in chosen else "inductor" if case.id == chosen[0] else "aot_eager"
@@ -22,7 +21,7 @@ def backend_for(case: Case) -> str | None:
 def _chosen(spec: Spec, implementation: str) -> list[str]:
     """A small case for each set of dtypes and optional tensors, and for each layout of each input; then large ones."""
     cases = [case for case in expand(spec) if case.implementation == implementation]
-    sample = plans_of(cases[:: len(cases) // _SAMPLE + 1])
+    sample = plans_of(spread(cases))
     # opcheck copies all of a tensor's storage, and a `far` one's is mostly not there.
     plans = sorted((plan for plan in sample if not (plan.must_refuse or _is_far(plan))), key=_cost)
     plans = [plan for plan in plans if not plan.large] or plans[:1]
@@ -53,7 +52,7 @@ def _sizes(plan: Plan) -> list[int]:
 
 
 def _is_far(plan: Plan) -> bool:
-    return any(tensor and tensor.layout == "far" for tensor in (plan.outputs | plan.inputs).values())
+    return any(tensor.layout == "far" for tensor in plan.tensors.values())
 
 
 def _cost(plan: Plan) -> tuple[object, ...]:

@@ -14,7 +14,6 @@ from kernelgate.spec.axes import Axes, Axis, Range, spelt
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.loading import EXPLORED, Spec
 from kernelgate.spec.plans import Plan
-from kernelgate.spec.sizes import layout_names
 
 # Elements of one tensor, in a case that the engine chooses. Generated ids depend on these.
 MOST, MOST_IF_LARGE = 2**26, 2**33
@@ -38,6 +37,10 @@ class Domain:
     @cached_property
     def ranges(self) -> list[Range]:
         return [axis for axis in self.axes if isinstance(axis, Range)]
+
+    @cached_property
+    def ranged(self) -> set[str]:
+        return {axis.name for axis in self.ranges}
 
     @cached_property
     def lists(self) -> list[Axis]:
@@ -74,11 +77,10 @@ class Domain:
 
     def has(self, axes: Axes) -> bool:
         """Whether each value is one of its axis's. `plan` tests the rest."""
-        ranged = {axis.name for axis in self.ranges}
 
         def is_listed(axis: Axis) -> bool:
-            rows = (zip(axis.names, row, strict=True) for row in axis.rows.values())
-            return any(all(name in ranged or _value(axes, name) == value for name, value in row) for row in rows)
+            rows = (row.items() for row in axis.rows.values())
+            return any(all(name in self.ranged or _value(axes, name) == value for name, value in row) for row in rows)
 
         is_in_ranges = all((value := axis.value_in(axes)) is None or value in axis for axis in self.ranges)
         return is_in_ranges and all(map(is_listed, self.lists))
@@ -127,7 +129,7 @@ def listed_ranges(spec: Spec, implementation: str, name: str, plans: Iterable[Pl
     """
     values = [plan.values.get(name) for plan in plans]
     columns: dict[int | None, list[Any]] = {None: values}
-    if name in layout_names(spec.variants[implementation]):
+    if name in spec.variants[implementation].layout_names:
         for items in (value for value in values if isinstance(value, list)):
             for position, item in enumerate(items, -len(items)):
                 columns.setdefault(position, []).append(item)

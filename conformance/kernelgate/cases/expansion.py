@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +15,10 @@ from kernelgate.cases.planning import Scope, planner
 from kernelgate.cases.tensors import is_true
 from kernelgate.model.errors import Place, SpecError, UsageError, unknown
 from kernelgate.spec import document, variations
-from kernelgate.spec.axes import Axes, axis_name, literal, parts_of, spelt
+from kernelgate.spec.axes import Axes, axis_name, joined, literal, parts_of, spelt
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.loading import EXPLORED, Spec
+from kernelgate.spec.model import Implementation
 from kernelgate.spec.plans import Plan
 from kernelgate.spec.validation import validate
 
@@ -40,12 +41,21 @@ class Case:
         return cls(f"{spec.name}/{implementation}/{grid}/{spelt(axes)}", spec, implementation, grid, axes)
 
     @property
+    def variant(self) -> Spec:
+        """The spec as its implementation sees it."""
+        return self.spec.variants[self.implementation]
+
+    @property
+    def kernel(self) -> Implementation:
+        return self.spec.implementations[self.implementation]
+
+    @property
     def large(self) -> bool:
         return self.spec.grid(self.grid).large
 
     @property
     def device(self) -> str:
-        return self.spec.implementations[self.implementation].device
+        return self.kernel.device
 
     def plan(self) -> Plan:
         try:
@@ -57,7 +67,7 @@ class Case:
         if not any(conditions):
             return True
         try:
-            scope = Scope(self.axes, self.spec.variants[self.implementation].params)
+            scope = Scope(self.axes, self.variant.params)
             return all(is_true(condition, scope) for condition in conditions)
         except SpecError as error:
             raise self._named(error) from None
@@ -89,6 +99,11 @@ def expand(spec: Spec) -> list[Case]:
         if len(cases) == before:
             raise SpecError(implementation.place("where"), f"'{name}' has no cases: `where` keeps none")
     return cases
+
+
+def spread(cases: Sequence[Case], most: int = 2000) -> Sequence[Case]:
+    """A sample from all through them, for work that would take too long on every case."""
+    return cases[:: len(cases) // most + 1]
 
 
 def plans_of(cases: Iterable[Case]) -> Iterator[Plan]:
@@ -131,12 +146,9 @@ def _cases_of(spec: Spec, implementation: str, grid: str) -> Iterable[Case]:
 
 
 def product(spec: Spec, implementation: str, grid: str) -> Iterator[Case]:
-    axes = spec.grids[grid].axes
-    names = [name for axis in axes for name in axis.names]
-    for rows in itertools.product(*(axis.rows.items() for axis in axes)):
+    for rows in itertools.product(*(axis.rows.items() for axis in spec.grids[grid].axes)):
         parts, values = zip(*rows, strict=True)
-        identifier = f"{spec.name}/{implementation}/{grid}/{','.join(parts)}"
-        yield Case(identifier, spec, implementation, grid, dict(zip(names, itertools.chain(*values), strict=True)))
+        yield Case(f"{spec.name}/{implementation}/{grid}/{','.join(parts)}", spec, implementation, grid, joined(values))
 
 
 def _sample(cases: list[Case], spec: Spec) -> list[Case]:

@@ -53,16 +53,16 @@ def _helpers(*functions: tuple[Function, Path]) -> str:
 
 def _fields(tensor: TensorPlan) -> dict[str, Any]:
     """A field that came after release 0.1.0 counts only where it is set, so that adding one outdates no report."""
-    described = {name: value for name in _ORIGINAL_FIELDS if (value := getattr(tensor, name)) is not None}
-    newer = _newer_defaults(type(tensor)).items()  # type: ignore[arg-type]
-    return described | {name: value for name, unset in newer if (value := getattr(tensor, name)) != unset}
+    given = vars(tensor)
+    return {name: given[name] for name, unset in _unset(type(tensor)).items() if given[name] != unset}  # type: ignore[arg-type]
 
 
 @functools.cache
-def _newer_defaults(kind: type[TensorPlan]) -> dict[str, Any]:
-    unset = kind(Place(Path(), 0))
-    names = [field.name for field in dataclasses.fields(kind) if field.compare and field.name not in _ORIGINAL_FIELDS]
-    return {name: getattr(unset, name) for name in names}
+def _unset(kind: type[TensorPlan]) -> dict[str, Any]:
+    """For each field, the value at which it is left out."""
+    default = kind(Place(Path(), 0))
+    defaults = {field.name: getattr(default, field.name) for field in dataclasses.fields(kind) if field.compare}
+    return defaults | dict.fromkeys(_ORIGINAL_FIELDS)
 
 
 def _describe(value: Any) -> Any:

@@ -8,9 +8,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kernelgate.cases.compiling import backend_for
-from kernelgate.cases.expansion import Case, expand, plans_of
-from kernelgate.cases.neighbours import plan_at, shapes, with_neighbours
-from kernelgate.spec.axes import Range
+from kernelgate.cases.expansion import Case, expand, plans_of, spread
+from kernelgate.cases.neighbours import plan_at, with_neighbours
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.plans import Plan
 from kernelgate.spec.variations import varied
@@ -35,7 +34,7 @@ def _larger_than(case: Case, plan: Plan) -> Plan | None:
     """The one that is larger in most ways. A listed case comes first, as the kernel is known to take its shape."""
     if plan.device == "cpu" or plan.must_refuse or "graph" in plan.skip_checks:
         return None
-    if not all(map(math.prod, shapes(plan).values())):  # its graph may launch nothing
+    if not all(map(math.prod, plan.shapes.values())):  # its graph may launch nothing
         return None
     own, listed = _sizes(plan), _listed(case.spec, case.implementation)[plan.dtypes]
     most = max(_CHEAP_FACTOR * plan.declared_bytes, _CHEAP_BYTES)
@@ -61,13 +60,8 @@ def _candidates(plans: Iterable[Plan]) -> Iterator[_Candidate]:
 
 
 def _sizes(plan: Plan) -> Sizes:
-    return Counter(
-        {
-            (name, index): size
-            for name, shape in shapes(plan).items()
-            for index, size in [*enumerate(shape), (None, math.prod(shape))]
-        }
-    )
+    indexed = {name: [*enumerate(shape), (None, math.prod(shape))] for name, shape in plan.shapes.items()}
+    return Counter({(name, index): size for name, sizes in indexed.items() for index, size in sizes})
 
 
 @functools.lru_cache(8)
@@ -75,23 +69,22 @@ def _listed(spec: Spec, implementation: str) -> defaultdict[object, list[_Candid
     cases = [case for case in expand(spec) if case.implementation == implementation and not case.large]
     cases = [case for case in cases if not varied(case.axes)]  # a kernel may crash on a layout or on NaN
     found: defaultdict[object, list[_Candidate]] = defaultdict(list)
-    for other in _candidates(plans_of(cases[:: len(cases) // _SAMPLE + 1])):
+    for other in _candidates(plans_of(spread(cases, _SAMPLE))):
         is_new = all(other.sizes.items() != known.sizes.items() for known in found[other.plan.dtypes])
-        if is_new and not other.plan.must_refuse and all(map(math.prod, shapes(other.plan).values())):
+        if is_new and not other.plan.must_refuse and all(map(math.prod, other.plan.shapes.values())):
             found[other.plan.dtypes].append(other)
     return found
 
 
 def _lengthened(case: Case, plan: Plan) -> Iterator[Plan]:
     """Along a range of the domain. With no domain, along first dimensions alone, which a kernel seldom limits."""
-    ranged = {axis.name for axis in (case.spec.domain.axes if case.spec.domain else ()) if isinstance(axis, Range)}
-    own = shapes(plan)
+    own = plan.shapes
     for name, value in case.axes.items():
         first = value[0] if isinstance(value, list) and value else value
         for factor in _FACTORS if type(first) is int else ():
             other = plan_at(case, {name: [first * factor, *value[1:]] if isinstance(value, list) else first * factor})
             if other and other.dtypes == plan.dtypes:
-                is_only_longer = all(shape[1:] == own[key][1:] for key, shape in shapes(other).items())
-                if name in ranged or (is_only_longer and not case.spec.domain):
+                is_only_longer = all(shape[1:] == own[key][1:] for key, shape in other.shapes.items())
+                if name in case.spec.ranged or (is_only_longer and not case.spec.domain):
                     yield other
                     break

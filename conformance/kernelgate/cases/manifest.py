@@ -79,12 +79,12 @@ def _package_folder(package: str, before: Path, case: Case) -> Path:
 
 
 def _origin(case: Case) -> Path:
-    kernel = case.spec.implementations[case.implementation].call.module
+    kernel = case.kernel.call.module
     return (kernel if isinstance(kernel, Path) else case.spec.path).parent
 
 
 def _lines(case: Case) -> Iterator[str]:
-    implementation, origin = case.spec.implementations[case.implementation], _origin(case)
+    implementation, origin = case.kernel, _origin(case)
     found = KernelFiles(implementation, case.spec.path.parent)
     for file in found.files:
         tops = (file.with_name(file.name.partition(".")[0]), *file.parents)

@@ -10,7 +10,6 @@ from kernelgate.cases.expansion import Case
 from kernelgate.model.errors import SpecError
 from kernelgate.spec.axes import Axes
 from kernelgate.spec.plans import Neighbours, Plan
-from kernelgate.spec.sizes import layout_names
 from kernelgate.spec.variations import varied
 
 _SLICE_LENGTHS = (1, 7, 33, 129)  # either side of the sizes at which kernels tend to switch
@@ -32,7 +31,7 @@ def plan_at(case: Case, changes: Axes, within_grid: bool = True) -> Plan | None:
     spec, other = case.spec, replace(case, axes=case.axes | changes)
     try:
         of_grid = spec.grid(case.grid).where if within_grid else None
-        if not other.meets(of_grid, spec.implementations[case.implementation].where):
+        if not other.meets(of_grid, case.kernel.where):
             return None
         if spec.domain:
             domain = domains.declared(spec, case.implementation)
@@ -46,16 +45,10 @@ def plan_at(case: Case, changes: Axes, within_grid: bool = True) -> Plan | None:
     return None if plan.must_refuse else replace(plan, data_key=case.plan().data_key)
 
 
-def shapes(plan: Plan) -> dict[str, tuple[int, ...]]:
-    """Those that the spec states."""
-    tensors = plan.outputs | plan.inputs
-    return {name: tensor.shape for name, tensor in tensors.items() if tensor and tensor.shape is not None}
-
-
 def _slices(case: Case, plan: Plan, axis: str) -> tuple[Plan, ...]:
     """A grid's `where` only chooses cases, and does not limit the promise."""
     if type(whole := plan.values.get(axis)) is not int:
-        place = case.spec.implementations[case.implementation].place("batch_invariant")
+        place = case.kernel.place("batch_invariant")
         raise SpecError(place, f"`batch_invariant` needs an axis of whole numbers, but '{axis}' is {whole!r}")
     # A broadcast input's values are cut as they are. In a shorter slice, another dimension might be the one repeated.
     found, dense = {}, {name: "dense" for name, kind in varied(case.axes).items() if kind == "broadcast"}
@@ -70,7 +63,7 @@ def _slices(case: Case, plan: Plan, axis: str) -> tuple[Plan, ...]:
 
 def _other_lengths(case: Case, plan: Plan) -> Plan | None:
     """Lengths are a list on which some shape depends, if only by their number."""
-    in_shapes = layout_names(case.spec.variants[case.implementation], shapes_only=True)
+    in_shapes = case.variant.shape_names
     lists = {name: value for name, value in case.axes.items() if name in in_shapes and _are_lengths(value)}
     for changes in _rearrangements(lists):
         other = plan_at(case, changes)
@@ -80,8 +73,7 @@ def _other_lengths(case: Case, plan: Plan) -> Plan | None:
 
 
 def _forms(plan: Plan) -> object:
-    tensors = plan.outputs | plan.inputs
-    return {name: tensor and replace(tensor, fill=None, ignore=None) for name, tensor in tensors.items()}
+    return {name: replace(tensor, fill=None, ignore=None) for name, tensor in plan.tensors.items()}
 
 
 def _are_lengths(value: Any) -> bool:

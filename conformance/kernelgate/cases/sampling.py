@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from kernelgate.cases.domain import Domain
 from kernelgate.spec import variations
-from kernelgate.spec.axes import Axes, Range
+from kernelgate.spec.axes import Axes, Range, joined
 from kernelgate.spec.plans import Plan, TensorPlan
 from kernelgate.spec.vocabulary import PRECISIONS
 
@@ -40,9 +40,7 @@ class Dice:
 
 def draw(domain: Domain, dice: Dice) -> Axes:
     """A value for each axis. The domain's conditions may still rule it out."""
-    axes = _first_values(domain)
-    for listed in domain.lists:
-        axes |= zip(listed.names, dice.pick(list(listed.rows.values())), strict=True)
+    axes = dict.fromkeys(domain.names, 0) | joined(dice.pick(list(listed.rows.values())) for listed in domain.lists)
     # Sizes drawn each by itself would multiply to too much. So most draws share out some bits, or limit each size.
     all_bits = sum(_bits(axis.high, axis) for axis in domain.ranges)
     bits = dice.pick([all_bits, all_bits, dice.between(0, all_bits), dice.between(0, all_bits // 2)])
@@ -57,13 +55,6 @@ def draw(domain: Domain, dice: Dice) -> Axes:
             value = axis.at_least(dice.between(1, 7))
         axes = axis.moved(axes, value)
         bits -= length
-    return axes
-
-
-def _first_values(domain: Domain) -> Axes:
-    axes: Axes = dict.fromkeys(domain.names, 0)
-    for listed in domain.lists:
-        axes |= zip(listed.names, next(iter(listed.rows.values())), strict=True)
     return axes
 
 
@@ -117,11 +108,10 @@ def corner(
     turn: int = 0,
 ) -> Axes | None:
     """A case with the `fixed` values, whose other sizes are ordinary ones, or the least above 0."""
-    start = _first_values(domain)
+    start: Axes = dict.fromkeys(domain.names, 0)
     for listed in domain.lists:
-        if not all(map(variations.is_variation, listed.names)):
-            rows = list(listed.rows.values())
-            start |= zip(listed.names, rows[turn % len(rows)], strict=True)
+        rows = list(listed.rows.values())
+        start |= rows[0 if all(map(variations.is_variation, listed.names)) else turn % len(rows)]
 
     def with_sizes(axes: Axes, sizes: Mapping[Range, int]) -> Axes:
         for axis, value in sizes.items():
@@ -157,7 +147,7 @@ def options(domain: Domain, plan: Plan, ranks: Mapping[str, int] | None = None, 
     `generate: N` keeps its cases by choosing from fewer than the complete set.
     """
     plan = plan.forward
-    tensors = {name: tensor for name, tensor in (plan.outputs | plan.inputs).items() if tensor and not tensor.scratch}
+    tensors = {name: tensor for name, tensor in plan.tensors.items() if not tensor.scratch}
     if ranks is None:
         ranks = {name: len(tensor.shape) for name, tensor in tensors.items() if tensor.shape is not None}
     unfit = variations.NOT_FINITE if plan.has_integer_outputs and not is_complete else ()

@@ -1,38 +1,37 @@
-"""Choose among cases by their ids."""
+"""Choose the specs of a run, and among their cases by id."""
 
+import fnmatch
 import functools
+import glob
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelgate.cases.expansion import Case, expand, explored_case
 from kernelgate.model.errors import Place, SpecError, UsageError, shown
-from kernelgate.spec import finding
+from kernelgate.spec import finding, loading
 from kernelgate.spec.loading import Spec
+from kernelgate.spec.model import Implementation
 
 
 def matches(pattern: str, identifier: str) -> bool:
     """`*` is the only wildcard: ids hold brackets and dots. After a backslash it stands for itself."""
-    if (only := only_id(pattern)) is not None:
-        return only == identifier
-    head, *middle, tail = _between_wildcards(pattern)
-    if not identifier.startswith(head):
-        return False
-    position = len(head)
-    for part in middle:
-        if (position := identifier.find(part, position)) < 0:
-            return False
-        position += len(part)
-    return identifier.endswith(tail, position)
+    only = only_id(pattern)
+    return fnmatch.fnmatchcase(identifier, _as_glob(pattern)) if only is None else only == identifier
 
 
 @functools.lru_cache(4096)
+def _as_glob(pattern: str) -> str:
+    return "*".join(map(glob.escape, _between_wildcards(pattern)))
+
+
 def _between_wildcards(pattern: str) -> list[str]:
     return [part.replace(r"\*", "*") for part in re.split(r"(?<!\\)\*", pattern)]
 
 
+@functools.lru_cache(4096)
 def only_id(pattern: str) -> str | None:
     """The id that a pattern with no wildcard stands for."""
     first, *rest = _between_wildcards(pattern)
@@ -51,30 +50,40 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(index), int(count)
 
 
-def claim_name(path: Path, claimed: dict[str, Path]) -> bool:
-    """Record a spec's name. False if this file was seen already; an error if another file has the name."""
-    if (other := claimed.get(path.stem)) not in (None, path):
-        assert other
-        raise SpecError(Place(path, 1), f"{shown(other)} has the same name, so their cases would share ids")
-    claimed[path.stem] = path
-    return other is None
+@dataclass
+class Roster:
+    """The specs that a command or a policy names: each once, and only those that have a kernel."""
 
+    candidate: Implementation | None = None  # from --kernel
+    needs_kernel: bool = True
+    warnings: list[str] = field(default_factory=list)
+    _paths: dict[str, Path] = field(default_factory=dict)  # by name
 
-def has_a_kernel(spec: Spec, is_named: bool) -> bool:
-    """A folder may hold a spec that is only for extending, or for --kernel. Raises SpecError if one `is_named`."""
-    if spec.implementations or not is_named:
-        return bool(spec.implementations)
-    cause = "the spec has no 'implementations': give `kernelgate run` a --kernel FUNCTION, or extend it"
-    adapters = finding.adapters_of(spec.name) if spec.path.parent == finding.BUNDLED else []
-    raise SpecError(Place(spec.path, 1), f"{cause}; or run {' or '.join(adapters)}" if adapters else cause)
+    def admit(self, path: Path, is_named: bool) -> Spec | None:
+        """A folder may hold a spec that is only for extending, or for --kernel. One that `is_named` needs a kernel."""
+        spec = loading.load(path)
+        if self.candidate:
+            spec = spec.with_candidate(self.candidate)
+        elif is_named and not self.needs_kernel:
+            spec = spec.with_stand_in()
+        if not spec.implementations:
+            self._pass_over(spec, is_named)
+        elif spec.name not in self._paths:
+            self._paths[spec.name] = path
+            return spec
+        elif (other := self._paths[spec.name]) != path:
+            raise SpecError(Place(path, 1), f"{shown(other)} has the same name, so their cases would share ids")
+        return None
 
-
-def passed_over(spec: Spec) -> list[str]:
-    """A warning for a spec with no kernel that a folder holds, unless it is a bundled one. Raises SpecError."""
-    expand(spec)
-    namesake = finding.BUNDLED / spec.path.name  # a checkout has its own copy of an installed one
-    is_bundled = namesake.is_file() and namesake.read_bytes() == spec.path.read_bytes()
-    return [] if is_bundled else [f"{shown(spec.path)} has no 'implementations', so it has no cases"]
+    def _pass_over(self, spec: Spec, is_named: bool) -> None:
+        if is_named:
+            cause = "the spec has no 'implementations': give `kernelgate run` a --kernel FUNCTION, or extend it"
+            adapters = finding.adapters_of(spec.name) if spec.path.parent == finding.BUNDLED else []
+            raise SpecError(Place(spec.path, 1), f"{cause}; or run {' or '.join(adapters)}" if adapters else cause)
+        expand(spec)  # for its mistakes
+        namesake = finding.BUNDLED / spec.path.name  # a checkout has its own copy of an installed one
+        if not (namesake.is_file() and namesake.read_bytes() == spec.path.read_bytes()):
+            self.warnings.append(f"{shown(spec.path)} has no 'implementations', so it has no cases")
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,7 @@ from kernelgate.cases.planning import Scope
 from kernelgate.cases.terrain import hindrances
 from kernelgate.model.errors import SpecError
 from kernelgate.spec import variations
-from kernelgate.spec.axes import Axes, Axis
-from kernelgate.spec.sizes import names_behind
+from kernelgate.spec.axes import Axes, Axis, joined
 
 _MOST_CHOICES = 500  # that are looked at
 _MOST_SETTINGS = 6  # that a kernel is offered
@@ -25,9 +24,9 @@ def dense(case: Case) -> Case | None:
 
 def without(case: Case, features: Collection[str]) -> Case | None:
     """With as few other values as will spare the kernel these features."""
-    spec = case.spec.variants[case.implementation]
-    behind = names_behind(spec, (spec.features[name] for name in features if name in spec.features))
-    names = [name for name in case.axes if name in behind and name not in _ranges(case)]
+    spec = case.variant
+    behind = spec.names_behind(spec.features.get(name) for name in features)
+    names = [name for name in case.axes if name in behind and name not in spec.ranged]
     others = filter(None, (changed(case, changes) for changes in _nearest_first(case, _rows(case, names))))
     return next((other for other in others if other.plan().features.keys().isdisjoint(features)), None)
 
@@ -37,7 +36,7 @@ def in_other_settings(case: Case) -> Iterator[Case]:
     if not case.spec.domain:
         return
     domain = domains.declared(case.spec, case.implementation, case.grid)
-    rows = [_as_dicts(axis) for axis in domain.lists if case.axes.keys() >= set(axis.names)]
+    rows = [list(axis.rows.values()) for axis in domain.lists if case.axes.keys() >= set(axis.names)]
     plain = (changes for changes in _nearest_first(case, rows) if not hindrances(domain, case.axes | changes))
     others = filter(None, (changed(case, changes) for changes in plain))
     most = 4 * case.plan().most_elements
@@ -48,20 +47,12 @@ def has_any(case: Case, lacking: Collection[str]) -> bool:
     return bool(without(case, lacking) if lacking else dense(case) or next(in_other_settings(case), None))
 
 
-def _ranges(case: Case) -> set[str]:
-    axes = case.spec.domain.axes if case.spec.domain else ()
-    return {axis.name for axis in axes if not isinstance(axis, Axis)}
-
-
-def _as_dicts(axis: Axis) -> list[Axes]:
-    return [dict(zip(axis.names, row, strict=True)) for row in axis.rows.values()]
-
-
 def _rows(case: Case, names: list[str]) -> list[list[Axes]]:
     """For each name, the values that the spec gives it anywhere."""
     spec = case.spec
     sections = filter(None, [spec.domain, *spec.grids.values()])
-    rows = [row for section in sections for axis in section.axes if isinstance(axis, Axis) for row in _as_dicts(axis)]
+    lists = [axis for section in sections for axis in section.axes if isinstance(axis, Axis)]
+    rows = [row for axis in lists for row in axis.rows.values()]
     found = []
     for name in names:
         values: list[Any] = [case.axes[name], *_default(case, name), *(row[name] for row in rows if name in row)]
@@ -71,7 +62,7 @@ def _rows(case: Case, names: list[str]) -> list[list[Axes]]:
 
 def _default(case: Case, name: str) -> list[Any]:
     """The value of the param that this axis overrides, if there is one."""
-    params = case.spec.variants[case.implementation].params
+    params = case.variant.params
     try:
         return [params[name](Scope(case.axes, params))] if name in params else []
     except SpecError:
@@ -80,10 +71,9 @@ def _default(case: Case, name: str) -> list[Any]:
 
 def _nearest_first(case: Case, rows: list[list[Axes]]) -> list[Axes]:
     """A row from each list, in every way."""
-
     own_first = [sorted(some, key=lambda row: not row.items() <= case.axes.items()) for some in rows]
     choices = itertools.islice(itertools.product(*own_first), _MOST_CHOICES)
-    merged = [{name: value for row in choice for name, value in row.items()} for choice in choices]
+    merged = map(joined, choices)
     return sorted(merged, key=lambda changes: sum(case.axes[name] != value for name, value in changes.items()))
 
 
@@ -93,7 +83,7 @@ def changed(case: Case, changes: Axes) -> Case | None:
     if other.axes == case.axes:
         return None
     try:
-        if not other.meets(spec.grid(case.grid).where, spec.implementations[case.implementation].where):
+        if not other.meets(spec.grid(case.grid).where, case.kernel.where):
             return None
         if spec.domain and case.meets(spec.domain.where) and not other.meets(spec.domain.where):
             return None

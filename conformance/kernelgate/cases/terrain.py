@@ -16,7 +16,7 @@ from kernelgate.cases.sampling import Dice
 from kernelgate.cases.tensors import is_true
 from kernelgate.model.errors import SpecError
 from kernelgate.spec import variations
-from kernelgate.spec.axes import Axes, Range
+from kernelgate.spec.axes import Axes, Range, joined
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.plans import Plan
 
@@ -91,9 +91,7 @@ class Terrain:
             choices = dict.fromkeys([*each_alone, *drawn])
         sizes = {axis.name: axis.at_least(ORDINARY) for axis in self.domain.ranges}
         for rows in choices:
-            axes: Axes = {}
-            for axis, row in zip(lists, rows, strict=True):
-                axes |= zip(axis.names, axis.rows[row], strict=True)
+            axes = joined(axis.rows[row] for axis, row in zip(lists, rows, strict=True))
             if self._may_hold(axes):
                 yield Setting(axes, rows, hindrances(self.domain, axes | sizes) + len(variations.varied(axes)))
 

@@ -13,7 +13,7 @@ from kernelgate.cases import sampling
 from kernelgate.cases.terrain import Terrain, alignment
 from kernelgate.spec import variations
 from kernelgate.spec.axes import Axes, Range
-from kernelgate.spec.plans import Plan, TensorPlan
+from kernelgate.spec.plans import Plan
 from kernelgate.spec.vocabulary import DTYPES
 
 USUAL = 3  # a smaller size hides faults along other axes: with one key, attention ignores its queries
@@ -151,16 +151,15 @@ class Wishes:
     def _of_layout(self, wish: Wish, sample: Plan, inputs: list[str]) -> Iterator[Wish]:
         """`inputs` are the axes of those that can have this layout. Most kernels take no buffer for an output."""
         [(name, kind)] = wish.layouts.items()
-        tensor = _tensor(sample, name)
-        assert tensor
+        rank = len(sample.shapes.get(name.partition(".")[0], ()))
         in_turn = itertools.cycle([self._few_rows()] if kind == "far" else self._aligned_and_ragged())
-        forms = list(_forms(kind, len(tensor.shape or ())))
+        forms = list(_forms(kind, rank))
         for variants, sizes in zip(forms if name in inputs else forms[:2], in_turn, strict=False):
             yield replace(wish, variants=variants, sizes=sizes, fallback=wish)
         if name not in inputs:
             return
         # A path that ignores strides may be taken only for one dtype, one feature, or long rows.
-        is_main = len(tensor.shape or ()) > 1 or kind == "other_width"
+        is_main = rank > 1 or kind == "other_width"
         yield from self._beside(wish, self.rows if is_main else self.dtypes)
         if is_main and kind == "sliced":  # a matrix-vector path, or that for one token
             yield from (replace(wish, sizes={axis: frozenset([1])}) for axis in self.ranges[:1] if 1 in axis)
@@ -207,7 +206,7 @@ class Wishes:
         return {axis: frozenset(self.terrain.menus[axis][-1:])}
 
     def _form(self, plan: Plan, name: str) -> object:
-        tensor = _tensor(plan, name)
+        tensor = plan.tensors.get(name.partition(".")[0])
         return tensor and (len(tensor.shape or ()), tensor.dtype)
 
     def _bands(self, axis: Range, width: int) -> list[frozenset[int]]:
@@ -233,10 +232,6 @@ class Wishes:
         aligned = {axis: [size for size in sizes if alignment(size) >= _TILE] for axis, sizes in menus.items()}
         ragged = {axis: [size for size in sizes if size & axis.step] for axis, sizes in menus.items()}
         return [{axis: frozenset(sizes) for axis, sizes in each.items() if sizes} for each in (aligned, ragged)]
-
-
-def _tensor(plan: Plan, axis: str) -> TensorPlan | None:
-    return (plan.outputs | plan.inputs).get(axis.partition(".")[0])
 
 
 def _is_input(plan: Plan, axis: str) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from kernelgate.cases.expansion import Case
-from kernelgate.cases.selection import claim_name, has_a_kernel, passed_over
+from kernelgate.cases.selection import Roster
 from kernelgate.model.errors import SpecError, UsageError, printable
 from kernelgate.model.findings import Finding
 from kernelgate.model.narrator import narrating
@@ -36,12 +36,12 @@ class Run:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.cases_of = options.selection.cases_of
-        self.names: dict[str, Path] = {}
         self.cases: list[Case] = []
         self.spec_errors: list[str] = []
         self.complaints: list[str] = []  # about the command line
         self.nothing_matched = False
         self.warnings: list[str] = []
+        self.roster = Roster(options.candidate, warnings=self.warnings)
         # For each implementation of which every small case is selected: how many cases are, and its absent outputs.
         self.whole: dict[str, tuple[int, dict[str, str]]] = {}
         self.promises: dict[str, tuple[Any, ...]] = {}  # of each implementation, as xdist can send a Promise
@@ -59,11 +59,7 @@ class Run:
             return
         for path in paths:
             try:
-                spec = loading.load(path)
-                spec = spec.with_candidate(self.options.candidate) if self.options.candidate else spec
-                if not has_a_kernel(spec, is_named=len(paths) == 1):
-                    self.warnings += passed_over(spec)
-                elif claim_name(path, self.names):
+                if spec := self.roster.admit(path, is_named=len(paths) == 1):
                     yield path.stem, spec
             except (UsageError, SpecError) as error:
                 yield path.stem, error

@@ -11,7 +11,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from kernelgate.cases.expansion import Case, expand
-from kernelgate.cases.selection import claim_name, has_a_kernel, matches, passed_over
+from kernelgate.cases.selection import Roster, matches
 from kernelgate.model.errors import SpecError, UsageError, unknown
 from kernelgate.model.records import Record
 from kernelgate.report.coverage import by_implementation
@@ -191,18 +191,15 @@ def load(path: Path) -> Policy:
     root = document.read(path := path.resolve())
     fields.check_version(root)
     file = PolicyFile.model_validate(root)
-    names: dict[str, Path] = {}
-    every: list[Case] = []
     warnings: list[str] = []
+    roster, every = Roster(warnings=warnings), list[Case]()
     for item in file.specs:
         try:
             found = loading.find(item.text, path.parent)
         except UsageError as error:
             raise SpecError(item.place, str(error)) from None
-        for spec in (loading.load(other) for other in found if other != path):
-            if not has_a_kernel(spec, is_named=len(found) == 1):
-                warnings += passed_over(spec)
-            elif claim_name(spec.path, names):
+        for other in found:
+            if other != path and (spec := roster.admit(other, is_named=len(found) == 1)):
                 every += expand(spec)
     whole_grids: set[str] = set()
     for pattern, grids in _outdated(file.cases, every):

@@ -64,7 +64,7 @@ class Staleness:
             return
         present = [file for file in files if file not in absent]
         yield from (f"{shown(file)} differs" for file in present if self._hash(file) != files[file])
-        for entry in entry_points(case.spec.implementations[case.implementation]):
+        for entry in entry_points(case.kernel):
             if isinstance(entry, Path) and self._hash(entry) not in (None, *files.values()):
                 yield f"{shown(entry)} was no part of it"
         # A checkout may lack a whole package, and what a build makes, which differs from machine to machine.

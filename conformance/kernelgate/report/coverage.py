@@ -17,7 +17,6 @@ from kernelgate.model.errors import SpecError, counted
 from kernelgate.model.verdict import Verdict
 from kernelgate.spec.axes import Range, as_yaml
 from kernelgate.spec.loading import Spec
-from kernelgate.spec.sizes import layout_names
 from kernelgate.spec.vocabulary import DTYPES
 
 JUDGED, DECLINED, NOT_COUNTED = "judged", "declined", "not counted"
@@ -57,7 +56,7 @@ class Tally:
 
 def absent_outputs(cases: Sequence[Case]) -> dict[str, str]:
     """The outputs that none of an implementation's cases has, each with the cause."""
-    spec = cases[0].spec.variants[cases[0].implementation]
+    spec = cases[0].variant
     absent = {}
     for name, output in spec.outputs.items():
         conditions = [tensor.when for tensor in (output, spec.inputs.get(name)) if tensor and tensor.when]
@@ -96,7 +95,7 @@ def _promise(spec: Spec, implementation: str) -> Promise:
     exceptions = [f"`where: {own.where.text}`"] if own.where else []
     exceptions += [f"`lacks: [{', '.join(own.lacks)}]`"] if own.lacks else []
     if not spec.domain:
-        sizes = layout_names(spec.variants[implementation], shapes_only=True)
+        sizes = spec.variants[implementation].shape_names
         return Promise({name: [] for name in spec.axes if name in sizes and name != "dtype"}, {}, exceptions)
     ranges: dict[str, list[int]] = {}
     lists: dict[str, list[str]] = {}
@@ -104,8 +103,7 @@ def _promise(spec: Spec, implementation: str) -> Promise:
         if isinstance(axis, Range):
             ranges[axis.name] = [axis.low, axis.at_least(axis.high)]
         else:
-            columns = zip(axis.names, zip(*axis.rows.values(), strict=True), strict=True)
-            lists |= {name: [*map(_spelt, values)] for name, values in columns}
+            lists |= {name: [_spelt(row[name]) for row in axis.rows.values()] for name in axis.names}
     return Promise(ranges, lists, exceptions)
 
 
@@ -121,7 +119,7 @@ class Trial(NamedTuple):
     def of(cls, case: Case, verdict: Verdict) -> "Trial":
         values = case.axes
         if missing := Promise.of(case).ranges.keys() - values.keys():
-            scope = Scope(values, case.spec.variants[case.implementation].params)
+            scope = Scope(values, case.variant.params)
             with suppress(SpecError):
                 values = values | {name: scope[name] for name in missing if name in scope}
         if verdict.has_compared:
@@ -138,7 +136,7 @@ class Trial(NamedTuple):
 def _excuse(case: Case, verdict: Verdict) -> str:
     """What in the spec singles this case out as one that the kernel need not take."""
     spec, grid = case.spec, case.spec.grid(case.grid)
-    own = spec.implementations[case.implementation]
+    own = case.kernel
     if not set(verdict.left_out).isdisjoint(own.lacks):
         return "`lacks`"
     if any(rule and case.meets(rule.when) for rule in (grid.must_reject, own.must_reject)):

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,7 @@ class Axis:
     """Names that vary together. Each row has their values, and its part of a case's id."""
 
     names: tuple[str, ...]
-    rows: dict[str, tuple[Any, ...]]
+    rows: dict[str, Axes]
     place: Place
 
 
@@ -70,27 +70,43 @@ class Range:
         return self.name if self.index is None else f"{self.name}[{self.index}]"
 
 
-def read_lists(node: Node) -> tuple[Axis, ...]:
+def joined(rows: Iterable[Axes]) -> Axes:
+    """The values of a row from each of several lists."""
+    return {name: value for row in rows for name, value in row.items()}
+
+
+def integers(value: Any) -> Iterator[int]:
+    """The whole numbers in a value, which may be a list such as a shape."""
+    if isinstance(value, list):
+        yield from (number for item in value for number in integers(item))
+    elif type(value) is int:
+        yield value
+
+
+def read_lists(node: Node) -> tuple[Axis | Range, ...]:
     """A grid's."""
-    entries = expect(node, dict, "a mapping of axes")
-    if not entries:
-        raise SpecError(node.place, "the grid has no cases: give it an axis")
-    for item in entries.values():
+    for item in expect(node, dict, "a mapping of axes").values():
         if isinstance(item.value, dict) and "range" in item.value:
             raise SpecError(item.place, "a grid lists its values; put a range in `domain`, and give a grid `generate`")
-    found = tuple(_axis(key, rows) for key, rows in entries.items())
-    _refuse_duplicates(found)
-    return found
+    return _read_axes(node, _axis, "the grid has no cases")
 
 
 def read_lists_and_ranges(node: Node) -> tuple[Axis | Range, ...]:
     """A domain's."""
-    entries = expect(node, dict, "a mapping of axes")
-    if not entries:
-        raise SpecError(node.place, "the domain is empty: give it an axis")
-    found = tuple((_range if isinstance(item.value, dict) else _axis)(key, item) for key, item in entries.items())
-    _refuse_duplicates(found)
-    return found
+    return _read_axes(node, _range, "the domain is empty")
+
+
+def _read_axes(node: Node, read_mapping: Callable[[str, Node], Axis | Range], if_none: str) -> tuple[Axis | Range, ...]:
+    if not (entries := expect(node, dict, "a mapping of axes")):
+        raise SpecError(node.place, f"{if_none}: give it an axis")
+    axes = tuple((read_mapping if isinstance(item.value, dict) else _axis)(key, item) for key, item in entries.items())
+    seen = set()
+    for axis in axes:
+        for name in axis.names:
+            if name in seen:
+                raise SpecError(axis.place, f"duplicate axis '{name}'")
+            seen.add(name)
+    return axes
 
 
 def read_kinds(what: str, node: Node) -> tuple[str, ...]:
@@ -99,15 +115,6 @@ def read_kinds(what: str, node: Node) -> tuple[str, ...]:
     if not items:
         raise SpecError(node.place, f"the list is empty; to vary nothing, write [{variations.KINDS[what][0]}]")
     return tuple(_kind(what, item) for item in items)
-
-
-def _refuse_duplicates(axes: tuple[Axis | Range, ...]) -> None:
-    seen = set()
-    for axis in axes:
-        for name in axis.names:
-            if name in seen:
-                raise SpecError(axis.place, f"duplicate axis '{name}'")
-            seen.add(name)
 
 
 def axis_name(name: str, place: Place) -> str:
@@ -127,7 +134,7 @@ def _kind(what: str, node: Node) -> str:
 
 def _axis(key: str, node: Node) -> Axis:
     names = tuple(axis_name(name.strip(), node.place) for name in key.split(","))
-    rows: dict[str, tuple[Any, ...]] = {}
+    rows: dict[str, Axes] = {}
     for row in expect(node, list, f"a list of values for '{key}', or in a domain {{range: [low, high]}}"):
         cells = [row] if len(names) == 1 else row.value
         if not isinstance(cells, list) or len(cells) != len(names):
@@ -136,7 +143,7 @@ def _axis(key: str, node: Node) -> Axis:
         part = ",".join(f"{name}={written}" for name, written in zip(names, texts, strict=True))
         if part in rows:
             raise SpecError(row.place, f"duplicate row {part}: two cases would share an id")
-        rows[part] = values
+        rows[part] = dict(zip(names, values, strict=True))
     if not rows:
         raise SpecError(node.place, f"the grid has no cases: '{key}' has no values")
     return Axis(names, rows, node.place)
@@ -199,6 +206,11 @@ def as_yaml(value: Any, space: str = " ") -> str:
     special = ("true", "false", "null", "none", "yes", "no", "on", "off")
     is_plain = isinstance(value, str) and value.isidentifier() and value.lower() not in special
     return str(value) if is_plain else json.dumps(value, ensure_ascii=False)
+
+
+def as_words(axes: Axes) -> str:
+    """Such as `rows=3,dtype=float16`."""
+    return ",".join(f"{name}={as_yaml(value, '')}" for name, value in axes.items())
 
 
 def parts_of(text: str) -> list[str]:

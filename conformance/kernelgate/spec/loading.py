@@ -1,6 +1,6 @@
 """Find spec files, and merge each with the specs that it extends."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -87,6 +87,30 @@ class Spec:
         expressions += [expression for section in every for expression in section.expressions()]
         against = [output.against for output in self.outputs.values() if output.against]
         return frozenset(against).union(*(expression.names for expression in expressions))
+
+    @cached_property
+    def ranged(self) -> frozenset[str]:
+        """The axes that are ranges of its domain."""
+        return frozenset(axis.name for axis in (self.domain.axes if self.domain else ()) if isinstance(axis, Range))
+
+    @cached_property
+    def shape_names(self) -> frozenset[str]:
+        """Those that the tensors' shapes use."""
+        return self.names_behind(tensor.shape for tensor in (*self.inputs.values(), *self.outputs.values()))
+
+    @cached_property
+    def layout_names(self) -> frozenset[str]:
+        """Those that the tensors' shapes, offsets, strides and ignored regions use."""
+        tensors = (*self.inputs.values(), *self.outputs.values())
+        return self.names_behind(key for t in tensors for key in (t.shape, t.offset, t.strides, t.ignore))
+
+    def names_behind(self, keys: Iterable[object]) -> frozenset[str]:
+        """The names that the expressions among these keys use, directly or through params."""
+        found = list({name for key in keys if isinstance(key, Expression) for name in key.names})
+        for name in found:
+            if name in self.params:
+                found += self.params[name].names - set(found)
+        return frozenset(found)
 
     def with_stand_in(self) -> "Spec":
         """For work that calls no kernel, on a spec that has none. Its cases have the ids that --kernel would give."""

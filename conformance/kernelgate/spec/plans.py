@@ -229,15 +229,24 @@ class Plan:
         return {name: value for name, value in other.values.items() if value != self.values[name]} if other else {}
 
     @property
+    def tensors(self) -> dict[str, TensorPlan]:
+        """Those that this case has. One that is written in place is there as an input."""
+        return {name: tensor for name, tensor in (self.outputs | self.inputs).items() if tensor}
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Those that the spec states."""
+        return {name: tensor.shape for name, tensor in self.tensors.items() if tensor.shape is not None}
+
+    @property
     def most_elements(self) -> int:
         """Of any tensor whose shape the spec states."""
-        tensors = [tensor for tensor in (self.outputs | self.inputs).values() if tensor]
-        return max((math.prod(t.shape) for t in tensors if t.shape is not None), default=0)
+        return max(map(math.prod, self.shapes.values()), default=0)
 
     @property
     def declared_bytes(self) -> int:
         """Of the tensors whose shape and dtype the spec states."""
-        tensors = [tensor for tensor in (self.outputs | self.inputs).values() if tensor]
+        tensors = self.tensors.values()
         return sum(math.prod(t.shape) * DTYPES[t.dtype] for t in tensors if t.shape is not None and t.dtype)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from kernelgate.model.errors import Place, SpecError, unknown
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.model import Implementation, Output, Tensor
-from kernelgate.spec.sizes import names_behind
 from kernelgate.spec.variations import NAN, is_variation
 
 
@@ -88,7 +87,7 @@ def _check_batch_axis(spec: Spec, implementation: Implementation) -> None:
     if not implementation.deterministic:
         raise SpecError(place, "`batch_invariant` promises the same bits, which `deterministic: false` denies")
     shapes = [spec.inputs.get(name, output).shape for name, output in spec.outputs.items() if not output.source]
-    if axis not in names_behind(spec, filter(None, shapes)):
+    if axis not in spec.names_behind(shapes):
         raise SpecError(place, f"no output has '{axis}' in its `shape`, so there is no slice to compare")
 
 

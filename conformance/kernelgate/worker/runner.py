@@ -18,7 +18,7 @@ from kernelgate.model.errors import SpecError
 from kernelgate.model.findings import Kind
 from kernelgate.model.narrator import Narrator
 from kernelgate.model.verdict import Verdict
-from kernelgate.spec.axes import as_yaml
+from kernelgate.spec.axes import as_words
 from kernelgate.spec.plans import Plan
 from kernelgate.spec.vocabulary import SANITIZERS
 from kernelgate.worker.known_faults import KnownFaults
@@ -76,11 +76,10 @@ class Runner:
         verdict = first.verdict
         for other in stand_ins_judged(first, self.judge):
             changes = {name: value for name, value in other.case.axes.items() if value != case.axes[name]}
-            words = ",".join(f"{name}={as_yaml(value, '')}" for name, value in changes.items())
             if other.verdict.failures:
-                return other._replace(verdict=replace(other.verdict, stand_in=words))
+                return other._replace(verdict=replace(other.verdict, stand_in=as_words(changes)))
             if not verdict.is_shape_judged:
-                verdict = replace(verdict, stand_in=words, is_shape_judged=other.verdict.has_compared)
+                verdict = replace(verdict, stand_in=as_words(changes), is_shape_judged=other.verdict.has_compared)
         return first._replace(verdict=verdict)
 
     def judge_after(self, earlier: Sequence[Case], case: Case) -> Result:

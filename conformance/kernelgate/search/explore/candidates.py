@@ -18,7 +18,6 @@ from kernelgate.spec import variations
 from kernelgate.spec.axes import Axes, Range
 from kernelgate.spec.loading import EXPLORED
 from kernelgate.spec.plans import Plan
-from kernelgate.spec.sizes import layout_names
 
 T = TypeVar("T")
 _DRAWS = 200
@@ -33,11 +32,6 @@ class Point(NamedTuple):
 
     def at(self, axes: Axes) -> "Point | None":
         return point_in(self.domain, axes)
-
-    @property
-    def plain(self) -> Axes:
-        """Its axes, with every tensor as the spec describes it."""
-        return variations.plain(self.case.axes)
 
 
 def point_in(domain: Domain, axes: Axes | None) -> Point | None:
@@ -58,7 +52,7 @@ class Candidates:
         self.dice, self.is_declared = dice, bool(spec.domain)
         self.ranks: dict[str, int] | None = dict(trace.ranks) if trace else None
         self.shared = trace.shared if trace else frozenset()
-        self.sizes = layout_names(spec.variants[implementation], shapes_only=True)
+        self.sizes = spec.variants[implementation].shape_names
         self.useless: set[tuple[str, str]] = set()  # layouts that are not worth drawing again
         if spec.domain:
             found = [domains.declared(spec, implementation)]
@@ -103,18 +97,16 @@ class Candidates:
         for name, value in point.plan.values.items():
             if self._is_free_scalar(name, point):
                 yield from (point.at(axes | {name: other}) for other in _other_scalars(value))
-        ranged = {axis.name for axis in domain.ranges}
         for axis in domain.lists:
             for row in itertools.islice(axis.rows.values(), 16):
-                changes = dict(zip(axis.names, row, strict=True))
-                yield point.at(axes | {name: value for name, value in changes.items() if name not in ranged})
+                yield point.at(axes | {name: value for name, value in row.items() if name not in domain.ranged})
         for span in domain.ranges:
             if span.name not in self.sizes:
                 yield from (point.at(span.moved(axes, span.at_least(end))) for end in (span.low, span.high))
 
     def _is_free_scalar(self, name: str, point: Point) -> bool:
         """A float param that both the kernel and the oracle take, and that follows from no other."""
-        params, values = point.case.spec.variants[point.case.implementation].params, point.plan.values
+        params, values = point.case.variant.params, point.plan.values
         if name in point.case.axes or name not in self.shared or type(values[name]) is not float:
             return False
         return not any(type(values.get(other)) is float for other in params[name].names)
@@ -205,7 +197,7 @@ class Novelty:
 
 def _weighted_traits(point: Point) -> list[tuple[Hashable, int]]:
     """Each size to within a quarter of an octave; and every pair of rough sizes, alignments and other values."""
-    ranged = {axis.name for axis in point.domain.ranges}
+    ranged = point.domain.ranged
     rough: list[Hashable] = [(name, repr(value)) for name, value in point.case.axes.items() if name not in ranged]
     fine: list[Hashable] = []
     for axis in point.domain.ranges:
@@ -218,8 +210,7 @@ def _weighted_traits(point: Point) -> list[tuple[Hashable, int]]:
 
 def _elements(domain: Domain, axes: Axes, name: str) -> int:
     plan = domain.plan_if_sound(axes)
-    tensor = (plan.outputs | plan.inputs)[name] if plan else None
-    return math.prod(tensor.shape) if tensor and tensor.shape is not None else 0
+    return math.prod(plan.shapes.get(name, [0])) if plan else 0
 
 
 def _grown(domain: Domain, axes: Axes, axis: Range, tensor: str) -> Axes:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from kernelgate.cases.domain import MOST
-from kernelgate.cases.expansion import Case, plans_of
+from kernelgate.cases.expansion import Case, plans_of, spread
 from kernelgate.cases.sampling import Dice
 from kernelgate.model.errors import SpecError
 from kernelgate.model.verdict import Verdict
@@ -19,7 +19,6 @@ from kernelgate.search.explore.paths import Mark, Path, Switch, Switches, path_o
 from kernelgate.spec import variations
 from kernelgate.worker.runner import Result, Runner, stand_ins_judged
 
-_SAMPLE = 2000  # of the listed cases, which are planned in advance
 _OPENING = 5  # listed cases that are tried until one runs
 _IDLE_ROUNDS = 30  # with nothing new to try, after which the domain counts as exhausted
 _CHOICES = 8  # random cases, of which one is judged
@@ -80,7 +79,7 @@ class Search:
     def open(self) -> bool:
         """Judge small listed cases until one shows what the kernel takes. False if none can run here."""
         small = [case for case in self.findings.listed if not case.large]
-        plans = list(plans_of(sample := small[:: len(small) // _SAMPLE + 1]))
+        plans = list(plans_of(sample := spread(small)))
         invalid = {plan.id for plan in plans if plan.must_refuse}
         sample = [case for case in sample if case.id not in invalid]
         sizes = {plan.id: plan.most_elements or MOST for plan in plans}

@@ -6,15 +6,12 @@ from dataclasses import replace
 
 from kernelgate.cases import domain as domains
 from kernelgate.cases.domain import Domain
-from kernelgate.cases.expansion import Case, plans_of
+from kernelgate.cases.expansion import Case, plans_of, spread
 from kernelgate.search.shrink.search import Point
 from kernelgate.spec import variations
-from kernelgate.spec.axes import Axes, Range, as_yaml
+from kernelgate.spec.axes import Axes, Range, as_words, as_yaml, integers
 from kernelgate.spec.loading import EXPLORED
 from kernelgate.spec.plans import Plan
-from kernelgate.spec.sizes import integers, layout_names
-
-_SAMPLE = 2000  # of the spec's cases, from which steps are inferred
 
 
 class Space:
@@ -31,7 +28,7 @@ class Space:
             if (axis.name, axis.index) == (size.name, size.index):
                 return math.gcd(axis.low, axis.step, size.high)
         rows = [row for axis in self.domain.lists if size.name in axis.names for row in axis.rows.values()]
-        return math.gcd(*integers([*map(list, rows)])) or 1
+        return math.gcd(*integers([value for row in rows for value in row.values()])) or 1
 
     def at(self, point: Point) -> Case:
         axes = self.case.axes
@@ -65,7 +62,7 @@ def domain_around(case: Case, others: Sequence[Case]) -> Domain:
         parts = [part for condition in declared.conditions for part in condition.conjuncts()]
         conditions += [part for part in parts if around.with_conditions(part).plan_if_sound(case.axes)]
     known = {name for axis in axes for name in axis.names}
-    sample = plans_of(others[:: len(others) // _SAMPLE + 1])
+    sample = plans_of(spread(others))
     plans = [case.plan(), *(plan for plan in sample if not (plan.rejections or plan.clean_rejections))]
     axes += [_inferred(size, case, plans) for size in _sizes(case) if size.name not in known]
     return replace(around, axes=tuple(axes)).with_conditions(*conditions)
@@ -77,19 +74,17 @@ def _inferred(size: Range, case: Case, plans: Sequence[Plan]) -> Range:
     listed = next((axis for axis in ranges if axis.index == size.index), size)
     values = {size.value_in(plan.values) for plan in plans} - {0, None}
     step = listed.step if len(values) > 1 else 1
-    variant = case.spec.variants[case.implementation]
-    is_offset = size.name in layout_names(variant) - layout_names(variant, shapes_only=True)
+    is_offset = size.name in case.variant.layout_names - case.variant.shape_names
     return replace(size, low=min(0 if is_offset else step, listed.low), step=step)
 
 
 def _sizes(case: Case) -> Iterator[Range]:
     """Axes that layouts use. Where a function makes an input of no stated shape, also those that only code uses."""
-    laid_out = layout_names(case.spec.variants[case.implementation])
     is_opaque = any(tensor and tensor.shape is None for tensor in case.plan().inputs.values())
     in_domain = {name for e in case.spec.domain.expressions() for name in e.names} if case.spec.domain else set()
     place = case.spec.grid(case.grid).place()
     for name, value in case.axes.items():
-        if name in laid_out or (is_opaque and name not in case.spec.used - in_domain):
+        if name in case.variant.layout_names or (is_opaque and name not in case.spec.used - in_domain):
             items = dict(enumerate(value, -len(value))) if isinstance(value, list) else {None: value}
             yield from (Range(name, item, item, 1, place, index) for index, item in items.items() if type(item) is int)
 
@@ -106,10 +101,9 @@ def with_axes(case: Case, axes: Axes) -> Case:
         return Case.of(case.spec, case.implementation, EXPLORED, axes)
     parts = []
     for axis in case.spec.grids[case.grid].axes:
-        row = tuple(axes[name] for name in axis.names)
+        row = {name: axes[name] for name in axis.names}
         listed = (part for part, values in axis.rows.items() if repr(values) == repr(row))
-        own = ",".join(f"{name}={as_yaml(axes[name], '')}" for name in axis.names)
-        parts.append(next(listed, own.replace('"', "").replace(" ", "")))
+        parts.append(next(listed, as_words(row).replace('"', "").replace(" ", "")))
     return replace(case, id=f"{case.spec.name}/{case.implementation}/{case.grid}/{','.join(parts)}", axes=axes)
 
 
@@ -123,5 +117,4 @@ def rows(case: Case) -> Iterator[str]:
 
 
 def _empty_tensors(plan: Plan) -> set[str]:
-    tensors = plan.outputs | plan.inputs
-    return {name for name, tensor in tensors.items() if tensor and 0 in (tensor.shape or ())}
+    return {name for name, shape in plan.shapes.items() if 0 in shape}
