@@ -78,6 +78,7 @@ class _Cover:
         self._settings = functools.cache(self._settings_among)
         self._seen = Combinations(domain)
         self._samples: dict[int, Plan] = {}
+        self._sample_sizes: dict[int, int] = {}
 
     def cases(self) -> list[Axes]:
         """Plain cases come first, and small ones before large ones. But each feature is tried at once."""
@@ -130,8 +131,8 @@ class _Cover:
 
     def _richest(self, wish: Wish, room: int, known: _Found | None = None) -> _Found | None:
         """Of some cases that grant the wish, the one with most new combinations, which are then noted."""
-        drawn = filter(None, (self._drawn(wish, None) for _ in range(_DRAWS)))
-        fitting = [pair for pair in drawn if self.terrain.least_elements(pair[0]) <= room][:_CHOICES]
+        drawn = filter(None, [self._drawn(wish, None) for _ in range(_DRAWS)])  # all of them, since each rolls the dice
+        fitting = itertools.islice((pair for pair in drawn if self.terrain.least_elements(pair[0]) <= room), _CHOICES)
         scored = [(self._seen.new_in(axes | wish.layouts | wish.values), axes, setting) for axes, setting in fitting]
         best, least = known, self._seen.new_in(known.axes) if known else 0
         for score, axes, setting in sorted(scored, key=lambda item: -item[0]):
@@ -162,21 +163,29 @@ class _Cover:
         """A case for a joined wish, unless it would be larger or likelier to be refused."""
         if found.further_hindrances > 0:
             return None
-        trials = filter(None, (self._attempt(wish, limit) for limit in (70, 20, 7, USUAL)))
-        return next((trial for trial in trials if trial.further_hindrances <= 0 and trial.elements <= found.room), None)
+        return self._first_within(found.room, wish, (70, 20, 7, USUAL))
+
+    def _first_within(self, room: int, wish: Wish, limits: Iterable[int]) -> _Found | None:
+        """With no further hindrance."""
+        return next(filter(None, (self._attempt(wish, limit, below=(0, room + 1)) for limit in limits)), None)
 
     def _best(self, wish: Wish) -> _Found | None:
         best = None
         for count, limit in enumerate(_LIMITS):
             if best and (best.is_good or count >= _PATIENCE or (limit < USUAL and best.elements <= _MODERATE)):
                 break
-            if (found := self._attempt(wish, limit)) and (not best or found.cost < best.cost):
-                best = found
+            best = self._attempt(wish, limit, below=best.cost if best else None) or best
         return best
 
-    def _attempt(self, wish: Wish, limit: float) -> _Found | None:
-        drawn = self._drawn(wish, limit)
-        return self._completed(wish, *drawn) if drawn else None
+    def _attempt(self, wish: Wish, limit: float, below: tuple[int, int] | None) -> _Found | None:
+        """A case that costs less than `below`. Planning is slow, so a bound on the cost rules most out before it."""
+        if not (drawn := self._drawn(wish, limit)):
+            return None
+        axes, setting = drawn[0] | wish.layouts | wish.values, drawn[1]
+        if below and (max(self._further_hindrances(axes, setting), 0), self.terrain.least_elements(axes)) >= below:
+            return None
+        found = self._completed(wish, *drawn)
+        return found if found and (not below or found.cost < below) else None
 
     def _drawn(self, wish: Wish, limit: float | None) -> tuple[Axes, Setting] | None:
         """`limit` is for the open sizes, and None draws one for each. With a low one, the setting is a small one."""
@@ -192,16 +201,15 @@ class _Cover:
 
     def _completed(self, wish: Wish, axes: Axes, setting: Setting) -> _Found | None:
         """With the wish's layouts and values. None if the domain has no such case."""
-        if not (found := self._at(axes, setting.hindrances)) or not (kinds := wish.layouts | wish.values):
+        if not (found := self._at(axes, setting)) or not (kinds := wish.layouts | wish.values):
             return found
         options = sampling.options(self.domain, found.plan)
         if any(kind not in options.get(name, ()) for name, kind in kinds.items()):
             return None
-        return self._at(axes | kinds, setting.hindrances)
+        return self._at(axes | kinds, setting)
 
     def _settings_among(self, numbers: frozenset[int], smallest: bool) -> list[int]:
-        plans = {number: self._samples[number] for number in numbers if number in self._samples}
-        sizes = {number: self.terrain.elements(plan.values, plan) for number, plan in plans.items()}
+        sizes = {number: self._sample_sizes[number] for number in numbers & self._sample_sizes.keys()}
         least = min(sizes.values(), default=0)
         return sorted(number for number in numbers if not (smallest and sizes) or sizes.get(number) == least)
 
@@ -212,14 +220,15 @@ class _Cover:
             sizes = [size for size in sizes if abs(size) >= min(USUAL, limit)] or sizes[-1:]
         return [size for size in sizes if abs(size) <= max(limit, 2 * abs(sizes[0]) - 1)]
 
-    def _at(self, axes: Axes, of_setting: int) -> _Found | None:
+    def _at(self, axes: Axes, setting: Setting) -> _Found | None:
         axes = {name: axes[name] for name in self.domain.names} | axes
         if not (plan := self.domain.plan(axes)):
             return None
-        varied = len(variations.varied({name: axes[name] for name in self.domain.names}))
-        return _Found(
-            axes, plan, hindrances(self.domain, axes) + varied - of_setting, self.terrain.elements(axes, plan)
-        )
+        return _Found(axes, plan, self._further_hindrances(axes, setting), self.terrain.elements(axes, plan))
+
+    def _further_hindrances(self, axes: Axes, setting: Setting) -> int:
+        varied = variations.varied({name: axes[name] for name in self.domain.names})
+        return hindrances(self.domain, axes) + len(varied) - setting.hindrances
 
     def _sampled(self, wishes: Wishes) -> dict[int, Plan]:
         """A small case of each setting, which tells what tensors it has."""
@@ -231,6 +240,7 @@ class _Cover:
             plans = (self.domain.plan(shape | setting.axes) for shape in shapes)
             if plan := next(filter(None, plans), None):
                 samples[number] = plan
+                self._sample_sizes[number] = self.terrain.elements(plan.values, plan)
         self._settings.cache_clear()
         return samples
 
@@ -289,8 +299,7 @@ class _Cover:
 
         def at(target: int) -> _Found | None:
             sizes = {axis: frozenset([size(axis, target << lead)]) for axis, lead in leads.items()}
-            trials = (self._attempt(Wish(frozenset(settings), sizes), limit) for limit in limits)
-            return next((t for t in trials if t and t.further_hindrances <= 0 and t.elements <= most), None)
+            return self._first_within(most, Wish(frozenset(settings), sizes), limits)
 
         top = max((axis.high for axis in leads), default=0).bit_length()
         targets = (halves << bits >> 1 for bits in range(top, 0, -1) for halves in (3, 2))

@@ -135,11 +135,13 @@ class Wishes:
     def of_variations(self, samples: Mapping[int, Plan], what: str) -> Iterator[Wish]:
         """Of each "layout", or each kind of "values". `samples` has a small case for each of some settings."""
         options = {number: sampling.options(self.domain, plan) for number, plan in samples.items()}
+        forms = {number: _ranks_and_dtypes(plan) for number, plan in samples.items()}
         pairs = ((name, kind) for some in options.values() for name, kinds in some.items() for kind in kinds)
         for name, kind in dict.fromkeys(pair for pair in pairs if pair[0].endswith(what)):
             fit = [number for number, some in options.items() if kind in some.get(name, ())]
-            forms = {self._form(samples[number], name) for number in fit}
-            settings = frozenset(number for number, plan in samples.items() if self._form(plan, name) in forms)
+            form_in = {number: some.get(name.partition(".")[0]) for number, some in forms.items()}
+            fit_forms = {form_in[number] for number in fit}
+            settings = frozenset(number for number, form in form_in.items() if form in fit_forms)
             sample = samples[fit[0]]
             inputs = [other for other, kinds in options[fit[0]].items() if kind in kinds and _is_input(sample, other)]
             if what == "layout":
@@ -205,10 +207,6 @@ class Wishes:
     def _greatest(self, axis: Range) -> dict[Range, frozenset[int]]:
         return {axis: frozenset(self.terrain.menus[axis][-1:])}
 
-    def _form(self, plan: Plan, name: str) -> object:
-        tensor = plan.tensors.get(name.partition(".")[0])
-        return tensor and (len(tensor.shape or ()), tensor.dtype)
-
     def _bands(self, axis: Range, width: int) -> list[frozenset[int]]:
         """The sizes in each run of so many octaves."""
         octaves = [octave.sizes for octave in self.terrain.octaves[axis] if abs(octave.sizes[-1]) > USUAL]
@@ -232,6 +230,10 @@ class Wishes:
         aligned = {axis: [size for size in sizes if alignment(size) >= _TILE] for axis, sizes in menus.items()}
         ragged = {axis: [size for size in sizes if size & axis.step] for axis, sizes in menus.items()}
         return [{axis: frozenset(sizes) for axis, sizes in each.items() if sizes} for each in (aligned, ragged)]
+
+
+def _ranks_and_dtypes(plan: Plan) -> dict[str, tuple[int, str | None]]:
+    return {name: (len(tensor.shape or ()), tensor.dtype) for name, tensor in plan.tensors.items()}
 
 
 def _is_input(plan: Plan, axis: str) -> bool:

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from kernelgate.model.errors import Place, SpecError, suggestion, unknown
@@ -35,7 +35,7 @@ class Range:
     low: int
     high: int
     step: int
-    place: Place
+    place: Place = field(compare=False)
     index: int | None = None  # if the axis is a list, such as a shape: which item, counted from its end as -1
 
     @property

@@ -286,7 +286,8 @@ def _compile(node: "ast.expr | tuple[Expression, ...] | None") -> _Step:
                 (lambda scope: a(scope) or b(scope)) if isinstance(op, ast.Or) else lambda scope: a(scope) and b(scope)
             )
         case ast.Compare(left, [op], [right]):
-            return _applying(_OPERATORS[type(op)], left, right)
+            apply, a, b = _OPERATORS[type(op)], _compile(left), _compile(right)
+            return lambda scope: apply(a(scope), b(scope))
         case ast.Compare(left, ops, operands):
             links = [(_OPERATORS[type(op)], _compile(operand)) for op, operand in zip(ops, operands, strict=True)]
             return partial(_chain, _compile(left), links)

@@ -238,7 +238,7 @@ class Plan:
         """Those that the spec states."""
         return {name: tensor.shape for name, tensor in self.tensors.items() if tensor.shape is not None}
 
-    @property
+    @functools.cached_property
     def most_elements(self) -> int:
         """Of any tensor whose shape the spec states."""
         return max(map(math.prod, self.shapes.values()), default=0)
