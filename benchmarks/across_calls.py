@@ -20,7 +20,7 @@ import torch
 from benchmarks import corpus
 from benchmarks.corpus import Entry
 from kernelgate.cases.expansion import Case, expand
-from kernelgate.cases.growth import complete_plan
+from kernelgate.cases.neighbours import complete_plan
 from kernelgate.model.verdict import INCONCLUSIVE, Settings
 from kernelgate.report.failures import failure
 from kernelgate.spec import loading

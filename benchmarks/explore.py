@@ -21,7 +21,7 @@ from benchmarks import corpus
 from benchmarks.corpus import Entry
 from benchmarks.score import is_mistake
 from kernelgate.cases.expansion import Case
-from kernelgate.cases.growth import complete_plan
+from kernelgate.cases.neighbours import complete_plan
 from kernelgate.cases.sampling import Dice
 from kernelgate.model.verdict import Settings
 from kernelgate.report.failures import failure

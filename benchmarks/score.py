@@ -20,7 +20,7 @@ import torch
 from benchmarks import baseline, corpus
 from benchmarks.corpus import Entry
 from kernelgate.cases.expansion import Case
-from kernelgate.cases.growth import complete_plan
+from kernelgate.cases.neighbours import complete_plan
 from kernelgate.model.findings import Finding, Kind
 from kernelgate.model.verdict import Settings
 from kernelgate.report.failures import failure

@@ -15,7 +15,7 @@ from _pytest.junitxml import LogXML
 
 import kernelgate
 from kernelgate.cases.expansion import expand
-from kernelgate.cases.growth import complete_plan
+from kernelgate.cases.neighbours import complete_plan
 from kernelgate.cases.selection import Selection
 from kernelgate.engine.usercode.functions import load
 from kernelgate.model.errors import Place

@@ -93,9 +93,9 @@ def list_cases(
 @app.command()
 def audit(specs: Specs, case_seed: Seed = Settings.seed) -> None:
     """List typical faults that a spec would let through: exit 1 if there is one. Needs no kernel and no GPU."""
-    from kernelgate.spec import loading
+    from kernelgate.spec import loading, lookup
 
-    paths = dict.fromkeys(path for name in specs for path in loading.find(name, Path.cwd()))
+    paths = dict.fromkeys(path for name in specs for path in lookup.find(name, Path.cwd()))
     loaded = list(map(loading.load, paths))
     from kernelgate.audit.command import audit
 
@@ -243,10 +243,10 @@ def _cases(
     names: list[str], kernel: str | None, options: list[str] | None, selection: "Selection", needs_kernel: bool = True
 ) -> "list[Case]":
     from kernelgate.cases.selection import Roster
-    from kernelgate.spec import loading
+    from kernelgate.spec import loading, lookup
 
     roster = Roster(loading.optional_candidate(kernel, Path.cwd(), options or ()), needs_kernel)
-    found = (loading.find(name, Path.cwd()) for name in names)
+    found = (lookup.find(name, Path.cwd()) for name in names)
     specs = [spec for paths in found for path in paths if (spec := roster.admit(path, is_named=len(paths) == 1))]
     for warning in dict.fromkeys([*roster.warnings, *(warning for spec in specs for warning in spec.warnings)]):
         print(printable(f"warning: {warning}"), file=sys.stderr)

@@ -7,10 +7,10 @@ import torch
 
 from kernelgate.cases.expansion import expand
 from kernelgate.model.verdict import Settings
-from kernelgate.spec import finding, loading
+from kernelgate.spec import loading, lookup
 
 STANDARD = [path for path in sorted(loading.BUNDLED.glob("*.yaml")) if not loading.load(path).implementations]
-ADAPTERS = sorted(finding.ADAPTERS.glob("*/*.yaml"))
+ADAPTERS = sorted(lookup.ADAPTERS.glob("*/*.yaml"))
 
 
 def reads_past_odd_rows():
@@ -26,7 +26,7 @@ def stem(path):
 @pytest.mark.parametrize("path", STANDARD, ids=stem)
 def test_a_standard_spec_is_short_and_has_an_adapter(path):
     assert len(path.read_text().splitlines()) <= 70
-    assert finding.adapters_of(path.stem)
+    assert lookup.adapters_of(path.stem)
 
 
 @pytest.mark.parametrize("path", ADAPTERS, ids=stem)
@@ -39,7 +39,7 @@ def test_an_adapter_adds_no_case_and_each_of_its_kernels_has_some(path):
 def on_the_cpu(supervisor, name, step):
     """Every listed case, and every so many of the generated ones."""
     supervisor.settings = Settings()
-    cases = [case for case in expand(loading.load(finding.bundled()[name])) if case.implementation == "cpu"]
+    cases = [case for case in expand(loading.load(lookup.bundled()[name])) if case.implementation == "cpu"]
     chosen = [case for i, case in enumerate(cases) if not case.large and (case.grid != "sweep" or not i % step)]
     return {case: supervisor.run(case.plan()) for case in chosen}
 

@@ -4,7 +4,7 @@ import pytest
 
 from kernelgate.cases.expansion import expand
 from kernelgate.model.verdict import Settings
-from kernelgate.spec import finding, loading
+from kernelgate.spec import loading, lookup
 from kernelgate.worker.runner import Runner
 
 OPS = """
@@ -73,7 +73,7 @@ def test_the_wrong_kernel_fails_and_its_right_twin_passes(write, supervisor, nam
     for is_wrong in (False, True):
         options = [f"kwargs={{is_wrong: {str(is_wrong).lower()}}}", "forward_only=true"]
         candidate = loading.candidate(f"ops.py:{kernel}@cpu", folder, options)
-        spec = loading.load(finding.bundled()[name]).with_candidate(candidate)
+        spec = loading.load(lookup.bundled()[name]).with_candidate(candidate)
         cases = sorted((case for case in expand(spec) if could_show(case.axes)), key=lambda c: c.plan().most_elements)
         verdicts = [Runner(supervisor).judge_its_shape(case).verdict for case in cases[:4]]
         assert not any(verdict.error for verdict in verdicts), verdicts

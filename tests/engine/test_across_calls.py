@@ -7,7 +7,7 @@ import torch
 
 import kernelgate
 from kernelgate.cases.expansion import expand
-from kernelgate.cases.growth import complete_plan
+from kernelgate.cases.neighbours import complete_plan
 from kernelgate.spec import loading
 
 X = {"shape": ["rows", "n"], "dtype": "float32"}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelgate.cases.compiling import backend_for
+from kernelgate.cases.compile_cases import backend_for
 from kernelgate.cases.expansion import expand
 from kernelgate.release import gate, policy
 from kernelgate.report import junit

@@ -9,7 +9,7 @@ from kernelgate.cases.fingerprint import fingerprint
 from kernelgate.model.errors import SpecError
 from kernelgate.release import gate, policy
 from kernelgate.report import junit
-from kernelgate.spec import finding, loading
+from kernelgate.spec import loading, lookup
 
 OPS = """
     def oracle(x, bias):
@@ -142,7 +142,7 @@ def test_a_spec_with_no_kernel_says_how_to_give_it_one(run):
 
 
 def test_a_checkouts_copy_of_a_standard_spec_is_passed_over_quietly_unless_it_is_edited(write):
-    text = (finding.BUNDLED / "softmax.yaml").read_text()
+    text = (lookup.BUNDLED / "softmax.yaml").read_text()
     write("oracles/activations.py", "")
     roster = selection.Roster()
     assert not roster.admit(write("specs/softmax.yaml", text), is_named=False) and roster.warnings == []
@@ -160,20 +160,20 @@ def test_a_folder_may_hold_a_spec_that_is_only_for_extending(spec, write, run, t
 
 
 def test_a_users_file_wins_over_a_bundled_spec_and_may_extend_it(write, tmp_path):
-    assert finding.find("rms_norm", tmp_path) == [finding.BUNDLED / "rms_norm.yaml"]
+    assert lookup.find("rms_norm", tmp_path) == [lookup.BUNDLED / "rms_norm.yaml"]
     own = write("rms_norm.yaml", "{version: 1, extends: rms_norm, params: {mine: 1}}")
-    assert finding.find("rms_norm", tmp_path) == [own]
+    assert lookup.find("rms_norm", tmp_path) == [own]
     child = loading.load(write("child.yaml", "{version: 1, extends: rms_norm}"))
     assert {"mine", "eps"} <= child.params.keys()
 
 
 def test_a_name_that_was_released_keeps_its_meaning(write, tmp_path):
     write("rope.yaml", "version: 1")
-    assert finding.find("rope", tmp_path) == [finding.BUNDLED / "rope.yaml"]
+    assert lookup.find("rope", tmp_path) == [lookup.BUNDLED / "rope.yaml"]
 
 
 def test_a_vendors_name_stands_for_its_adapters(tmp_path):
-    assert {path.stem for path in finding.find("liger", tmp_path)} >= {"liger_rms_norm", "liger_cross_entropy"}
+    assert {path.stem for path in lookup.find("liger", tmp_path)} >= {"liger_rms_norm", "liger_cross_entropy"}
 
 
 NARROW_SUM = """

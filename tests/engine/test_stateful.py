@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from kernelgate.cases.expansion import expand
-from kernelgate.cases.growth import complete_plan
+from kernelgate.cases.neighbours import complete_plan
 from kernelgate.model.errors import SpecError
 from kernelgate.spec import loading
 

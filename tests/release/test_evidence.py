@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from kernelgate.cases import planning
+from kernelgate.cases import planner
 from kernelgate.cases.expansion import expand
 from kernelgate.cases.fingerprint import fingerprint, helpers_fingerprint
 from kernelgate.model.errors import UsageError
 from kernelgate.release import gate, policy
 from kernelgate.report import junit
-from kernelgate.spec import loading
+from kernelgate.spec import loading, lookup
 
 CASE = "op/mine/grid/n=1"
 
@@ -23,10 +23,10 @@ def test_linked_folders_of_specs_are_read_once_and_a_broken_link_is_an_error(spe
     own, linked = spec(name="specs/own"), spec(name="elsewhere/linked")
     (tmp_path / "specs/more").symlink_to("../elsewhere")
     (tmp_path / "elsewhere/loop").symlink_to("../specs")
-    assert loading.find("specs", tmp_path) == [linked, own]
+    assert lookup.find("specs", tmp_path) == [linked, own]
     (tmp_path / "specs/vendor").symlink_to("../unmounted")
     with pytest.raises(UsageError, match="vendor: it is a broken symbolic link"):
-        loading.find("specs", tmp_path)
+        lookup.find("specs", tmp_path)
 
 
 def test_linked_folders_of_reports_and_capital_suffixes_are_read(report, tmp_path):
@@ -164,5 +164,5 @@ def test_an_inherited_triton_interpreter_is_no_evidence_for_a_device(spec, run, 
 def test_forgetting_the_plans_of_tensors_changes_no_definition(spec, monkeypatch):
     path = spec("values.py:returns", grids={"main": {"axes": {"rows": [1], "n": list(range(1, 201))}}})
     usual = [fingerprint(case.plan()) for case in expand(loading.load(path))]
-    monkeypatch.setattr(planning, "_KNOWN_PLANS", 3)
+    monkeypatch.setattr(planner, "_KNOWN_PLANS", 3)
     assert [fingerprint(case.plan()) for case in expand(loading.load(path))] == usual

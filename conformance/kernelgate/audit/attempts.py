@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernelgate.audit.faults import NEIGHBOURS, ZEROS, Answer, Fault
-from kernelgate.audit.inner_faults import InnerFault
+from kernelgate.audit.faults import NEIGHBOURS, ZEROS, Answer, Fault, InnerFault
 from kernelgate.engine import oracle_answer
 from kernelgate.model.errors import OracleError
 from kernelgate.spec.plans import Plan, Tolerance
@@ -29,9 +28,8 @@ class Attempt(NamedTuple):
 
     stopped: bool
     remedy: str = ""
-    auto_stops_it: Callable[[], bool] = lambda: (
-        False
-    )  # costs many runs of the oracle, so it is asked only of a survivor
+    # This costs many runs of the oracle, so it is asked only of a survivor.
+    auto_stops_it: Callable[[], bool] = lambda: False
 
 
 class Subject:

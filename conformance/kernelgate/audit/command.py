@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kernelgate.audit import confined, survivors
-from kernelgate.audit.coverage import blind_spots
+from kernelgate.audit.blind_spots import blind_spots
 from kernelgate.cases.expansion import Case, expand
 from kernelgate.model.errors import counted, printable
 from kernelgate.spec.loading import Spec

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from kernelgate.audit.attempts import Subject
 from kernelgate.cases import domain as domains
-from kernelgate.cases.covering import cover
+from kernelgate.cases.cover import cover
 from kernelgate.cases.domain import Domain
 from kernelgate.cases.expansion import Case
 from kernelgate.engine import Skip

@@ -1,4 +1,4 @@
-"""Typical faults, as changes to the oracle's answer."""
+"""Typical faults, as changes to the oracle's answer or to a step of its computation."""
 
 import math
 from collections.abc import Callable
@@ -11,9 +11,15 @@ from torch import Tensor
 from kernelgate.spec.plans import Tolerance
 from kernelgate.tensors.bits import bits
 from kernelgate.tensors.rounding import PACKED, integer_range, is_integer, neighbour, round_once, widen
+from kernelgate.tolerance.auto.arithmetic import Trace
+from kernelgate.tolerance.auto.chains import Terms
+from kernelgate.tolerance.auto.noise import Noise
+from kernelgate.tolerance.auto.operators import Kind
+from kernelgate.tolerance.auto.precision import SINGLE, Format, Precision, format_of
 
 # Fraction bits of the format that a kernel might use by mistake: fp32, TF32, bf16, E4M3, E5M2.
 _NARROWER = {torch.float64: 23, torch.float32: 10, torch.float16: 7, torch.bfloat16: 3}
+_BLOCK = 32  # terms that a kernel adds at once, before it rounds its accumulator
 
 
 @dataclass(frozen=True)
@@ -112,4 +118,58 @@ FAULTS = (
     NEIGHBOURS,
     Fault("one NaN", partial(_with_one, value=math.nan), lambda dtype: not is_integer(dtype)),
     Fault("one wild element", _one_wild),
+)
+
+
+class Faulty(Noise):
+    """Makes no error but its fault."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        precision = Precision.declared({}, dtype)
+        super().__init__(precision, "", gain=0)
+        self.rounding = Noise(precision, "fault")
+        self.narrow = format_of(dtype if dtype == torch.bfloat16 else 11)
+
+
+class _FaultySums(Faulty):
+    def running_sum(self, totals: Tensor, terms: Terms, accumulate: Callable[[Tensor], Tensor]) -> Tensor:
+        return self.sum(totals, terms)
+
+
+class _NarrowSums(_FaultySums):
+    def sum(self, total: Tensor, terms: Terms) -> Tensor:
+        partial = torch.hypot(terms.norm, total.abs()) * 0.5**0.5
+        one_rounding = (self.rounding.cast(partial, self.narrow) - partial).nan_to_num(0)
+        return torch.add(total, one_rounding * (terms.additions / _BLOCK) ** 0.5)
+
+
+class _Tf32(Faulty):
+    def operand(self, values: Tensor, target: Format) -> Tensor:
+        return self.rounding.operand(values, format_of("tf32")) if target == SINGLE else values
+
+
+class _DroppedTerm(_FaultySums):
+    def sum(self, total: Tensor, terms: Terms) -> Tensor:
+        return total - terms.last() if terms.last else total
+
+
+@dataclass(frozen=True, eq=False)
+class InnerFault:
+    """One inside the computation. The oracle is followed as for `auto`, with one kind of step done wrong."""
+
+    name: str
+    noise: type[Faulty]
+    applies: Callable[[Trace], bool]  # to an oracle that does this
+    may_be_declared: bool  # a key under `auto` can permit it
+    suits: Callable[[torch.dtype], bool] = lambda _: True
+
+
+def _has_sums(trace: Trace) -> bool:
+    return bool(trace.kinds & {Kind.SUM, Kind.PRODUCT})
+
+
+INNER_FAULTS = (
+    InnerFault("sums in 16 bits", _NarrowSums, _has_sums, may_be_declared=True),
+    InnerFault("TF32 for fp32", _Tf32, lambda trace: SINGLE in trace.operands, may_be_declared=True),
+    InnerFault("a dropped last term", _DroppedTerm, _has_sums, may_be_declared=False),
 )

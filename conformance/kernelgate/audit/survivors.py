@@ -8,8 +8,7 @@ from typing import NamedTuple
 import torch
 
 from kernelgate.audit.attempts import Attempt, Subject
-from kernelgate.audit.faults import FAULTS, ZEROS, Fault
-from kernelgate.audit.inner_faults import INNER_FAULTS, InnerFault
+from kernelgate.audit.faults import FAULTS, INNER_FAULTS, ZEROS, Fault, InnerFault
 from kernelgate.engine import Skip
 from kernelgate.model.errors import OracleError, counted
 from kernelgate.spec.plans import Plan

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from kernelgate.cases.planning import Scope, planner
+from kernelgate.cases.planner import Scope, planner_for
 from kernelgate.cases.tensors import is_true
 from kernelgate.model.errors import SpecError
 from kernelgate.spec import variations
@@ -64,7 +64,7 @@ class Domain:
             scope = Scope(axes, self.spec.variants[self.implementation].params)
             if not all(is_true(condition, scope) for condition in self.conditions):
                 return None
-            plan = planner(self.spec, self.implementation, self.grid, tuple(axes)).plan("", axes)
+            plan = planner_for(self.spec, self.implementation, self.grid, tuple(axes)).plan("", axes)
         except SpecError as error:
             raise SpecError(error.place, f"{error.cause} (in the domain, at {spelt(axes)})") from None
         return plan if plan.most_elements <= self.most and self.lacking.isdisjoint(plan.features) else None

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgate.cases import domain
-from kernelgate.cases.covering import cover
-from kernelgate.cases.generating import generate
-from kernelgate.cases.planning import Scope, planner
+from kernelgate.cases.cover import cover
+from kernelgate.cases.planner import Scope, planner_for
+from kernelgate.cases.sampling import generate
 from kernelgate.cases.tensors import is_true
 from kernelgate.model.errors import Place, SpecError, UsageError, unknown
 from kernelgate.spec import document, variations
@@ -59,7 +59,7 @@ class Case:
 
     def plan(self) -> Plan:
         try:
-            return planner(self.spec, self.implementation, self.grid, tuple(self.axes)).plan(self.id, self.axes)
+            return planner_for(self.spec, self.implementation, self.grid, tuple(self.axes)).plan(self.id, self.axes)
         except SpecError as error:
             raise self._named(error) from None
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kernelgate.cases.expansion import Case, expand, explored_case
 from kernelgate.model.errors import Place, SpecError, UsageError, shown
-from kernelgate.spec import finding, loading
+from kernelgate.spec import loading, lookup
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.model import Implementation
 
@@ -78,10 +78,10 @@ class Roster:
     def _pass_over(self, spec: Spec, is_named: bool) -> None:
         if is_named:
             cause = "the spec has no 'implementations': give `kernelgate run` a --kernel FUNCTION, or extend it"
-            adapters = finding.adapters_of(spec.name) if spec.path.parent == finding.BUNDLED else []
+            adapters = lookup.adapters_of(spec.name) if spec.path.parent == lookup.BUNDLED else []
             raise SpecError(Place(spec.path, 1), f"{cause}; or run {' or '.join(adapters)}" if adapters else cause)
         expand(spec)  # for its mistakes
-        namesake = finding.BUNDLED / spec.path.name  # a checkout has its own copy of an installed one
+        namesake = lookup.BUNDLED / spec.path.name  # a checkout has its own copy of an installed one
         if not (namesake.is_file() and namesake.read_bytes() == spec.path.read_bytes()):
             self.warnings.append(f"{shown(spec.path)} has no 'implementations', so it has no cases")
 

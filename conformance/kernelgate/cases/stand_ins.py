@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelgate.cases import domain as domains
 from kernelgate.cases.expansion import Case
-from kernelgate.cases.planning import Scope
+from kernelgate.cases.planner import Scope
 from kernelgate.cases.terrain import hindrances
 from kernelgate.model.errors import SpecError
 from kernelgate.spec import variations

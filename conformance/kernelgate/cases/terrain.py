@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kernelgate.cases.domain import Domain
-from kernelgate.cases.planning import Scope
+from kernelgate.cases.planner import Scope
 from kernelgate.cases.sampling import Dice
 from kernelgate.cases.tensors import is_true
 from kernelgate.model.errors import SpecError

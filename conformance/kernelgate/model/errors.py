@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,6 +44,11 @@ class OracleError(Exception):
 
 def counted(count: int, noun: str = "case") -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def abridged(items: Sequence[str], most: int) -> str:
+    """Such as "a, b and 3 more"."""
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def first_line(text: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kernelgate.model.faults import Fault, implementation_of
+from kernelgate.model.findings import Fault, implementation_of
 from kernelgate.model.verdict import INCONCLUSIVE, SKIPPED_BY_SPEC, Verdict
 
 Outcome = Literal["passed", "rejected", "skipped", "error", "failed"]

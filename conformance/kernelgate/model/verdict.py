@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple
 
 from kernelgate.model import catalog
 from kernelgate.model.errors import UsageError
-from kernelgate.model.faults import Fault, Symptom
-from kernelgate.model.findings import Finding
+from kernelgate.model.findings import Fault, Finding, Symptom
 
 # How the reason in a `not_run` property may begin. These are part of the report format.
 SKIPPED_BY_SPEC = "skipped by the spec"

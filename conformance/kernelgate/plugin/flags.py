@@ -20,7 +20,7 @@ from kernelgate.cases.selection import pattern_for
 from kernelgate.model.errors import shown
 from kernelgate.model.verdict import Settings
 from kernelgate.report.targets import outdate_pytests_report
-from kernelgate.spec import finding
+from kernelgate.spec import lookup
 from kernelgate.spec.vocabulary import SANITIZERS
 
 _SWITCH: dict[str, Any] = {"action": "store_true"}
@@ -106,7 +106,7 @@ def reproduction(cases: Sequence[Case], config: pytest.Config, module: Path | No
         if len(cases) > 1 and hasattr(config, "workerinput"):  # the suite's own settings may ask for workers
             words.append("-n0")
     else:
-        words += ["run", *dict.fromkeys(finding.shortest_name(case.spec.path, Path.cwd()) for case in cases)]
+        words += ["run", *dict.fromkeys(lookup.shortest_name(case.spec.path, Path.cwd()) for case in cases)]
     words += [word for case in cases for word in (_spelling(config, "case"), pattern_for(case.id))]
     switches = {"large": any(case.large for case in cases), "dry-run": given.dry_run, "bench": given.bench}
     words += [_spelling(config, name) for name, is_on in switches.items() if is_on]

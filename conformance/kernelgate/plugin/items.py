@@ -21,7 +21,7 @@ from kernelgate.plugin import flags
 from kernelgate.plugin.options import Options
 from kernelgate.report import coverage, failures, properties
 from kernelgate.report.coverage import Promise, Trial
-from kernelgate.spec import loading
+from kernelgate.spec import lookup
 from kernelgate.spec.loading import Spec
 from kernelgate.worker import head_start
 from kernelgate.worker.runner import Result, Runner
@@ -53,7 +53,7 @@ class Run:
     def specs_named(self, name: str, folder: Path) -> Iterator[tuple[str, Spec | Exception]]:
         """Those that have a kernel to run, and that were not named before."""
         try:
-            paths = loading.find(name, folder)
+            paths = lookup.find(name, folder)
         except UsageError as error:
             yield Path(name).name, error
             return

@@ -71,7 +71,9 @@ def read(config: pytest.Config) -> Options:
             raise UsageError("--sanitize-cover chooses the cases for a tool; name one, as in --sanitize racecheck")
         if given.sanitize:
             find_sanitizer()
-        folder = None if given.save_failures is None else _writable(config.invocation_params.dir / given.save_failures)
+        folder = None if given.save_failures is None else config.invocation_params.dir / given.save_failures
+        if folder:
+            targets.check_folder("--save-failures", folder)
         tools = tuple(dict.fromkeys(given.sanitize))
         return Options(
             Selection(given.case, given.large, None if given.shard is None else parse_shard(given.shard), given.bench),
@@ -101,11 +103,3 @@ def _check_report(config: pytest.Config, policy: str | None) -> None:
     if (name := config.getoption("xmlpath", None)) and not (config.option.help or hasattr(config, "workerinput")):
         inputs = [config.invocation_params.dir / word for word in (*config.option.file_or_dir, policy) if word]
         targets.check("--junitxml", Path(os.path.expandvars(name)).expanduser(), targets.JUNIT, inputs)
-
-
-def _writable(folder: Path) -> Path:
-    """The folder is made when there is something to store, but a mistake should show before the run."""
-    existing = next(path for path in (folder, *folder.parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise UsageError(f"--save-failures: {existing} is not a folder that can be written")
-    return folder

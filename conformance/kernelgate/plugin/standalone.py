@@ -6,7 +6,7 @@ import pytest
 
 from kernelgate.model.errors import UsageError
 from kernelgate.plugin.items import SpecCollector
-from kernelgate.spec import loading
+from kernelgate.spec import lookup
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -16,7 +16,7 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError("name at least one spec file, folder or bundled spec")
     try:
         for name in config.option.file_or_dir:
-            loading.find(name, config.invocation_params.dir)
+            lookup.find(name, config.invocation_params.dir)
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
 

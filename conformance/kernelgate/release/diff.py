@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from kernelgate.model.errors import counted
-from kernelgate.model.faults import Fault
+from kernelgate.model.findings import Fault
 from kernelgate.model.records import Record
 from kernelgate.model.verdict import duration
 from kernelgate.release.decision import Remark

@@ -15,7 +15,7 @@ from kernelgate.cases.selection import Roster, matches
 from kernelgate.model.errors import SpecError, UsageError, unknown
 from kernelgate.model.records import Record
 from kernelgate.report.coverage import by_implementation
-from kernelgate.spec import document, fields, finding, loading, variations
+from kernelgate.spec import document, fields, loading, lookup, variations
 from kernelgate.spec.document import Node
 from kernelgate.spec.model import STRING, Flag, ReadBy, Section, Text, Version
 from kernelgate.spec.vocabulary import CHECKS, SANITIZERS
@@ -170,7 +170,7 @@ def _grids_meant(pattern: str, cases: Iterable[Case]) -> list[str]:
 
 def _follows_a_bundled_spec(spec: loading.Spec, name: str) -> bool:
     files = {section.place().file for section in (spec.grid(name), spec.domain) if section}
-    return bool(spec.grid(name).generate) and not files.isdisjoint(finding.bundled().values())
+    return bool(spec.grid(name).generate) and not files.isdisjoint(lookup.bundled().values())
 
 
 def _words(spec: loading.Spec, name: str) -> str:
@@ -195,7 +195,7 @@ def load(path: Path) -> Policy:
     roster, every = Roster(warnings=warnings), list[Case]()
     for item in file.specs:
         try:
-            found = loading.find(item.text, path.parent)
+            found = lookup.find(item.text, path.parent)
         except UsageError as error:
             raise SpecError(item.place, str(error)) from None
         for other in found:

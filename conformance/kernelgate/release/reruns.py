@@ -12,7 +12,7 @@ from kernelgate.cases.selection import pattern_for
 from kernelgate.model.records import Record
 from kernelgate.model.verdict import Settings
 from kernelgate.release.policy import Policy
-from kernelgate.spec import finding
+from kernelgate.spec import lookup
 from kernelgate.spec.vocabulary import SANITIZERS
 
 _MOST_PATTERNS = 8
@@ -42,7 +42,7 @@ class Rerun:
     def _one_run(self, cases: Sequence[Case], seed: int) -> str:
         """Where there are too many cases to name, it runs their whole grids."""
         paths = dict.fromkeys(case.spec.path for case in cases)
-        words = ["kernelgate", "run", *(finding.shortest_name(path, Path.cwd()) for path in paths)]
+        words = ["kernelgate", "run", *(lookup.shortest_name(path, Path.cwd()) for path in paths)]
         words += [word for pattern in self._patterns(cases) for word in ("--case", pattern)]
         words += ["--large"] if any(case.large for case in cases) else []
         if self.policy.file.evidence == "hardware":

@@ -7,13 +7,13 @@ A *shape* is the values of the domain's ranges. It counts as judged if any case 
 import functools
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from kernelgate.cases.expansion import Case
-from kernelgate.cases.planning import Scope
-from kernelgate.model.errors import SpecError, counted
+from kernelgate.cases.planner import Scope
+from kernelgate.model.errors import SpecError, abridged, counted
 from kernelgate.model.verdict import Verdict
 from kernelgate.spec.axes import Range, as_yaml
 from kernelgate.spec.loading import Spec
@@ -194,8 +194,8 @@ class Coverage:
             else:
                 yes, no = ([str(value) for value in seen if seen[value] == wanted] for wanted in (True, False))
                 yes = yes if name in self.promise.ranges or DTYPES.keys() >= set(yes) else []
-            judged += _listed(name, yes)
-            unjudged += _listed(name, no)
+            judged += [f"{name} = {abridged(yes, _MOST_SHOWN)}"] if yes else []
+            unjudged += [f"{name} = {abridged(no, _MOST_SHOWN)}"] if no else []
         excused = [f"{excuse} ({counted(count)})" for excuse, count in self._excuses.items() if excuse != "`lacks`"]
         parts = {"judged": judged, "not judged": unjudged, "excused": [*self.promise.exceptions, *excused]}
         headline = f"{sum(self._shapes.values()):,} of {counted(len(self._shapes), 'shape')} judged"
@@ -204,12 +204,6 @@ class Coverage:
 
 def _spelt(value: Any) -> str:
     return value if isinstance(value, str) else as_yaml(value, "")
-
-
-def _listed(name: str, items: list[str]) -> Iterator[str]:
-    if items:
-        more = f" and {len(items) - _MOST_SHOWN} more" if len(items) > _MOST_SHOWN else ""
-        yield f"{name} = {', '.join(items[:_MOST_SHOWN])}{more}"
 
 
 def _spans(seen: Mapping[int, bool], ends: list[int]) -> tuple[list[str], list[str]]:

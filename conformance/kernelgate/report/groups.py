@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from kernelgate.model.errors import counted, printable
-from kernelgate.model.faults import Fault, implementation_of
+from kernelgate.model.findings import Fault, implementation_of
 from kernelgate.model.records import Record
 from kernelgate.report.failures import headline
 from kernelgate.spec.axes import parts_of

@@ -11,9 +11,8 @@ from junitparser import Error, Failure, JUnitXml, Properties, Property, Skipped,
 
 from kernelgate.model.errors import printable
 from kernelgate.model.records import Record
-from kernelgate.report.properties import decode
-from kernelgate.report.upgrade import upgraded
-from kernelgate.spec.folders import files_below
+from kernelgate.report.properties import decode, upgraded
+from kernelgate.spec.lookup import files_below
 
 _GATE = "kernelgate.gate"  # the classname of a testcase that speaks of the reports themselves, and is no case
 _RESULTS = {Failure: "failure", Error: "error", Skipped: "skipped"}

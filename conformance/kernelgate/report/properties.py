@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from kernelgate.model import catalog
 from kernelgate.model.errors import first_line, printable
-from kernelgate.model.faults import AFTER_AN_EARLIER_CASE
-from kernelgate.model.findings import Finding, Origin, without_numbers
+from kernelgate.model.findings import AFTER_AN_EARLIER_CASE, Finding, Origin, without_numbers
 from kernelgate.model.records import Omission, Record
 from kernelgate.model.verdict import Judged, Timing, Verdict
 from kernelgate.report.failures import capped
@@ -165,3 +164,30 @@ def _outputs(family: Mapping[str, str]) -> tuple[dict[str, dict[str, float]], di
 def _timing(family: Mapping[str, str]) -> Timing | None:
     timing = Timing(*(float(family.get(name, 0)) for name in Timing._fields)) if family else None
     return timing if timing and timing.seconds > 0 < timing.copy_rate else None
+
+
+def upgraded(properties: dict[str, str], message: str) -> dict[str, str]:
+    """An earlier release's properties, with those that today's have. Raises ValueError for a later format.
+
+    Nothing else reads a report's messages. What a release never measured stays empty, such as `sources` in 0.2.0.
+    """
+    if (version := properties["report_version"]) != VERSION:
+        raise ValueError(f"its format is version {version!r}, and this kernelgate reads {VERSION}")
+    # Before 0.3.0, a case that reached no device named no release.
+    if catalog.release_numbers(properties.get("version.kernelgate", "")) < (0, 3, 0):
+        return _new_in_0_3(properties, message) | properties
+    return properties
+
+
+def _new_in_0_3(properties: dict[str, str], message: str) -> dict[str, str]:
+    omissions = [
+        f"{name.removeprefix('not_run.')}={Omission.of(reason, properties.get('device_type', ''))}"
+        for name, reason in properties.items()
+        if name.startswith("not_run.")
+    ]
+    added = {"omissions": ",".join(omissions)}
+    titles = {f"failure.{check}": check for check in properties.get("failed_checks", "").split(",") if check}
+    for name, title in (titles | {"error": "error"}).items():
+        if section := message.partition(f"\n\n{title}:\n  ")[2]:
+            added[name] = first_line(section)
+    return added

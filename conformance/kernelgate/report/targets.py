@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelgate.model.errors import UsageError
+from kernelgate.model.errors import UsageError, shown
 
 _OF_INPUTS = (".yaml", ".yml", ".py", ".cu", ".cuh", ".so")
 
@@ -60,6 +60,13 @@ def check(option: str, path: Path, kind: Format, inputs: Iterable[Path] = ()) ->
         real.open("ab").close()
         if not existed:
             real.unlink(missing_ok=True)
+
+
+def check_folder(option: str, folder: Path) -> None:
+    """It is made when there is something to store, but a mistake should show before the run."""
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise UsageError(f"{option}: {shown(existing)} is not a folder that can be written")
 
 
 def write(path: Path, data: bytes) -> None:

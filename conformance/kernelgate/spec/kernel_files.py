@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernelgate.spec.model import Implementation, Tensor
-from kernelgate.spec.sources import files_of, project_folders
+from kernelgate.spec.sources import SITES, files_of, folders_above, imported_by, is_version_file, project_folders
 
 NATIVE = (
     *(".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".hxx", ".inl", ".inc", ".pyx"),
@@ -21,8 +21,7 @@ NATIVE = (
 )
 BINARY = (".so", ".cubin", ".fatbin", ".hsaco")
 _NEVER_THE_KERNEL = {"kernelgate", "torch", *sys.stdlib_module_names}
-_SITES = ("site-packages", "dist-packages")
-_NOT_OWN_SOURCE = ("build", "dist", "third_party", "3rdparty", "node_modules", *_SITES)
+_NOT_OWN_SOURCE = ("build", "dist", "third_party", "3rdparty", "node_modules", *SITES)
 _INCLUDE = re.compile(rb'#\s*include\s*\\?["<]([^"<>\n\\\0]+)')
 _LIKE_A_PATH = re.compile(r"[\w.*/+-][\w.*/+ -]{0,200}")
 
@@ -51,7 +50,7 @@ def checkout_folder(package: str, spec_folder: Path) -> Path | None:
 @functools.cache
 def is_installed(folder: Path) -> bool:
     """Whether an import folder is one that an installer fills."""
-    return folder.name in _SITES or any(folder.glob("*.dist-info"))
+    return folder.name in SITES or any(folder.glob("*.dist-info"))
 
 
 class KernelFiles:
@@ -75,8 +74,7 @@ class KernelFiles:
 
     def _add(self, files: Iterable[Path], folders: Sequence[Path] = ()) -> None:
         for file in (Path(os.path.normpath(file)) for file in files):
-            is_version = file.stem.strip("_") == "version"  # a build often writes it
-            if file in self._seen or is_version or not (os.access(file, os.R_OK) and file.is_file()):
+            if file in self._seen or is_version_file(file) or not (os.access(file, os.R_OK) and file.is_file()):
                 continue
             self._seen.add(file)
             if not self._is_a_dependency(file):
@@ -85,7 +83,7 @@ class KernelFiles:
 
     def _is_a_dependency(self, file: Path) -> bool:
         """The gate's machine may well have another version of it."""
-        top = next((folder for folder in file.parents if folder.parent.name in _SITES), None)
+        top = next((folder for folder in file.parents if folder.parent.name in SITES), None)
         return bool(top and top not in self.packages and not any(own.is_relative_to(top) for own in self._named))
 
     def _follow_binary(self, file: Path) -> None:
@@ -128,8 +126,8 @@ class KernelFiles:
         folders = _folders_named(file, mentions.texts) if is_searching else [file.parent]
         for level, name in mentions.imports:
             if not level:
-                above = [folder.parent for folder in file.parents if folder.name == name.partition(".")[0]]
-                self._add(self._imported(name, [*(folders if mentions.edits_path else [file.parent]), *above]))
+                nearby = folders if mentions.edits_path else [file.parent]
+                self._add(self._imported(name, [*nearby, *folders_above(file, name)]))
             elif level <= len(file.parents):
                 self._add(_modules(file.parents[level - 1], name))
         named = [found for name in names for found in _files_named(name, file, folders)]
@@ -151,12 +149,9 @@ def _mentions(file: Path) -> _Mentions:
     with suppress(SyntaxError, ValueError, RecursionError):  # running the case reports it
         nodes.append(ast.parse(source))
     for node in nodes:  # it grows
-        if isinstance(node, ast.Import):
-            imports += [(0, alias.name) for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            names = ("__init__" if alias.name == "*" else alias.name for alias in node.names)
-            imports += [(node.level, f"{node.module or ''}.{name}".lstrip(".")) for name in names]
-            imports += [] if node.module else [(node.level, "__init__")]
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            imports += [(level, name.replace("*", "__init__")) for level, name in imported_by(node)]
+            imports += [(node.level, "__init__")] if isinstance(node, ast.ImportFrom) and not node.module else []
         elif isinstance(node, ast.Constant | ast.JoinedStr):
             texts.append(_text(node))
         elif not isinstance(node, ast.Name):

@@ -1,4 +1,4 @@
-"""Find spec files, and merge each with the specs that it extends."""
+"""Read a spec file, and merge it with the specs that it extends."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kernelgate.model.errors import Place, SpecError, UsageError, shown, suggestion
-from kernelgate.spec import document, fields, finding, slips
+from kernelgate.spec import document, fields, lookup, slips
 from kernelgate.spec.axes import Range
 from kernelgate.spec.document import Node
 from kernelgate.spec.expressions import Expression
@@ -19,8 +19,7 @@ MAX_EXTENDS = 32
 EXPLORED = "explored"  # the grid in the id of a case that `explore` chose
 _EXPLORED_GRID = Grid.model_construct(places={"": Place(Path("explore"), 0)}, explored="")
 
-BUNDLED = finding.BUNDLED
-find = finding.find
+BUNDLED = lookup.BUNDLED
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,7 +207,7 @@ def _unreached_ends(domain: DomainKeys | None) -> list[str]:
 def _parent(file: SpecFile, children: tuple[Path, ...]) -> Path:
     place, name = file.place("extends"), str(file.extends)
     try:
-        path = finding.find_parent(name, place.file)
+        path = lookup.find_parent(name, place.file)
     except UsageError as error:
         raise SpecError(place, f"cannot extend: {error}") from None
     if path in children:

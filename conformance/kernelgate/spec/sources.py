@@ -8,6 +8,8 @@ from pathlib import Path
 
 from kernelgate.spec.plans import Function
 
+SITES = ("site-packages", "dist-packages")
+
 
 @functools.cache
 def own_source(path: Path) -> str:
@@ -20,7 +22,7 @@ def helpers_source(function: Function, spec_folder: Path) -> str:
     """A hash of the other files that the function may run, or nothing if there are none.
 
     These are the files that absolute imports find beside the function's file, beside the spec, or at the top of the
-    spec's project. A version file is left out, since a build often writes it.
+    spec's project.
     """
     folders = [spec_folder, *project_folders(spec_folder)]
     if isinstance(function.module, Path):
@@ -32,14 +34,14 @@ def helpers_source(function: Function, spec_folder: Path) -> str:
     def imports(file: Path) -> list[Path]:
         return [*_relative_imports(file), *_absolute_imports(file, [file.parent, *folders])]
 
-    helpers = [file for file in _reached(start, imports) if file not in covered and file.stem.strip("_") != "version"]
+    helpers = [file for file in _reached(start, imports) if file not in covered and not is_version_file(file)]
     return _hash(helpers) if helpers else ""
 
 
 def project_folders(folder: Path) -> list[Path]:
     """Where the packages of the project around this folder are. An installed package is in no project."""
     for above in (folder, *folder.parents):
-        if above.name in ("site-packages", "dist-packages"):
+        if above.name in SITES:
             break
         if any((above / mark).exists() for mark in ("pyproject.toml", "setup.py", ".git")):
             return [above, above / "src"]
@@ -50,47 +52,51 @@ def _hash(files: Iterable[Path]) -> str:
     return hashlib.sha256(b"".join(file.read_bytes().replace(b"\r\n", b"\n") for file in files)).hexdigest()
 
 
-def _reached(start: list[Path], imports: Callable[[Path], list[Path]]) -> list[Path]:
+def _reached(start: list[Path], imports: Callable[[Path], Iterable[Path]]) -> list[Path]:
     files = list(start)
     for file in files:
         files += [other for other in dict.fromkeys(imports(file)) if other not in files]
     return files
 
 
+def imported_by(statement: ast.Import | ast.ImportFrom) -> list[tuple[int, str]]:
+    """For each name, its number of leading dots and the rest of it: `from ..a import b` gives (2, "a.b")."""
+    if isinstance(statement, ast.Import):
+        return [(0, alias.name) for alias in statement.names]
+    return [(statement.level, f"{statement.module or ''}.{alias.name}".lstrip(".")) for alias in statement.names]
+
+
 @functools.cache
-def _statements(file: Path) -> list[ast.Import | ast.ImportFrom]:
+def _imports(file: Path) -> list[tuple[int, str]]:
     try:
-        tree = ast.parse(file.read_bytes())
+        nodes = ast.walk(ast.parse(file.read_bytes()))
     except (SyntaxError, ValueError):
         return []  # running the case reports it
-    return [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+    return [name for node in nodes if isinstance(node, ast.Import | ast.ImportFrom) for name in imported_by(node)]
 
 
-def _relative_imports(file: Path) -> list[Path]:
-    stems = []
-    for node in _statements(file):
-        if isinstance(node, ast.ImportFrom) and 0 < node.level <= len(file.parents):
-            base = file.parents[node.level - 1].joinpath(*(node.module or "").split("."))
-            if node.module:
-                stems.append(base)
-            stems += [base / alias.name for alias in node.names]
-    return [path for stem in stems for path in _files_at(stem)]
+def _relative_imports(file: Path) -> Iterator[Path]:
+    for level, name in _imports(file):
+        if 0 < level <= len(file.parents):
+            stem = file.parents[level - 1].joinpath(*name.split("."))
+            yield from (*(_files_at(stem.parent) if "." in name else ()), *_files_at(stem))
 
 
 def _absolute_imports(file: Path, folders: list[Path]) -> Iterator[Path]:
-    names = []
-    for node in _statements(file):
-        if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
-        elif node.level == 0:
-            names += [f"{node.module}.{alias.name}" for alias in node.names]
-    for name in names:
-        if (top := name.partition(".")[0]) == "kernelgate":  # the bundled oracles lie inside it
-            continue
-        # oracles/norm.py may also reach its neighbour from above, as `oracles.helper`.
-        above = [folder.parent for folder in file.parents if folder.name == top]
-        for folder in dict.fromkeys([*folders, *above]):
-            yield from files_of(folder, name)
+    for level, name in _imports(file):
+        if not level and name.partition(".")[0] != "kernelgate":  # the bundled oracles lie inside it
+            for folder in dict.fromkeys([*folders, *folders_above(file, name)]):
+                yield from files_of(folder, name)
+
+
+def folders_above(file: Path, name: str) -> list[Path]:
+    """oracles/norm.py may also reach its neighbour from above, as `oracles.helper`."""
+    return [folder.parent for folder in file.parents if folder.name == name.partition(".")[0]]
+
+
+def is_version_file(file: Path) -> bool:
+    """A build often writes it, so it counts in no hash."""
+    return file.stem.strip("_") == "version"
 
 
 def files_of(folder: Path, name: str) -> Iterator[Path]:

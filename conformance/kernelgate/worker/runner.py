@@ -13,7 +13,7 @@ from typing import NamedTuple, TextIO
 
 from kernelgate.cases import stand_ins
 from kernelgate.cases.expansion import Case
-from kernelgate.cases.growth import complete_plan
+from kernelgate.cases.neighbours import complete_plan
 from kernelgate.model.errors import SpecError
 from kernelgate.model.findings import Kind
 from kernelgate.model.narrator import Narrator
@@ -21,8 +21,7 @@ from kernelgate.model.verdict import Verdict
 from kernelgate.spec.axes import as_words
 from kernelgate.spec.plans import Plan
 from kernelgate.spec.vocabulary import SANITIZERS
-from kernelgate.worker.known_faults import KnownFaults
-from kernelgate.worker.supervisor import Supervisor
+from kernelgate.worker.supervisor import KnownFaults, Supervisor
 
 _SUSPECTS = 3  # of the most similar earlier cases, which are tried singly before all are
 _NARROWING = 60.0  # seconds

@@ -14,10 +14,11 @@ import yaml
 from kernelgate.cases.domain import MOST
 from kernelgate.cases.expansion import Case, product
 from kernelgate.model.errors import SpecError, UsageError, shown
+from kernelgate.report import targets
 from kernelgate.search.explore.causes import Cause
 from kernelgate.search.explore.search import Findings
 from kernelgate.search.explore.summary import simplest
-from kernelgate.spec import finding, loading, variations
+from kernelgate.spec import loading, lookup, variations
 from kernelgate.spec.axes import Axes, as_yaml, spelt
 from kernelgate.spec.loading import EXPLORED, Spec
 from kernelgate.spec.model import Implementation
@@ -27,7 +28,7 @@ _HEADER = "# Written by `kernelgate explore --save`: each failure, every path, a
 
 def check_target(target: Path, spec: Spec) -> None:
     """Before the search, so that none of its time is lost."""
-    if target.suffix not in finding.SUFFIXES:
+    if target.suffix not in lookup.SUFFIXES:
         raise UsageError(f"--save takes a file whose name ends in .yaml, not {shown(target)}")
     if target in spec.files or target.stem == spec.name:
         raise UsageError(f"--save: {shown(target)} will extend {spec.name}, so it needs a name of its own")
@@ -36,9 +37,7 @@ def check_target(target: Path, spec: Spec) -> None:
     if target.exists():
         _saved_before(target, spec)
         _with_grids(_text_of(target), [[]], spec, target)
-    folder = next(path for path in target.parents if path.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise UsageError(f"--save: {shown(folder)} is not a folder that can be written")
+    targets.check_folder("--save", target.parent)
 
 
 def save(target: Path, searches: Sequence[tuple[Findings, Sequence[Cause]]], kernel_options: Sequence[str]) -> int:
@@ -54,7 +53,7 @@ def save(target: Path, searches: Sequence[tuple[Findings, Sequence[Cause]]], ker
 
 
 def _opening(spec: Spec, kernel_options: Sequence[str], target: Path) -> str:
-    is_bundled = finding.shortest_name(spec.path, target.parent) == spec.name
+    is_bundled = lookup.shortest_name(spec.path, target.parent) == spec.name
     lines = [_HEADER, "version: 1", f"extends: {as_yaml(spec.name if is_bundled else _relative(spec.path, target))}"]
     if candidate := _candidate(spec):
         lines += _implementation(candidate, kernel_options, target)

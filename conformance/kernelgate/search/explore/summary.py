@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path as FilePath
 
-from kernelgate.model.errors import counted, shown
+from kernelgate.model.errors import abridged, counted, shown
 from kernelgate.model.findings import without_numbers
 from kernelgate.report.failures import failure
 from kernelgate.search.explore.causes import Cause
@@ -134,5 +134,4 @@ def _described(marks: Iterable[Mark]) -> str:
     kernels = sorted(mark for mark in marks if isinstance(mark, str))
     places = {(mark.file, mark.line) for mark in marks if not isinstance(mark, str)}
     starts = sorted((file, line) for file, line in places if (file, line - 1) not in places)
-    names = [*kernels, *(f"{shown(FilePath(file))}:{line}" for file, line in starts)]
-    return ", ".join(names[:_MARKS]) + (f" and {len(names) - _MARKS} more" if len(names) > _MARKS else "")
+    return abridged([*kernels, *(f"{shown(FilePath(file))}:{line}" for file, line in starts)], _MARKS)

@@ -7,14 +7,13 @@ import bisect
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from kernelgate.cases import domain as domains
 from kernelgate.cases import sampling
-from kernelgate.cases.combinations import Combinations
 from kernelgate.cases.domain import Domain
-from kernelgate.cases.planning import variant_of
+from kernelgate.cases.planner import variant_of
 from kernelgate.cases.sampling import Dice
 from kernelgate.cases.terrain import Setting, Terrain, hindrances
 from kernelgate.cases.wishes import USUAL, Wish, Wishes
@@ -76,7 +75,7 @@ class _Cover:
         self.terrain = Terrain(domain, self.dice)
         self._open_sizes = functools.cache(self._sizes_up_to)
         self._settings = functools.cache(self._settings_among)
-        self._seen = Combinations(domain)
+        self._seen = _Combinations(domain)
         self._samples: dict[int, Plan] = {}
         self._sample_sizes: dict[int, int] = {}
 
@@ -313,3 +312,40 @@ class _Cover:
                 options = sampling.options(self.domain, found.plan)
                 axes = axes | sampling.vary(self.domain, found.plan, options, self.dice, what)
         return axes
+
+
+class _Combinations:
+    """The pairs and triples of traits that the cases so far have had. A case that adds most is preferred.
+
+    A fault often needs several things at once, such as a feature, a dtype and long rows.
+    """
+
+    def __init__(self, domain: Domain) -> None:
+        self.domain = domain
+        self._seen: set[Hashable] = set()
+
+    def add(self, axes: Axes) -> None:
+        self._seen |= self._of(axes)
+
+    def new_in(self, axes: Axes) -> int:
+        return len(self._of(axes) - self._seen)
+
+    def _of(self, axes: Axes) -> set[Hashable]:
+        listed: list[Hashable] = [(axis.names, repr([axes[name] for name in axis.names])) for axis in self.domain.lists]
+        listed += variations.varied(axes).items()
+        sizes = {axis.name: abs(axes[axis.name]) for axis in self.domain.ranges}
+        octaves = [(name, size.bit_length(), size % 8 == 0) for name, size in sizes.items()]
+        # Most thresholds ask for a size to be large, so a size stands for all the bands below it too.
+        reaches = [
+            [(name, bits) for bits in range(4, size.bit_length(), 2)] or [(name, size)] for name, size in sizes.items()
+        ]
+        both = [pair for a, b in itertools.combinations(reaches, 2) for pair in itertools.product(a[-2:], b[-2:])]
+        pairs = list(itertools.combinations(listed, 2))
+        return {
+            *pairs,
+            *itertools.combinations(listed, 3),
+            *itertools.product(listed, octaves),
+            *itertools.product(listed, both),
+            *itertools.product(pairs, (reach for some in reaches for reach in some[-2:])),
+            *itertools.combinations(octaves, 2),
+        }

@@ -231,7 +231,7 @@ def variant_of(axes: dict[str, Any]) -> int:
     return zlib.crc32(repr((EXPLORED, sorted(variations.plain(axes).items()))).encode()) % variations.VARIANTS
 
 
-planner = functools.lru_cache(512)(Planner)
+planner_for = functools.lru_cache(512)(Planner)
 
 
 def _with_precision(plan: Plan, declared: Mapping[str, str | int]) -> Plan:
