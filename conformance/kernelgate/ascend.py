@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from kernelgate.toolchains import pyasc
+from kernelgate.toolchains.arguments import Arguments
 
 __all__ = ["launch"]
 
@@ -21,7 +22,7 @@ def launch(kernel: Any, cores: int, *args: Any, **kwargs: Any) -> None:
         raise RuntimeError(f"invalid launch configuration: {cores} cores is not within 1 to {_MAX_CORES}")
     if device.type == "cpu":
         emulated, values = pyasc.emulated(kernel, args, kwargs)
-        emulated.launch((cores, 1, 1), (1, 1, 1), values)
+        emulated.launch((cores, 1, 1), (1, 1, 1), Arguments(values, emulated.sizes))
         return
     _select(device.index)
     # pyasc launches on a stream of its own, which torch's work does not precede. It waits for the kernel itself.

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from kernelgate.toolchains.arguments import Dimensions
+from kernelgate.toolchains.arguments import Arguments, Dimensions
 from kernelgate.toolchains.cuda_launch import DeviceKernel
 from kernelgate.toolchains.hostbuild import HostKernel
 
@@ -40,7 +40,8 @@ class Source:
             raise RuntimeError(f"invalid launch configuration: block {threads} has over {_MAX_THREADS} threads")
         if (name, device) not in self._kernels:
             self._kernels[name, device] = self._build(name, device)
-        self._kernels[name, device].launch(blocks, threads, arguments)
+        kernel = self._kernels[name, device]
+        kernel.launch(blocks, threads, Arguments(arguments, kernel.sizes))
 
     def _build(self, name: str, device: torch.device) -> DeviceKernel | HostKernel:
         if device.type == "cuda":

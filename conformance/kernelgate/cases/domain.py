@@ -35,6 +35,10 @@ class Domain:
     lacking: frozenset[str] = frozenset()  # features
 
     @cached_property
+    def params(self) -> dict[str, Expression]:
+        return self.spec.variants[self.implementation].params
+
+    @cached_property
     def ranges(self) -> list[Range]:
         return [axis for axis in self.axes if isinstance(axis, Range)]
 
@@ -61,7 +65,7 @@ class Domain:
     def plan(self, axes: Axes) -> Plan | None:
         """None if a condition or the limit on size rules these values out. Raises SpecError if they break the spec."""
         try:
-            scope = Scope(axes, self.spec.variants[self.implementation].params)
+            scope = Scope(axes, self.params)
             if not all(is_true(condition, scope) for condition in self.conditions):
                 return None
             plan = planner_for(self.spec, self.implementation, self.grid, tuple(axes)).plan("", axes)

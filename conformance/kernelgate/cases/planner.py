@@ -66,6 +66,7 @@ class Planner:
         self.spec = spec = whole.variants[implementation]
         self.implementation, self.grid, self.grid_name = spec.implementations[implementation], spec.grid(grid), grid
         self.is_explored = self.grid.explored is not None
+        self.is_unlisted = self.is_explored or bool(self.grid.generate)
         self.may_refuse = self.is_explored and not spec.domain and self.grid.explored != implementation
         places = spec.axes | self.grid.names
         self.axes = {name: places.get(name, self.grid.place()) for name in names}
@@ -102,7 +103,7 @@ class Planner:
         others = [other for other in (*spec.implementations.values(), *spec.replaced) if other is not own]
         return {
             "large": self.grid.large,
-            "is_unlisted": self.is_explored or bool(self.grid.generate),
+            "is_unlisted": self.is_unlisted,
             "prepared": frozenset(name for name, t in own.inputs.items() if isinstance(t, Tensor) and t.source),
             "positions": spec.positions,
             "oracle": spec.oracle,
@@ -144,7 +145,7 @@ class Planner:
         if not derived and not any(tensor and tensor.tolerance for tensor in outputs.values()):
             raise SpecError(next(iter(self.spec.outputs.values())).place(), "no output is judged")
         changed = variations.varied(axes)
-        variant = self._variant(axes) if changed else 0
+        variant = variant_of(axes) if changed and self.is_unlisted else 0
         for name, kind in changed.items():
             self._vary(name, kind, variant, inputs if name.partition(".")[0] in inputs else outputs)
         of_values = {name: kind for name, kind in changed.items() if name.endswith(".values")}
@@ -182,10 +183,7 @@ class Planner:
 
     def _data_key(self, axes: dict[str, Any]) -> str:
         """A case that the engine chose has the same data in any grid, so that it can be shrunk and saved."""
-        return repr((EXPLORED if self.shared["is_unlisted"] else self.grid_name, sorted(axes.items())))
-
-    def _variant(self, axes: dict[str, Any]) -> int:
-        return variant_of(axes) if self.shared["is_unlisted"] else 0
+        return repr((EXPLORED if self.is_unlisted else self.grid_name, sorted(axes.items())))
 
     def _vary(self, axis: str, kind: str, variant: int, tensors: dict[str, TensorPlan | None]) -> None:
         name, _, what = axis.partition(".")
@@ -212,9 +210,8 @@ class Planner:
     def _has_listed_scalars(self, axes: dict[str, Any]) -> bool:
         """Whether each float is that of an axis of the spec's own, and so is promised."""
         floats = {name for name, value in axes.items() if type(value) is float}
-        grids = [grid for grid in self.spec.grids.values() if grid.explored is None]
-        listed = [axis for section in (self.spec.domain, *grids) if section for axis in section.axes]
-        return floats <= {name for axis in listed for name in axis.names}
+        sections = [self.spec.domain, *(grid for grid in self.spec.grids.values() if grid.explored is None)]
+        return floats <= {name for each in sections if each for axis in each.axes for name in axis.names}
 
     def _has_new_scalar(self, axes: dict[str, Any]) -> bool:
         """Whether a float differs from the param of its name."""

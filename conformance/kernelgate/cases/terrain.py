@@ -51,7 +51,7 @@ class Octave(NamedTuple):
 
 def hindrances(domain: Domain, axes: Axes) -> int:
     """How many features a case needs, and how many terms of a `may_reject`'s `when` it meets."""
-    scope = Scope(axes, domain.spec.variants[domain.implementation].params)
+    scope = Scope(axes, domain.params)
     return sum(_holds(term, scope, False) for term in domain.hindrances)
 
 
@@ -71,6 +71,8 @@ def alignment(size: int) -> int:
 class Terrain:
     def __init__(self, domain: Domain, dice: Dice) -> None:
         self.domain, self.dice = domain, dice
+        self._params = {name: value for name, value in domain.params.items() if name not in domain.names}
+        self._conjuncts = [part for condition in domain.conditions for part in condition.conjuncts()]
         self.octaves = {axis: list(self._octaves(axis)) for axis in domain.ranges}
         self.menus = {axis: [size for octave in some for size in octave.sizes] for axis, some in self.octaves.items()}
         self.settings = list(self._settings())
@@ -96,10 +98,6 @@ class Terrain:
                 yield Setting(axes, rows, hindrances(self.domain, axes | sizes) + len(variations.varied(axes)))
 
     @cached_property
-    def _conjuncts(self) -> list[Expression]:
-        return [part for condition in self.domain.conditions for part in condition.conjuncts()]
-
-    @cached_property
     def _costs(self) -> list[Expression]:
         """What `where` keeps under a large number is the spec's own measure of a case, as of attention's scores."""
         found = []
@@ -119,11 +117,6 @@ class Terrain:
         with suppress(SpecError):  # another condition may rule the case out first
             found += [int(cost(scope)) for cost in self._costs]
         return max(found)
-
-    @cached_property
-    def _params(self) -> dict[str, Expression]:
-        params = self.domain.spec.variants[self.domain.implementation].params
-        return {name: value for name, value in params.items() if name not in self.domain.names}
 
     def _may_hold(self, some_axes: Axes) -> bool:
         """False if these values alone break a condition."""

@@ -86,11 +86,11 @@ Gradient = Annotated[
 Requirements = Annotated[
     tuple[Path | str, ...], ReadBy(fields.requirements), _schema({"type": "array", "items": STRING})
 ]
-Params = Annotated[dict[str, Expr], BeforeValidator(fields.named(fields.variable))]
 S = TypeVar("S")
 Removable = Annotated[S | None, WrapValidator(fields.removal)]
 _VARIABLES = BeforeValidator(fields.named(fields.variable))
 _LABELS = BeforeValidator(fields.named(fields.label))
+Params = Annotated[dict[str, Expr], _VARIABLES]
 
 
 class Section(BaseModel):

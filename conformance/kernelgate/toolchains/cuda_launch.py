@@ -1,7 +1,6 @@
 """One CUDA kernel, ready to launch on a GPU."""
 
 import ctypes
-from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -46,10 +45,7 @@ class DeviceKernel:
         device = checked(self.driver.cuDeviceGet(self.device.index))
         checked(self.driver.cuCtxSetCurrent(checked(self.driver.cuDevicePrimaryCtxRetain(device))))
 
-    def launch(self, grid: Dimensions, block: Dimensions, values: Sequence[Any]) -> None:
-        self.launch_with(grid, block, Arguments(values, self.sizes))
-
-    def launch_with(self, grid: Dimensions, block: Dimensions, arguments: Arguments) -> None:
+    def launch(self, grid: Dimensions, block: Dimensions, arguments: Arguments) -> None:
         index = self.device.index
         with nullcontext() if torch.cuda.current_device() == index else torch.cuda.device(index):
             if not int(self.driver.cuCtxGetCurrent()[1]):

@@ -8,9 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from kernelgate.toolchains import cache
 from kernelgate.toolchains.arguments import Arguments, Dimensions
@@ -78,10 +76,7 @@ class HostKernel:
         sizes = (ctypes.c_int * 1024)()
         self.sizes: list[int] = sizes[: self.library.kernelgate_parameters(sizes)]
 
-    def launch(self, grid: Dimensions, block: Dimensions, values: Sequence[Any]) -> None:
-        self.launch_with(grid, block, Arguments(values, self.sizes))
-
-    def launch_with(self, grid: Dimensions, block: Dimensions, arguments: Arguments) -> None:
+    def launch(self, grid: Dimensions, block: Dimensions, arguments: Arguments) -> None:
         shape = (ctypes.c_uint * 6)(*grid, *block)
         emulation = Emulation.current()
         emulation.used = True

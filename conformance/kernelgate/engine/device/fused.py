@@ -21,7 +21,7 @@ _THREADS, _BYTES_A_BLOCK, _MOST_BLOCKS = 256, 32 << 10, 256
 class _Kernel(Protocol):
     sizes: list[int]
 
-    def launch_with(self, grid: Dimensions, block: Dimensions, arguments: Arguments) -> None: ...
+    def launch(self, grid: Dimensions, block: Dimensions, arguments: Arguments) -> None: ...
 
 
 class Fused:
@@ -45,7 +45,7 @@ class Fused:
             some = regions[start : start + _AT_ONCE]
             struct.pack_into(f"{4 * len(some)}Q", self._arguments.buffer, 0, *itertools.chain(*some))
             blocks = min(1 + max([size for _, size, _, _ in some]) // _BYTES_A_BLOCK, _MOST_BLOCKS)
-            kernel.launch_with((blocks, len(some), 1), (_THREADS, 1, 1), self._arguments)
+            kernel.launch((blocks, len(some), 1), (_THREADS, 1, 1), self._arguments)
 
 
 @functools.cache
