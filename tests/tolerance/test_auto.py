@@ -571,3 +571,11 @@ def test_a_large_operator_errs_as_much_in_parts_as_whole(oracle, monkeypatch):
     monkeypatch.setattr("kernelgate.tolerance.auto.slicing._ON_A_CPU", 40)
     monkeypatch.setattr("kernelgate.tolerance.auto.slicing._LEAST_ROWS", 8)
     assert 0.8 < noisy().norm() / whole.norm() < 1.25 and (noisy() - whole).abs().max() < 4 * whole.abs().max()
+
+
+def test_a_cast_rounds_a_subnormal_value_however_few_bits_it_has():
+    def oracle(x):
+        return (x.float() / 1024).to(FP16).float() * 1024
+
+    x = (torch.randn(4000, generator=torch.Generator().manual_seed(0)) / 64).to(FP16)
+    assert passes(oracle(x), oracle, x) and not passes(oracle(x) + 0.002, oracle, x)

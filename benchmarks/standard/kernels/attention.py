@@ -9,8 +9,9 @@ from torch import Tensor
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, causal: bool, window: int | None, scale: float) -> tuple[Tensor, Tensor]:
     (heads, queries), (kv_heads, keys) = q.shape[-3:-1], k.shape[-3:-1]
-    of_head = torch.arange(heads, device=q.device) // (heads // kv_heads)
-    scores = q.float() @ k.float().index_select(-3, of_head).mT * scale
+    # The backward pass of an `index_select` would add with atomics, and so vary.
+    k, v = (x.float().unsqueeze(-3).expand(*x.shape[:-2], heads // kv_heads, -1, -1).flatten(-4, -3) for x in (k, v))
+    scores = q.float() @ k.mT * scale
     last = torch.arange(queries, device=q.device)[:, None] + keys - queries
     if causal:
         scores = scores.masked_fill(torch.arange(keys, device=q.device) > last, -math.inf)
@@ -19,7 +20,7 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, causal: bool, window: int | None, s
     largest = scores.detach().amax(-1, keepdim=True).nan_to_num(neginf=0)
     weights = (scores - largest).exp()
     total = weights.sum(-1, keepdim=True)
-    y = weights @ v.float().index_select(-3, of_head) / torch.where(total == 0, 1, total)
+    y = weights @ v / torch.where(total == 0, 1, total)
     return y.to(q.dtype), (largest + total.detach().log())[..., 0]
 
 

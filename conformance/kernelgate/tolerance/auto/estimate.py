@@ -144,7 +144,8 @@ class Estimate:
             return shares
         self._of_chains._extend(self.runs)
         of_chains = measure(got, self._of_chains.spreads[name], excused)
-        return replace(shares, largest=max(largest, of_chains.largest), typical=of_chains.typical, lean=of_chains.lean)
+        largest = max(largest, min(of_chains.largest, shares.largest))  # a chain is never the more exact
+        return replace(shares, largest=largest, typical=of_chains.typical, lean=of_chains.lean)
 
     @cached_property
     def _of_chains(self) -> "Estimate":

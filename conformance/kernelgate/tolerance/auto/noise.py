@@ -174,12 +174,13 @@ class Noise:
             dropped = (values * self.random.uniform(1, 2)).view(torch.int64).mul_(shift)
         else:
             dropped = self._hashed(values)
-        size = values
+        size, is_inexact = values, (values.view(torch.int64) * shift).bool()
         if target.tiny > SINGLE.tiny and not is_scaled:  # subnormal values round in steps of a fixed size
             size = values.abs()
             size = torch.minimum(size.clamp(min=target.tiny), size / (self.gain * width * target.roundoff))
+            is_inexact |= (values / (2 * target.roundoff * target.tiny)).frac().abs() > 0
         moved = torch.addcmul(values, size, dropped, value=-self.gain * width * target.roundoff / _WORD)
-        moved = torch.where((values.view(torch.int64) * shift).bool(), moved, values)
+        moved = torch.where(is_inexact, moved, values)
         return moved if is_scaled else self._limited(moved, target)
 
     def _limited(self, values: Tensor, target: Format) -> Tensor:
