@@ -50,8 +50,10 @@ def find_differences(outputs: Outputs, before: Outputs, masks: Mapping[str, Tens
 def same_bits(outputs: Outputs, before: Outputs, masks: Mapping[str, Tensor]) -> bool:
     """Whether every judged element has the same bits."""
     outputs = {name: tensor for name, tensor in outputs.items() if tensor is not before[name]}
-    if _are_dense_and_equal([(tensor, before[name]) for name, tensor in outputs.items()]):
-        return True
+    if table := table_of_equal(outputs, before):
+        backend = regions.backend_on(next(iter(outputs.values())).device)
+        if backend and backend.holds(table):
+            return True
     for name, tensor in outputs.items():
         if name not in masks and tensor.numel() <= PIECE:
             if not torch.equal(bits(tensor), bits(before[name])):
@@ -72,14 +74,14 @@ def differ(a: Tensor, b: Tensor) -> bool:
     return not same_bits({"": a}, {"": b}, {})
 
 
-def _are_dense_and_equal(pairs: list[tuple[Tensor, Tensor]]) -> bool:
-    """By one table of regions. False, too, where there can be none."""
-    if not pairs or not (backend := regions.backend_on(device := pairs[0][0].device)):
-        return False
+def table_of_equal(outputs: Outputs, before: Outputs) -> list[regions.Region]:
+    """The regions that hold if all have the same bits. Empty unless all are dense, and on one device."""
+    pairs = [(tensor, before[name]) for name, tensor in outputs.items()]
     for a, b in pairs:
+        device = pairs[0][0].device
         if not (_is_dense_on(device, a) and _is_dense_on(device, b) and (a.dtype, a.shape) == (b.dtype, b.shape)):
-            return False
-    return backend.holds([(a.data_ptr(), a.nbytes, b.data_ptr(), 0) for a, b in pairs])
+            return []
+    return [(a.data_ptr(), a.nbytes, b.data_ptr(), 0) for a, b in pairs]
 
 
 def _is_dense_on(device: torch.device, tensor: Tensor) -> bool:

@@ -12,6 +12,7 @@ from kernelgate.model.verdict import EMPTY, Judged
 from kernelgate.spec.plans import Tolerance
 from kernelgate.spec.vocabulary import PLAIN_RULES
 from kernelgate.tensors.bits import Index, name_of, pieces
+from kernelgate.tensors.rounding import is_integer
 from kernelgate.tolerance.expected import Expected, flat
 from kernelgate.tolerance.mismatches import Mismatches
 from kernelgate.tolerance.rules import ELEMENT_RULES, TOTAL_RULES, Piece, Totals
@@ -81,15 +82,17 @@ def compare(
     rules = {_title(keys, tolerance): ELEMENT_RULES[keys] for keys in chosen}
     totals, wrong, unequal = Totals(), Mismatches(expected.shape), Mismatches(expected.shape)
     margins = dict.fromkeys(rules, 0.0)
-    finite = bounded = 0
+    bounded = 0
     for index, judged, piece in _pieces(got, expected, ignored):
-        finite += piece.finite_count
-        bounded += piece.bounded_count if tolerance.keys() == {"bound"} else piece.finite_count
-        if piece.is_identical and piece.got.numel() == got.numel():  # with no error anywhere, no sum is needed
-            totals = Totals(count=got.numel(), equal=got.numel())
+        if tolerance.keys() == {"bound"}:
+            bounded += piece.bounded_count
+        # With no error anywhere, no sum is needed. Under `auto` alone that is too rare to be worth a look.
+        if rules and piece.got.numel() == got.numel() and piece.is_identical:
+            finite = got.numel() if is_integer(got.dtype) else int(piece.finite_count)
+            totals = Totals(count=got.numel(), equal=got.numel(), finite=finite)
             break
         totals.add(piece)
-        if piece.is_identical or not rules:
+        if not rules or piece.is_identical:
             continue
         shares = torch.stack([rule(piece, tolerance) for rule in rules.values()])
         largest = shares.amax(1).tolist()
@@ -97,6 +100,7 @@ def compare(
         if max(largest) > 1:
             wrong.add(index, judged, shares.amax(0), piece.got, piece.candidates, allowed=piece.allowed(tolerance))
 
+    bounded = bounded if tolerance.keys() == {"bound"} else totals.finite
     lines = []
     if broken := [title for title, share in margins.items() if share > 1]:
         lines += [f"{wrong.count:,} of {totals.count:,} elements are wrong ({'; '.join(broken)})", *wrong.lines()]
@@ -126,7 +130,7 @@ def compare(
     closest = max(reversed(margins), key=margins.__getitem__)  # the first is about NaN, which only matters if broken
     problem = f"{expected.name}: " + "\n  ".join(lines) if lines else None
     met = f"{expected.name} passes: {'; '.join(verdicts)}" if verdicts and not lines else None
-    judged_count = _judged(got.numel(), totals.count, finite, bounded)
+    judged_count = _judged(got.numel(), totals.count, totals.finite, bounded)
     return Comparison(problem, margins[closest], figures, met, error_map, judged_count, closest)
 
 

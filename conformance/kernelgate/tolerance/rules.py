@@ -40,9 +40,9 @@ class Piece:
         return self.got_wide * 0 == self.expected_wide * 0  # `isfinite` takes twice the steps
 
     @cached_property
-    def finite_count(self) -> int:
+    def finite_count(self) -> Tensor:
         """Of the expected values."""
-        return self.got.numel() if is_integer(self.got.dtype) else int((self.expected_wide * 0 == 0).count_nonzero())
+        return (self.expected_wide * 0 == 0).count_nonzero()
 
     @property
     def bounded_count(self) -> int:
@@ -107,6 +107,7 @@ class Totals:
 
     count: int = 0
     equal: int = 0
+    finite: int = 0  # of the expected values
     largest_error: float = 0.0
     # Decimal, because sums of squares of float64 overflow it.
     got_squares: Decimal = Decimal(0)
@@ -124,8 +125,9 @@ class Totals:
             units = [float(side.abs().max()) or 1.0 for side in sides]
             sides = [side / side.new_full((), unit) for side, unit in zip(sides, units, strict=True)]
         sums = [*(side.dot(side) for side in sides), sides[0].dot(sides[1])]
-        sums += [difference.max(), piece.equal.count_nonzero(), piece.signed_error]
-        a, b, c, aa, bb, cc, ab, largest, equal, signed = map(Decimal.from_float, units + torch.stack(sums).tolist())
+        sums += [difference.max(), piece.equal.count_nonzero(), piece.finite_count, piece.signed_error]
+        a, b, c = map(Decimal.from_float, units)
+        aa, bb, cc, ab, largest, equal, finite, signed = map(Decimal.from_float, torch.stack(sums).tolist())
         self.got_squares += a * a * aa
         self.expected_squares += b * b * bb
         self.error_squares += c * c * cc
@@ -134,6 +136,7 @@ class Totals:
         self.largest_error = max(self.largest_error, float(largest))
         self.count += piece.got.numel()
         self.equal += int(equal)
+        self.finite += int(finite)
 
     @property
     def match_rate(self) -> float:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from kernelgate.engine.calls.observations import Observation
-from kernelgate.engine.differences import Outputs
+from kernelgate.engine.differences import Outputs, table_of_equal
 from kernelgate.engine.memory.allocations import Allocations
 from kernelgate.engine.memory.arena import Arena, Draw
 from kernelgate.engine.memory.guards import Headers, Snapshot
@@ -165,19 +165,24 @@ class Pending:
         """What `read_now` copied, or else the outputs themselves."""
         return self._copies or self.live_outputs
 
-    def wait(self) -> list[Finding]:
-        """Wait for the device, and inspect memory. Gives the damage."""
+    def wait(self, likely: Outputs | None = None) -> list[Finding]:
+        """Wait for the device, and inspect memory. Gives the damage.
+
+        If the outputs have the bits of those that are `likely`, the same look shows it, and they need no copies.
+        """
         with blaming_kernel(self.label):
             self.harness.device.synchronize()
         self._ended_at = time.perf_counter()
         with blaming_kernel(f"{self.label} left a CUDA error unchecked, so torch's next launch", Kind.UNCHECKED_ERROR):
             self.harness.device.raise_unchecked_error()
         self.harness.journal.kernel_stage(f"judging {self.label}")  # a stray write can still crash the process
-        return self._inspect()
+        return self._inspect(likely)
 
     def observe(self) -> Observation:
         """Wait, and copy the outputs unless `read_now` has."""
-        damage = self.wait()
+        first = getattr(self.harness, "first", None)
+        is_rerun = self._copies is None and self.data is self.harness.data and not self.data.untouched
+        damage = self.wait(first.seen.copies if is_rerun and first and first.bitwise else None)
         if self._copies is None:
             self._copies = self.arena.collect(self.live_outputs, self.data, self.poison)
         return Observation(
@@ -201,11 +206,15 @@ class Pending:
             with suppress(RuntimeError):
                 self._inspect()
 
-    def _inspect(self) -> list[Finding]:
+    def _inspect(self, likely: Outputs | None = None) -> list[Finding]:
         if not self._snapshot:
             return []
         regions = self._snapshot.regions() + (self._allocations.regions() if self._allocations else [])
-        regions_hold = bool(self.arena.backend and self.arena.backend.holds(regions))
+        backend, outputs = self.arena.backend, self.live_outputs
+        if backend and likely and (table := table_of_equal(outputs, likely)) and backend.holds(regions + table):
+            regions_hold, self._copies = True, {name: likely[name] for name in outputs}
+        else:
+            regions_hold = bool(backend and backend.holds(regions))
         damage: list[Finding] = []
         if self._allocations:
             damage += self._allocations.damage(self.live_outputs, regions_hold)

@@ -82,41 +82,49 @@ class Measures:
     lean_spread: float = 0.0
     offending: list[Index] = field(default_factory=list)  # the pieces in which some element is over its limit
 
-    def add_values(self, errors: Errors) -> None:
-        exact = errors.exact
-        finite = exact.unignored(errors.values * 0 == 0, errors.index)  # `isfinite` takes twice the steps
-        size = exact.unignored(errors.size.nan_to_num(0, 0), errors.index)
-        count, total, spread = torch.stack([finite.count_nonzero(), size.sum(), errors.own_spread.sum()]).tolist()
-        self.count, self.size, self.spread = self.count + int(count), self.size + total, self.spread + spread
-        if exact.is_indices or not spread:
-            self.bounded += int(count)
-            return
-        # A value that happens to be near zero is held against the mean size. A whole number may move by a jump.
-        least = 1 if exact.is_discrete else max(total / max(count, 1), _least_value(exact.dtype))
-        looseness = errors.own_spread.mul(2 if exact.is_discrete else LARGEST).div_(size.clamp_(min=least))
-        is_bounded = finite if exact.is_discrete else finite & (looseness < 1)
-        bounded, loose = torch.stack([is_bounded.count_nonzero(), looseness.clamp_(max=2).sum()]).tolist()
-        self.bounded, self.looseness = self.bounded + int(bounded), self.looseness + loose
+    def add(self, errors: Errors) -> None:
+        """All of a piece's sums leave the device together, since each wait is slow on a shared one."""
+        sums = _sums_of_values(errors) | _sums_of_errors(errors)
+        found = dict(zip(sums, torch.stack(list(sums.values())).tolist(), strict=True))
+        self.offending += [errors.index] if found["largest"] > LARGEST else []
+        self.largest = max(self.largest, found.pop("largest"))
+        for name, value in found.items():
+            setattr(self, name, getattr(self, name) + (int(value) if name in ("count", "bounded", "moved") else value))
 
-    def add_errors(self, errors: Errors) -> None:
-        in_spreads = errors.in_spreads
-        # Of an error of one spread, this much of the square is left after the final rounding, on average.
-        # It is kept from 0 since equal elements would all cross a tie together.
-        usual = (errors.spread / torch.add(errors.spread, errors.step, alpha=1.4)).nan_to_num_(0).clamp_(min=0.1)
-        sums = [in_spreads.max(), in_spreads.square().sum(), errors.exact.unignored(usual, errors.index).sum()]
-        sums.append(errors.is_right.count_nonzero())
-        if errors.got.itemsize < 4 and not errors.exact.is_discrete:
-            is_hidden = errors.exact.unignored(errors.spread * 4 > errors.step, errors.index)
-            away = (errors.got_wide - widen(errors.rounded)).mul_(errors.values.sign())
-            away = away.masked_fill_(errors.is_right | ~is_hidden, 0).nan_to_num_(0, 0, 0)
-            sums += [away.sum(), away.square().sum(), (errors.spread * is_hidden).sum()]
-        largest, squares, usual_squares, right, *lean = torch.stack(sums).tolist()
-        self.offending += [errors.index] if largest > LARGEST else []
-        self.largest, self.moved = max(self.largest, largest), self.moved + in_spreads.numel() - int(right)
-        self.squares, self.usual_squares = self.squares + squares, self.usual_squares + usual_squares
-        if lean:
-            self.lean, self.lean_squares = self.lean + lean[0], self.lean_squares + lean[1]
-            self.lean_spread += lean[2]
+
+def _sums_of_values(errors: Errors) -> dict[str, Tensor]:
+    exact = errors.exact
+    finite = exact.unignored(errors.values * 0 == 0, errors.index)  # `isfinite` takes twice the steps
+    size = exact.unignored(errors.size.nan_to_num(0, 0), errors.index)
+    sums = {"count": finite.count_nonzero(), "size": size.sum(), "spread": errors.own_spread.sum()}
+    if exact.is_indices:
+        return sums | {"bounded": sums["count"]}
+    # A value that happens to be near zero is held against the mean size. A whole number may move by a jump.
+    mean = (sums["size"] / sums["count"].clamp(min=1)).clamp_(min=_least_value(exact.dtype))
+    size = size.clamp_(min=1) if exact.is_discrete else size.clamp_(min=mean)
+    looseness = errors.own_spread.mul(2 if exact.is_discrete else LARGEST).div_(size)
+    is_bounded = finite if exact.is_discrete else finite & (looseness < 1)
+    return sums | {"bounded": is_bounded.count_nonzero(), "looseness": looseness.clamp_(max=2).sum()}
+
+
+def _sums_of_errors(errors: Errors) -> dict[str, Tensor]:
+    in_spreads, is_moved = errors.in_spreads, ~errors.is_right
+    # Of an error of one spread, this much of the square is left after the final rounding, on average.
+    # It is kept from 0 since equal elements would all cross a tie together.
+    usual = (errors.spread / torch.add(errors.spread, errors.step, alpha=1.4)).nan_to_num_(0).clamp_(min=0.1)
+    sums = {
+        "largest": in_spreads.max(),
+        "squares": in_spreads.square().sum(),
+        "usual_squares": errors.exact.unignored(usual, errors.index).sum(),
+        "moved": is_moved.count_nonzero(),
+    }
+    if errors.got.itemsize >= 4 or errors.exact.is_discrete:
+        return sums
+    is_hidden = errors.exact.unignored(errors.spread * 4 > errors.step, errors.index)
+    away = (errors.got_wide - widen(errors.rounded)).mul_(errors.values.sign())
+    away = torch.where(is_moved & is_hidden, away, 0).nan_to_num_(0, 0, 0)
+    hidden_spread = (errors.spread * is_hidden).sum()
+    return sums | {"lean": away.sum(), "lean_squares": away.square().sum(), "lean_spread": hidden_spread}
 
 
 @dataclass(frozen=True)
@@ -142,10 +150,7 @@ class Shares:
 def measure(got: Tensor, spread: Spread, excused: Tensor | None = None) -> Shares:
     measures, exact = Measures(), spread.exact
     for index in exact.pieces():
-        errors = Errors(got, spread, index, excused)
-        measures.add_values(errors)
-        if exact.values.numel() > errors.got.numel() or not errors.is_right.all():
-            measures.add_errors(errors)
+        measures.add(Errors(got, spread, index, excused))
 
     # One element at its own limit never breaks the other two, however few elements there are.
     typical_limit = (TYPICAL + 4 * spread.coherence) ** 2 * measures.usual_squares + LARGEST**2

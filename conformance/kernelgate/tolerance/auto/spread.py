@@ -53,7 +53,8 @@ class Spread:
         self._squares = torch.zeros_like(exact.values, dtype=torch.float64, memory_format=torch.contiguous_format)
         self._leans = 0.0  # the sum of each run's squared lean
         self._sizes = self._squared_sizes = 0.0  # of each run's total deviation
-        self._typical: float | None = None
+        self._typical: float | None = None  # the median spread
+        self._usual_size = 0.0  # the median of the exact values' sizes
         # Squares of float64 values can overflow or vanish, so deviations are stored in this unit.
         self._unit = _unit_of(exact)
 
@@ -78,7 +79,8 @@ class Spread:
     def floored(self, own: Tensor, size: Tensor) -> Tensor:
         """The spreads of a piece, raised toward the median, but not where that would let a small value be anything."""
         if self._typical is None:
-            self._typical = self._unit * math.sqrt(self._median(self._squares) / self.runs)
+            squares, self._usual_size = torch.stack([self._median(self._squares), self._median_size]).tolist()
+            self._typical = self._unit * math.sqrt(squares / self.runs)
         floor = max(_FLOOR, _FLOOR_OF_ONE_RUN / self.runs**0.4) * self._typical
         plausible = torch.maximum(own * (1 + 30 / self.runs), size / 32).clamp_(max=floor)
         if own.dim() and own.shape[-1] >= _ROW:
@@ -92,14 +94,14 @@ class Spread:
         return torch.maximum(own, plausible).clamp_(min=for_all)
 
     @cached_property
-    def _usual_size(self) -> float:
+    def _median_size(self) -> Tensor:
         return self._median(self.exact.values)
 
-    def _median(self, values: Tensor) -> float:
+    def _median(self, values: Tensor) -> Tensor:
         """Of the sizes of a sample."""
         values = values.reshape(-1) if self.exact.ignored is None else values[~self.exact.ignored]
         sample = values[:: len(values) // _SAMPLE | 1].double().abs().nan_to_num_(0)
-        return float(sample.median()) if len(sample) else 0.0
+        return sample.median() if len(sample) else sample.sum()
 
     @property
     def lean(self) -> float:
