@@ -9,9 +9,10 @@ import torch
 from hypothesis import strategies as st
 
 from kernelgate.cases.expansion import expand
+from kernelgate.cases.selection import Selection
 from kernelgate.engine.data.fills import fill
 from kernelgate.model.errors import SpecError
-from kernelgate.spec import loading, variations
+from kernelgate.spec import loading, lookup, variations
 
 AUTO = {"sweep": {"generate": "auto"}}
 TENSOR = {"shape": ["rows", "n"], "dtype": "dtype"}
@@ -148,3 +149,13 @@ def test_a_mixture_has_a_row_of_each_of_the_domains_kinds(covered, dtype):
     x = rows("mixed_nonfinite", list(variations.VALUES))
     assert all(found.any() for found in (x.isnan(), x == torch.inf, x[:, 0] == -torch.inf, x.isfinite().all(1)))
     assert not rows("mixed_nonfinite", ["normal", "masked"]).isnan().any()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "swept"),
+    [("torch_softmax/cpu/data/*", {"cpu"}), ("torch_soft*,n=1,*", {"cpu", "cuda"}), ("another_spec/cpu/*", set())],
+)
+def test_no_sweep_is_generated_for_a_kernel_that_no_pattern_could_select(pattern, swept):
+    cases = Selection([pattern]).cases_of(loading.load(lookup.BUNDLED.parent / "adapters/torch/torch_softmax.yaml"))
+    assert {case.implementation for case in cases if case.grid == "sweep"} == swept
+    assert {case.implementation for case in cases} == {"cpu", "cuda"}

@@ -20,7 +20,7 @@ def backend_for(case: Case) -> str | None:
 @functools.lru_cache(16)
 def _chosen(spec: Spec, implementation: str) -> list[str]:
     """A small case for each set of dtypes and optional tensors, and for each layout of each input; then large ones."""
-    cases = [case for case in expand(spec) if case.implementation == implementation]
+    cases = [case for case in expand(spec, [implementation]) if case.implementation == implementation]
     sample = plans_of(spread(cases))
     # opcheck copies all of a tensor's storage, and a `far` one's is mostly not there.
     plans = sorted((plan for plan in sample if not (plan.must_refuse or _is_far(plan))), key=_cost)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,8 +76,11 @@ class Case:
         return SpecError(error.place, f"{error.cause} (in case {self.id})")
 
 
-def expand(spec: Spec) -> list[Case]:
-    """Every case of a spec, large ones included. Raises SpecError for a mistake that shows without running."""
+def expand(spec: Spec, wanted: Collection[str] | None = None) -> list[Case]:
+    """Every case of a spec, large ones included. Raises SpecError for a mistake that shows without running.
+
+    `generate: auto` takes seconds, so it is left out for any implementation that is not `wanted`.
+    """
     validate(spec.with_stand_in())
     cases: list[Case] = []
     count = 0
@@ -88,7 +91,10 @@ def expand(spec: Spec) -> list[Case]:
             raise SpecError(grid.place(), f"with '{name}' the spec has {count:,} cases; the limit is {MAX_CASES:,}")
     for name, implementation in spec.implementations.items():
         before = len(cases)
-        for key, grid in spec.grids.items():
+        grids = {
+            key: grid for key, grid in spec.grids.items() if grid.generate != "auto" or wanted is None or name in wanted
+        }
+        for key, grid in grids.items():
             kept = [case for case in _cases_of(spec, name, key) if case.meets(grid.where)]
             if not kept and grid.generate != "auto":
                 raise SpecError(grid.place("where"), f"the grid '{key}' has no cases: `where` keeps none")
@@ -96,7 +102,7 @@ def expand(spec: Spec) -> list[Case]:
             for case in _sample(kept, spec.variants[name]):
                 case.plan()
             cases += kept
-        if len(cases) == before:
+        if len(cases) == before and len(grids) == len(spec.grids):
             raise SpecError(implementation.place("where"), f"'{name}' has no cases: `where` keeps none")
     return cases
 

@@ -79,7 +79,9 @@ def _sizes(plan: Plan) -> Sizes:
 
 @functools.lru_cache(8)
 def _listed(spec: Spec, implementation: str) -> defaultdict[object, list[_Candidate]]:
-    cases = [case for case in expand(spec) if case.implementation == implementation and not case.large]
+    cases = [
+        case for case in expand(spec, [implementation]) if case.implementation == implementation and not case.large
+    ]
     cases = [case for case in cases if not varied(case.axes)]  # a kernel may crash on a layout or on NaN
     found: defaultdict[object, list[_Candidate]] = defaultdict(list)
     for other in _candidates(plans_of(spread(cases, _SAMPLE))):

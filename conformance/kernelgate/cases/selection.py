@@ -94,11 +94,16 @@ class Selection:
     bench: bool = False
 
     def cases_of(self, spec: Spec) -> list[Case]:
-        """All the spec's cases, and any from `explore` that a pattern names."""
+        """With any from `explore` that a pattern names, and without generated ones that none could match."""
         named = dict.fromkeys(filter(None, map(only_id, self.patterns)))
-        cases = expand(spec)
+        cases = expand(spec, [name for name in spec.implementations if self._may_match(f"{spec.name}/{name}/")])
         listed = {case.id for case in cases} if named else set()
         return [*cases, *filter(None, (explored_case(spec, name) for name in named if name not in listed))]
+
+    def _may_match(self, start: str) -> bool:
+        """Whether some id that starts so could be selected."""
+        heads = [_between_wildcards(pattern)[0] for pattern in self.patterns]
+        return not heads or any(head.startswith(start) or start.startswith(head) for head in heads)
 
     def position(self, case: Case) -> int:
         """Cases that are all named by whole ids run in the order given, since one may need another to fail."""
