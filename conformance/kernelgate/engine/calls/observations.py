@@ -79,7 +79,12 @@ class FirstCall:
         return Difference(text, later.copies) if text else None
 
     def _problems(self, seen: Observation) -> str | None:
-        return problems(self.comparisons if seen.copies is self.seen.copies else self.reference.judge(seen.copies))
+        """An output that has the first call's bits, as most do, needs no second judging."""
+        first = self.seen.copies
+        if same_bits(seen.copies, first, {}):
+            return problems(self.comparisons)
+        same = [name for name, got in seen.copies.items() if same_bits({name: got}, first, {})]
+        return problems(self.reference.judge(seen.copies, known={name: self.comparisons[name] for name in same}))
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +102,8 @@ class OtherCall:
     def find_difference(self, now: Observation) -> Difference | None:
         """For a later call on the same data."""
         if self.reference:
+            if same_bits(now.copies, self.seen.copies, {}):
+                return None
             text = problems(self.reference.judge(now.copies))
             was_wrong_already = text and problems(self.reference.judge(self.seen.copies))
             return Difference(text, {}) if text and not was_wrong_already else None

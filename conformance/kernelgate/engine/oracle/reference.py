@@ -106,14 +106,20 @@ class Reference:
         if plan.derived:
             self._prepare_derived()
 
-    def judge(self, outputs: Mapping[str, Tensor], explain: bool = False) -> dict[str, Comparison]:
-        """With `explain`, `auto` looks for a precision with which the first failure would pass. That is slow."""
-        given = outputs = dict(outputs) | {name: outputs[name].to(self.expected[name].device) for name in self.outputs}
+    def judge(
+        self, outputs: Mapping[str, Tensor], explain: bool = False, known: Mapping[str, Comparison] | None = None
+    ) -> dict[str, Comparison]:
+        """With `explain`, `auto` looks for a precision with which the first failure would pass. That is slow.
+
+        `known` has the results of outputs that have been judged before.
+        """
+        results = dict(known or {})
+        names = [name for name in self.outputs if name not in results]
+        given = outputs = dict(outputs) | {name: outputs[name].to(self.expected[name].device) for name in names}
         if self.plan.has_unusual_data:
             outputs = {name: self._without_excused_nan(name, got) for name, got in outputs.items()}
-        results: dict[str, Comparison] = {}
-        for name, output in self.outputs.items():
-            results[name] = self._compare(outputs[name], self.expected[name], output, explain)
+        for name in names:
+            results[name] = self._compare(outputs[name], self.expected[name], self.outputs[name], explain)
             if self._non_finite and not results[name].problem:
                 problem = self._non_finite.problem(name, given[name], self._ignored.get(name))
                 results[name] = replace(results[name], problem=problem, margin=math.inf) if problem else results[name]
