@@ -1,6 +1,7 @@
 """`kernelgate.check` takes the tensors in modules and objects for inputs, and keeps views of one storage together."""
 
 import copy
+import dataclasses
 import functools
 import types
 
@@ -279,3 +280,84 @@ def test_gradients_that_auto_cannot_follow_give_a_warning():
     bag = nn.EmbeddingBag(7, 4)
     with pytest.warns(UserWarning, match=r"the gradients of self\.weight"):
         check(bag, bag, (torch.tensor([[3, 0], [1, 6], [2, 2]]),))
+
+
+@dataclasses.dataclass
+class Weight:
+    values: torch.Tensor
+    layout: object = "rows"
+
+
+class Transposing(Weight):
+    def __init__(self, values):
+        self.values, self.transposed = values, values.t()
+
+
+class Slotted:
+    __slots__ = "values"
+
+    def __init__(self, values):
+        self.values = values
+
+
+class Inheriting(Slotted):
+    __slots__ = ()
+
+
+def test_a_tensor_of_a_dataclass_that_is_no_field_is_an_input_too():
+    args = (Transposing(torch.randn(3, 4)),)
+    check(lambda w: w.transposed * 2, lambda w: w.values.t() * 2, args)
+    assert "inputs" in failure(lambda w: (w.values * 2, w.transposed.zero_())[0], lambda w: w.values * 2, args)
+
+
+@pytest.mark.parametrize(
+    ("holder", "get"),
+    [
+        (Slotted, lambda held: held.values),
+        (Inheriting, lambda held: held.values),
+        (lambda values: type("Config", (dict,), {})(values=values), lambda held: held["values"]),
+        (lambda values: type("Batch", (list,), {})([values]), lambda held: held[0]),
+    ],
+)
+def test_tensors_in_slots_and_in_subclasses_of_containers_are_found(holder, get):
+    def adding(factor):
+        return lambda x, held: get(held).add_(x * factor) is None or None
+
+    args = torch.randn(4), holder(torch.ones(4))
+    check(adding(1), adding(1), args)
+    assert "accuracy" in failure(adding(2), adding(1), args)
+    assert get(args[1]).tolist() == [1] * 4
+
+
+def test_a_tensor_that_the_oracle_replaces_in_a_dataclass_is_judged():
+    def replacing(new):
+        return lambda x, state: setattr(state, "values", new(x, state.values)) or x * 2
+
+    args = torch.randn(4), Weight(torch.randn(4))
+    check(replacing(torch.add), replacing(torch.add), args)
+    assert "state.values, as replaced" in failure(replacing(torch.sub), replacing(torch.add), args)
+    check(lambda x, state: x * 2, replacing(lambda x, values: values.double()), args)
+
+
+def test_a_buffer_that_the_oracle_resizes_is_judged():
+    def observing(reduce):
+        return lambda x, seen: seen.range.resize_(len(x)).copy_(reduce(x, 1)) * 0 + x[:, 0]
+
+    args = torch.randn(3, 4), types.SimpleNamespace(range=torch.zeros(0))
+    check(observing(torch.amax), observing(torch.amax), args)
+    assert "seen.range" in failure(observing(torch.amin), observing(torch.amax), args)
+
+
+@pytest.mark.parametrize("label", ["rows", torch.float16, torch.Size([2, 2])])
+def test_labels_in_a_result_must_be_equal(label):
+    args = (torch.randn(4),)
+    check(lambda x: Weight(x + x, label), lambda x: Weight(x * 2, label), args)
+    assert "output.layout" in failure(lambda x: Weight(x + x, "columns"), lambda x: Weight(x * 2, label), args)
+
+
+def test_an_inner_dict_is_not_matched_by_its_order():
+    def oracle(x):
+        return [{"a": x * 2, "b": x * 3}]
+
+    check(lambda x: ({"b": x * 3, "a": x * 2},), oracle, (torch.randn(4),))
+    assert "['c']" in failure(lambda x: [{"b": x * 2, "c": x * 3}], oracle, (torch.randn(4),))

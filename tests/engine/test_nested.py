@@ -130,7 +130,17 @@ def test_a_derived_output_gets_the_list_as_it_was_written(judge, passed):
     assert judge("ops.py:skips_one", **keys).failures["accuracy"].startswith("total: ")
 
 
-@pytest.mark.parametrize("result", ["Result(z=z, y=y)", "[(y,), {'any': z}]", "Other(y, z)"])
+@pytest.mark.parametrize(
+    "result",
+    [
+        "Result(z=z, y=y)",
+        "[(y,), {'any': z}]",
+        "Other(y, z)",
+        "({'z': z, 'y': y},)",
+        "[Result(z=z, y=y)]",
+        "[z, {'y': y}]",
+    ],
+)
 def test_outputs_may_come_in_any_nesting(judge, passed, result):
     code = f"""
         import dataclasses
@@ -143,3 +153,14 @@ def test_outputs_may_come_in_any_nesting(judge, passed, result):
     keys = {"code": code, "oracle": "ops.py:oracle", "outputs": {name: X | {"tolerance": "exact"} for name in "yz"}}
     assert passed(judge(**keys))
     assert "accuracy" in judge(implementation={"kwargs": {"swaps": True}}, **keys).failures
+
+
+def test_a_dataclass_is_drawn_again_so_a_stale_copy_shows(judge, passed, streaming):
+    code = f"""{HOLDERS}    def make(n, device): return Record(torch.rand(n, device=device))
+    cache = {{}}
+    def stale(x, held): return x * cache.setdefault("scale", held.scale.clone())
+    """
+    inputs = {"x": X, "held": {"from": "ops.py:make"}}
+    keys = {"code": code, "device": streaming, "oracle": "ops.py:oracle", "inputs": inputs}
+    assert passed(judge("ops.py:oracle", **keys))
+    assert "repeat" in judge("ops.py:stale", **keys).failures

@@ -30,10 +30,12 @@ class Copies(NamedTuple):
 
     tensors: dict[str, Tensor]
     objects: dict[str, Any]
+    containers: dict[str, Any]  # the arguments that were built around those, once the call is made
 
     def held(self) -> dict[str, Tensor]:
-        """The tensors inside the objects."""
-        return {path: t for name, value in self.objects.items() for path, t in tensors_in(name, value).items()}
+        """The tensors inside the objects and containers."""
+        holders = (*self.containers.items(), *self.objects.items())
+        return {path: t for name, value in holders for path, t in tensors_in(name, value).items()}
 
 
 class Arguments:
@@ -53,11 +55,13 @@ class Arguments:
         self._args, self._kwargs = dict(zip(names, args, strict=True)), kwargs
         self.in_inference_mode = in_inference_mode
 
-        found = [leaves(name, value, records=True) for name, value in (self._args | kwargs).items()]
-        items = _by_first_name({path: leaf for some in found for path, leaf in some.items()})
+        given = self._args | kwargs
+        found = {name: leaves(name, value, records=True) for name, value in given.items()}
+        self.containers = {name: value for name, value in given.items() if name not in found[name]}
+        items = _by_first_name({path: leaf for some in found.values() for path, leaf in some.items()})
         direct = {name: item for name, item in items.items() if _is_in_memory(item)}
         self.objects = {name: item for name, item in items.items() if name not in direct and state_in(name, item)}
-        every = _by_first_name(direct | Copies({}, self.objects).held() | self.modules.tensors)
+        every = _by_first_name(direct | Copies({}, self.objects, {}).held() | self.modules.tensors)
         devices = [tensor.device for tensor in (direct or every).values() if _is_in_memory(tensor)]
         self.device = next((device for device in devices if device.type != "cpu"), devices[0] if devices else None)
         self.tensors = {name: t for name, t in every.items() if _is_in_memory(t) and t.device == self.device}
@@ -102,7 +106,7 @@ class Arguments:
                 for name, like in self.tensors.items()
             }
             known = self._by_id(dressed)
-            return Copies(dressed, {name: private_copy(value, known) for name, value in self.objects.items()})
+            return Copies(dressed, {name: private_copy(value, known) for name, value in self.objects.items()}, {})
 
     def call_kernel(self, copies: Copies) -> Any:
         with self.modules.holding(self._by_id(copies.tensors)):
@@ -129,7 +133,8 @@ class Arguments:
         for names in [alike, alike[:1]] if len(alike) > 1 else [alike]:
             if all(tensors[name].is_contiguous() for name in names):  # the kernel may rely on their strides
                 longer = {name: _dressed(torch.cat([plain(tensors[name])] * _LONGER), tensors[name]) for name in names}
-                other = Arguments(self.kernel, self.oracle, *self._built(Copies(longer, {})), self.in_inference_mode)
+                args, kwargs = self._built(Copies(longer, {}, {}))
+                other = Arguments(self.kernel, self.oracle, args, kwargs, self.in_inference_mode)
                 other.modules = self.modules
                 yield other
 
@@ -146,6 +151,8 @@ class Arguments:
 
     def _call(self, function: Callable[..., Any], copies: Copies) -> Any:
         args, kwargs = self._built(copies)
+        built = dict(zip(self._args, args, strict=True)) | kwargs
+        copies.containers.update({name: built[name] for name in self.containers})
         return (torch.inference_mode()(function) if self.in_inference_mode else function)(*args, **kwargs)
 
 

@@ -1,5 +1,6 @@
 """Learn a case's outputs from one run of its oracle, and find the same ones in what the kernel returns."""
 
+import enum
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -27,6 +28,7 @@ from kernelgate.tensors.views import form
 from kernelgate.tolerance.auto.shadows import is_float
 
 _NUMBER = bool | int | float | complex
+_LABEL = str | enum.Enum | torch.dtype | torch.device | torch.Size  # in a result, these must be equal
 _RETURNED = ", as returned"  # ends the name of what a function returns for a tensor that it writes
 
 
@@ -41,11 +43,13 @@ class Results:
 
         leaves = trees.leaves("", result, records=True)
         self._keys = set(result) if isinstance(result, Mapping) else None
+        self._labels = {path: leaf for path, leaf in leaves.items() if _is_label(leaf)}
         # For each place in the result: the name of the output, or of the written tensor that is returned there.
         self._names: dict[str, str | None] = {}
         for path, leaf in leaves.items():
             own = ("result" if f"output{path}" in arguments.tensors else "output") + path
-            self._names[path] = None if leaf is None else self._written_one(leaf, copies) or own
+            is_output = leaf is not None and path not in self._labels
+            self._names[path] = self._written_one(leaf, copies) or own if is_output else None
         answers = {name: _example(name, answer) for name, answer in self.answers(result, copies).items()}
         if not answers:
             raise OracleError("the oracle returns nothing and writes no argument, so there is nothing to judge")
@@ -68,9 +72,15 @@ class Results:
         return result, written
 
     def _replaced_in(self, copies: Copies) -> list[str]:
-        """Tensors that the oracle replaced in an object, or changed on another device. They count as returned."""
-        before, inputs = Copies({}, self._arguments.objects).held(), set(map(id, copies.tensors.values()))
+        """Tensors that the oracle replaced in an argument, or changed on another device. They count as returned.
+
+        In a container, one of another dtype is only the oracle's working copy.
+        """
+        arguments, inputs = self._arguments, set(map(id, copies.tensors.values()))
+        in_objects = Copies({}, arguments.objects, {}).held()
+        before = Copies({}, {}, arguments.containers).held() | in_objects
         others = {path: now for path, now in copies.held().items() if path in before and id(now) not in inputs}
+        others = {path: now for path, now in others.items() if path in in_objects or now.dtype == before[path].dtype}
         return [path for path, now in others.items() if _differ(now, before[path])]
 
     def _copies(self, changes: Mapping[str, Tensor] | None = None) -> Copies:
@@ -84,12 +94,16 @@ class Results:
             return self._arguments.call_oracle(copies)
 
     def _leave_out_workspaces(self) -> None:
-        """A tensor in an object is the kernel's own, unless it is a parameter or the oracle uses it."""
+        """A tensor in an object is the kernel's own, unless it is a parameter or the oracle uses it.
+
+        One that the oracle resizes has no fixed place, and is judged as if it were replaced.
+        """
         tensors = self._arguments.tensors
         if names := [name for name in self._arguments.enclosed if not isinstance(tensors[name], torch.nn.Parameter)]:
             copies = self._copies()
-            if workspaces := unread({name: copies.tensors[name] for name in names}, lambda: self._run(copies)):
-                self._arguments.leave_out(workspaces)
+            workspaces = unread({name: copies.tensors[name] for name in names}, lambda: self._run(copies))
+            if others := workspaces + [name for name in names if copies.tensors[name].shape != tensors[name].shape]:
+                self._arguments.leave_out(others)
 
     def _is_never_read(self, name: str, answers: Mapping[str, Tensor]) -> bool:
         given, like = self._arguments.given, answers[name]
@@ -149,10 +163,15 @@ class Results:
     def _by_name(self, result: Any, copies: Copies) -> dict[str, Any]:
         """The outputs in a result and in its call's objects. What stands for a written tensor is kept beside them."""
         leaves, outputs = trees.leaves("", result, records=True), {}
-        if isinstance(result, Mapping) and self._keys not in (None, set(result)):
+        is_alike = leaves.keys() == self._names.keys()
+        has_other_keys = isinstance(result, Mapping) and self._keys not in (None, set(result))
+        if has_other_keys or (not is_alike and _have_other_keys(list(leaves), list(self._names))):
             raise WrongForm(f"the kernel returned {', '.join(leaves)}, and the oracle {', '.join(self._names)}")
-        if leaves.keys() != self._names.keys():
+        if not is_alike:
             leaves = self._matched_by_order(list(leaves.values()), copies)
+        for path, label in self._labels.items():
+            if path not in leaves or isinstance(leaves[path], Tensor) or leaves[path] != label:
+                raise WrongForm(f"output{path}: the kernel returned {leaves.get(path)!r}, and the oracle {label!r}")
         for path, leaf in leaves.items():
             name = self._names[path]
             if name in self.written and leaf is not None:
@@ -185,6 +204,16 @@ class Results:
         if not (is_working_precision and is_wide_enough and dtype.is_complex == theirs.is_complex):
             mend = f"If that is meant, end the oracle with .to(torch.{name_of(dtype)})"
             raise WrongForm(f"{name}: dtype {name_of(dtype)}, expected {name_of(theirs)}. {mend}")
+
+
+def _is_label(leaf: Any) -> bool:
+    return isinstance(leaf, _LABEL) and not isinstance(leaf, _NUMBER)
+
+
+def _have_other_keys(paths: list[str], others: list[str]) -> bool:
+    """Whether matching two results by their order would join two different keys of dicts."""
+    keys = [[trees.last_key(path) if path.endswith("]") else None for path in each] for each in (paths, others)]
+    return len(paths) == len(others) and any(a and b and a != b for a, b in zip(*keys, strict=True))
 
 
 def _without_values(tensor: Tensor) -> Tensor:

@@ -71,6 +71,12 @@ def root_of(path: str) -> str:
     return re.split(r"[.\[]", path)[0]
 
 
+def last_key(path: str) -> str | None:
+    """The dict's key or the attribute with which a path ends, if it is a word."""
+    found = re.search(r"\.(\w+)$|\['(\w+)'\]$", path)
+    return found[1] or found[2] if found else None
+
+
 def _parts(value: Any, records: bool) -> _Parts | None:
     if isinstance(value, Tensor | torch.Size):
         return None
@@ -82,6 +88,8 @@ def _parts(value: Any, records: bool) -> _Parts | None:
 
 def _fields(record: Any) -> _Parts:
     names = [field.name for field in dataclasses.fields(record) if hasattr(record, field.name)]
+    attributes = getattr(record, "__dict__", {})  # `__post_init__` may have added some
+    names += [name for name, item in attributes.items() if isinstance(item, Tensor) and name not in names]
 
     def rebuild(items: Iterable[Any]) -> Any:
         other = copy.copy(record)
@@ -95,9 +103,12 @@ def _fields(record: Any) -> _Parts:
 def _attributes(value: Any) -> dict[str, Any]:
     if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
         return {}
-    found: dict[str, Any] = {name: getattr(value, name, None) for name in getattr(type(value), "__slots__", ())}
+    classes = [vars(each) for each in type(value).__mro__ if "__slots__" in vars(each)]
+    slots = [name for each in classes for name, member in each.items() if inspect.ismemberdescriptor(member)]
+    found: dict[str, Any] = {name: getattr(value, name, None) for name in slots}
     found |= getattr(value, "__dict__", {})
     if isinstance(value, torch.nn.Module):  # as its code names them, and before any alias
         tables = [found.pop(table) for table in torch_private.MODULE_TABLES if isinstance(found.get(table), dict)]
         found = {name: item for table in tables for name, item in table.items()} | found
-    return {f".{name}": item for name, item in found.items()}
+    items = dict.items(value) if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    return {f"[{key!r}]": item for key, item in items} | {f".{name}": item for name, item in found.items()}

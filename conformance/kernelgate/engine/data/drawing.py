@@ -237,7 +237,7 @@ class CaseDrawer(Drawer):
         value = self._call(source, name)
         _check_form(name, tensor, value)
         self.arena.template[name] = map_leaves(lambda key, leaf: self._place(key, leaf, tensor), name, value)
-        if self.arena.is_object(name) and self.sources[name]:
+        if self.arena.is_object(name) and (self.sources[name] or self.arena.is_record(name)):
             self.draw.object_contents[name] = contents(self.arena.template[name])
 
     def _place(self, key: str, leaf: Any, tensor: TensorPlan) -> Any:

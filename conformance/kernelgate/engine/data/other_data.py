@@ -106,7 +106,8 @@ class _OtherDrawer(Drawer):
         old = leaves(name, template)
         own_slots = [key for key, leaf in old.items() if isinstance(leaf, Placed) and leaf == Placed(key)]
         taken = [key for key in functions.imported(source).names if key in self.draw.inputs]
-        if name in self.terms.reused or not (own_slots or taken or self.terms.plan):
+        is_data = bool(own_slots) or self.arena.is_record(name)
+        if name in self.terms.reused or not (is_data or taken or self.terms.plan):
             self._reuse(name, source, own_slots)
             return
         if tensor.once:
@@ -116,9 +117,7 @@ class _OtherDrawer(Drawer):
         objects = [self.arena.template[key] for key in taken if self._is_the_cases_object(key)]
         before = contents(objects)
         # With the case's seed, an object that needs only the shapes of its inputs comes out the same.
-        new = leaves(
-            name, self._call(source, name, "case" if self.arena.is_object(name) and not own_slots else "other")
-        )
+        new = leaves(name, self._call(source, name, "case" if self.arena.is_object(name) and not is_data else "other"))
         gave_the_cases_object = any(leaf is new.get(key) and _can_be_edited(leaf) for key, leaf in old.items())
         if gave_the_cases_object or before is None or contents(objects) != before:
             self.terms.stateful.add(name)

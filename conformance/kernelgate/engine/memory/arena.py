@@ -1,7 +1,7 @@
 """All the tensors of a call, placed in memory. Any draw of the case's data can be loaded into them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +18,7 @@ from kernelgate.spec.variations import dense_strides
 from kernelgate.tensors import views
 from kernelgate.tensors.bits import bits, dense_copy
 from kernelgate.tensors.rounding import from_numbers
-from kernelgate.tensors.trees import leaves, map_leaves, root_of
+from kernelgate.tensors.trees import leaves, map_leaves, root_of, tensors_in
 
 _OTHER_WIDTH = " in its other width"  # ends the name of a slot
 _WIDTHS = {torch.int32: torch.int64, torch.int64: torch.int32}
@@ -127,6 +127,11 @@ class Arena:
         """Whether an argument is or holds something other than tensors and scalars, such as a module."""
         plain = Placed | int | float | str | torch.dtype | None
         return not all(isinstance(leaf, plain) for leaf in leaves(name, self.template[name]).values())
+
+    def is_record(self, name: str) -> bool:
+        """Whether one of the spec's own inputs is or holds a dataclass of tensors, which is data as a tensor is."""
+        found = () if name in self.plan.prepared else leaves(name, self.template[name]).values()
+        return any(is_dataclass(leaf) and tensors_in(name, leaf) for leaf in found)
 
     def holds_objects(self) -> bool:
         return any(map(self.is_object, self.template))
