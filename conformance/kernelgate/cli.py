@@ -20,6 +20,7 @@ from kernelgate.model.errors import (
     printable,
     unknown,
 )
+from kernelgate.model.narrator import narrating
 from kernelgate.model.verdict import Settings, checked_build_id, time_limit
 from kernelgate.report import targets
 
@@ -146,8 +147,9 @@ def gate(
     if junitxml and markdown and junitxml.resolve() == markdown.resolve():
         raise UsageError(f"--junitxml and --markdown both name {junitxml}")
     checked_build_id(build_id)
-    rules = policies.load(policy)
-    decision = gate.decide(found := junit.read(reports, build_id), rules)
+    with narrating("holding the reports against the policy"):
+        rules = policies.load(policy)
+        decision = gate.decide(found := junit.read(reports, build_id), rules)
     if junitxml:
         targets.check("--junitxml", junitxml, targets.MERGED, [*found.paths, *rules.files])
     if markdown:
@@ -172,7 +174,8 @@ def diff(
     from kernelgate.release import decision, diff
     from kernelgate.report.junit import read
 
-    before, after = read([old]), read([new])
+    with narrating("reading the reports"):
+        before, after = read([old]), read([new])
     if problems := before.problems + after.problems:
         raise UsageError("cannot compare: " + "\n".join(problems))
     regressions, changes = diff.compare(before, after, slower / 100)
@@ -194,11 +197,12 @@ def report(
     from kernelgate.report.junit import read
 
     checked_build_id(build_id)
-    rules = policies.load(policy) if policy else None
-    found = read(reports, build_id)
-    decision = gate.decide(found, rules) if rules else None
-    targets.check("--output", output, targets.PAGE, [*found.paths, *(rules.files if rules else ())])
-    targets.write(output, page.render(found, decision).encode(errors="backslashreplace"))
+    with narrating("making the page"):
+        rules = policies.load(policy) if policy else None
+        found = read(reports, build_id)
+        decision = gate.decide(found, rules) if rules else None
+        targets.check("--output", output, targets.PAGE, [*found.paths, *(rules.files if rules else ())])
+        targets.write(output, page.render(found, decision).encode(errors="backslashreplace"))
     print(*found.problems, f"wrote {output}", sep="\n")
     raise typer.Exit(int(bool(found.problems)))
 
@@ -250,7 +254,8 @@ def _cases(
     specs = [spec for paths in found for path in paths if (spec := roster.admit(path, is_named=len(paths) == 1))]
     for warning in dict.fromkeys([*roster.warnings, *(warning for spec in specs for warning in spec.warnings)]):
         print(printable(f"warning: {warning}"), file=sys.stderr)
-    return [case for spec in specs for case in selection.cases_of(spec)]
+    with narrating("listing the cases"):
+        return [case for spec in specs for case in selection.cases_of(spec)]
 
 
 def _selected(cases: "list[Case]", selection: "Selection") -> "list[Case]":

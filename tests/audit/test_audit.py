@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from kernelgate.audit.command import audit
+from kernelgate.model import narrator
 from kernelgate.spec import loading
 from kernelgate.spec.vocabulary import DTYPES
 
@@ -241,3 +242,10 @@ def test_every_bundled_spec_passes_with_no_blind_spot(path, capsys):
     assert spec.implementations or not survived
     # The specs of the bundled kernels list their cases by hand.
     assert [line for line in remarks if "is skipped" not in line and "wrong answers only where" not in line] == []
+
+
+def test_a_slow_audit_says_what_it_is_doing(spec, capsys, monkeypatch):
+    monkeypatch.setattr(narrator, "_FIRST", 0.1)
+    code = "import time\npauses = iter([1])\ndef oracle(x):\n    return time.sleep(next(pauses, 0)) or x * 2\n"
+    audit([loading.load(spec("not_installed:kernel", "cuda", code, oracle="ops.py:oracle"))], 0)
+    assert re.search(r"kernelgate, after \d s: trying faults on the cases of \w+\n", capsys.readouterr().err)

@@ -10,6 +10,7 @@ from kernelgate.audit import confined, survivors
 from kernelgate.audit.blind_spots import blind_spots
 from kernelgate.cases.expansion import Case, expand
 from kernelgate.model.errors import counted, printable
+from kernelgate.model.narrator import narrating
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.plans import Function
 
@@ -28,12 +29,12 @@ def audit(specs: Iterable[Spec], seed: int) -> bool:
     for spec in specs:
         for warning in spec.warnings:
             print(printable(f"warning: {warning}"))
-        every = [case for case in expand(_with_stand_ins(spec)) if not case.large and not case.plan().must_refuse]
+        with narrating(f"trying faults on the cases of {spec.name}"):
+            every = [case for case in expand(_with_stand_ins(spec)) if not case.large and not case.plan().must_refuse]
+            groups = itertools.groupby(every, lambda case: case.implementation)
+            reports = {name: _report(list(group), seed) for name, group in groups}
         if not every:
             print(f"{spec.name}: nothing to audit, since all its cases are large or must be refused")
-        reports = {
-            name: _report(list(group), seed) for name, group in itertools.groupby(every, lambda c: c.implementation)
-        }
         survived |= any(report.survivors for report in reports.values())
         for line in _lines(spec, reports):
             print(printable(line), flush=True)

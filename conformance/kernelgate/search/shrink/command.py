@@ -64,7 +64,8 @@ def _shrink(runner: Runner, start: Result, siblings: Sequence[Case], check: str,
     print(f"shrinking {start.case.id}, which fails {check}", file=sys.stderr)
     ending = "The smallest case found"
     try:
-        shrinker.run()
+        with runner.narrator.about("shrinking"):
+            shrinker.run()
     except (Spent, KeyboardInterrupt) as reason:
         ending = f"{'Stopped at --max-runs' if isinstance(reason, Spent) else 'Interrupted'}. The smallest so far"
     case, verdict, after = shrinker.best
