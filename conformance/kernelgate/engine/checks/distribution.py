@@ -14,6 +14,7 @@ from kernelgate.spec.vocabulary import SEED
 
 _DRAWS = 2**16  # that are aimed for
 _ELEMENTS = 2**24  # that all the calls may read
+_GROSS = 4  # times the limit, which no second try comes under by chance
 _FEWEST_CALLS, _MOST_CALLS = 4, 128
 
 
@@ -27,7 +28,7 @@ def check(harness: Harness) -> Iterator[Finding]:
     for name, found in chances.items():
         draws = torch.stack([outputs[name] for outputs in calls])
         margin, problem = found.judge(draws, reference.masks.get(name))
-        if problem and harness.device.has_streams:  # it may only have used another stream, which is for `stream` to say
+        if margin > _GROSS and harness.device.has_streams:  # it may have used another stream, as `stream` will say
             draws = torch.stack([outputs[name] for outputs in _outputs(harness, seeds, waits=True)])
             margin, problem = found.judge(draws, reference.masks.get(name))
         if margin > (harness.journal.verdict.margin or 0):
