@@ -70,7 +70,7 @@ faults:
   grouped heads dealt in turn:
     spec: plain_attention
     kind: wrong head index
-    edits: {attention.py: {"// (heads // kv_heads)": "% kv_heads"}}
+    edits: {attention.py: {".flatten(-4, -3)": ".transpose(-4, -3).flatten(-4, -3)"}}
 
   the keys of a sequence with no query go to the next:
     spec: plain_varlen_attention
