@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -20,14 +21,21 @@ class MulAdd:
 
 @dataclass(frozen=True, eq=False, init=False)
 class OneOf:
-    """Each element may come from any candidate."""
+    """Each element may come from any candidate. With `rates`, it is drawn at random, apart from every other element."""
 
     candidates: tuple[Tensor | MulAdd, ...]
+    rates: tuple[float, ...] | None
 
-    def __init__(self, *candidates: Tensor | MulAdd) -> None:
+    def __init__(self, *candidates: Tensor | MulAdd, rates: Sequence[float] | None = None) -> None:
         if not candidates:
             raise ValueError("OneOf needs at least one candidate")
+        if rates is not None:
+            rates = [float(rate) for rate in rates]
+            if len(rates) != len(candidates) or min(rates) < 0 or not abs(sum(rates) - 1) < 1e-6:
+                raise ValueError(f"OneOf needs a rate for each candidate, from 0 to 1 and with a sum of 1, not {rates}")
+            candidates = tuple(each for each, rate in zip(candidates, rates, strict=True) if rate)
         object.__setattr__(self, "candidates", candidates)
+        object.__setattr__(self, "rates", rates and tuple(filter(None, rates)))
 
 
 @dataclass(frozen=True, eq=False)

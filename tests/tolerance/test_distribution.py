@@ -106,10 +106,9 @@ def test_an_oracles_mistake_is_named(answer, words):
         Chances("token", answer, (2,), CPU)
 
 
-def test_the_rule_is_only_for_integers(spec):
-    path = spec(
-        "values.py:returns", outputs={"y": {"shape": ["rows"], "dtype": "float32", "tolerance": "distribution"}}
-    )
+def test_for_integers_the_rule_stands_alone(spec):
+    tolerance = {"distribution": True, "lsb": 1}
+    path = spec("values.py:returns", outputs={"y": {"shape": ["rows"], "dtype": "int64", "tolerance": tolerance}})
     with pytest.raises(SpecError, match="for an output of integers"):
         expand(loading.load(path))[0].plan()
 

@@ -26,6 +26,7 @@ from kernelgate.tensors.bits import name_of
 from kernelgate.tensors.rounding import is_integer, round_once
 from kernelgate.tensors.views import form
 from kernelgate.tolerance.auto.shadows import is_float
+from kernelgate.tolerance.rates import with_picks
 
 _NUMBER = bool | int | float | complex
 _LABEL = str | enum.Enum | torch.dtype | torch.device | torch.Size  # in a result, these must be equal
@@ -126,6 +127,7 @@ class Results:
         copies = self._copies()
         edges = [get_gradient_edge(copies.tensors[name]) for name in wanted]  # before any write in place
         answers = self.answers(self._run(copies), copies)
+        answers |= {name: with_picks(name, a, None) for name, a in answers.items() if isinstance(a, OneOf) and a.rates}
         tensors = {name: t for name, t in answers.items() if isinstance(t, Tensor) and is_float(t.dtype)}
         if not (roots := {name: tensor for name, tensor in tensors.items() if tensor.requires_grad}):
             return {}, []

@@ -172,6 +172,8 @@ def plan_tolerance(rules: Mapping[str, Expression], place: Place, dtype: str | N
             if isinstance(limit, bool) or not 0 <= limit < math.inf:
                 raise _wrong(expression, limit, f"a finite {rule}, 0 or more")
             limits[rule] = limit
+    if dtype in FLOATS and limits.keys() == {"distribution"}:  # it judges the picks, and not the values
+        limits["auto"] = 1
     if "auto" in limits:
         given = {key: rules[f"auto.{key}"] for key in AUTO_KEYS if f"auto.{key}" in rules}
         limits["auto"] = plan_precision(given, scope)

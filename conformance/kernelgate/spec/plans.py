@@ -261,8 +261,10 @@ def upstream_of(name: str) -> str:
 def unsuited_rule(tolerance: Tolerance, dtype: str) -> str | None:
     if dtype in FLOATS and "lsb" in tolerance:
         return f"'lsb' is for integers; for {dtype}, use 'ulp'"
-    if "distribution" in tolerance and (dtype in FLOATS or len(tolerance) > 1):
-        return "'distribution' is for an output of integers, and stands alone"
+    if "distribution" in tolerance and dtype not in FLOATS and len(tolerance) > 1:
+        return "for an output of integers, 'distribution' stands alone"
+    if "distribution" in tolerance and (others := tolerance.keys() & {"fma", "one_of", "bound"}):
+        return f"'distribution' and '{min(others)}' need different answers from the oracle; keep one of them"
     if dtype not in FLOATS and "ulp" in tolerance:
         return f"'ulp' is for floats; for {dtype}, use 'lsb'"
     return None

@@ -77,13 +77,15 @@ def compare(
         return Comparison(
             problem and f"{expected.name}: {problem}", margin, judged=count, closest="the rule distribution"
         )
+    if to_nearest := _has_different_answers(expected, tolerance, ignored):
+        tolerance = {rule: limit for rule, limit in tolerance.items() if rule != "one_of"}
     # `auto` judges NaN and Inf itself, since a value may be on either side of an overflow.
     chosen = [keys for keys in ELEMENT_RULES if (tolerance.keys() & keys if keys else not auto)]
     rules = {_title(keys, tolerance): ELEMENT_RULES[keys] for keys in chosen}
     totals, wrong, unequal = Totals(), Mismatches(expected.shape), Mismatches(expected.shape)
     margins = dict.fromkeys(rules, 0.0)
     bounded = 0
-    for index, judged, piece in _pieces(got, expected, ignored):
+    for index, judged, piece in _pieces(got, expected, ignored, to_nearest):
         if tolerance.keys() == {"bound"}:
             bounded += piece.bounded_count
         # With no error anywhere, no sum is needed. Under `auto` alone that is too rare to be worth a look.
@@ -111,7 +113,7 @@ def compare(
         verdicts.append(f"{figure}, which {'meets' if holds else 'misses'} {_title((rule,), tolerance)}")
     lines += verdicts if max(margins.values(), default=0) > 1 else []
     if lines and not wrong.count:  # no element is wrong by itself, so show those that differ most
-        for index, judged, piece in _pieces(got, expected, ignored):
+        for index, judged, piece in _pieces(got, expected, ignored, to_nearest):
             unequal.add(index, judged, torch.where(piece.equal, 0, 2 + piece.difference), piece.got, [piece.expected])
         lines += [f"{unequal.count:,} of {totals.count:,} elements differ", *unequal.lines()]
     error_map = wrong.map() or unequal.map()
@@ -144,6 +146,18 @@ def within_limits(got: Tensor, expected: Expected, tolerance: Tolerance) -> Tens
     return found
 
 
+def _has_different_answers(expected: Expected, tolerance: Tolerance, ignored: Tensor | None) -> bool:
+    """Whether the limits beside `one_of` would fail some candidate, which is then no mere rounding of the first."""
+    rules = [ELEMENT_RULES[keys] for keys in (("lsb",), ("ulp", "atol", "rtol")) if tolerance.keys() & keys]
+    if "one_of" not in tolerance or not rules or any(len(term) > 1 for term in expected.terms):
+        return False
+    for index in pieces(expected.shape):
+        first, *others = expected.candidates(index, None if ignored is None else ~ignored[index].to(expected.device))
+        if any((rule(Piece(other, [first], None), tolerance) > 1).any() for other in others for rule in rules):
+            return True
+    return False
+
+
 def _judged(size: int, unignored: int, finite: int, bounded: int) -> Judged:
     """Only an element with a finite expected value and a finite allowance can tell a right kernel from a wrong one."""
     reasons = [
@@ -155,13 +169,16 @@ def _judged(size: int, unignored: int, finite: int, bounded: int) -> Judged:
     return Judged(bounded, next((reason for count, reason in reasons if not count), ""))
 
 
-def _pieces(got: Tensor, expected: Expected, ignored: Tensor | None) -> Iterator[tuple[Index, Tensor | None, Piece]]:
+def _pieces(
+    got: Tensor, expected: Expected, ignored: Tensor | None, to_nearest: bool = False
+) -> Iterator[tuple[Index, Tensor | None, Piece]]:
     got = got.to(expected.device)
     for index in pieces(expected.shape, in_cache=expected.device.type == "cpu"):
         judged = None if ignored is None else ~ignored[index].to(expected.device)
         if (values := flat(got, index, judged)).numel():
             interval = None if expected.error is None else expected.interval(index, judged)
-            yield index, judged, Piece(values, expected.candidates(index, judged), interval)
+            piece = Piece(values, expected.candidates(index, judged), interval)
+            yield index, judged, piece.about_the_nearest() if to_nearest else piece
 
 
 def _title(keys: tuple[str, ...], tolerance: Tolerance) -> str:

@@ -99,12 +99,12 @@ class Chances:
         total = int(rows.sum()) * draws.shape[1]
         counts = family.classes.gather(1, draws)[rows].flatten().bincount(minlength=len(family.members))
         counts = counts.double() @ family.members
-        columns = torch.stack([counts, family.low[rows].mean(0), family.high[rows].mean(0)]).tolist()
-        for name, count, low, high in zip(family.sets, *columns, strict=True):
-            share = count / total
-            nearest = min(max(share, low - _SLACK, _SLACK), high + _SLACK, 1 - _SLACK)
+        shares, lows, highs = torch.stack([counts / total, family.low[rows].mean(0), family.high[rows].mean(0)]).cpu()
+        nearest = shares.clamp(lows - _SLACK, highs + _SLACK).clamp(_SLACK, 1 - _SLACK)
+        columns = torch.stack([total * divergence(shares, nearest), shares, lows, highs]).tolist()
+        for name, surprise, share, low, high in zip(family.sets, *columns, strict=True):
             due = f"{low:.2%}" if high - low < 5e-5 else f"{low:.2%} to {high:.2%}"
-            yield total * _divergence(share, nearest), f"{share:.2%} of {total:,} draws are {name}, where {due} is due"
+            yield surprise, f"{share:.2%} of {total:,} draws are {name}, where {due} is due"
 
     @cached_property
     def _families(self) -> "list[_Totalled]":
@@ -173,6 +173,7 @@ def _classes(values: Tensor, edges: list[float] | list[int]) -> Tensor:
     )
 
 
-def _divergence(seen: float, due: float) -> float:
+def divergence(seen: Tensor, due: Tensor) -> Tensor:
     """Kullback and Leibler's, between two coins."""
-    return sum(p * math.log(p / q) for p, q in ((seen, due), (1 - seen, 1 - due)) if p > 0)
+    rest = (1 - seen).clamp(min=0)
+    return seen.xlogy(seen / due) + rest.xlogy(rest / (1 - due))

@@ -22,6 +22,14 @@ class Piece:
         self.got, self.candidates, self.interval = got, candidates, interval
         self.expected = candidates[0]
 
+    def about_the_nearest(self) -> "Piece":
+        """With the nearest candidate as each element's only one."""
+        nearest = self.expected
+        for candidate in self.candidates[1:]:
+            so_far, other = ((self.got_wide - widen(each)).abs().nan_to_num(math.inf) for each in (nearest, candidate))
+            nearest = torch.where((other < so_far) | equal_values(self.got, candidate), candidate, nearest)
+        return Piece(self.got, [nearest], None)
+
     @cached_property
     def is_identical(self) -> bool:
         """Whether every element has the bits of the oracle's first value, which meets any rule."""

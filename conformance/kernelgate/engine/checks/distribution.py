@@ -1,5 +1,6 @@
 """The draws of many calls, each with another seed, follow the oracle's distribution."""
 
+import math
 import random
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,10 +10,13 @@ from torch import Tensor
 
 from kernelgate.engine.calls.harness import Harness
 from kernelgate.engine.calls.pending import Watch
+from kernelgate.engine.outcomes import NotRun
 from kernelgate.model.findings import Finding, Kind
 from kernelgate.spec.vocabulary import SEED
+from kernelgate.tolerance.comparison import problems
 
 _DRAWS = 2**16  # that are aimed for
+_PICKS = 2**18  # likewise among candidates, where a draw costs one element
 _ELEMENTS = 2**24  # that all the calls may read
 _GROSS = 4  # times the limit, which no second try comes under by chance
 _FEWEST_CALLS, _MOST_CALLS = 4, 128
@@ -20,9 +24,12 @@ _FEWEST_CALLS, _MOST_CALLS = 4, 128
 
 def check(harness: Harness) -> Iterator[Finding]:
     reference, plan = harness.first.reference, harness.plan
-    chances = {name: expected.chances for name, expected in reference.expected.items() if expected.chances}
-    rows = max(len(found.most) for found in chances.values())
-    count = max(min(_DRAWS // max(rows, 1), _ELEMENTS // max(plan.most_elements, 1), _MOST_CALLS), _FEWEST_CALLS)
+    if reference.rates and problems(harness.first.comparisons):
+        raise NotRun("its first call is wrong")
+    chances = {name: each.chances for name, each in reference.expected.items() if each.chances} | reference.rates
+    rows = max(math.prod(found.shape) for found in chances.values())
+    aim = _PICKS if reference.rates else _DRAWS
+    count = max(min(aim // max(rows, 1), _ELEMENTS // max(plan.most_elements, 1), _MOST_CALLS), _FEWEST_CALLS)
     seeds = random.Random(f"{harness.settings.seed} {plan.data_key}").sample(range(2**31), count)
     calls = _outputs(harness, seeds, waits="stream" in plan.skip_checks)
     for name, found in chances.items():
@@ -39,6 +46,9 @@ def check(harness: Harness) -> Iterator[Finding]:
                     f"\nEvery call gave the same draws. A kernel must take `{SEED}`, or have a generator of its own."
                 )
             yield Finding("distribution", Kind.WRONG_VALUES, name, f"{name}, in {count} calls: {problem}")
+    # A backward pass may have the forward pass's picks for the spec's own seed alone.
+    if reference.rates and (problem := problems(reference.judge(calls[-1]))):
+        yield Finding("distribution", Kind.WRONG_VALUES, None, f"a call with another seed is wrong\n{problem}")
 
 
 def _outputs(harness: Harness, seeds: list[int], waits: bool) -> list[dict[str, Tensor]]:

@@ -42,7 +42,7 @@ def check(harness: Harness) -> Iterator[Finding]:
         if way.plainly:
             expected = _outputs(harness, way.plainly, "a later call", Watch.NOTHING)
         is_same = same_bits(outputs, expected, harness.first.reference.masks)
-        if not is_same and (problem := _problem(harness, expected | outputs, way.plainly)):
+        if not is_same and (problem := _problem(harness, outputs, expected, way.plainly)):
             harness.baseline.require_steady()
             yield Finding("grad", "wrong_in_another_way", None, f"a call {way.words} is wrong{way.cause}\n{problem}")
             return
@@ -92,7 +92,7 @@ def _outputs(harness: Harness, passes: Passes, label: str, watch: Watch) -> Outp
     return other.launch(harness.data, label, harness.poison(HIGH), watch=watch).observe().copies
 
 
-def _problem(harness: Harness, outputs: Outputs, passes: Passes | None) -> str | None:
+def _problem(harness: Harness, outputs: Outputs, others: Outputs, passes: Passes | None) -> str | None:
     """Another path through the kernel may round otherwise. `passes` gives the upstream values, if not the case's."""
     reference, data = harness.first.reference, harness.data
     if passes:
@@ -100,4 +100,6 @@ def _problem(harness: Harness, outputs: Outputs, passes: Passes | None) -> str |
         names = {upstream_of(name): name for name in harness.plan.upstreams}
         arriving = {key: passes.arriving(name, data.inputs[key]) for key, name in names.items()}
         reference = harness.reference_for(replace(data, inputs=data.inputs | arriving), is_unusual=True)
-    return problems(reference.judge(outputs))
+    results = reference.judge(others | outputs)
+    # A random kernel's other outputs come from another call, with other draws.
+    return problems({name: results[name] for name in outputs} if reference.rates else results)

@@ -8,7 +8,6 @@ import itertools
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -134,8 +133,8 @@ class NonFinite:
             low = (1 + torch.rand(values.shape, generator=generator)).to(values) * masked
             values = torch.where(values == -math.inf, low.clamp(min=torch.finfo(dtype).min), values)
             finite[name] = round_once(values.nan_to_num(nan, inf), dtype)
-        plan = self.plan if any("." in name for name in names) else self.plan.forward
-        code = SpecCode(plan, replace(draw, inputs=draw.inputs | finite), self.code.device, self.code.before_call)
+        code = self.code.varied(finite)
+        code.plan = self.plan if any("." in name for name in names) else self.plan.forward
         answers, like = code.answers(), self.expected
         return {
             name: Expected.of(name, answers[name], like[name].shape, like[name].dtype, {}, like[name].device).first()

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.engine.data.masks import mask
+from kernelgate.engine.differences import differ
 from kernelgate.engine.memory.arena import Draw
 from kernelgate.engine.oracle import unusual_data
 from kernelgate.engine.oracle.non_finite import NonFinite
@@ -19,7 +20,7 @@ from kernelgate.engine.outcomes import KernelRaised, WrongForm
 from kernelgate.engine.usercode import functions
 from kernelgate.model.errors import OracleError, SpecError
 from kernelgate.model.verdict import ILL_CONDITIONED, Judged
-from kernelgate.spec.plans import Function, Plan, TensorPlan, gradient_of, unsuited_rule
+from kernelgate.spec.plans import Function, Plan, TensorPlan, gradient_of, unsuited_rule, upstream_of
 from kernelgate.tensors.bits import bits_differ, name_of
 from kernelgate.tensors.rounding import is_integer, round_once
 from kernelgate.tensors.trees import root_of
@@ -30,6 +31,7 @@ from kernelgate.tolerance.auto.rule import AutoRule, IllConditioned
 from kernelgate.tolerance.auto.runs import Oracle, Run
 from kernelgate.tolerance.comparison import Comparison, Ruling, compare, wrong_form
 from kernelgate.tolerance.expected import NEEDED_ANSWERS, Expected
+from kernelgate.tolerance.rates import Rates
 
 _FEW = 2**14  # elements
 
@@ -63,7 +65,8 @@ def check_forms(outputs: Mapping[str, Tensor], forms: Mapping[str, tuple[tuple[i
 
 
 class Reference:
-    def __init__(self, code: SpecCode) -> None:
+    def __init__(self, code: SpecCode, unsure: Mapping[str, Tensor] | None = None) -> None:
+        """`unsure` has the elements that the picks of a random kernel leave open."""
         self.code, self.plan, self.draw, self.device = code, code.plan, code.draw, code.device
         plan, draw = self.plan, self.draw
         self.outputs = {name: self._for_this_data(output) for name, output in plan.outputs.items() if output}
@@ -75,6 +78,9 @@ class Reference:
         self.figures: dict[str, dict[str, float]] = {}
         self.auto_rules: dict[str, AutoRule] = {}
         self._stand_in_rules: dict[str, AutoRule | None] = {}
+        self._unsure = unsure or {}
+        self.rates = self._rates() if plan.is_random else {}
+        self._last_picked: tuple[dict[str, Tensor], Reference] | None = None
 
         with_auto = {name: self.forms[name][1] for name, output in self.outputs.items() if "auto" in output.tolerance}
         # Beside `auto`, other rules go by the float64 answer too, unless they need the one that the oracle wrote.
@@ -113,6 +119,8 @@ class Reference:
 
         `known` has the results of outputs that have been judged before.
         """
+        if self.rates and not any(wrong_form(name, outputs[name], *self.forms[name]) for name in self.rates):
+            return self._for_the_picks_in(outputs).judge(outputs, explain)
         results = dict(known or {})
         names = [name for name in self.outputs if name not in results]
         given = outputs = dict(outputs) | {name: outputs[name].to(self.expected[name].device) for name in names}
@@ -147,6 +155,41 @@ class Reference:
         """Free the answer's memory. Nothing can be judged after this."""
         self.expected = {name: replace(expected, terms=(), error=None) for name, expected in self.expected.items()}
         self.auto_rules, self._stand_in_rules, self._non_finite = {}, {}, None
+
+    def _rates(self) -> dict[str, Rates]:
+        """Of the random float outputs, which are left with their other rules. Empty if the picks are known."""
+        names = [name for name, output in self.outputs.items() if "distribution" in output.tolerance]
+        names = [name for name in names if not is_integer(self.forms[name][1])]
+        for name in names:
+            output = self.plan.outputs[name] or self.outputs[name]  # as it is before unusual data thins its rules
+            rules = {rule: limit for rule, limit in output.tolerance.items() if rule != "distribution"}
+            self.outputs[name] = self._for_this_data(replace(output, tolerance=rules or {"auto": {}}))
+        names = [name for name in names if name in self.plan.forward.outputs]  # a gradient follows from their picks
+        if not names or self.code.picks:
+            return {}
+        self.code.answers()
+        for name in set(names) - self.code.offered.keys():
+            raise OracleError(f"{name}: for floats, the rule 'distribution' needs kernelgate.OneOf(..., rates=...)")
+        return {name: Rates(name, self.code.offered[name], self.forms[name][1]) for name in names}
+
+    def _for_the_picks_in(self, outputs: Mapping[str, Tensor]) -> "Reference":
+        """The answer that goes with these outputs. A gradient is left open wherever an unsure pick reaches it."""
+        drawn = {name: outputs[name] for name in self.rates}
+        if self._last_picked and not any(differ(got, self._last_picked[0][name]) for name, got in drawn.items()):
+            return self._last_picked[1]
+        readings = {name: self.rates[name].read(got) for name, got in drawn.items()}
+        code = self.code.varied(picks={name: reading.picks for name, reading in readings.items()})
+        unsure = {name: reading.blurred for name, reading in readings.items()}
+        for name, reading in readings.items():
+            if name in self.plan.upstreams and reading.unsure.any():
+                upstream = self.draw.inputs[upstream_of(name)]
+                marked = {upstream_of(name): upstream.masked_fill(reading.unsure.to(upstream.device), math.nan)}
+                for index in range(len(self.rates[name].rates)):
+                    answers = code.varied(marked, {name: reading.picks.masked_fill(reading.unsure, index)}).answers()
+                    for each in map(gradient_of, self.plan.differentiated):
+                        unsure[each] = answers[each].isnan() | unsure.get(each, False)
+        self._last_picked = drawn, Reference(code, {name: where for name, where in unsure.items() if where.any()})
+        return self._last_picked[1]
 
     def _without_excused_nan(self, name: str, got: Tensor) -> Tensor:
         """The oracle's value takes the place of each NaN that a right kernel may give on unusual data."""
@@ -256,6 +299,8 @@ class Reference:
             self.masks[name] = mask(name, output, expected.shape, lambda f: self.code.call(f, self._answers), device)
         elif output.against in self.draw.input_masks:
             self.masks[name] = self.draw.input_masks[output.against]
+        if name in self._unsure:
+            self.masks[name] = self._unsure[name].to(device) | self.masks.get(name, False)
         if name in self.masks:
             self._ignored[name] = self.masks[name]
         is_a_claim = output.source and expected.dtype == torch.bool  # such as that the indices are distinct

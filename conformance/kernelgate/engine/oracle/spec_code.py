@@ -1,8 +1,10 @@
 """Call the code that defines a case's right answer: its oracle, and the functions of derived outputs and masks."""
 
+import copy
 import functools
 from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -28,6 +30,7 @@ from kernelgate.tensors.bits import dense_copy
 from kernelgate.tensors.trees import is_plain_tensor, map_leaves, root_of, tensors_in
 from kernelgate.tolerance.auto.escapes import CannotFollow
 from kernelgate.tolerance.auto.following import Follower
+from kernelgate.tolerance.rates import with_picks
 
 
 class SpecCode:
@@ -36,6 +39,15 @@ class SpecCode:
     def __init__(self, plan: Plan, draw: Draw, device: Device, before_call: Callable[[], None] | None = None) -> None:
         self.plan, self.draw, self.device, self.before_call = with_items(plan, draw.inputs), draw, device, before_call
         self.joined: frozenset[str] = frozenset()  # by the oracle's autograd graph, once it has run
+        self.picks: Mapping[str, Tensor] = {}  # which candidate each element of a random output takes
+        self.offered: dict[str, OneOf] = {}  # the candidates of those outputs, once it has run
+
+    def varied(self, inputs: Mapping[str, Any] | None = None, picks: Mapping[str, Tensor] | None = None) -> "SpecCode":
+        """With these in place of some inputs and picks."""
+        other = copy.copy(self)
+        other.draw = replace(self.draw, inputs={**self.draw.inputs, **(inputs or {})})
+        other.picks, other.offered = {**self.picks, **(picks or {})}, {}
+        return other
 
     def call(
         self,
@@ -68,9 +80,21 @@ class SpecCode:
         try:
             if self.plan.differentiated:
                 return self._with_gradients(follower)
-            return by_name(self.call(self.plan.oracle, follower=follower), present, self.plan, "the oracle")
+            answers = by_name(self.call(self.plan.oracle, follower=follower), present, self.plan, "the oracle")
         except WrongForm as error:
             raise OracleError(str(error)) from None
+        with follower.following() if follower and self.plan.is_random else nullcontext():
+            return self._picked(answers, is_followed=follower is not None)
+
+    def _picked(self, answers: dict[str, Any], is_followed: bool) -> dict[str, Any]:
+        """One value in place of each answer that has rates."""
+        for name, answer in answers.items():
+            if isinstance(answer, OneOf) and answer.rates:
+                if (output := self.plan.outputs[name]) and "distribution" not in output.tolerance:
+                    raise OracleError(f"{name}: the oracle gave rates, which need the rule `distribution`")
+                answers[name] = with_picks(name, answer, self.picks.get(name))
+                self.offered |= {} if is_followed else {name: answer}
+        return answers
 
     def changed_in_objects(self) -> list[str]:
         """The paths of the tensors that the oracle changes inside its arguments, as a batch norm does."""
@@ -98,7 +122,7 @@ class SpecCode:
 
         def forward(tracked: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
             result = callee.bound(scope | tracked)()
-            return result, by_name(result, present, plan, "the oracle")
+            return result, self._picked(by_name(result, present, plan, "the oracle"), follower is not None)
 
         tensors = {name: scope[name] for name in names}
         call = functools.partial(differentiate_oracle, forward, tensors, self.plan, follower is not None)
