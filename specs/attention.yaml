@@ -39,6 +39,7 @@ grids:
     may_reject: *one_sided
   edges:
     axes: {"batch, kv_heads, q_len, size": [[0, 1, 5, 64], [65537, 1, 1, 64], [1, 2, 129, 128]], group: [1], dtype: [float16]}
+    may_reject: {match: ".", when: batch == 0}
   models:  # Llama 3 8B on one of eight devices: prefill and decode
     axes:
       batch, q_len, kv_len, causal: [[1, 512, 512, true], [2, 1, 2048, false], [1, 3, 4100, true]]

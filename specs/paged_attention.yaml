@@ -39,6 +39,7 @@ grids:
     axes:
       batch, longest, page_size: [[0, 5, 16], [8195, 3, 16], [16384, 2, 16], [65537, 1, 1]]
       kv_heads, group, size, dtype: [[1, 1, 64, float16]]
+    may_reject: {match: ".", when: batch == 0}
   models:  # Llama 3 8B on one of eight devices
     axes: {"batch, longest, page_size, kv_heads, group, size, dtype": [[4, 2100, 16, 1, 4, 128, bfloat16], [33, 520, 16, 1, 1, 64, float16]]}
   large:

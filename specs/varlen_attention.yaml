@@ -33,6 +33,7 @@ grids:
       dtype: [bfloat16, float16]
   edges:
     axes: {"tokens, sequences": [[0, 2], [9, 65537]], "split, kv_heads, group, size, dtype": [[even, 1, 1, 64, float16]]}
+    may_reject: {match: ".", when: tokens == 0}
   models:  # Llama 3 8B on one of eight devices
     axes: {"tokens, sequences, split, kv_heads, group, size, causal, dtype": [[700, 4, uneven, 1, 4, 128, true, bfloat16]]}
   prefill:  # whole and in chunks, with grouped heads

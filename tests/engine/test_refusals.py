@@ -232,3 +232,13 @@ def test_what_was_proved_does_not_depend_on_the_order_of_results():
     trials += [Trial({"n": 4, f"{name}.layout": kind}, DECLINED) for name in "xy" for kind in ("sliced", "transposed")]
     forward, backward = (Coverage(Promise({"n": [4, 4]}, {}, []), order) for order in (trials, trials[::-1]))
     assert forward.lines() == backward.lines() and "x.layout = sliced, transposed" in forward.lines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("body", "is_refusal"), [("raise RuntimeError('batch size must be positive')", True), ("1 / len(q)", False)]
+)
+def test_attention_may_refuse_an_empty_batch_on_purpose(write, judge_all, body, is_refusal):
+    write("ops.py", f"def kernel(q, k, v):\n    {body}")
+    mine = "{call: ops.py:kernel, device: cpu, forward_only: true, where: batch == 0}"
+    [verdict] = judge_all(write("mine.yaml", f"version: 1\nextends: attention\nimplementations: {{mine: {mine}}}"))
+    assert (verdict.evidence == "rejected", "run" in verdict.failures) == (is_refusal, not is_refusal)
