@@ -3,10 +3,11 @@
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from kernelgate.model.errors import SpecError, unknown
-from kernelgate.model.findings import Kind
+from kernelgate.model.findings import Grade, Kind
 from kernelgate.model.verdict import ILL_CONDITIONED, INCONCLUSIVE, Verdict
 from kernelgate.report.failures import failure
 from kernelgate.spec.vocabulary import CHECKS, SKIPPABLE_CHECKS
@@ -20,12 +21,14 @@ def check(
     *,
     tolerance: str | Mapping[str, Any] = "auto",
     skip_checks: Iterable[str] | None = None,
+    require_checks: Iterable[str] | None = None,
 ) -> None:
     """Raise AssertionError unless `kernel(*args, **kwargs)` is right, where `oracle(*args, **kwargs)` says what is.
 
     Both get copies of the tensors, and the kernel's have the strides and offsets of the originals. A tensor that the
     oracle writes in place is an output too, and so is the gradient of one that requires it. `tolerance` is written as
     in a spec, such as `{"auto": {"steps": torch.bfloat16}}`. `skip_checks` names checks that the kernel need not pass.
+    A kernel that is right but `limited`, as when its bits vary, only warns, unless `require_checks` names the check.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     from kernelgate.capture.running import run_call  # imports torch
@@ -37,12 +40,19 @@ def check(
         raise TypeError(f"args must be a tuple, not {type(args).__name__}; for one argument, write (x,)")
     if not isinstance(kwargs, Mapping | None):
         raise TypeError(f"kwargs must be a dict, not {type(kwargs).__name__}")
+    skipped = _skipped(skip_checks)
+    required = _required(require_checks, skipped)
     try:
-        verdict = run_call(kernel, oracle, tuple(args), dict(kwargs or {}), tolerance, _skipped(skip_checks))
+        verdict = run_call(kernel, oracle, tuple(args), dict(kwargs or {}), tolerance, skipped)
     except SpecError as error:
         raise ValueError(f"tolerance: {error.cause}") from None
-    if problem := _problem(verdict):
+    is_tolerated = verdict.grade() is Grade.LIMITED and required.isdisjoint(verdict.failures)
+    if problem := _problem(replace(verdict, findings=()) if is_tolerated else verdict):
         raise AssertionError(problem)
+    if is_tolerated:
+        warnings.warn(
+            f"{_problem(verdict)}\n\nTo make this an error, pass require_checks={verdict.failed_checks}.", stacklevel=2
+        )
     if not any(judged.elements for judged in verdict.judged.values()):
         reasons = "; ".join(f"{name}: {judged.why_none}" for name, judged in verdict.judged.items())
         warnings.warn(f"kernelgate compared nothing ({reasons})", stacklevel=2)
@@ -61,6 +71,15 @@ def _skipped(given: Iterable[str] | None) -> dict[str, str]:
     return {name: str(given[name]) if isinstance(given, Mapping) else "by the caller" for name in names}
 
 
+def _required(given: Iterable[str] | None, skipped: Mapping[str, str]) -> set[str]:
+    names = [given] if isinstance(given, str) else list(given or ())
+    for name in names:
+        if name not in CHECKS or name in skipped:
+            cause = f"the check '{name}' is in skip_checks too" if name in CHECKS else unknown("check", name, CHECKS)
+            raise ValueError(f"require_checks: {cause}")
+    return set(names)
+
+
 def _problem(verdict: Verdict) -> str | None:
     if verdict.failures or verdict.error:
         return failure(verdict) + "".join(f"\n\n{hint}" for hint in _hints(verdict))
@@ -73,7 +92,7 @@ def _problem(verdict: Verdict) -> str | None:
 
 
 def _hints(verdict: Verdict) -> Iterable[str]:
-    if verdict.has_finding(Kind.VARYING):
+    if verdict.grade("repeat") is Grade.LIMITED:
         yield 'If its bits may vary, as with atomics, pass skip_checks=["repeat"].'
     if verdict.has_finding(Kind.CHANGED_INPUT):
         yield 'If that argument is a workspace, pass skip_checks=["inputs"].'

@@ -45,7 +45,9 @@ def test_a_right_kernel_passes_and_a_wrong_one_gets_the_usual_message(draw):
     args = draw(7, 300), draw(300)
     assert check(fused_norm, norm, args, {"eps": 1e-3}) is None
     message = failure(norm, norm, args)
-    assert re.match(r"accuracy failed on .*: output: [\d,]+ of 2,100 elements are wrong \(the rule auto\)", message)
+    assert re.match(
+        r"wrong: accuracy failed on .*: output: [\d,]+ of 2,100 elements are wrong \(the rule auto\)", message
+    )
     assert "this passes with `steps: bfloat16`" in message
 
 
@@ -92,7 +94,7 @@ def leaves_the_last_row(x):
 def test_each_check_applies_and_the_callers_tensor_is_left_alone(draw, kernel, failed):
     x = draw(5, 16)
     before = x.clone()
-    assert failure(kernel, double, (x,)).startswith(f"{failed} failed")
+    assert failure(kernel, double, (x,)).startswith(f"wrong: {failed} failed")
     assert x.equal(before)
 
 
@@ -100,7 +102,7 @@ def test_a_cached_result_fails_even_if_the_operation_ignores_order_or_scale(draw
     for oracle in (double, lambda x: x.amax(0), torch.sign):
         results = {}
         message = failure(lambda x: results.setdefault(0, oracle(x)).clone(), oracle, (draw(5, 16),))  # noqa: B023
-        assert message.startswith("repeat failed")
+        assert message.startswith("wrong: repeat failed")
 
 
 def test_a_wrong_first_call_is_not_forgiven(draw):
@@ -113,13 +115,13 @@ def test_a_check_can_be_skipped(draw):
         check(lambda x: x.mul_(2).clone(), double, (draw(5),), skip_checks=skipped)
 
 
-def test_bits_that_vary_need_repeat_skipped():
+def test_bits_may_vary_if_repeat_is_skipped():
     def kernel(x):
         order = torch.tensor(random.sample(range(512), 512))
         return x[:, order].sum(-1)
 
     args = (torch.randn(16, 512, generator=torch.Generator().manual_seed(0)),)
-    assert 'skip_checks=["repeat"]' in failure(kernel, lambda x: x.sum(-1), args)
+    assert 'skip_checks=["repeat"]' in failure(kernel, lambda x: x.sum(-1), args, require_checks=["repeat"])
     check(kernel, lambda x: x.sum(-1), args, skip_checks=["repeat"])
 
 
@@ -285,7 +287,7 @@ def test_both_functions_see_the_callers_layout_and_mode(draw):
 
 def test_a_cache_shows_on_integers_too(draw):
     results, args = {}, (draw(4, 8).mul(99).int(), draw(4, 8).mul(99).int())
-    assert failure(lambda a, b: results.setdefault(0, a + b).clone(), torch.add, args).startswith("repeat")
+    assert failure(lambda a, b: results.setdefault(0, a + b).clone(), torch.add, args).startswith("wrong: repeat")
 
 
 def test_an_oracle_may_answer_in_a_wider_dtype_but_a_kernel_may_not_narrow(draw):
@@ -398,7 +400,7 @@ def test_the_callers_process_is_left_as_it_was(draw):
         return x * 2
 
     x, before = draw(4), states()
-    assert failure(kernel, double, (x,)).startswith("state failed")
+    assert failure(kernel, double, (x,)).startswith("wrong: state failed")
     assert states() == before and torch.get_default_dtype() == torch.float32
 
 
@@ -434,7 +436,9 @@ def test_a_launch_on_the_wrong_stream_fails():
         with torch.cuda.stream(torch.cuda.default_stream()):
             return x * 2
 
-    assert failure(kernel, double, (torch.randn(64, 64, device="cuda"),), skip_checks=["graph"]).startswith("stream")
+    assert failure(kernel, double, (torch.randn(64, 64, device="cuda"),), skip_checks=["graph"]).startswith(
+        "wrong: stream"
+    )
 
 
 @pytest.mark.gpu
@@ -445,8 +449,8 @@ def test_a_failed_capture_leaves_the_process_usable():
 
     x = torch.randn(64, device="cuda")
     for _ in range(2):
-        message = failure(kernel, double, (x,))
-        assert message.startswith("graph failed") and 'skip_checks=["graph"]' in message
+        message = failure(kernel, double, (x,), require_checks=["graph"])
+        assert message.startswith("limited: graph failed") and 'skip_checks=["graph"]' in message
         assert torch.randn(1024, device="cuda").std() > 0.5
         check(double, double, (x,))
     reserved = torch.cuda.memory_reserved()

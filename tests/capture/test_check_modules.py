@@ -116,7 +116,7 @@ def test_a_stale_cache_in_the_kernels_module_fails_and_is_gone_afterwards():
 
     scale = nn.PReLU()
     kernel, oracle = variant(scale, keeps), variant(scale, lambda self, x: x.abs().amax() * x * self.weight)
-    assert failure(kernel, oracle, (torch.randn(5, 9),)).startswith("repeat")
+    assert failure(kernel, oracle, (torch.randn(5, 9),)).startswith("wrong: repeat")
     assert not hasattr(kernel, "kept")
 
 

@@ -86,5 +86,5 @@ def test_a_workspace_that_is_regrown_under_a_graph_fails(where):
         right, wrong = Scale(keeps_old_ones=True), Scale(keeps_old_ones=False)
         check(right, lambda x: x * right.weight, args, skip_checks=skipped)
         assert lengths == [5, 20]
-        with pytest.raises(AssertionError, match=r"^graph .* larger shape \(x \[20, 8\]"):
+        with pytest.raises(AssertionError, match=r"^wrong: graph .* larger shape \(x \[20, 8\]"):
             check(wrong, lambda x: x * wrong.weight, args, skip_checks=skipped)

@@ -22,7 +22,7 @@ def keeping(function):
 
 
 def fails(*args, **keys):
-    with pytest.raises(AssertionError, match=r"^repeat\b"):
+    with pytest.raises(AssertionError, match=r"^wrong: repeat\b"):
         check(*args, **keys)
 
 

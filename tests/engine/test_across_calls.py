@@ -145,8 +145,9 @@ def test_a_call_leaves_the_current_stream_alone(alone, streaming):
 
 @pytest.mark.parametrize("kernel", ["thread_local_raises", "thread_local_default"])
 def test_a_kernel_that_works_only_on_the_thread_that_imported_it(alone, device, kernel):
-    failures = alone(kernel, device).failures
-    assert list(failures) == ["thread"] and "thread-local" in failures["thread"]
+    verdict = alone(kernel, device)
+    assert list(verdict.failures) == ["thread"] and "thread-local" in verdict.failures["thread"]
+    assert verdict.grade() == ("limited" if kernel == "thread_local_raises" else "wrong")
 
 
 @pytest.mark.gpu

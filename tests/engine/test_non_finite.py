@@ -94,7 +94,8 @@ def on_nan(judge):
 
 def test_a_nan_must_reach_the_output_unless_the_kernel_says_that_it_lacks_that(on_nan, passed, device):
     assert passed(on_nan("softmax", "softmax", device=device))
-    assert "lacks: [nan]" in on_nan("swallows", "softmax", device=device).failures["accuracy"]
+    verdict = on_nan("swallows", "softmax", device=device)
+    assert "lacks: [nan]" in verdict.failures["accuracy"] and verdict.grade() == "limited"
     assert passed(on_nan("swallows", "softmax", device=device, lacks=["nan"]))
 
 

@@ -84,5 +84,5 @@ def test_junit_stays_valid_and_small_whatever_a_kernel_prints_or_raises(spec, ru
     """
     outcome = run(spec(code=code), "-o", "junit_logging=all")
     assert outcome.report.stat().st_size < 50_000
-    assert outcome.cases[0]["text"].startswith("run failed")
+    assert outcome.cases[0]["text"].startswith("wrong: run failed")
     assert "reproduce: " in outcome.cases[0]["text"]

@@ -62,7 +62,9 @@ def test_a_fault_leads_the_page_and_its_copied_command_reproduces_it(page, spec,
     assert tab.locator("img").count() == 0
     assert cells(tab) == ["2 failed 2 unproven"]
     assert tab.locator("#margins rect").count() == 2
-    assert tab.locator(".fault > summary").all_inner_texts() == ["double/impl, 2 cases: accuracy: wrong values in y"]
+    assert tab.locator(".fault > summary").all_inner_texts() == [
+        "wrong: double/impl, 2 cases: accuracy: wrong values in y"
+    ]
     assert "All have\nn=37\nSmallest\ndouble/impl/main/rows=6,n=37" in tab.inner_text(".fault")
 
     tab.context.grant_permissions(["clipboard-read", "clipboard-write"])

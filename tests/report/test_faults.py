@@ -134,7 +134,7 @@ def test_a_fault_is_known_by_the_check_that_no_waiver_covers(spec, run, command,
     output = command("kernelgate", "gate", "report.xml", "--policy=release.yaml").output
     assert (
         "fault: double/impl, 1 case: inputs: changed input in x\n" in output
-        and "it says: inputs failed on cpu: x: " in output
+        and "it says: wrong: inputs failed on cpu: x: " in output
     )
 
 

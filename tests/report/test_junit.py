@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 from kernelgate.cases.selection import Selection
 from kernelgate.model.errors import printable
-from kernelgate.model.findings import Finding, Kind, Origin
+from kernelgate.model.findings import Finding, Grade, Kind, Origin
 from kernelgate.model.records import Omission
 from kernelgate.model.verdict import Judged, Settings, Timing, Verdict
 from kernelgate.plugin.options import Options
 from kernelgate.release.problems import missing_checks
 from kernelgate.report import groups, junit
 from kernelgate.report.failures import headline
-from kernelgate.report.properties import decode, encode
+from kernelgate.report.properties import decode, encode, upgraded
 from kernelgate.spec.vocabulary import CHECKS
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -31,7 +31,10 @@ POSITIVE = st.floats(1e-9, 1e9)
 ORIGIN = st.none() | st.builds(Origin.of, st.builds(ValueError, st.text(max_size=300)))
 VERDICTS = st.builds(
     Verdict,
-    findings=st.lists(st.builds(Finding, CHECK, st.sampled_from(Kind), st.none() | OUTPUT, TEXT, ORIGIN), max_size=3),
+    findings=st.lists(
+        st.builds(Finding, CHECK, st.sampled_from(Kind), st.none() | OUTPUT, TEXT, ORIGIN, st.sampled_from(Grade)),
+        max_size=3,
+    ),
     error=st.none() | TEXT.map("it raised {}".format),
     skip=st.none() | st.just("why"),
     device=TEXT,
@@ -86,8 +89,22 @@ def test_the_gate_does_not_depend_on_the_wording_of_a_reason(report):
 def test_an_earlier_releases_report_gains_todays_properties(folder, cause, said):
     records = junit.read([STORED / folder / "report.xml"]).records
     [group] = groups.by_fault(records, [])
-    assert group.fault.cause == cause and group.facts["it says"].startswith(f"accuracy failed on cpu: y: {said}")
+    assert group.fault.cause == cause and group.facts["it says"].startswith(f"wrong: accuracy failed on cpu: y: {said}")
     assert records[0].omissions["graph"] is Omission.DEVICE
+
+
+@pytest.mark.parametrize(
+    ("said", "grade"),
+    [
+        ({"thread": "a call from a new thread raised E", "graph": "graph capture raised E"}, "limited"),
+        ({"graph": "graph capture raised E", "run": "graph capture raised E"}, "wrong"),
+        ({"thread": "called from a new thread, it is wrong"}, "wrong"),
+        ({"repeat": "a later call on the same inputs gave another result"}, "wrong"),
+    ],
+)
+def test_a_failure_with_no_grade_gets_one(said, grade):
+    properties = {"report_version": "1", "failed_checks": ",".join(said)}
+    assert upgraded(properties | {f"failure.{check}": text for check, text in said.items()}, "")["grade"] == grade
 
 
 @pytest.mark.parametrize(

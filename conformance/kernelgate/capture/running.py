@@ -17,7 +17,7 @@ from kernelgate.engine.outcomes import Skip
 from kernelgate.engine.overrides import watching
 from kernelgate.engine.run import run_in_process
 from kernelgate.model.errors import OracleError
-from kernelgate.model.findings import Finding, Kind
+from kernelgate.model.findings import Finding, Grade, Kind
 from kernelgate.model.narrator import narrating
 from kernelgate.model.verdict import INCONCLUSIVE, Settings, Verdict
 from kernelgate.spec.vocabulary import SKIPPABLE_CHECKS
@@ -52,12 +52,16 @@ def run_call(
         except Skip as skip:
             return Verdict(skip=str(skip))
         # Only a call of the kernel tells whether its parameters are due gradients, and no call may go unjudged.
-        if not (verdict.failures or verdict.error or verdict.skip) and (parameters := call.parameters()):
+        if _is_right(verdict) and not (verdict.error or verdict.skip) and (parameters := call.parameters()):
             verdict = _run_with(parameters, call, verdict)
-        if not verdict.failures and (names := watching.overridden()) and _is_blind(call.results.device):
+        if _is_right(verdict) and (names := watching.overridden()) and _is_blind(call.results.device):
             cause = f"with {', '.join(names)} overridden in this process, kernelgate's comparison misses errors"
             return Verdict(error=f"{cause}. Test the kernel with a spec, where overrides hold for its calls alone")
         return verdict
+
+
+def _is_right(verdict: Verdict) -> bool:
+    return verdict.grade() in (None, Grade.LIMITED)
 
 
 def _run(call: Description, parameters: Collection[str] = ()) -> Verdict:
@@ -82,8 +86,8 @@ def _run_with(parameters: list[str], call: Description, earlier: Verdict) -> Ver
         return earlier
     except OracleError as error:
         verdict = Verdict(error=str(error))
-    if verdict.failures or not (cause := verdict.error or verdict.skip):
-        return verdict
+    if not _is_right(verdict) or not (cause := verdict.error or verdict.skip):
+        return verdict if verdict.failures else replace(verdict, findings=earlier.findings)
     reason = f"{INCONCLUSIVE}: the gradients of {parameters[0]} and any other parameters were not judged: {cause}"
     return replace(earlier, not_run=earlier.not_run | {"grad": reason})
 

@@ -1,6 +1,6 @@
 """The ways in which a case, a check or a call ends early."""
 
-from kernelgate.model.findings import Finding, Kind, Origin
+from kernelgate.model.findings import Finding, Grade, Kind, Origin
 
 
 class Skip(Exception):
@@ -24,9 +24,11 @@ class CallFailed(Exception):
 
     kind: Kind
     origin: Origin
+    grade = Grade.WRONG  # a check that asked for something extra may make it `limited`
+    call = "a later call"  # its label
 
     def finding(self, check: str, before: str = "", after: str = "") -> Finding:
-        return Finding(check, self.kind, None, f"{before}{self}{after}", self.origin)
+        return Finding(check, self.kind, None, f"{before}{self}{after}", self.origin, self.grade)
 
 
 class WrongForm(CallFailed):

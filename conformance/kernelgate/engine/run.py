@@ -15,7 +15,7 @@ import torch
 from kernelgate.engine import preparing
 from kernelgate.engine.artifacts import saving, timing
 from kernelgate.engine.artifacts.digests import digest
-from kernelgate.engine.calls import baseline
+from kernelgate.engine.calls import baseline, varying
 from kernelgate.engine.calls.fences import probe_fences
 from kernelgate.engine.calls.harness import Harness
 from kernelgate.engine.calls.observations import Observation
@@ -36,7 +36,7 @@ from kernelgate.engine.usercode import functions, importing, refusals
 from kernelgate.engine.usercode import settings as torch_settings
 from kernelgate.model import catalog
 from kernelgate.model.errors import OracleError, SpecError
-from kernelgate.model.findings import Finding
+from kernelgate.model.findings import Finding, Grade
 from kernelgate.model.narrator import narrating
 from kernelgate.model.verdict import KERNEL_MARK, SANITIZER_LAG, SKIPPED_BY_SPEC, Done, Judged, Mode, Settings, Verdict
 from kernelgate.spec.plans import Plan
@@ -80,6 +80,7 @@ class CaseRun:
         self.held = ExitStack()  # the turn on the device
         self.to_save: tuple[Harness, Reference] | None = None
         self.kernel_names: set[str] = set()  # what it takes
+        self.has_only_varying_bits = False
 
     def run(self) -> None:
         self.device = preparing.open_device(self.plan, self.settings, self.journal, self.held)
@@ -90,6 +91,13 @@ class CaseRun:
             self.run_on_its_device()
 
     def run_on_its_device(self) -> None:
+        """Bits that vary can hide any other fault, so such a kernel is judged again, by the tolerance alone."""
+        self._run_once()
+        if self.has_only_varying_bits:
+            self.plan, self.to_save = replace(self.plan, deterministic=False), None
+            self._run_once()
+
+    def _run_once(self) -> None:
         is_probe = self.mode is Mode.PROBE
         harness = preparing.make_harness(
             self.plan, self.device, self.settings, self.journal, self._placement(), is_probe
@@ -148,6 +156,10 @@ class CaseRun:
             for check in checks:
                 self.journal.note_not_run(check.name, self._reason_to_omit(check) or reason)
             return
+        if finding := varying.within_the_tolerance(harness):
+            self.journal.add(finding)
+            self.has_only_varying_bits = True
+            return
         if self.settings.trace and not self.device.broken:
             probing.record_trace(harness)
         for check in checks:
@@ -200,7 +212,7 @@ class CaseRun:
         try:
             harness.baseline = baseline.make_later_calls(harness)
         except WrongForm as error:
-            journal.add(error.finding("repeat", before="in a later call, "))
+            journal.add(error.finding("repeat", before=f"in {error.call}, "))
         except KernelRaised as error:
             journal.add(error.finding("run"))
         else:
@@ -229,10 +241,12 @@ class CaseRun:
         except NotRun as reason:
             journal.note_not_run(check.name, str(reason))
         except WrongForm as error:
-            journal.add(self._with_advice(error.finding(check.name, before="in a later call, ")))
+            journal.add(self._with_advice(error.finding(check.name, before=f"in {error.call}, ")))
         except KernelRaised as error:
+            if has_faulted := self.device.has_faulted():
+                error.grade = Grade.WRONG
             journal.add(self._with_advice(error.finding(check.name)))
-            if self.device.has_faulted():
+            if has_faulted:
                 journal.add(error.finding("run"))
 
     def _with_advice(self, finding: Finding) -> Finding:

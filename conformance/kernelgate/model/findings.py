@@ -36,6 +36,18 @@ class Kind(enum.StrEnum):
     TIMEOUT = enum.auto()
 
 
+class Grade(enum.StrEnum):
+    """How bad a failure is. The worst comes first."""
+
+    WRONG = enum.auto()  # a wrong answer, damage or a crash that no precision is shown to explain
+    IMPRECISE = enum.auto()  # the right formula, in less precision than was declared
+    LIMITED = enum.auto()  # right answers, from a kernel that plainly lacks something
+
+    @property
+    def rank(self) -> int:
+        return list(Grade).index(self)
+
+
 def without_numbers(text: str) -> str:
     """Its first line, as it would be for any sizes, addresses and float dtypes."""
     line = re.sub(r"\b(torch\.)?b?float\d+\w*", "DTYPE", text.partition("\n")[0])
@@ -60,6 +72,7 @@ class Finding:
     tensor: str | None
     message: str
     origin: Origin | None = None
+    grade: Grade = Grade.WRONG
     # The outputs of a later call that were wrong, for error maps and --save-failures. They stay in the worker.
     outputs: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
 
@@ -90,10 +103,7 @@ class Fault(NamedTuple):
     implementation: str  # with its spec, such as "rope/cuda"
     symptom: Symptom
     needs_earlier: bool = False  # its cases pass alone, as they do with a stale cache
-
-    @classmethod
-    def of(cls, case_id: str, symptom: Symptom, needs_earlier: bool = False) -> "Fault":
-        return cls(implementation_of(case_id), symptom, needs_earlier)
+    grade: Grade | None = None  # None for an error
 
     @property
     def cause(self) -> str:

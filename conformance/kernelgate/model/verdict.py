@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from kernelgate.model import catalog
 from kernelgate.model.errors import UsageError
-from kernelgate.model.findings import Fault, Finding, Symptom
+from kernelgate.model.findings import Fault, Finding, Grade, Symptom, implementation_of
 
 # How the reason in a `not_run` property may begin. These are part of the report format.
 SKIPPED_BY_SPEC = "skipped by the spec"
@@ -152,9 +152,9 @@ class Verdict:
 
     @property
     def failures(self) -> dict[str, str]:
-        """For each check that failed, its messages."""
+        """For each check that failed, its messages, the worst first."""
         messages: dict[str, list[str]] = {}
-        for finding in self.findings:
+        for finding in sorted(self.findings, key=lambda finding: finding.grade.rank):
             messages.setdefault(finding.check, []).append(finding.message)
         return {check: "\n".join(lines) for check, lines in messages.items()}
 
@@ -163,19 +163,24 @@ class Verdict:
         return sorted(self.failures, key=catalog.position) if self.findings else []
 
     def first_finding(self, check: str | None = None) -> Finding | None:
-        """Of this check, or of the first that failed."""
+        """Of this check, or of all: the first among those of the worst grade."""
         findings = (finding for finding in self.findings if check in (None, finding.check))
-        return min(findings, key=lambda finding: catalog.position(finding.check), default=None)
+        return min(findings, key=lambda finding: (finding.grade.rank, catalog.position(finding.check)), default=None)
+
+    def grade(self, check: str | None = None) -> Grade | None:
+        """The worst, of this check or of all. None if nothing failed."""
+        first = self.first_finding(check)
+        return first.grade if first else None
 
     def symptom(self, check: str | None = None) -> Symptom | None:
-        """Of this check. With none, of the first that failed, or else of the error."""
+        """Of this check. With none, of the first finding, or else of the error."""
         if first := self.first_finding(check):
             return Symptom.of(first)
         return Symptom.of_error(self.error) if self.error and not check else None
 
     def fault(self, case_id: str, check: str | None = None) -> Fault | None:
         symptom = self.symptom(check)
-        return Fault.of(case_id, symptom, bool(self.after)) if symptom else None
+        return Fault(implementation_of(case_id), symptom, bool(self.after), self.grade(check)) if symptom else None
 
     def has_finding(self, kind: str) -> bool:
         return any(finding.kind == kind for finding in self.findings)

@@ -1,13 +1,15 @@
 """What changed between the reports of two releases."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from kernelgate.model.errors import counted
 from kernelgate.model.findings import Fault
 from kernelgate.model.records import Record
 from kernelgate.model.verdict import duration
 from kernelgate.release.decision import Remark
+from kernelgate.report.groups import rank
 from kernelgate.report.junit import Reports
 
 REGRESSIONS = ("new failures", "gone", "newly skipped", "less evidence", "slower")
@@ -32,7 +34,7 @@ def compare(old: Reports, new: Reports, allowance: float = 0.05) -> tuple[list[R
     """The regressions, and the other changes."""
     before, after = _by_case(old), _by_case(new)
     lines: defaultdict[str, list[str]] = defaultdict(list)
-    for identifier in {**before, **after}:
+    for identifier in sorted({**before, **after}, key=lambda each: _worst(after.get(each, {}).values())):
         then, now = before.get(identifier, {}), after.get(identifier, {})
         # One model may replace another, but the case must not run on fewer.
         had, has = ([r for r in side.values() if r.outcome != "skipped" and not r.is_emulated] for side in (then, now))
@@ -49,6 +51,14 @@ def compare(old: Reports, new: Reports, allowance: float = 0.05) -> tuple[list[R
         return [Remark(f"{kind}: {counted(len(lines[kind]))}", tuple(lines[kind])) for kind in kinds if lines[kind]]
 
     return remarks(REGRESSIONS), remarks(CHANGES)
+
+
+def _worst(records: Iterable[Record]) -> float:
+    return min((rank(fault) for record in records if (fault := record.fault)), default=math.inf)
+
+
+def _graded(fault: Fault) -> str:
+    return f"{fault.grade}: {fault.cause}" if fault.grade else fault.cause
 
 
 def _rank(record: Record) -> tuple[bool, int]:
@@ -74,8 +84,8 @@ def _line(record: Record, detail: str) -> str:
 def _changes(old: Record | None, new: Record, alone: bool) -> Iterator[tuple[str, str]]:
     then, now = _faults(old) if old else {}, _faults(new)
     outcome = new.outcome
-    if fresh := [fault.cause for check, fault in now.items() if check not in then]:
-        yield "new failures", "; ".join(fresh)
+    if fresh := [fault for check, fault in now.items() if check not in then or rank(fault) < rank(then[check])]:
+        yield "new failures", "; ".join(map(_graded, sorted(fresh, key=rank)))
     elif not old:
         yield "added", outcome
     elif outcome == "skipped" != old.outcome:
@@ -91,8 +101,8 @@ def _changes(old: Record | None, new: Record, alone: bool) -> Iterator[tuple[str
         yield "less evidence", f"no longer judges any of {', '.join(unjudged)}"
     elif then and not now:
         yield "fixed", ""
-    elif changed := [f"{fault.cause}; before, {then[key].cause}" for key, fault in now.items() if fault != then[key]]:
-        yield "fault changed", changed[0]
+    elif changed := [check for check, fault in now.items() if fault != then[check]]:
+        yield "fault changed", f"{_graded(now[changed[0]])}; before, {_graded(then[changed[0]])}"
     elif old.outcome == outcome == "passed":
         yield from _drift(old, new)
 

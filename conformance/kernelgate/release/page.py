@@ -12,7 +12,7 @@ import jinja2
 import kernelgate
 from kernelgate.cases.selection import matches
 from kernelgate.model.errors import counted
-from kernelgate.model.findings import without_numbers
+from kernelgate.model.findings import Grade, without_numbers
 from kernelgate.model.records import Record
 from kernelgate.release.decision import Decision
 from kernelgate.release.gate import without_a_policy
@@ -174,7 +174,7 @@ def _data(rows: list[Row], decision: Decision) -> dict[str, Any]:
             case["fault"] = TONES[row.outcome] == "bad" and faults.get((row.id, record.device))
         case = {key: value for key, value in case.items() if value}
         cases.append(case | {"rerun": rerun_of[row.id]} if row.blocks and row.id in rerun_of else case)
-    return {"tones": list(TONES.items()), "cases": cases, "reruns": [remark.command for remark in reruns]}
+    return {"tones": list(TONES.items()), "grades": list(Grade), "cases": cases, "reruns": [r.command for r in reruns]}
 
 
 def _details(record: Record) -> dict[str, Any]:
@@ -186,6 +186,7 @@ def _details(record: Record) -> dict[str, Any]:
     lines = [record.message.replace(f"\nreproduce: {record.reproduce}", "").strip()]
     lines += [f"{check} did not run: {verdict.not_run.get(check, '')}" for check in missing_checks(record)]
     return {
+        "grade": verdict.grade(),
         "check": verdict.failed_checks,
         "path": _path(record),
         "margin": verdict.margin is not None and str(verdict.margin),

@@ -15,18 +15,26 @@ def capped(text: str) -> str:
 
 
 def headline(verdict: Verdict) -> str:
-    """It names every check that failed, since dashboards often show no more than the first line."""
-    if not (failed := verdict.failed_checks):
+    """It gives the grade and every check that failed, since dashboards often show no more than the first line."""
+    if not (worst := verdict.first_finding()):
         return f"the kernel was not judged: {first_line(str(verdict.error))}"
     where = {"hardware": f" on {verdict.device}", "emulated": " (emulated)"}.get(verdict.evidence, "")
     when = " after an earlier case" if verdict.after else ""
-    return f"{', '.join(failed)} failed{where}{when}: {first_line(verdict.failures[failed[0]])}"
+    return f"{worst.grade}: {', '.join(_worst_first(verdict))} failed{where}{when}: {first_line(worst.message)}"
+
+
+def _worst_first(verdict: Verdict) -> dict[str, str]:
+    """The checks that failed, each with a title. That gives its grade, if it is milder than the case's."""
+    graded = {check: grade for check in verdict.failed_checks if (grade := verdict.grade(check))}
+    checks = sorted(graded, key=lambda check: graded[check].rank)
+    return {check: check if graded[check] is verdict.grade() else f"{check} ({graded[check]})" for check in checks}
 
 
 def failure(verdict: Verdict, command: str | None = None) -> str:
     if verdict.bad_spec and not verdict.failures:
         return printable(str(verdict.error))
-    parts = {check: verdict.failures[check] for check in verdict.failed_checks} | {"error": verdict.error or ""}
+    parts = {title: verdict.failures[check] for check, title in _worst_first(verdict).items()}
+    parts["error"] = verdict.error or ""
     if verdict.after:
         parts["it passes alone, and fails in a process that has first run"] = "\n".join(verdict.after)
     if verdict.stand_in:

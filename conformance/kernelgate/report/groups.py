@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from kernelgate.model.errors import counted, printable
-from kernelgate.model.findings import Fault, implementation_of
+from kernelgate.model.findings import Fault, Grade, implementation_of
 from kernelgate.model.records import Record
 from kernelgate.report.failures import headline
 from kernelgate.spec.axes import parts_of
@@ -32,6 +32,7 @@ class Group:
     def facts(self) -> dict[str, str]:
         checks = dict.fromkeys(check for record in self.records for check in record.verdict.failed_checks)
         facts = {
+            "grade": self.fault.grade or "",
             "failed checks": ", ".join(checks),
             "devices": ", ".join(sorted({record.device for record in self.records} - {"none"})),
             "all have": ", ".join(self.shared),
@@ -42,7 +43,7 @@ class Group:
 
 
 def by_fault(records: Iterable[Record], passed: Iterable[str]) -> list[Group]:
-    """The commonest first. `passed` has the ids of the cases that passed."""
+    """The worst grade first, and then the commonest. `passed` has the ids of the cases that passed."""
     members: defaultdict[Fault, list[Record]] = defaultdict(list)
     for record in records:
         if fault := record.fault:
@@ -56,7 +57,11 @@ def by_fault(records: Iterable[Record], passed: Iterable[str]) -> list[Group]:
         ids = list(dict.fromkeys(record.id for record in found))
         shared = [value for value in _common_values(ids) if value not in usual[fault.implementation]]
         groups.append(Group(fault, sorted(found, key=_size), shared if len(ids) > 1 else []))
-    return sorted(groups, key=lambda group: (-len(group.records), group.title))
+    return sorted(groups, key=lambda group: (rank(group.fault), -len(group.records), group.title))
+
+
+def rank(fault: Fault) -> int:
+    return fault.grade.rank if fault.grade else len(Grade)
 
 
 def lines(groups: list[Group]) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from kernelgate.model import catalog
 from kernelgate.model.errors import first_line, printable
-from kernelgate.model.findings import AFTER_AN_EARLIER_CASE, Finding, Origin, without_numbers
+from kernelgate.model.findings import AFTER_AN_EARLIER_CASE, Finding, Grade, Origin, without_numbers
 from kernelgate.model.records import Omission, Record
 from kernelgate.model.verdict import Judged, Timing, Verdict
 from kernelgate.report.failures import capped
@@ -18,6 +18,7 @@ from kernelgate.report.failures import capped
 VERSION = "1"  # of the format. A new property needs no new version
 _REQUIRED = ("case", "device", "device_type", "evidence", "checks", "failed_checks", "build_id", "definition")
 _EVEN_IF_EMPTY = (*_REQUIRED, "digest", "helpers")
+_ONLY_LIMITS = {"thread": ("a call from a new thread raised",), "graph": ("graph capture raised",)}
 
 # Thousands of records hold the same values. Reading them through a cache, or interning them, lets them share one copy.
 _cached = functools.lru_cache(4096)
@@ -85,7 +86,11 @@ def _families(record: Record) -> Iterator[tuple[str, str]]:
         yield "stand_in.judged", str(verdict.is_shape_judged).lower()
     if fault := record.fault:
         yield "cause", fault.cause
+    if grade := verdict.grade():
+        yield "grade", grade.value
     for check in verdict.failed_checks:
+        if (own := verdict.grade(check)) is not grade:
+            yield f"grade.{check}", str(own)
         yield f"failure.{check}", printable(first_line(verdict.failures[check]))
         if (further := verdict.fault(record.id, check)) and further != fault:
             yield f"cause.{check}", further.cause
@@ -146,7 +151,8 @@ def _finding(check: str, properties: Mapping[str, str], message: str) -> Finding
     said = properties.get(f"failure.{check}", first_line(message))
     cause = properties.get(f"cause.{check}", properties.get("cause", "")).removesuffix(AFTER_AN_EARLIER_CASE)
     words = cause.removeprefix(f"{check}: ") if cause.startswith(f"{check}: ") else without_numbers(said)
-    return Finding(check, "reported", None, said, Origin(words))
+    grade = Grade(properties.get(f"grade.{check}", properties.get("grade", Grade.WRONG)))
+    return Finding(check, "reported", None, said, Origin(words), grade)
 
 
 def _outputs(family: Mapping[str, str]) -> tuple[dict[str, dict[str, float]], dict[str, Judged]]:
@@ -175,8 +181,18 @@ def upgraded(properties: dict[str, str], message: str) -> dict[str, str]:
         raise ValueError(f"its format is version {version!r}, and this kernelgate reads {VERSION}")
     # Before 0.3.0, a case that reached no device named no release.
     if catalog.release_numbers(properties.get("version.kernelgate", "")) < (0, 3, 0):
-        return _new_in_0_3(properties, message) | properties
-    return properties
+        properties = _new_in_0_3(properties, message) | properties
+    return _grades(properties) | properties if "grade" not in properties else properties
+
+
+def _grades(properties: dict[str, str]) -> dict[str, str]:
+    """An earlier release gathered no evidence, so all is `wrong` but for a call that only raised where it may."""
+    grades = {
+        f"grade.{check}": Grade.LIMITED if said.startswith(_ONLY_LIMITS.get(check, ())) else Grade.WRONG
+        for check in _CHECKS.read(properties.get("failed_checks", ""))
+        for said in [properties.get(f"failure.{check}", "")]
+    }
+    return {"grade": min(grades.values(), key=lambda grade: grade.rank), **grades} if grades else {}
 
 
 def _new_in_0_3(properties: dict[str, str], message: str) -> dict[str, str]:

@@ -27,6 +27,7 @@ class Comparison:
     error_map: str | None = None
     judged: Judged | None = None  # None for an output with no rule
     closest: str = ""  # the rule that gives the margin, in words
+    only_drops_nan: bool = False  # the problem is that elements are finite which a NaN in the input should reach
 
 
 class Ruling(NamedTuple):

@@ -122,7 +122,7 @@ def _call_on_other_data(harness: Harness, other: Draw, poison: Poison, held: Hel
     if (harness.plan.is_stateful or not harness.plan.deterministic) and "repeat" not in harness.plan.skip_checks:
         harness.journal.engine_stage("running the oracle on other data")
         with suppress(OracleError):  # such as a round trip that misses its rule by chance; `repeat` is then not run
-            reference = harness.reference_for(other)
+            reference = harness.reference_for(other, is_unusual=harness.plan.given is not None)
             other = replace(other, untouched=reference.untouched)
     if other.plan and not reference:
         return None

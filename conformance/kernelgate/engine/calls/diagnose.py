@@ -161,7 +161,7 @@ def _find_cached_result(harness: Harness, other: OtherCall) -> Iterator[Finding]
         what = harness.describe(seen.data)
         headline = f"planned again with the same shapes and {what}, it is wrong: does it keep the earlier plan?"
     least_margin = 0.0
-    if not reference:
+    if not reference or harness.plan.given is not None:
         if "repeat" in harness.plan.skip_checks or same_bits(seen.data.slots, harness.data.slots, {}):
             return
         harness.journal.engine_stage("running the oracle on other data")

@@ -15,7 +15,7 @@ from kernelgate.engine.memory.arena import Arena, Draw
 from kernelgate.engine.memory.guards import Headers, Snapshot
 from kernelgate.engine.memory.poison import HIGH, LOW, SHARED_MEMORY, THREAD_ORDER, Poison
 from kernelgate.engine.oracle.reference import check_forms
-from kernelgate.engine.outcomes import KernelRaised, LeftOut
+from kernelgate.engine.outcomes import KernelRaised, LeftOut, WrongForm
 from kernelgate.engine.usercode.binding import AlsoReturned
 from kernelgate.engine.usercode.blame import blaming_kernel
 from kernelgate.model.findings import Finding, Kind
@@ -125,10 +125,13 @@ class Pending:
             blame = blaming_kernel(self.label, case_bytes=self.arena.case_bytes)
             result = self._run(function, harness.plan.call.function, blame, around)
             self.live_outputs = kernel.outputs(self.arena, result)
+            check_forms(self.live_outputs, harness.forms)
         except LeftOut:
             self.wait()  # a fault of this call still fails the case
             raise
-        check_forms(self.live_outputs, harness.forms)
+        except WrongForm as error:
+            error.call = self.label
+            raise
         if harness.settings.in_process:
             for storage in {self.live_outputs[name].untyped_storage() for name in kernel.returned}:
                 harness.times_returned[storage] = harness.times_returned.get(storage, 0) + 1

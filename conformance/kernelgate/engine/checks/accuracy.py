@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kernelgate.engine.calls.harness import Harness
-from kernelgate.model.findings import Finding, Kind
+from kernelgate.model.findings import Finding, Grade, Kind
 from kernelgate.tolerance.comparison import problems
 
 
@@ -14,7 +14,8 @@ def check(harness: Harness) -> Iterator[Finding]:
     met = [result.met for result in comparisons.values() if result.met]
     for name in wrong:
         lines = [str(comparisons[name].problem), *(met if name == wrong[-1] else [])]
-        yield Finding("accuracy", Kind.WRONG_VALUES, name, "\n".join(lines))
+        grade = Grade.LIMITED if comparisons[name].only_drops_nan else Grade.WRONG
+        yield Finding("accuracy", Kind.WRONG_VALUES, name, "\n".join(lines), grade=grade)
     for name, tensor, message in first.seen.wrong_returns(first.reference):
         if problems(first.reference.judge(first.seen.copies | {name: tensor})):
             yield Finding("accuracy", "wrong_return", name, message)

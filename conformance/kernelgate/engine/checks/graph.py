@@ -22,9 +22,9 @@ from kernelgate.engine.device import capacity, probes
 from kernelgate.engine.device.devices import Device
 from kernelgate.engine.device.graphs import Graph
 from kernelgate.engine.memory.poison import NAN
-from kernelgate.engine.outcomes import CallFailed, NotRun, Skip
+from kernelgate.engine.outcomes import CallFailed, KernelRaised, NotRun, Skip
 from kernelgate.model.errors import OracleError, SpecError
-from kernelgate.model.findings import Finding, Kind
+from kernelgate.model.findings import Finding, Grade, Kind
 from kernelgate.model.verdict import INCONCLUSIVE
 
 _AFTER = "after an eager call on a larger shape"
@@ -50,7 +50,11 @@ def check(harness: Harness) -> Iterator[Finding]:
         stand_in = replace(others[0].data, own_arguments={})
         if harness.plan.step:  # but that does run
             stand_in = replayable[0].data if replayable else harness.data
-        capture = harness.launch(stand_in, "graph capture", watch=Watch.NOTHING, around=graph.capturing())
+        try:
+            capture = harness.launch(stand_in, "graph capture", watch=Watch.NOTHING, around=graph.capturing())
+        except KernelRaised as error:
+            error.grade = Grade.LIMITED
+            raise
         capture.wait()
         harness.journal.update(kernels=graph.kernel_names())
         replay = Replay(graph.replay, capture.live_outputs)

@@ -15,7 +15,7 @@ from kernelgate.engine.calls.pending import Watch
 from kernelgate.engine.outcomes import KernelRaised, NotRun
 from kernelgate.engine.usercode import settings as torch_settings
 from kernelgate.model.errors import OracleError
-from kernelgate.model.findings import Finding
+from kernelgate.model.findings import Finding, Grade
 from kernelgate.tensors import torch_private
 from kernelgate.tolerance.comparison import problems
 from kernelgate.toolchains.state import Emulation
@@ -37,6 +37,7 @@ def check(harness: Harness) -> Iterator[Finding]:
         if harness.device.has_faulted():
             raise
         _require_right_on_this_thread(harness, like)
+        error.grade = Grade.LIMITED
         yield error.finding("thread", after=f"\n{_CAUSE}")
         return
     if (difference := harness.compare(seen)) and not _meets_the_tolerance(harness, seen):

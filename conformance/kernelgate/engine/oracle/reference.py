@@ -130,7 +130,9 @@ class Reference:
             results[name] = self._compare(outputs[name], self.expected[name], self.outputs[name], explain)
             if self._non_finite and not results[name].problem:
                 problem = self._non_finite.problem(name, given[name], self._ignored.get(name))
-                results[name] = replace(results[name], problem=problem, margin=math.inf) if problem else results[name]
+                if problem:
+                    is_float = not is_integer(given[name].dtype)
+                    results[name] = replace(results[name], problem=problem, margin=math.inf, only_drops_nan=is_float)
             explain = explain and not results[name].problem
         unjudged = Comparison(None, 0.0, judged=Judged(0, "the oracle's own outputs miss the tolerance"))
         results |= dict.fromkeys(self.plan.derived.keys() - self.derived.keys(), unjudged)

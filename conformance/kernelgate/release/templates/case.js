@@ -75,7 +75,7 @@ function detail(item) {
 
 function caseLine(item, isOpen) {
   const made = element("details", "case", element("summary", item.device === "emulated" ? "row emulated" : "row",
-    element("span", item.tone, item.outcome, element("small", "", item.check.join(", "))),
+    element("span", item.tone, item.outcome, element("small", "", item.grade && `${item.grade}: `, item.check.join(", "))),
     element("code", "", item.id), element("span", "", item.device),
     element("span", "", !Number.isNaN(item.margin) && `margin ${rounded(item.margin)}`)));
   const fill = () => made.children.length === 1 && made.append(detail(item));

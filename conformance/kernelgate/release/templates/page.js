@@ -10,7 +10,8 @@ const cases = data.cases.map((item) => {
     ...item, spec, implementation, check: item.check ?? [], fault: item.fault?.toString(),
     tone: tones.get(item.outcome), margin: parsed(item.margin), command: item.command ?? data.reruns[item.rerun],
   };
-}).sort((a, b) => rank.get(a.outcome) - rank.get(b.outcome) || (b.margin || 0) - (a.margin || 0));
+}).sort((a, b) => rank.get(a.outcome) - rank.get(b.outcome)
+  || data.grades.indexOf(a.grade) - data.grades.indexOf(b.grade) || (b.margin || 0) - (a.margin || 0));
 const form = byId("filters");
 const menus = [...form.querySelectorAll("select")];
 const view = () => new URLSearchParams(location.hash.slice(1));
