@@ -21,29 +21,23 @@ from kernelgate.tolerance.auto.runs import Oracle
 BF16, FP16, FP32, FP64, FP8 = torch.bfloat16, torch.float16, torch.float32, torch.float64, torch.float8_e4m3fn
 
 
-def ruling(got, oracle, *args, **keys):
+def ruling(got, oracle, *args, explain=True, **keys):
     def evaluate(follower):
         with follower.following():
             return {"y": oracle(*(tensor.clone() for tensor in args))}
 
     followed = Oracle(evaluate, {"y": got.dtype})
-    return AutoRule(followed, followed.run(), {"y": keys}, {"y": (got.device, None)}).judge("y", got, explain=True)
+    return AutoRule(followed, followed.run(), {"y": keys}, {"y": (got.device, None)}).judge("y", got, explain=explain)
 
 
 def passes(*args, **keys):
-    result = ruling(*args, **keys)
+    result = ruling(*args, explain=False, **keys)
     assert (result.margin <= 1) == (not result.lines)
     return result.margin <= 1
 
 
 def says(*args, **keys):
     return "\n".join(ruling(*args, **keys).lines)
-
-
-@pytest.fixture
-def draw(device):
-    generator = torch.Generator().manual_seed(0)
-    return lambda dtype, *shape, scale=1: (torch.randn(shape, generator=generator) * scale).to(device, dtype)
 
 
 def in_fp32(function, *args):

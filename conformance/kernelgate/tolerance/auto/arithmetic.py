@@ -11,13 +11,14 @@ from torch import Tensor
 
 from kernelgate.tensors import torch_private
 from kernelgate.tensors.rounding import round_once
-from kernelgate.tolerance.auto import operators, ordering, slicing
+from kernelgate.tolerance.auto import operators, ordering, slicing, sums
 from kernelgate.tolerance.auto.noise import Noise
 from kernelgate.tolerance.auto.operators import Kind
 from kernelgate.tolerance.auto.precision import Format, coarser, format_of
 
 _MAY_BE_COMPENSATED = frozenset({"sum", "cumsum", "mm", "bmm", "convolution"})
-_ROUNDING = (Kind.STEP, Kind.POWER, Kind.DIVISION, Kind.FUNCTION, Kind.EXPONENTIAL, Kind.SUM, Kind.PRODUCT)
+_MEETING = frozenset({"add", "sub", "rsub", "eq", "ne"})  # these can tell that two values are equal
+ROUNDING = (Kind.STEP, Kind.POWER, Kind.DIVISION, Kind.FUNCTION, Kind.EXPONENTIAL, Kind.SUM, Kind.PRODUCT)
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Trace:
     operands: set[Format] = field(default_factory=set)  # that its products have by default
     has_quantized: bool = False  # it cast to an 8-bit float
     has_jumps: bool = False  # a small change of some float could change its answer by much, as in `x > 0`
+    depth: int = 0  # the most steps that lie between an input and a result
     has_packed: bool = False  # it shifted the bits of integers
     orders: list[ordering.Order] = field(default_factory=list)  # from `topk` and `sort`, in an exact run
 
@@ -65,10 +67,19 @@ class Arithmetic:
             return result
         args = [noise.constant(value) if type(value) is float else value for value in args]
         compute = functools.partial(_with_errors, noise, kind, name, operator, source, kwargs)
-        if kind not in _ROUNDING:
+        if kind not in ROUNDING:
             return compute(args)
         is_pointwise = kind not in (Kind.SUM, Kind.PRODUCT) and torch_private.operator_facts(operator).is_pointwise
         return _in_parts(noise, compute, name, is_pointwise, args)
+
+    def update(self, product: Tensor, a: Tensor, b: Tensor, source: Format) -> Tensor:
+        """The outer product of `a` and `b`, with the errors of rounding them as operands."""
+        self.trace.kinds.add(Kind.PRODUCT)
+        self.trace.operands.add(source)
+        if not (noise := self.noise):
+            return product
+        rounded = sums.rounded_operands(noise, _operand_format(noise, source), a, b, 1)
+        return product + (torch.mul(*rounded) - a * b).nan_to_num_(0, 0, 0)
 
     def with_stored_scalars(self, args: list[Any], dtype: torch.dtype) -> list[Any]:
         """torch rounds a scalar to a tensor's dtype to store it there or compare with it. A kernel may not."""
@@ -100,6 +111,10 @@ def _with_errors(
     args: list[Any],
 ) -> Any:
     match kind:
+        case Kind.STEP | Kind.EXACT if noise.cancels and name in _MEETING and not _is_complex_or_whole(args):
+            are_equal = noise.may_be_equal(args[0], -args[1] if name == "add" else args[1])
+            result = operator(*args, **kwargs)
+            return (noise.step(result) if kind is Kind.STEP else result).masked_fill(are_equal, name == "eq")
         case Kind.STEP:
             return noise.step(operator(*args, **kwargs))
         case Kind.POWER if not isinstance(args[1], Tensor) and args[1] in (0, 1, 2):
@@ -113,11 +128,18 @@ def _with_errors(
         case Kind.SUM:
             return operators.SUMS[name](noise, operator, *args, **kwargs)
         case Kind.PRODUCT:
-            operands = noise.precision.operands or coarser(source, noise.precision.working)
-            return operators.PRODUCTS[name](noise, operands, operator, *args, **kwargs)
+            return operators.PRODUCTS[name](noise, _operand_format(noise, source), operator, *args, **kwargs)
         case Kind.SORT if noise.kernels_answer is not None and not kwargs.get("stable"):
             return ordering.reordered(noise, name, operator, *args, **kwargs)
     return operator(*args, **kwargs)
+
+
+def _operand_format(noise: Noise, source: Format) -> Format:
+    return noise.precision.operands or coarser(source, noise.precision.working)
+
+
+def _is_complex_or_whole(args: list[Any]) -> bool:
+    return args[0].dtype != torch.float64 or torch.result_type(*args[:2]) != torch.float64
 
 
 def _in_parts(noise: Noise, compute: Callable[[list[Any]], Any], name: str, is_pointwise: bool, args: list[Any]) -> Any:

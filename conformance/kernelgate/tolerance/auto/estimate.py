@@ -13,16 +13,17 @@ from kernelgate.model.errors import OracleError
 from kernelgate.tensors.rounding import is_integer
 from kernelgate.tolerance.auto import edges
 from kernelgate.tolerance.auto.escapes import CannotFollow
-from kernelgate.tolerance.auto.measuring import Shares, measure
+from kernelgate.tolerance.auto.measuring import LARGEST, Shares, measure
 from kernelgate.tolerance.auto.noise import Noise
 from kernelgate.tolerance.auto.operators import Kind
 from kernelgate.tolerance.auto.precision import Precision
 from kernelgate.tolerance.auto.runs import Oracle, Run
-from kernelgate.tolerance.auto.spread import Exact, Spread, as_real, is_whole
+from kernelgate.tolerance.auto.spread import Exact, Floors, Spread, as_real, is_whole
 
 _CLEAR = 0.65
 
 _FOR_NARROW_OUTPUTS = 4  # times what a careful sum may lose, as their final rounding may itself cost a thousandth
+_RECURRENCE, _DEEPEST = 32, 256  # steps in a row: more than a closed formula has, and the most that count
 _EDGE_RUNS = range(256)
 _FIRST_EDGE_RUNS = (1, 2)  # one only lets values overflow and underflow, and one only makes larger errors
 _KEPT_ELEMENTS = 2**22  # of edge runs, for the next output or answer that needs them
@@ -74,11 +75,12 @@ class Estimate:
         may_flush = exact.trace.kinds & {Kind.FUNCTION, Kind.EXPONENTIAL, Kind.POWER, Kind.PRODUCT}
         least = precision.working.tiny if may_flush else 0.0
         has_functions = bool(exact.trace.kinds & {Kind.FUNCTION, Kind.EXPONENTIAL})
+        # Algebra may be rewritten through a function, as expm1(x) is to exp(x) - 1, or a recurrence in chunks.
+        regrouped = min(exact.trace.depth, _DEEPEST) / LARGEST if exact.trace.depth > _RECURRENCE else 0
+        negligible = max(float(has_functions), regrouped) * precision.working.roundoff
+        floors = Floors(least, negligible, precision.steps.roundoff, has_functions)
         self.spreads = {
-            name: Spread(
-                _exact(exact, name, oracle.dtypes[name], *place), least, precision.steps.roundoff, has_functions
-            )
-            for name, place in places.items()
+            name: Spread(_exact(exact, name, oracle.dtypes[name], *place), floors) for name, place in places.items()
         }
         self._kept_runs: dict[int, Run | None] = {}
         self._has_left_a_range = False  # as its edge runs tell
@@ -154,6 +156,7 @@ class Estimate:
     def _extend(self, runs: int) -> None:
         while self.runs < runs:
             noise = Noise(self.precision, f"run {self.runs}")
+            noise.casts_truly = self.runs % 8 == 3
             try:
                 run = self.oracle.run(noise)
             except CannotFollow:
@@ -178,6 +181,7 @@ class Estimate:
             return self._kept_runs[number]
         noise = Noise(self.precision, f"edge {number}", edges.GAIN if number > 1 else 0)
         noise.limits_range, noise.keeps_scalars, noise.kernels_answer = number % 2 == 1, number % 4 in (1, 2), got
+        noise.cancels, noise.flushes = number % 4 in (0, 3), number % 8 != 3
         try:
             run = self.oracle.run(noise)
         except OracleError:

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kernelgate.tensors import torch_private
-from kernelgate.tolerance.auto import formulas, operators, sources
-from kernelgate.tolerance.auto.arithmetic import Arithmetic
+from kernelgate.tolerance.auto import contraction, formulas, operators, sources
+from kernelgate.tolerance.auto.arithmetic import ROUNDING, Arithmetic
 from kernelgate.tolerance.auto.escapes import CannotFollow, Watcher
 from kernelgate.tolerance.auto.noise import Noise
 from kernelgate.tolerance.auto.operators import Kind
@@ -32,6 +32,7 @@ class _Operands:
     source: Format | None = None
     were_cast: bool = False
     terms: int = 0  # of the longest matrix product among them
+    depth: int = 0  # the greatest of theirs
 
     def result_dtype(self) -> torch.dtype:
         """As torch would choose it, for a real result."""
@@ -104,6 +105,9 @@ class Follower(torch_private.DispatchMode):
             return operator(*args, **kwargs)
         found = _Operands()
         wide_args, wide_kwargs = self._widened(args, kwargs, found)
+        if facts.name in ("sum", "mean") and (total := self._as_a_product(facts.name, found, *args)) is not None:
+            return total
+        found.depth += kind in ROUNDING
         if not found.tensors and kind is not Kind.SORT:
             self.arithmetic.trace.has_packed |= "shift" in facts.name
             result = operator(*args, **kwargs)
@@ -111,9 +115,15 @@ class Follower(torch_private.DispatchMode):
                 return result  # integers alone
             found.asked_for = result.dtype
         if kind is Kind.CAST:
-            return self._with_terms(self._cast(operator, args[0], wide_args, wide_kwargs, found), found.terms)
+            result = self._with_terms(self._cast(operator, args[0], wide_args, wide_kwargs, found), found.terms)
+            is_widened = found.tensors and result.is_floating_point() and result.itemsize > args[0].itemsize
+            if is_widened and not args[0].is_complex() and (factors := self.shadows.factors(args[0])):
+                self.shadows.note_factors(result, *factors)
+            return result
         if facts.is_pointwise and len(found.tensors) > 1:
             found.source = sources.of_elementwise([(t, self.shadows.of(t).source) for t in found.tensors])
+        if facts.name in ("add", "sub") and len(found.tensors) == 2 and args[0].shape == args[1].shape:
+            wide_args = [self._as_an_update(*pair) for pair in zip(args, wide_args, strict=True)]
         if facts.name in operators.WITH_STORED_SCALARS:
             wide_args = self.arithmetic.with_stored_scalars(wide_args, found.result_dtype())
         if facts.name == "nan_to_num":
@@ -134,8 +144,35 @@ class Follower(torch_private.DispatchMode):
         result = self._real(values, found, before_cast)
         if facts.name in ("mm", "bmm"):
             return self._with_terms(result, args[0].shape[-1])
+        if facts.name == "mul" and len(found.tensors) == 2 and _sizes_differ(*found.tensors):
+            self.shadows.note_factors(result, *found.tensors)
         is_multiple = facts.name in ("mul", "div", "neg", "clone") and sum(t.numel() > 1 for t in found.tensors) <= 1
         return self._with_terms(result, found.terms) if is_multiple else result
+
+    def _as_a_product(
+        self, name: str, found: _Operands, x: Tensor, dimensions: Any = None, keepdim: bool = False
+    ) -> Tensor | None:
+        """A sum or mean, if it is a matrix product by another spelling."""
+        if not (found.tensors and (factors := self.shadows.factors(x))):
+            return None
+        a, b = (self.shadows.lend(factor).to(wide_dtype(x.dtype)) for factor in factors)
+        with self:
+            total = contraction.summed(a, b, dimensions, keepdim)
+            if total is not None and name == "mean":
+                total = total / (x.numel() // total.numel())
+        if total is None:
+            return None
+        shadow = self.shadows.of(total)
+        found.source, found.depth = shadow.source, shadow.depth
+        return self._with_terms(self._real(total, found), shadow.terms)  # type: ignore[no-any-return]
+
+    def _as_an_update(self, term: Tensor, values: Tensor) -> Tensor:
+        """The values of a term of an addition. An outer product is a matrix product there, as it is in `addmm`."""
+        if not (factors := self.shadows.factors(term)) or not contraction.is_outer(*factors):
+            return values
+        a, b = map(self.shadows.wide, factors)
+        source = sources.coarsest(self.shadows.of(factor).source for factor in factors)
+        return self.arithmetic.update(values, a, b, source or SINGLE)
 
     def _with_terms(self, result: Any, terms: int) -> Any:
         if terms and is_float(result.dtype):
@@ -172,6 +209,7 @@ class Follower(torch_private.DispatchMode):
         if result is NotImplemented:
             raise CannotFollow(f"it has no model of how {operator} rounds with these arguments")
         floats = [part for part in torch_private.leaves(result) if isinstance(part, Tensor) and is_float(part.dtype)]
+        found.depth = max((self.shadows.of(part).depth for part in floats), default=0)
         if floats and found.source:
             found.source = sources.coarsest(self.shadows.of(part).source for part in floats)
         return result
@@ -222,7 +260,7 @@ class Follower(torch_private.DispatchMode):
         values, before_cast = values.to(wide_dtype(source.dtype)), None
         if is_float(source.dtype):
             theirs, own = self.shadows.of(source), self.shadows.of(target)
-            own.source = sources.coarsest((own.source, theirs.source))
+            own.source, own.depth = sources.coarsest((own.source, theirs.source)), max(own.depth, theirs.depth)
             if source.dtype == target.dtype and theirs.before_cast is not None:
                 before_cast = self.shadows.wide(source, before_cast=True)
         if may_round and (rounded := self.arithmetic.cast(values, source.dtype.to_real(), target.dtype)) is not values:
@@ -242,7 +280,7 @@ class Follower(torch_private.DispatchMode):
             found.tensors.append(value)
             found.source = sources.coarsest((found.source, shadow.source))
             found.were_cast |= shadow.before_cast is not None
-            found.terms = max(found.terms, shadow.terms)
+            found.terms, found.depth = max(found.terms, shadow.terms), max(found.depth, shadow.depth)
             if value.is_complex():  # its functions have branch cuts
                 self.arithmetic.trace.has_jumps = True
             return shadow.behind(value, before_cast=value.dtype == before_cast_to)
@@ -265,7 +303,14 @@ class Follower(torch_private.DispatchMode):
             dtype = torch.complex128 if dtype == torch.float64 else torch.complex64
         if values.dtype != (wide := wide_dtype(dtype)):
             values = values.to(wide)
-        return self.shadows.new(values, dtype, found.source, before_cast)
+        trace = self.arithmetic.trace
+        trace.depth = max(trace.depth, found.depth)
+        return self.shadows.new(values, dtype, found.source, before_cast, found.depth)
+
+
+def _sizes_differ(a: Tensor, b: Tensor) -> bool:
+    """One of them is broadcast over the other, and is more than a scalar."""
+    return min(a.numel(), b.numel()) > 1 and (a.shape != b.shape or 0 in a.stride() + b.stride())
 
 
 def _with_limits(

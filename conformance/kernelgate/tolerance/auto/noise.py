@@ -21,14 +21,18 @@ _WORD = 2.0**63  # an int64 divided by this lies between -1 and 1
 # The largest error of one rounding, in units of the format's roundoff. A real one's is between 0.5 and 1.
 _ONE_ROUNDING = 0.85
 _ONE_STEP = 1.2  # more, since a kernel's formula may have more steps than the oracle's
+_MEETING = 4  # roundoffs, within which two values may round to the same one
 
 
 class Noise:
     def __init__(self, precision: Precision, seed: str, gain: float = 1) -> None:
         """`gain` multiplies every error."""
         self.precision, self.gain = precision, gain
+        self.casts_truly = False  # to the format's own grid, which may pull many values the same way
         # These are for the runs that look for edges.
+        self.cancels = False  # values that only rounding keeps apart are equal
         self.limits_range = False  # values overflow and underflow
+        self.flushes = False  # and then a function's subnormal result is zero
         self.keeps_scalars = False  # a threshold is not rounded to its tensor's dtype
         self.kernels_answer: Tensor | None = None  # equal values are taken in other orders, if possible in this one's
         # These tell what the run has met.
@@ -54,11 +58,18 @@ class Noise:
         return self._rounded(values, self.precision.steps, _ONE_STEP)
 
     def cast(self, values: Tensor, target: Format) -> Tensor:
-        return self._rounded(values, target, _ONE_ROUNDING)
+        return self._rounded(values, target, _ONE_ROUNDING, is_true=self.casts_truly)
 
     def operand(self, values: Tensor, target: Format) -> Tensor:
         """A factor of a matrix product. A kernel scales values into the range of an 8-bit format."""
-        return self._rounded(values, target, _ONE_ROUNDING, is_scaled=target.bits < 8)
+        return self._rounded(values, target, _ONE_ROUNDING, is_scaled=target.bits < 8, is_true=self.casts_truly)
+
+    def may_be_equal(self, a: Tensor, b: Tensor | float) -> Tensor:
+        """Where rounding could make one value of two. No random error ever lands on that."""
+        steps, b = self.precision.steps, torch.as_tensor(b, dtype=a.dtype, device=a.device)
+        is_near: Tensor = (a - b).abs() < a.abs() * (_MEETING * steps.roundoff)
+        is_inexact = ((a.view(torch.int64) | b.view(torch.int64)) * 2 ** (11 + steps.bits)).bool()
+        return is_near.logical_and_(is_inexact)
 
     def reciprocal(self, divisor: Tensor) -> Tensor:
         """A kernel may multiply by this in place of dividing."""
@@ -161,7 +172,9 @@ class Noise:
 
         return torch.complex(draw(), draw()) if like.is_complex() else draw()
 
-    def _rounded(self, values: Tensor, target: Format, width: float, is_scaled: bool = False) -> Tensor:
+    def _rounded(
+        self, values: Tensor, target: Format, width: float, is_scaled: bool = False, is_true: bool = False
+    ) -> Tensor:
         """Adds an error like that of rounding to the format. Its true grid would give every run the same one.
 
         Half the time the grid is stretched by a random factor, so that close values err alike, as they mostly do.
@@ -170,7 +183,9 @@ class Noise:
         if values.is_complex():  # the two parts of a product each cancel, so each errs as the whole does
             return values + _finite(self._within(values.abs() * (2 * width * target.roundoff), values))
         shift = 2 ** (11 + target.bits)  # multiplying a word by this keeps only the bits that rounding would drop
-        if self.random.random() < 0.5:
+        if is_true:
+            dropped = values.view(torch.int64) * shift
+        elif self.random.random() < 0.5:
             dropped = (values * self.random.uniform(1, 2)).view(torch.int64).mul_(shift)
         else:
             dropped = self._hashed(values)
@@ -199,8 +214,10 @@ class Noise:
         return is_tiny, is_huge
 
     def _flushed(self, values: Tensor) -> Tensor:
-        """Hardware's functions give zero in place of a subnormal result."""
-        return values * ~self._outside(values, self.precision.working)[0] if self.limits_range else values
+        """Hardware's functions give zero in place of a subnormal result. A library's round it."""
+        if not (self.limits_range and self.flushes):
+            return values
+        return values * ~self._outside(values, self.precision.working)[0]
 
 
 def _finite(errors: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ a float64 shadow of each storage instead, and the real tensor gets the rounded r
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,6 +26,15 @@ def wide_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.complex128 if dtype.is_complex else torch.float64
 
 
+class Factors(NamedTuple):
+    """The two tensors whose elementwise product some values are."""
+
+    a: Tensor
+    b: Tensor
+    layout: tuple[object, ...]  # of that product, which a view of it does not have
+    writes: int  # of the run until then. A later one may have changed any of the three
+
+
 @dataclass(slots=True)
 class Shadow:
     dtype: torch.dtype  # of the real storage's numbers
@@ -33,6 +43,8 @@ class Shadow:
     # The values as they were before a cast to this dtype. If they are an output, that cast is the final rounding.
     before_cast: Tensor | None = None
     terms: int = 0  # that each value adds up, if these are a matrix product, or a cast or multiple of one
+    depth: int = 0  # the most steps that lie between an input and these values
+    factors: "Factors | None" = None
 
     def behind(self, tensor: Tensor, before_cast: bool) -> Tensor:
         values = self.before_cast if before_cast and self.before_cast is not None else self.values
@@ -45,6 +57,7 @@ class Shadows:
     def __init__(self, input_formats: set[Format], rounding: Rounding | None = None) -> None:
         """Adds the format of each input that it meets to the set. With `rounding`, 16-bit results really round."""
         self._input_formats, self._rounding = input_formats, rounding
+        self._writes = 0
         self._of_storage: weakref.WeakKeyDictionary[torch.UntypedStorage, Shadow] = weakref.WeakKeyDictionary()
 
     def of(self, tensor: Tensor) -> Shadow:
@@ -62,27 +75,40 @@ class Shadows:
         """A view of the shadow. Writing to it changes the shadow."""
         return self.of(tensor).behind(tensor, before_cast)
 
-    def new(self, values: Tensor, dtype: torch.dtype, source: Format | None, before_cast: Tensor | None) -> Tensor:
+    def new(
+        self, values: Tensor, dtype: torch.dtype, source: Format | None, before_cast: Tensor | None, depth: int
+    ) -> Tensor:
         """A real tensor of this dtype, with these values as its shadow."""
         if dtype in WIDE:
-            self._of_storage[values.untyped_storage()] = Shadow(torch.float64, None, source)
+            self._of_storage[values.untyped_storage()] = Shadow(torch.float64, None, source, depth=depth)
             return values
         if self._rounding and dtype.itemsize == 2:
             before_cast = values if before_cast is None else before_cast
             values = self._rounding(values, dtype).double()
         real = values.to(dtype)
-        shadow = Shadow(dtype.to_real(), _laid_out_as(real, values), source)
+        shadow = Shadow(dtype.to_real(), _laid_out_as(real, values), source, depth=depth)
         shadow.before_cast = None if before_cast is None else _laid_out_as(real, before_cast)
         self._of_storage[real.untyped_storage()] = shadow
         return real
 
-    def lend(self, tensor: Tensor) -> None:
-        """Before a formula computes with this tensor's shadow, so that the values keep their source."""
+    def lend(self, tensor: Tensor) -> Tensor:
+        """This tensor's shadow, for a formula to compute with. The values keep their source."""
         if (shadow := self.of(tensor)).values is not None:
-            self._of_storage[shadow.values.untyped_storage()] = Shadow(torch.float64, None, shadow.source)
+            self._of_storage[shadow.values.untyped_storage()] = Shadow(
+                torch.float64, None, shadow.source, depth=shadow.depth
+            )
+        return shadow.behind(tensor, False)
+
+    def note_factors(self, product: Tensor, a: Tensor, b: Tensor) -> None:
+        self.of(product).factors = Factors(a, b, (product.shape, product.stride()), self._writes)
+
+    def factors(self, tensor: Tensor) -> tuple[Tensor, Tensor] | None:
+        found = self.of(tensor).factors
+        return found[:2] if found and found[2:] == ((tensor.shape, tensor.stride()), self._writes) else None
 
     def write(self, target: Tensor, values: Tensor, before_cast: Tensor | None) -> None:
         shadow = self.of(target)
+        self._writes += 1
         if shadow.values is not None:
             if before_cast is not None and shadow.before_cast is None:
                 shadow.before_cast = _whole(shadow.values).clone()
@@ -94,6 +120,7 @@ class Shadows:
 
     def forget(self, tensor: Tensor) -> None:
         """After the real storage has been written in some other way, as through an integer view."""
+        self._writes += 1
         self._of_storage.pop(tensor.untyped_storage(), None)
 
 

@@ -25,7 +25,7 @@ def of_elementwise(operands: Sequence[tuple[Tensor, Format | None]]) -> Format |
     source = coarsest(own for _, own in operands)
     if not _is_narrow(source):
         return source
-    wide_data = [tensor for tensor, own in operands if own and not _is_narrow(own) and not _is_mask(tensor)]
+    wide_data = [tensor for tensor, own in operands if own and not _is_narrow(own) and not is_mask(tensor)]
     if not wide_data:
         return source
     size = math.prod(np.broadcast_shapes(*(tensor.shape for tensor, _ in operands)))  # torch's imports sympy
@@ -33,7 +33,7 @@ def of_elementwise(operands: Sequence[tuple[Tensor, Format | None]]) -> Format |
 
     def only_touches(tensor: Tensor) -> bool:
         is_broadcast = _size(tensor) < size
-        return (is_broadcast or _is_mask(tensor)) if is_filled else (is_broadcast and _is_mask(tensor))
+        return (is_broadcast or is_mask(tensor)) if is_filled else (is_broadcast and is_mask(tensor))
 
     return coarsest(own for tensor, own in operands if not (_is_narrow(own) and only_touches(tensor)))
 
@@ -47,7 +47,7 @@ def _size(tensor: Tensor) -> int:
     return math.prod(size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
 
 
-def _is_mask(tensor: Tensor) -> bool:
+def is_mask(tensor: Tensor) -> bool:
     """It is all ones, or zeros and one other value, as a mask that multiplies or is added is."""
     if tensor.is_complex() or not tensor.numel():
         return False

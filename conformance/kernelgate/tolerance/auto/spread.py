@@ -43,18 +43,25 @@ def is_whole(values: Tensor) -> bool:
     return is_integer(values.dtype) or not values.frac().nan_to_num_(0).any()
 
 
+class Floors(NamedTuple):
+    """What a kernel may do that no run of the oracle's own formula shows."""
+
+    least: float  # a spread that every element has, since hardware flushes tiny results
+    negligible: float  # another, as a share of the output's typical values, for other algebra in full precision
+    roundoff: float  # of a step
+    has_functions: bool
+
+
 class Spread:
     """Only sums are kept, so its memory does not grow with the number of runs."""
 
-    def __init__(self, exact: Exact, least: float, roundoff: float, has_functions: bool) -> None:
-        """`least` is a spread that every element has, since hardware flushes tiny results. `roundoff` is a step's."""
-        self.exact, self.least, self.roundoff, self.has_functions = exact, least, roundoff, has_functions
+    def __init__(self, exact: Exact, floors: Floors) -> None:
+        self.exact, self.floors = exact, floors
         self.runs = 0
         self._squares = torch.zeros_like(exact.values, dtype=torch.float64, memory_format=torch.contiguous_format)
         self._leans = 0.0  # the sum of each run's squared lean
         self._sizes = self._squared_sizes = 0.0  # of each run's total deviation
         self._typical: float | None = None  # the median spread
-        self._usual_size = 0.0  # the median of the exact values' sizes
         # Squares of float64 values can overflow or vanish, so deviations are stored in this unit.
         self._unit = _unit_of(exact)
 
@@ -79,29 +86,34 @@ class Spread:
     def floored(self, own: Tensor, size: Tensor) -> Tensor:
         """The spreads of a piece, raised toward the median, but not where that would let a small value be anything."""
         if self._typical is None:
-            squares, self._usual_size = torch.stack([self._median(self._squares), self._median_size]).tolist()
-            self._typical = self._unit * math.sqrt(squares / self.runs)
+            self._typical = self._unit * math.sqrt(float(self._sample(self._squares).median()) / self.runs)
+        floors, (usual_size, upper_size) = self.floors, self._sizes_of_values
         floor = max(_FLOOR, _FLOOR_OF_ONE_RUN / self.runs**0.4) * self._typical
         plausible = torch.maximum(own * (1 + 30 / self.runs), size / 32).clamp_(max=floor)
         if own.dim() and own.shape[-1] >= _ROW:
             plausible = torch.minimum(plausible, own.mean(-1, keepdim=True) * 2)
         # A kernel's own formula may round a value of the usual size where the oracle's happens to be exact.
-        for_all = max(min(floor, 2 * self.roundoff * self._usual_size), self.least)
-        if self._usual_size < self._typical:  # the values are only what rounding leaves of terms that cancel
+        for_all = max(min(floor, 2 * floors.roundoff * usual_size), floors.negligible * upper_size, floors.least)
+        if usual_size < self._typical:  # the values are only what rounding leaves of terms that cancel
             for_all = max(for_all, self._typical)
-        if self.has_functions:  # hardware's are approximate even where the answer is a round number, as exp(0) / 1 is
-            plausible = torch.maximum(plausible, size.nan_to_num(0, 0).mul_(self.roundoff / 2))
+        if floors.has_functions:  # hardware's are approximate even where the answer is round, as exp(0) / 1 is
+            plausible = torch.maximum(plausible, size.nan_to_num(0, 0).mul_(floors.roundoff / 2))
+        if floors.negligible and own.dim():  # rows may differ in size. By their roots, a few peaks count for little
+            of_rows = size.nan_to_num(0, 0).sqrt_().mean(-1, keepdim=True).square_()
+            plausible = torch.maximum(plausible, of_rows.mul_(floors.negligible))
         return torch.maximum(own, plausible).clamp_(min=for_all)
 
     @cached_property
-    def _median_size(self) -> Tensor:
-        return self._median(self.exact.values)
+    def _sizes_of_values(self) -> list[float]:
+        """Their median, and their upper quartile, which is still typical if an activation shuts half of them off."""
+        sizes = self._sample(self.exact.values)
+        return torch.stack([sizes.median(), sizes.nan_to_num(0, 0).quantile(0.75, interpolation="higher")]).tolist()
 
-    def _median(self, values: Tensor) -> Tensor:
-        """Of the sizes of a sample."""
+    def _sample(self, values: Tensor) -> Tensor:
+        """Of their sizes."""
         values = values.reshape(-1) if self.exact.ignored is None else values[~self.exact.ignored]
         sample = values[:: len(values) // _SAMPLE | 1].double().abs().nan_to_num_(0)
-        return sample.median() if len(sample) else sample.sum()
+        return sample if len(sample) else sample.new_zeros(1)
 
     @property
     def lean(self) -> float:

@@ -12,6 +12,7 @@ from kernelgate.tolerance.auto.noise import Noise
 from kernelgate.tolerance.auto.precision import SINGLE, Format, coarser
 
 Operator = Callable[..., Any]
+_PRODUCTS_OF_AN_UPDATE = 3
 _SOME = 49  # terms that are supposed where they cannot be counted: a window of 7 by 7
 
 
@@ -33,9 +34,16 @@ def _ratio(whole: Tensor, part: Tensor) -> float:
     return whole.numel() / max(part.numel(), 1)
 
 
+def rounded_operands(noise: Noise, operands: Format, a: Tensor, b: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """A product of one term updates a state. A chunked kernel takes such updates through several products in a row."""
+    for _ in range(_PRODUCTS_OF_AN_UPDATE if count == 1 else 1):
+        a, b = noise.operand(a, operands), noise.operand(b, operands)
+    return a, b
+
+
 def matrix_product(noise: Noise, operands: Format, operator: Operator, a: Tensor, b: Tensor) -> Tensor:
-    a, b = noise.operand(a, operands), noise.operand(b, operands)
     count = a.shape[-1]
+    a, b = rounded_operands(noise, operands, a, b, count)
     norm, half = operator(_squares(a), _squares(b)).sqrt_(), count // 2
     midway = operator(a[..., :half], b[..., :half, :])
     terms = Terms(count, norm, norm * count**0.5, midway, operands, last=lambda: a[..., -1:] @ b[..., -1:, :])
@@ -148,9 +156,22 @@ def running_sum(noise: Noise, operator: Operator, x: Tensor, dimension: int, **k
 
 
 def product(noise: Noise, operator: Operator, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """`prod` and `cumprod`: each multiplication errs in proportion to the result."""
+    """`prod` and `cumprod`: each multiplication errs in proportion to the result.
+
+    One whose result is subnormal errs by a fixed step instead, which the later factors then scale. In a blocked scan
+    that may be the product of any run of factors.
+    """
     result = operator(x, *args, **kwargs)
-    return noise.chain(result, result.abs(), x.shape[args[0]] if args and x.dim() else x.numel())
+    factors, dimension = (x, args[0]) if args and x.dim() else (x.flatten(), 0)
+    if not factors.numel():
+        return result  # type: ignore[no-any-return]
+    logs = factors.abs().log_().cumsum(dimension)
+    least_run = (logs - logs.cummax(dimension).values.clamp_(min=0)).cummin(dimension).values
+    tiny = coarser(noise.precision.steps, noise.precision.sums).tiny
+    underflow = (logs - least_run + math.log(tiny)).exp_().nan_to_num_(0, 0)
+    if underflow.numel() != result.numel():
+        underflow = underflow.select(dimension, -1)
+    return noise.chain(result, result.abs() + underflow.view(result.shape), factors.shape[dimension])
 
 
 def running_log_sum(noise: Noise, operator: Operator, x: Tensor, dimension: int) -> Tensor:

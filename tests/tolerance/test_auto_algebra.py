@@ -1,0 +1,136 @@
+"""`auto` passes other algebra than the oracle's, unless it loses real digits."""
+
+import pytest
+import torch
+from tests.tolerance.test_auto import BF16, FP16, FP32, passes
+from torch.nn import functional
+
+
+def test_exp_minus_one_passes_unless_all_values_are_tiny(draw):
+    def elu(x):
+        return torch.where(x > 0, x, x.exp() - 1)
+
+    x = draw(FP32, 16, 4096)
+    assert passes(elu(x), functional.elu, x) and passes(x.exp() - 1, torch.expm1, x)
+    assert not passes(elu(x / 256), functional.elu, x / 256)
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [(BF16, 1), (BF16, 30), (FP16, 100), (BF16, 3e4), (FP32, 1), (FP32, 30)])
+def test_sigmoid_by_tanh_passes_unless_all_gates_are_shut(draw, dtype, scale):
+    def oracle(gate, up):
+        return functional.silu(gate.float()) * up
+
+    def by_tanh(gate, up):
+        wide = gate.float()
+        return (wide * (0.5 * (0.5 * wide).tanh() + 0.5) * up).to(dtype)
+
+    gate, up = draw(dtype, 17, 1000, scale=scale), draw(dtype, 17, 1000)
+    assert passes(by_tanh(gate, up), oracle, gate, up)
+    shut = draw(dtype, 17, 1000) - 14
+    assert not passes(by_tanh(shut, up * 1000), oracle, shut, up * 1000)
+
+
+def recurrence(decay, x):
+    state, states = 0, []
+    for t in range(x.shape[1]):
+        states.append(state := decay[:, t].exp() * state + x[:, t])
+    return torch.stack(states, 1)
+
+
+def chunked_scan(decay, x, stored=FP32):
+    state, chunks = torch.zeros_like(x[:, :1]), []
+    for total, part in zip((each.cumsum(1) for each in decay.split(64, 1)), x.split(64, 1), strict=True):
+        weights = (total[:, :, None] - total[:, None]).tril().exp().tril()
+        chunks.append((weights @ part[..., None])[..., 0] + total.exp() * state)
+        state = chunks[-1][:, -1:].to(stored).float()
+    return torch.cat(chunks, 1)
+
+
+@pytest.mark.parametrize("length", [32, 128])
+def test_a_chunked_scan_passes_but_not_with_a_narrow_state_or_another_decay(draw, length):
+    args = decay, x = -functional.softplus(draw(FP32, 32, length)), draw(FP32, 32, length)
+    assert passes(chunked_scan(*args), recurrence, *args)
+    assert not passes(chunked_scan(decay * 1.0002, x), recurrence, *args)
+    assert passes(chunked_scan(*args, stored=FP16), recurrence, *args) == (length <= 64)
+
+
+def delta_rule(q, k, v, decay, beta):
+    state, outputs = torch.zeros(32, 32, device=q.device), []
+    for t in range(len(q)):
+        state = state * decay[t].exp()
+        update = (v[t] - (state * k[t, :, None]).sum(0)) * beta[t]
+        state = state + k[t, :, None] * update
+        outputs.append((state * q[t, :, None]).sum(0))
+    return torch.cat([torch.stack(outputs), state])
+
+
+def chunked_delta_rule(q, k, v, decay, beta):
+    def product(a, b):
+        return a.to(BF16).float() @ b.to(BF16).float()
+
+    state, outputs, one = torch.zeros(32, 32, device=q.device), [], torch.eye(64, device=q.device)
+    for qs, ks, vs, decays, betas in zip(*(x.float().split(64) for x in (q, k, v, decay, beta)), strict=True):
+        total = decays.cumsum(0)
+        fade = (total - total.T).tril().exp().tril()
+        inverse = torch.linalg.solve_triangular(one + (betas * (ks @ ks.T) * fade).tril(-1), one, upper=False)
+        updates = product(inverse, betas * vs) - product(product(inverse, betas * ks * total.exp()), state)
+        outputs.append(product(qs, state) * total.exp() + product(qs @ ks.T * fade, updates))
+        state = state * total[-1].exp() + product(ks.T, updates * (total[-1] - total).exp())
+    return torch.cat([*outputs, state])
+
+
+def test_a_chunked_delta_rule_may_round_the_operands_of_its_products(draw):
+    q, k = (functional.normalize(draw(FP32, 128, 32), dim=-1).to(BF16) for _ in range(2))
+    v, decay, beta = draw(BF16, 128, 32), -draw(FP32, 128, 1).abs() / 16, draw(BF16, 128, 1).sigmoid()
+    args = q, k, v, decay, beta
+    assert passes(chunked_delta_rule(*args), delta_rule, *args)
+    assert not passes(chunked_delta_rule(q, k, v, decay * 1.03, beta), delta_rule, *args)
+
+
+@pytest.mark.parametrize("size", [0.998, 1.0019])
+def test_a_cast_may_pull_a_whole_row_back_to_the_values_that_it_came_from(draw, size):
+    def oracle(x, weight):
+        wide = x.float()
+        return (wide * (wide.square().mean(-1, keepdim=True) + 1e-6).rsqrt()).to(x.dtype) * weight
+
+    x, weight = draw(FP32, 1, 65537), draw(BF16, 65537)
+    x = (x * size / x.square().mean().sqrt()).to(BF16)
+    assert passes(oracle(x, weight), oracle, x, weight)
+    assert not passes((oracle(x, weight).float() * (2 - size) ** -3).to(BF16), oracle, x, weight)
+
+
+@pytest.mark.parametrize("block", [1, 32, 512])
+def test_a_running_product_may_pass_through_subnormal_values(draw, block):
+    def scan(x):
+        parts = []
+        for part in x.split(block, 1):
+            for shift in (2**level for level in range(block.bit_length() - 1)):
+                part = torch.cat([part[:, :shift], part[:, shift:] * part[:, :-shift]], 1)
+            parts.append(part * parts[-1][:, -1:] if parts else part)
+        return torch.cat(parts, 1)
+
+    x = draw(FP32, 128, 512)
+    got = scan(x)
+    assert passes(got, lambda x: x.cumprod(1), x) and passes(got[:, 160], lambda x: x[:, :161].prod(1), x)
+    got[:, 60:] *= 1.001
+    assert not passes(got, lambda x: x.cumprod(1), x)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: (x * 1.1 - 3).bool(),
+        lambda x: (3 - x * 1.1) == 0,
+        lambda x: x * 1.1 != 3,
+        lambda x: (x * 1.1 + -3).bool(),
+    ],
+)
+def test_values_that_only_rounding_keeps_apart_may_be_equal(device, formula):
+    x = torch.tensor([3 / 1.1, 2.72728, 1], device=device)
+    assert (x * 1.1)[0] == 3 and passes(formula(x), formula, x)
+    assert not passes(formula(x)[[0, 0, 2]], formula, x)
+
+
+def test_neighbours_that_have_no_error_are_not_equal(device):
+    x = torch.tensor([3.0000002, 3], device=device)
+    assert not passes(torch.tensor([False, False], device=device), lambda x: (x - 3).bool(), x)
