@@ -8,6 +8,7 @@ import pytest
 
 from kernelgate.spec.loading import BUNDLED
 from kernelgate.toolchains.nvrtc import compile_kernel
+from kernelgate.toolchains.state import CompileError
 
 CUDA = BUNDLED.parent / "kernels/cuda"
 KERNELS = {
@@ -30,6 +31,13 @@ def test_cuda_kernels(path, architecture):
         symbol, cubin = compile_kernel(path, name, architecture)
         assert cubin.startswith(b"\x7fELF")
         assert symbol in cubin
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed for the tests on Linux only")
+def test_a_mistake_is_told_in_the_compilers_words_even_where_cuda_core_cannot_load(write, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.core", None)
+    with pytest.raises(CompileError, match=r'broken\.cu\(1\).*"nothing" is undefined'):
+        compile_kernel(write("broken.cu", "__global__ void fill(int* y) { *y = nothing; }"), "fill", "sm_90")
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("cutlass"), reason="needs the cute extra")

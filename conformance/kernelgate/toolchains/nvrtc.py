@@ -1,6 +1,8 @@
 """Compile CUDA C++ with NVRTC, which needs no nvcc and no GPU."""
 
+import os
 from pathlib import Path
+from typing import Any
 
 from kernelgate.toolchains import cache
 from kernelgate.toolchains.state import CompileError, ToolchainMissing
@@ -16,30 +18,45 @@ def compile_kernel(path: Path, name: str, architecture: str) -> tuple[bytes, byt
         raise _missing(error) from error
 
     def build(target: Path) -> None:
-        try:  # only on a miss, since this import takes as long as a build
+        # Not through cuda.core, which refuses to load beside the cuda-bindings that torch asks for.
+        try:
             from cuda import pathfinder
-            from cuda.core import Program, ProgramOptions
 
             headers = pathfinder.find_nvidia_header_directory("cudart")
         except (ImportError, RuntimeError) as error:
             raise _missing(error) from error
         # As in the host build, only an FMA that the source asks for is one.
-        folders = [str(folder) for folder in (path.parent, headers) if folder]
-        options = ProgramOptions(
-            name=path.name, arch=architecture, std="c++17", fma=False, lineinfo=True, include_path=folders
-        )
-        try:
-            code = Program(path.read_text("utf-8"), "c++", options).compile("cubin", name_expressions=(name,))
-        except Exception as error:  # cuda.core does not export the class that it raises
-            raise CompileError(f"NVRTC failed on {path.name}: {error}") from None
-        symbol = code.symbol_mapping[name]
-        target.write_bytes((symbol.encode() if isinstance(symbol, str) else symbol) + b"\n" + bytes(code.code))
+        options = [f"-arch={architecture}", "--generate-line-info", "--fmad=false"]
+        options += [*(f"--include-path={folder}" for folder in (path.parent, headers) if folder), "--std=c++17"]
+        target.write_bytes(b"\n".join(_compile(nvrtc, path, name.encode(), options)))
 
     key = (Path(__file__).read_bytes(), f"{version} {architecture} {path.name} {name}".encode(), *cache.sources(path))
     symbol, _, cubin = cache.cached(key, ".nvrtc", build).read_bytes().partition(b"\n")
     return symbol, cubin
 
 
+def _compile(nvrtc: Any, path: Path, name: bytes, options: list[str]) -> tuple[bytes, bytes]:
+    def call(function: Any, *arguments: Any) -> Any:
+        status, *values = function(*arguments)
+        if status:
+            raise CompileError(f"NVRTC failed on {path.name}: {status.name}")
+        return values[0] if values else None
+
+    def read(size: Any, contents: Any) -> bytes:
+        call(contents, program, buffer := bytearray(call(size, program)))
+        return bytes(buffer)
+
+    program = call(nvrtc.nvrtcCreateProgram, path.read_bytes(), os.fsencode(path.name), 0, [], [])
+    try:
+        call(nvrtc.nvrtcAddNameExpression, program, name)
+        if status := nvrtc.nvrtcCompileProgram(program, len(options), list(map(os.fsencode, options)))[0]:
+            log = read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).rstrip(b"\0").decode(errors="replace")
+            raise CompileError(f"NVRTC failed on {path.name}: {status.name}\n{log}")
+        return call(nvrtc.nvrtcGetLoweredName, program, name), read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
 def _missing(error: Exception) -> ToolchainMissing:
-    packages = "cuda-core cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime"
+    packages = "cuda-bindings nvidia-cuda-nvrtc nvidia-cuda-runtime"
     return ToolchainMissing(f"NVRTC is not usable ({error}): pip install {packages}")
