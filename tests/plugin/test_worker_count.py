@@ -15,7 +15,7 @@ def gpus(write, monkeypatch):
         monkeypatch.setenv("PATH", f"{path.parent}:{os.environ['PATH']}")
         return os.environ["PATH"]
 
-    for name in ("CUDA_VISIBLE_DEVICES", "PYTEST_XDIST_AUTO_NUM_WORKERS"):
+    for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "PYTEST_XDIST_AUTO_NUM_WORKERS"):
         monkeypatch.delenv(name, raising=False)
     return gpus
 
@@ -31,7 +31,12 @@ def gpus(write, monkeypatch):
         ([80_000, 7_000], 128, "GPU-1a", 3),
         ([500], 128, None, 1),
         ([80_000], 128, "", None),
-        (["[N/A]"], 128, None, None),
+        (["[N/A], [N/A], NVIDIA GB10"], 128, None, 2),
+        (["80000, Enabled, NVIDIA H100"], 128, None, 2),
+        (["[Insufficient Permissions], Enabled, NVIDIA H100"], 128, "MIG-5c8", 2),
+        (["80000, Disabled, NVIDIA H100", "7000, Disabled, NVIDIA H100"], 128, "0", 12),
+        (["80000, Disabled, NVIDIA A100", "7000, Disabled, NVIDIA H100"], 128, "0", 3),
+        (["80000, Disabled, NVIDIA A100", "7000, Disabled, NVIDIA H100"], 128, "GPU-0", 12),
         ([], 128, None, None),
     ],
 )
