@@ -1,5 +1,6 @@
 """Devices that are not at hand, as fakes that behave as their source says. None of this has run on such hardware."""
 
+import contextlib
 import textwrap
 import types
 from pathlib import Path
@@ -8,8 +9,10 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
+import kernelgate
 from kernelgate.engine.device import probes
 from kernelgate.engine.device.devices import Device
+from kernelgate.engine.memory import pages
 from kernelgate.engine.outcomes import Skip
 from kernelgate.engine.usercode import settings
 
@@ -97,6 +100,55 @@ def test_a_gfx_number_is_no_compute_capability(monkeypatch):
     device.require_capability(None)
     with pytest.raises(Skip, match="NVIDIA compute capability 9"):
         device.require_capability(9.0)
+
+
+@pytest.mark.parametrize(("capability", "skips"), [((8, 9), True), ((9, 0), False), ((10, 3), False), ((12, 0), True)])
+def test_a_capability_may_have_a_limit_on_each_side(capability, skips):
+    module = types.SimpleNamespace(get_device_capability=lambda: capability, get_device_name=lambda: "it")
+    with pytest.raises(Skip, match="needs compute capability") if skips else contextlib.nullcontext():
+        Device("cuda", module, torch.device("cpu")).require_capability(9.0, 10.9)
+
+
+@pytest.mark.parametrize("hip", [None, "6.4"])
+def test_rocm_is_probed_and_nvidia_is_not(monkeypatch, hip):
+    monkeypatch.setattr(torch.version, "hip", hip)
+    monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: "native")
+    device = Device("cuda", types.SimpleNamespace(synchronize=lambda _: None), torch.device("cpu"))
+    probes.require_placement(device)
+    assert bool(probes.graph_problem(device)) == ("placement" in device.probed) == bool(hip)
+
+
+@pytest.mark.parametrize(("answer", "is_mapped"), [((0, 1), True), ((0, 0), False), ((3, None), True)])
+def test_pages_are_mapped_unless_the_driver_says_that_it_cannot(monkeypatch, request, answer, is_mapped):
+    monkeypatch.setattr(pytest.importorskip("cuda.bindings.driver"), "cuDeviceGetAttribute", lambda *_: answer)
+    pages._lacks_virtual_memory.cache_clear()
+    request.addfinalizer(pages._lacks_virtual_memory.cache_clear)
+    assert pages.is_mapped(torch.device("cuda", 0), pages.Placement.FENCED) == is_mapped
+
+
+def test_workers_do_without_the_asynchronous_allocator(spec, run):
+    code = """
+        def kernel(x):
+            assert os.environ["PYTORCH_CUDA_ALLOC_CONF"] == "backend:native,max_split_size_mb:64"
+            return x * 2
+    """
+    outcome = run(spec(code=code), PYTORCH_CUDA_ALLOC_CONF="backend:cudaMallocAsync,max_split_size_mb:64")
+    assert outcome.status == 0, outcome.output
+
+
+def test_the_asynchronous_allocator_is_blamed_in_a_callers_process(monkeypatch):
+    def kernel(x):
+        raise RuntimeError("it != ptr_info.end() INTERNAL ASSERT FAILED. ptr not found in ptr_info")
+
+    with pytest.raises(AssertionError, match=r"not judged: .*cudaMallocAsync"):
+        kernelgate.check(kernel, lambda x: x, (torch.ones(3),))
+    monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: "cudaMallocAsync")
+    assert "cudaMallocAsync" in probes.graph_problem(Device("cuda", types.SimpleNamespace(), torch.device("cpu")))
+
+
+def test_blocking_launches_are_not_blamed_on_the_kernel(spec, run):
+    outcome = run(spec("streams.py:waits_for_the_device", "fake"), CUDA_LAUNCH_BLOCKING="1")
+    assert "inconclusive: CUDA_LAUNCH_BLOCKING is set" in outcome.output
 
 
 @pytest.mark.parametrize("kind", ["cpu", "cuda", "xpu", "mps", "privateuseone"])

@@ -110,6 +110,7 @@ class Planner:
             "call": _call(own),
             "device": own.device,
             "min_capability": own.min_capability,
+            "max_capability": own.max_capability,
             "deterministic": own.deterministic,
             "step": own.plan,
             "must_compile": own.compile,

@@ -39,7 +39,7 @@ def open_device(plan: Plan, settings: Settings, journal: Journal, held: ExitStac
     device = devices.device_of(kind)
     evidence = "hardware" if kind == plan.device else "emulated"
     journal.update(device=device.model, evidence=evidence, versions=device.versions)
-    device.require_capability(plan.min_capability)
+    device.require_capability(plan.min_capability, plan.max_capability)
     probes.require_placement(device)
     return device
 

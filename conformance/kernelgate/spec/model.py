@@ -267,6 +267,8 @@ class Implementation(Section):
     """Modules to import first, or paths of .py and .so files. If one is absent, the cases skip."""
     min_capability: Annotated[float, ReadBy(fields.number), _schema({"type": "number"})] | None = None
     """On an older GPU the cases skip."""
+    max_capability: Annotated[float, ReadBy(fields.number), _schema({"type": "number"})] | None = None
+    """On a GPU with a higher one the cases skip."""
     where: Condition | None = None
     """Keeps a case."""
     may_reject: MayReject | None = None

@@ -138,6 +138,7 @@ class Plan:
     device: str
     emulate: bool = False
     min_capability: float | None = None
+    max_capability: float | None = None
     deterministic: bool = True
     skip_checks: dict[str, str]
     rejections: tuple[str, ...] = ()  # patterns of the exceptions that the kernel may raise, from its grid or itself

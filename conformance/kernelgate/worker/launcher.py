@@ -26,6 +26,7 @@ _MANY_WORKERS = 3
 _STOP_LIMIT = 60  # seconds
 _KEPT = 3000  # bytes of output, from each end
 _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
+_ALLOCATOR_SETTINGS = {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"}
 _BOOT = "import sys; sys.path[:] = sys.argv[1:]; from kernelgate.worker.launcher import main; main()"
 
 
@@ -100,6 +101,8 @@ def main() -> None:
     processes.die_with_writer(lifeline)
     if select.select([lifeline], [], [], 0)[0]:  # pytest has gone already
         return
+    for name in os.environ.keys() & _ALLOCATOR_SETTINGS:  # that allocator cannot serve guarded tensors or replays
+        os.environ[name] = os.environ[name].replace("cudaMallocAsync", "native")
     # A vendor's package may patch torch, so `preload` imports it, once it knows how torch was before.
     autoload, os.environ[_AUTOLOAD] = os.environ.get(_AUTOLOAD, "1"), "0"
     from kernelgate.worker import child

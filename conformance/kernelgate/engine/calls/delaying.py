@@ -1,5 +1,6 @@
 """Repeat a trial with ever longer delays, until one outlasts the host's queueing of the calls behind it."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,9 @@ _SLACK, _LEAST_MARGIN, _MOST_DELAY = 1.5e-4, 5e-5, 2.0  # seconds
 _LEAST_ATTEMPTS, _LONG_ENOUGH = 3, 0.05  # a busy host is given this many attempts, and a delay of this many seconds
 
 NO_DELAY_WAS_ENOUGH = (
-    f"{INCONCLUSIVE}: no delay outlasted the call; does the kernel wait for the device, "
+    f"{INCONCLUSIVE}: CUDA_LAUNCH_BLOCKING is set, so every launch waits for the device; unset it"
+    if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"
+    else f"{INCONCLUSIVE}: no delay outlasted the call; does the kernel wait for the device, "
     f"or take over {duration(_MOST_DELAY)} on the host?"
 )
 

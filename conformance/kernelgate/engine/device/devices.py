@@ -89,13 +89,16 @@ class Device:
     def _scratch(self) -> torch.Tensor:
         return torch.empty(1, device=self.torch)
 
-    def require_capability(self, least: float | None) -> None:
-        if least is not None and self.kind == "cuda":
+    def require_capability(self, least: float | None, most: float | None = None) -> None:
+        if (least or most) and self.kind == "cuda":
             if torch.version.hip:  # ROCm reports its gfx number in the same place
-                raise Skip(f"needs NVIDIA compute capability {least}, which {self.model} does not have")
+                raise Skip(f"needs NVIDIA compute capability {least or most}, which {self.model} does not have")
             major, minor = self.module.get_device_capability()
-            if float(f"{major}.{minor}") < least:
-                raise Skip(f"needs compute capability {least}; {self.model} has {major}.{minor}")
+            found = float(f"{major}.{minor}")
+            if least and found < least:
+                raise Skip(f"needs compute capability {least}; {self.model} has {found}")
+            if most and found > most:
+                raise Skip(f"needs compute capability {most} at most; {self.model} has {found}")
 
     def current_stream(self) -> Any:
         return self.module.current_stream(*self._index)

@@ -5,7 +5,7 @@ import torch
 from kernelgate.engine.device.devices import Device
 from kernelgate.engine.device.graphs import Graph
 
-_TESTED = ("cpu", "cuda")
+ASYNC_ALLOCATOR = "kernelgate needs torch's own allocator here; take backend:cudaMallocAsync out of its settings"
 
 
 class UnusableDevice(Exception):
@@ -14,7 +14,7 @@ class UnusableDevice(Exception):
 
 def require_placement(device: Device) -> None:
     """Tensors are placed in slices of a larger storage, which needs a storage's address to be a plain pointer."""
-    if device.kind in _TESTED or "placement" in device.probed:
+    if _is_tested(device) or "placement" in device.probed:
         return
     try:
         whole = torch.zeros(1024, dtype=torch.uint8, device=device.torch)
@@ -30,12 +30,18 @@ def require_placement(device: Device) -> None:
 
 def graph_problem(device: Device) -> str | None:
     """What goes wrong when one of torch's own operators is captured and replayed, if anything does."""
-    if device.kind not in _TESTED and "graphs" not in device.probed:
+    if device.is_nvidia and torch.cuda.get_allocator_backend() == "cudaMallocAsync":
+        return ASYNC_ALLOCATOR  # a graph's outputs then have no memory until it is replayed
+    if not _is_tested(device) and "graphs" not in device.probed:
         try:
             device.probed["graphs"] = None if _replays_right(device) else "a replay gave a wrong result"
         except Exception as error:
             device.probed["graphs"] = f"{type(error).__name__}: {error}"
     return device.probed.get("graphs")
+
+
+def _is_tested(device: Device) -> bool:
+    return device.kind == "cpu" or device.is_nvidia
 
 
 def _replays_right(device: Device) -> bool:

@@ -2,6 +2,7 @@
 
 import ctypes
 import enum
+import functools
 import mmap
 import weakref
 from types import SimpleNamespace
@@ -33,7 +34,19 @@ def round_up(value: int, multiple: int) -> int:
 
 def is_mapped(device: torch.device, placement: Placement) -> bool:
     """Whether the engine maps such memory itself, page by page."""
-    return placement in (Placement.FENCED, Placement.ROOMY) and device.type in _MAPPERS and not torch.version.hip
+    if placement not in (Placement.FENCED, Placement.ROOMY) or device.type not in _MAPPERS or torch.version.hip:
+        return False
+    return device.type == "cpu" or not _lacks_virtual_memory(device.index or 0)
+
+
+@functools.cache
+def _lacks_virtual_memory(index: int) -> bool:
+    """As some virtual GPUs do. Only the driver's plain no counts."""
+    from cuda.bindings import driver
+
+    attribute = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
+    status, is_supported = driver.cuDeviceGetAttribute(attribute, index)
+    return not status and not is_supported
 
 
 def allocate(size: int, align: int, device: torch.device, placement: Placement) -> tuple[Tensor, int]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import kernelgate
 from kernelgate.engine.device import capacity
 from kernelgate.engine.device.devices import Device
+from kernelgate.engine.device.probes import ASYNC_ALLOCATOR
 from kernelgate.engine.outcomes import CallFailed, KernelRaised, NotRun, Skip
 from kernelgate.engine.usercode.refusals import is_deliberate
 from kernelgate.model.errors import OracleError, SpecError
@@ -67,6 +68,8 @@ def _skip_if_the_machine_is_at_fault(error: BaseException) -> None:
         raise Skip(str(error)) from None
     if capacity.is_out_of_memory(error):
         raise Skip(capacity.reason(error)) from None
+    if "ptr not found in ptr_info" in str(error):  # `record_stream`, on a tensor that lies between guards
+        raise Skip(ASYNC_ALLOCATOR) from None
 
 
 def _kind_of(error: BaseException, text: str) -> Kind:
