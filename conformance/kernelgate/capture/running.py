@@ -21,6 +21,7 @@ from kernelgate.model.findings import Finding, Grade, Kind
 from kernelgate.model.narrator import narrating
 from kernelgate.model.verdict import INCONCLUSIVE, Settings, Verdict
 from kernelgate.spec.vocabulary import SKIPPABLE_CHECKS
+from kernelgate.toolchains import triton_bfloat16
 
 # Bytes of CPU tensors. The heap takes copies of fewer anyway, and with more its gaps would cost too much memory.
 _VALUES = [(-1) ** index * (1 + index / 7) for index in range(16)]
@@ -41,6 +42,7 @@ def run_call(
         arguments = Arguments(kernel, oracle, args, kwargs, in_inference_mode)
         restoring.callback(arguments.modules.restart)
         _keep_random_state(arguments.device, restoring)
+        restoring.enter_context(triton_bfloat16.mended())
         on_the_cpu = sum(tensor.nbytes for tensor in arguments.tensors.values() if tensor.is_cpu)
         restoring.enter_context(heap.reusing_large_blocks(on_the_cpu))
         try:
