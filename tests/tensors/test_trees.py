@@ -3,12 +3,15 @@
 import collections
 import dataclasses
 import itertools
+import re
 import types
 
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import kernelgate
 from kernelgate.tensors import views
 from kernelgate.tensors.trees import leaves, map_leaves, root_of, tensors_in
 
@@ -57,3 +60,42 @@ def test_views_share_elements_if_they_share_a_byte_and_their_cover_has_them_all(
     assert views.share_elements(some) == any(a & b for a, b in itertools.combinations(taken, 2))
     cover = views.cover(some)
     assert cover.is_contiguous() and set().union(*taken) <= bytes_of(cover)
+
+
+@dataclasses.dataclass(eq=False)
+class Node:
+    value: torch.Tensor
+    others: list = dataclasses.field(default_factory=list)
+
+
+def ring(first, second):
+    node = Node(first)
+    node.others += [Node(second, [node]), node]
+    return node
+
+
+class Outputs(dict):
+    pass
+
+
+@pytest.mark.filterwarnings("ignore:.*no other data could be made")
+def test_check_takes_an_argument_that_holds_itself():
+    def kernel(node, factor=1):
+        assert node.others[1] is node is node.others[0].others[0]
+        return node.value + factor * node.others[0].value
+
+    node = ring(torch.arange(5.0), torch.ones(5))
+    kernelgate.check(kernel, kernel, (node,))
+    with pytest.raises(AssertionError, match="accuracy"):
+        kernelgate.check(lambda node: kernel(node, 2), kernel, (node,))
+
+
+@pytest.mark.parametrize(
+    ("pack", "path"),
+    [(ring, "output.others[0].value"), (lambda a, b: Outputs(a=a, more=Outputs(b=b)), "output['more']['b']")],
+)
+def test_check_opens_a_result_that_holds_itself_or_is_a_subclass_of_dict(pack, path):
+    x = torch.arange(5.0)
+    kernelgate.check(lambda x: pack(x + x, -x), lambda x: pack(2 * x, -x), (x,))
+    with pytest.raises(AssertionError, match=re.escape(path)):
+        kernelgate.check(lambda x: pack(x + x, x + 0), lambda x: pack(2 * x, -x), (x,))

@@ -42,7 +42,7 @@ class Results:
         replaced = self._replaced_in(copies)
         self._held = {path: f"{path}, as replaced" if path in arguments.tensors else path for path in replaced}
 
-        leaves = trees.leaves("", result, records=True)
+        leaves = trees.leaves_of_result(result)
         self._keys = set(result) if isinstance(result, Mapping) else None
         self._labels = {path: leaf for path, leaf in leaves.items() if _is_label(leaf)}
         # For each place in the result: the name of the output, or of the written tensor that is returned there.
@@ -164,7 +164,7 @@ class Results:
 
     def _by_name(self, result: Any, copies: Copies) -> dict[str, Any]:
         """The outputs in a result and in its call's objects. What stands for a written tensor is kept beside them."""
-        leaves, outputs = trees.leaves("", result, records=True), {}
+        leaves, outputs = trees.leaves_of_result(result), {}
         is_alike = leaves.keys() == self._names.keys()
         has_other_keys = isinstance(result, Mapping) and self._keys not in (None, set(result))
         if has_other_keys or (not is_alike and _have_other_keys(list(leaves), list(self._names))):

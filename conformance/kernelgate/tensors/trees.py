@@ -4,14 +4,14 @@
 |---|---|---|
 | container | a list, a dict, a named tuple | every function here |
 | record | a dataclass, or any other class that torch's pytree knows | those that are told `records=True` |
-| object | a module, or anything else with attributes | `state_in` alone, since it cannot be built from its parts |
+| object | a module, what holds itself, or anything else | `state_in` alone, since it cannot be built from its parts |
 """
 
 import copy
 import dataclasses
 import inspect
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -33,15 +33,31 @@ def is_plain_tensor(value: Any) -> bool:
 
 def map_leaves(function: Callable[[str, Any], Any], name: str, value: Any, records: bool = False) -> Any:
     """The same nesting, with `function(path, leaf)` in the place of each leaf."""
-    if (parts := _parts(value, records)) is None:
+    if (parts := _parts_unless_cyclic(value, records)) is None:
         return function(name, value)
     return parts[1]([map_leaves(function, name + step, part, records) for step, part in parts[0].items()])
 
 
 def leaves(name: str, value: Any, records: bool = False) -> dict[str, Any]:
-    if (parts := _parts(value, records)) is None:
+    if (parts := _parts_unless_cyclic(value, records)) is None:
         return {name: value}
     return {path: leaf for step, part in parts[0].items() for path, leaf in leaves(name + step, part, records).items()}
+
+
+def leaves_of_result(value: Any, name: str = "", above: tuple[int, ...] = ()) -> dict[str, Any]:
+    """A result is never rebuilt, so any dict or list is opened. A reference back to what holds it is left out."""
+    if id(value) in above:
+        return {}
+    if parts := _parts(value, records=True):
+        items = parts[0]
+    elif isinstance(value, Mapping | list):
+        items = {
+            f"[{key!r}]": item for key, item in (value.items() if isinstance(value, Mapping) else enumerate(value))
+        }
+    else:
+        return {name: value}
+    found = (leaves_of_result(item, name + step, (*above, id(value))) for step, item in items.items())
+    return {path: leaf for some in found for path, leaf in some.items()}
 
 
 def state_in(name: str, value: Any) -> dict[str, Tensor | torch.Generator]:
@@ -75,6 +91,19 @@ def last_key(path: str) -> str | None:
     """The dict's key or the attribute with which a path ends, if it is a word."""
     found = re.search(r"\.(\w+)$|\['(\w+)'\]$", path)
     return found[1] or found[2] if found else None
+
+
+def _parts_unless_cyclic(value: Any, records: bool) -> _Parts | None:
+    """What holds itself cannot be built from its parts, so it counts as an object."""
+    parts = _parts(value, records)
+    ahead, seen = [*parts[0].values()] if parts and records else [], {}
+    while ahead:
+        if (item := ahead.pop()) is value:
+            return None
+        if id(item) not in seen and (inner := _parts(item, records)):
+            seen[id(item)] = item
+            ahead += inner[0].values()
+    return parts
 
 
 def _parts(value: Any, records: bool) -> _Parts | None:

@@ -21,7 +21,7 @@ from kernelgate.model.errors import SpecError, counted, suggestion
 from kernelgate.spec.plans import Plan, TensorPlan, gradient_of, unsuited_rule, upstream_of
 from kernelgate.spec.vocabulary import SEED
 from kernelgate.tensors.bits import name_of
-from kernelgate.tensors.trees import is_plain_tensor, last_key, leaves, root_of
+from kernelgate.tensors.trees import is_plain_tensor, last_key, leaves, leaves_of_result, root_of
 from kernelgate.tensors.views import form
 
 
@@ -213,7 +213,7 @@ def _named(result: Any, wanted: list[str], plan: Plan) -> Mapping[Any, Any] | No
     named = in_order(_in_order(result))
     if result is None or (named and all(isinstance(named[name], Tensor) for name in wanted)):
         return named
-    nested = leaves("", result, records=True)
+    nested = leaves_of_result(result)
     if not (ordered := in_order(list(nested.values()))):
         return named
     # A key or a field that names an output counts for more than its place.
