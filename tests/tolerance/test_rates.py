@@ -18,11 +18,12 @@ OWN_GENERATOR = ("torchs", "fused_with_its_own_generator")
 
 @pytest.fixture
 def dropout(spec, judge_all):
-    def dropout(kernel, oracle="oracle", tolerance="distribution", grad=True, axes=None, inputs=None):
+    def dropout(kernel, oracle="oracle", tolerance="distribution", grad=True, axes=None, inputs=None, device="cpu"):
         tensor = {"shape": ["rows", "n"], "dtype": "dtype"}
         shapes = inputs or {"x": tensor["shape"]}
         path = spec(
             f"dropout.py:{kernel}",
+            device,
             oracle=f"{KERNELS}:{oracle}",
             params={"p": 0.1} | ({} if kernel in OWN_GENERATOR else {"seed": 1}),
             grids={"main": {"axes": {"rows": [64], "n": [257], "dtype": ["bfloat16"]} | (axes or {})}},
@@ -40,6 +41,10 @@ def test_right_dropouts_pass(dropout, passed, kernel, tolerance):
     for verdict in dropout(kernel, tolerance=tolerance, axes={"dtype": ["bfloat16", "float32"]}):
         assert passed(verdict) and {"distribution", "grad"} <= {*verdict.checks}
         assert verdict.judged["x.grad"].elements > 0.99 * 64 * 257
+
+
+def test_torchs_dropout_passes_on_its_device(dropout, passed, device):
+    assert all(map(passed, dropout("torchs", axes={"rows": [3, 300]}, device=device)))
 
 
 @pytest.mark.parametrize(
@@ -75,6 +80,13 @@ def test_a_pick_that_rounding_hides_is_not_held_against_a_gradient(dropout, pass
     inputs = {"x": ["rows", 16], "w": [16, "n"], "residual": ["rows", "n"]}
     for verdict in dropout(kernel, "fused_oracle", axes={"n": [33], "dtype": ["bfloat16", "float32"]}, inputs=inputs):
         assert "x.grad: " in verdict.failures["accuracy"] if "another" in kernel else passed(verdict)
+
+
+@pytest.mark.parametrize("kernel", ["fused", "fused_with_another_mask"])
+def test_a_gradient_is_judged_though_every_row_hides_a_pick(dropout, passed, kernel):
+    inputs = {"x": ["rows", 16], "w": [16, "n"], "residual": ["rows", "n"]}
+    [verdict] = dropout(kernel, "fused_oracle", axes={"rows": [2], "n": [8192]}, inputs=inputs)
+    assert verdict.failures if "another" in kernel else passed(verdict) and verdict.judged["x.grad"].elements == 32
 
 
 @pytest.mark.parametrize("kernel", ["multiplies", "does_not_rescale"])

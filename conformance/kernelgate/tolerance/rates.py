@@ -7,6 +7,7 @@ by the oracle with those picks. This module reads the picks, and tests them as `
 import itertools
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -71,6 +72,12 @@ class Rates:
         finite = self.gap[self.gap.isfinite()]
         self.near = _NEAR * float(finite.mean()) if finite.numel() else 0.0
 
+    @cached_property
+    def shows_its_pick(self) -> Tensor:
+        """The elements whose candidates lie so far apart that a right kernel's pick is never unsure."""
+        size = torch.stack(self.values).abs().amax(0)
+        return self.gap.isfinite() & (self.gap > 4 * self._step(size) + 2 * self.near)
+
     def read(self, got: Tensor) -> Reading:
         got = widen(got.to(self.device))
         distances = self._distances(got)
@@ -87,9 +94,7 @@ class Rates:
     def judge(self, calls: Tensor, ignored: Tensor | None = None) -> Outcome:
         """`calls` has the outputs of several calls, along its first dimension."""
         # Which elements count must not depend on the draws, or the bound would not hold.
-        size = torch.stack(self.values).abs().amax(0)
-        counted = self.gap.isfinite() & (self.gap > 4 * self._step(size) + 2 * self.near)
-        counted = counted if ignored is None else counted & ~ignored.to(self.device)
+        counted = self.shows_its_pick if ignored is None else self.shows_its_pick & ~ignored.to(self.device)
         if not counted.any():
             return Outcome(0.0, None)
         picks = torch.stack([self._distances(widen(got.to(self.device))).min(0).indices.byte() for got in calls])

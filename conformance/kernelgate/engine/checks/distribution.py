@@ -10,8 +10,10 @@ from torch import Tensor
 
 from kernelgate.engine.calls.harness import Harness
 from kernelgate.engine.calls.pending import Watch
+from kernelgate.engine.memory.arena import Draw
 from kernelgate.engine.outcomes import NotRun
 from kernelgate.model.findings import Finding, Kind
+from kernelgate.spec.plans import upstream_of
 from kernelgate.spec.vocabulary import SEED
 from kernelgate.tolerance.comparison import problems
 
@@ -46,14 +48,32 @@ def check(harness: Harness) -> Iterator[Finding]:
                     f"\nEvery call gave the same draws. A kernel must take `{SEED}`, or have a generator of its own."
                 )
             yield Finding("distribution", Kind.WRONG_VALUES, name, f"{name}, in {count} calls: {problem}")
-    # A backward pass may have the forward pass's picks for the spec's own seed alone.
-    if reference.rates and (problem := problems(reference.judge(calls[-1]))):
+    if reference.rates:
+        yield from _judge_another_seed(harness, seeds[0])
+
+
+def _judge_another_seed(harness: Harness, seed: int) -> Iterator[Finding]:
+    """No gradient arrives where a pick may be hidden, since one such pick leaves open every sum that it is in."""
+    data, quiet = harness.data, {}
+    for name, rates in harness.first.reference.rates.items():
+        if (upstream := data.inputs.get(upstream_of(name))) is not None:
+            quiet[upstream_of(name)] = upstream * rates.shows_its_pick.to(upstream.device)
+    data = replace(data, inputs=data.inputs | quiet, slots=data.slots | quiet)
+    [outputs] = _outputs(harness, [seed], waits=True, data=data)
+    harness.journal.engine_stage("running the oracle for another seed")
+    results = (harness.reference_for(data) if quiet else harness.first.reference).judge(outputs)
+    judged = dict(harness.journal.verdict.judged)
+    for name, result in results.items():
+        if result.judged and result.judged.elements > judged[name].elements:
+            judged[name] = result.judged
+    harness.journal.update(judged=judged)
+    if problem := problems(results):
         yield Finding("distribution", Kind.WRONG_VALUES, None, f"a call with another seed is wrong\n{problem}")
 
 
-def _outputs(harness: Harness, seeds: list[int], waits: bool) -> list[dict[str, Tensor]]:
+def _outputs(harness: Harness, seeds: list[int], waits: bool, data: Draw | None = None) -> list[dict[str, Tensor]]:
     """Unless it `waits`, each call's outputs are copied behind it on its stream. Waiting is slow on a shared GPU."""
-    data, plan, calls = harness.data, harness.plan, []
+    data, plan, calls = data or harness.data, harness.plan, []
     for seed in seeds:
         if SEED in plan.values:
             data = replace(data, plan=replace(plan, values=plan.values | {SEED: seed}))

@@ -185,7 +185,11 @@ class Reference:
         for name, reading in readings.items():
             if name in self.plan.upstreams and reading.unsure.any():
                 upstream = self.draw.inputs[upstream_of(name)]
-                marked = {upstream_of(name): upstream.masked_fill(reading.unsure.to(upstream.device), math.nan)}
+                marked = {
+                    upstream_of(name): upstream.masked_fill(
+                        reading.unsure.to(upstream.device) & (upstream != 0), math.nan
+                    )
+                }
                 for index in range(len(self.rates[name].rates)):
                     answers = code.varied(marked, {name: reading.picks.masked_fill(reading.unsure, index)}).answers()
                     for each in map(gradient_of, self.plan.differentiated):
@@ -248,7 +252,12 @@ class Reference:
             return result if others else replace(result, judged=Judged(0, ILL_CONDITIONED))
         if ignored is not None and output.ignore is None and not output.against and result.judged:
             is_all = bool(result.judged.why_none) and bool(ignored.all())
-            return replace(result, judged=Judged(0, "the oracle gives only NaN or Inf")) if is_all else result
+            why = (
+                "its picks cannot be told from the output"
+                if name in self._unsure
+                else "the oracle gives only NaN or Inf"
+            )
+            return replace(result, judged=Judged(0, why)) if is_all else result
         return result
 
     def _must_be_well_conditioned(self, name: str) -> bool:
