@@ -46,7 +46,7 @@ def test_a_right_kernel_passes_and_a_wrong_one_gets_the_usual_message(draw):
     assert check(fused_norm, norm, args, {"eps": 1e-3}) is None
     message = failure(norm, norm, args)
     assert re.match(
-        r"wrong: accuracy failed on .*: output: [\d,]+ of 2,100 elements are wrong \(the rule auto\)", message
+        r"imprecise: accuracy failed on .*: output: [\d,]+ of 2,100 elements are wrong \(the rule auto\)", message
     )
     assert "this passes with `steps: bfloat16`" in message
 

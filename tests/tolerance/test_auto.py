@@ -21,17 +21,17 @@ from kernelgate.tolerance.auto.runs import Oracle
 BF16, FP16, FP32, FP64, FP8 = torch.bfloat16, torch.float16, torch.float32, torch.float64, torch.float8_e4m3fn
 
 
-def ruling(got, oracle, *args, explain=True, **keys):
+def ruling(got, oracle, *args, **keys):
     def evaluate(follower):
         with follower.following():
             return {"y": oracle(*(tensor.clone() for tensor in args))}
 
     followed = Oracle(evaluate, {"y": got.dtype})
-    return AutoRule(followed, followed.run(), {"y": keys}, {"y": (got.device, None)}).judge("y", got, explain=explain)
+    return AutoRule(followed, followed.run(), {"y": keys}, {"y": (got.device, None)}).judge("y", got)
 
 
 def passes(*args, **keys):
-    result = ruling(*args, explain=False, **keys)
+    result = ruling(*args, **keys)
     assert (result.margin <= 1) == (not result.lines)
     return result.margin <= 1
 
@@ -98,7 +98,7 @@ def test_attention_may_round_its_probabilities_but_not_its_accumulator(draw, dty
     assert not passes(flash(*args), attention, *args, operands="float32")
 
 
-def test_each_key_allows_its_own_rounding_and_a_failure_names_it(draw):
+def test_each_key_allows_its_own_rounding(draw):
     a, b, x = draw(FP32, 16, 256), draw(FP32, 256, 16), draw(FP32, 4096)
     tf32 = functools.partial(lambda t: (t.view(torch.int32) & -8192).view(FP32))
     narrow_sum = functools.reduce(lambda s, t: (s + t).half().float(), a.half().float().T)
@@ -108,9 +108,8 @@ def test_each_key_allows_its_own_rounding_and_a_failure_names_it(draw):
         (narrow_sum, lambda a: a.float().sum(1), (a.half(),), "sums", "float16"),
         (norm(a.bfloat16(), b[:, 0].bfloat16()), norm, (a.bfloat16(), b[:, 0].bfloat16()), "steps", "bfloat16"),
     ):
-        assert f"`{key}: {value}`" in says(got, oracle, *args)
+        assert not passes(got, oracle, *args)
         assert passes(got, oracle, *args, **{key: value})
-    assert "passes with" not in says(a @ b * 2, torch.matmul, a, b)
 
 
 def test_a_cast_permits_one_rounding_and_does_not_demand_it(draw):

@@ -137,12 +137,13 @@ def test_a_spare_that_cannot_import_the_kernel_fails_no_case(spec, run):
     assert [case["result"] for case in cases] == ["failure", "passed", "failure", "passed"]
 
 
-def test_a_precision_is_sought_only_for_a_faults_smallest_case_so_far(spec, run):
+def test_a_cases_grade_does_not_depend_on_earlier_cases(spec, run):
     output = {"shape": ["rows", "n"], "dtype": "float32", "tolerance": "auto"}
     code = "def kernel(x): return (x.half() * 2).float()"
     cases = run(spec(code=code, outputs={"y": output}, grids={"g": {"axes": {"rows": [8, 9, 4, 5], "n": [64]}}})).cases
     assert [case["failed_checks"] for case in cases] == ["accuracy"] * 4
-    assert ["this passes with" in case["text"] for case in cases] == [True, False, True, False]
+    assert [case["grade"] for case in cases] == ["imprecise"] * 4
+    assert all(case["text"].startswith("imprecise: ") and "{steps: float16}" in case["text"] for case in cases)
 
 
 WAITS_FOR_THE_NEXT_CASE = """

@@ -35,6 +35,7 @@ _ADVICE = Advice(
     in_an_object="If the kernel is meant to write it, let the oracle write {name} too.",
     no_gradient='If the kernel has no backward pass, pass skip_checks=["grad"]',
     constant="If no launch ever writes an argument, as with weights, pass it as a torch.nn.Parameter.",
+    precision="pass tolerance={{'auto': {keys}}}",
 )
 
 

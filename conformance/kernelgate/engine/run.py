@@ -25,6 +25,7 @@ from kernelgate.engine.device import capacity, devices, graphs
 from kernelgate.engine.device.probes import UnusableDevice, require_placement
 from kernelgate.engine.device.usage import free_bytes
 from kernelgate.engine.differences import find_differences
+from kernelgate.engine.evidence import grading
 from kernelgate.engine.journal import Journal, Report
 from kernelgate.engine.memory import heap, pages
 from kernelgate.engine.memory.pages import Placement
@@ -36,7 +37,7 @@ from kernelgate.engine.usercode import functions, importing, refusals
 from kernelgate.engine.usercode import settings as torch_settings
 from kernelgate.model import catalog
 from kernelgate.model.errors import OracleError, SpecError
-from kernelgate.model.findings import Finding, Grade
+from kernelgate.model.findings import Finding, Grade, Kind
 from kernelgate.model.narrator import narrating
 from kernelgate.model.verdict import KERNEL_MARK, SANITIZER_LAG, SKIPPED_BY_SPEC, Done, Judged, Mode, Settings, Verdict
 from kernelgate.spec.plans import Plan
@@ -95,7 +96,11 @@ class CaseRun:
         self._run_once()
         if self.has_only_varying_bits:
             self.plan, self.to_save = replace(self.plan, deterministic=False), None
+            missed = [finding for finding in self.journal.verdict.findings if finding.check == "accuracy"]
+            self.journal.update(findings=tuple(f for f in self.journal.verdict.findings if f not in missed))
             self._run_once()
+            for finding in () if "accuracy" in self.journal.verdict.failures else missed:
+                self.journal.add(finding)
 
     def _run_once(self) -> None:
         is_probe = self.mode is Mode.PROBE
@@ -156,7 +161,7 @@ class CaseRun:
             for check in checks:
                 self.journal.note_not_run(check.name, self._reason_to_omit(check) or reason)
             return
-        if finding := varying.within_the_tolerance(harness):
+        if finding := varying.within_the_tolerance(harness, self._grade_accuracy(harness)):
             self.journal.add(finding)
             self.has_only_varying_bits = True
             return
@@ -171,6 +176,21 @@ class CaseRun:
             timing.measure(harness)
         elif "graph" in self.plan.skip_checks and not self.settings.in_process and not self.device.broken:
             probing.record_kernels_without_a_graph(harness)
+
+    def _grade_accuracy(self, harness: Harness) -> Reference | None:
+        """Call its wrong values `imprecise`, given evidence. Gives what judges by the declaration that is advised."""
+        journal, causes = self.journal, harness.baseline.causes
+        missed = [f for f in journal.verdict.findings if (f.check, f.grade) == ("accuracy", Grade.WRONG)]
+        is_only_missed = all(finding.kind == Kind.WRONG_VALUES for finding in missed) and not harness.damage
+        if not (missed and is_only_missed) or any(c.kind != Kind.VARYING for c in causes) or self.device.broken:
+            return None
+        with journal.at_stake("accuracy"), suppress(OracleError):
+            if explanation := grading.explain(harness):
+                missed[-1:] = [replace(missed[-1], message="\n  ".join([missed[-1].message, *explanation.lines]))]
+                others = [finding for finding in journal.verdict.findings if finding.check != "accuracy"]
+                journal.update(findings=(*(replace(finding, grade=Grade.IMPRECISE) for finding in missed), *others))
+                return explanation.declared
+        return None
 
     def _placement(self) -> Placement:
         if self.mode is Mode.SANITIZE:

@@ -42,7 +42,6 @@ class Settings:
     bench: bool = False
     trace: bool = False  # also record the branches in the kernel's wrapper
     sanitize_cover: bool = False  # sanitize one case for each set of device kernels
-    explained: frozenset[str] = frozenset()  # outputs for whose wrong values no precision is sought
 
 
 def time_limit(seconds: float) -> float:

@@ -110,6 +110,7 @@ class Advice:
         "or add --kernel-option forward_only=true to --kernel"
     )
     constant: str = "If no launch ever writes an input, as with weights, give that input `constant: true`."
+    precision: str = "give its implementation `precision: {{{words}}}`"
 
 
 @dataclass(frozen=True)

@@ -108,6 +108,12 @@ def edit_count(tensor: Tensor) -> int:
     return tensor._version
 
 
+def running_node_name() -> str:
+    """Of the step of a backward pass that autograd is at. Empty outside one."""
+    node: Any = torch._C._current_autograd_node()
+    return str(node.name()) if node else ""
+
+
 def operands_of_running_product() -> tuple[Tensor, Tensor] | None:
     """In a hook on autograd's node for `mm` or `bmm`. None unless both are real, and it has saved both."""
     node: Any = torch._C._current_autograd_node()

@@ -27,6 +27,7 @@ class Comparison:
     error_map: str | None = None
     judged: Judged | None = None  # None for an output with no rule
     closest: str = ""  # the rule that gives the margin, in words
+    wrong_elements: int = 0  # by themselves
     only_drops_nan: bool = False  # the problem is that elements are finite which a NaN in the input should reach
 
 
@@ -125,8 +126,10 @@ def compare(
         "relative_l2": totals.relative_l2,
         "mean_signed_error": totals.mean_signed_error,
     }
+    wrong_count = wrong.count
     if auto:
         ruling = auto(got)
+        wrong_count = max(wrong_count, ruling.wrong.count)
         margins[f"the rule {ruling.title}"], bounded = ruling.margin, min(bounded, ruling.bounded)
         lines, error_map = ruling.lines + lines, ruling.wrong.map() or error_map
         figures["spread"] = ruling.spread
@@ -134,7 +137,7 @@ def compare(
     problem = f"{expected.name}: " + "\n  ".join(lines) if lines else None
     met = f"{expected.name} passes: {'; '.join(verdicts)}" if verdicts and not lines else None
     judged_count = _judged(got.numel(), totals.count, totals.finite, bounded)
-    return Comparison(problem, margins[closest], figures, met, error_map, judged_count, closest)
+    return Comparison(problem, margins[closest], figures, met, error_map, judged_count, closest, wrong_count)
 
 
 def within_limits(got: Tensor, expected: Expected, tolerance: Tolerance) -> Tensor:

@@ -60,7 +60,7 @@ class Runner:
     def judge(self, case: Case) -> Result:
         """The first failure of each fault is confirmed alone. Raises SpecError if the case has no plan."""
         with self.narrator.about(case.id):
-            verdict, earlier = self._take(_Step(case), explains=True)
+            verdict, earlier = self._take(_Step(case))
             is_repeatable = verdict.failures.keys() - SANITIZERS and not verdict.has_finding(Kind.TIMEOUT)
             if not (earlier and is_repeatable) or self._known_for(case).is_settled(verdict.symptom()):
                 return Result(case, verdict)
@@ -87,7 +87,7 @@ class Runner:
         return self.judge(case)
 
     def run(self, case: Case) -> Verdict:
-        """In whichever worker there is. A failure is neither confirmed nor explained."""
+        """In whichever worker there is. A failure is not confirmed."""
         with self.narrator.about(case.id):
             return self._take(_Step(case))[0]
 
@@ -99,7 +99,7 @@ class Runner:
         """The failure in a fresh worker that has first run `after`, if it comes. It names those if it needs them."""
         with self.narrator.about(case.id):
             self._start_with([*map(_Step, after)])
-            if not is_alike(verdict := self._take(_Step(case), explains=True)[0]):
+            if not is_alike(verdict := self._take(_Step(case))[0]):
                 return None
             needed = () if after and self._fails_after([], case) else tuple(after)
         return Result(case, replace(verdict, after=tuple(other.id for other in needed)), needed)
@@ -107,14 +107,14 @@ class Runner:
     def _known_for(self, case: Case) -> KnownFaults:
         return self._known[case.spec, case.implementation]
 
-    def _take(self, step: _Step, explains: bool = False) -> tuple[Verdict, Sequence[_Step]]:
+    def _take(self, step: _Step) -> tuple[Verdict, Sequence[_Step]]:
         """Also gives what the worker had run before, if the step failed."""
         case, supervisor = step.case, self.supervisor
         planned = self._plans.pop(case, None)
         plan = case.plan() if step.is_probe else planned or complete_plan(case)
         if not (worker := supervisor.warm_worker_for(plan)):
             self._history = []
-        verdict = supervisor.probe(plan) if step.is_probe else supervisor.run(plan, self._known_for(case), explains)
+        verdict = supervisor.probe(plan) if step.is_probe else supervisor.run(plan, self._known_for(case))
         earlier = list(self._history) if verdict.failures else ()
         if supervisor.worker is not worker:
             self._history = []

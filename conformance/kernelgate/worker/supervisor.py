@@ -8,7 +8,6 @@ from pathlib import Path
 from kernelgate.model.findings import Kind, Symptom
 from kernelgate.model.verdict import Mode, Settings, Verdict
 from kernelgate.spec.plans import Plan
-from kernelgate.spec.variations import varied
 from kernelgate.worker import head_start
 from kernelgate.worker.protocol import Request
 from kernelgate.worker.sanitizer import Sanitizer
@@ -28,7 +27,6 @@ class KnownFaults:
     flakes: Counter[Symptom | None] = field(default_factory=Counter)  # failures that did not come back
     fatal_larger_shapes: list[object] = field(default_factory=list)  # the values of those that ended a worker
     cases_since_memory_fault: float = math.inf
-    _smallest_explained: dict[object, tuple[int, int, str]] = field(default_factory=dict)  # by output and dtypes
 
     @property
     def expects_a_memory_fault(self) -> bool:
@@ -37,21 +35,6 @@ class KnownFaults:
     def is_settled(self, symptom: Symptom | None) -> bool:
         """Whether running such a failure alone would teach nothing new."""
         return symptom in self.fail_alone or self.flakes[symptom] >= _FLAKES
-
-    def explained_outputs(self, plan: Plan) -> frozenset[str]:
-        """Those whose wrong values were explained in a smaller case. Summaries show a fault's smallest case."""
-        smallest = self._smallest_explained
-        keys = [(name, plan.dtypes) for name in (*plan.outputs, *plan.derived)] if smallest else []
-        return frozenset(key[0] for key in keys if key in smallest and smallest[key] < _size(plan))
-
-    def note_explained(self, plan: Plan, verdict: Verdict) -> None:
-        if finding := verdict.first_finding("accuracy"):
-            key = finding.tensor, plan.dtypes
-            self._smallest_explained[key] = min(self._smallest_explained.get(key, _size(plan)), _size(plan))
-
-
-def _size(plan: Plan) -> tuple[int, int, str]:
-    return len(varied(plan.values)), plan.most_elements, plan.id
 
 
 def _tenant(plan: Plan) -> object:
@@ -71,10 +54,9 @@ class Supervisor:
         self._sanitizers: dict[str, Sanitizer] = {}
         self._tenant: object = None
 
-    def run(self, plan: Plan, known: KnownFaults | None = None, explains: bool = True) -> Verdict:
-        """Without `explains`, nobody will read why values are wrong, which takes long to find out."""
+    def run(self, plan: Plan, known: KnownFaults | None = None) -> Verdict:
         known = known or KnownFaults()
-        request = self._first_request(plan, known, explains)
+        request = self._first_request(plan, known)
         answer, request = self._judge(request, known)
         if request.mode is Mode.LOCATE and not answer.verdict.findings:  # only the usual placement can pass a case
             answer, request = self._judge(request._replace(mode=Mode.JUDGE), known)
@@ -91,14 +73,12 @@ class Supervisor:
             verdict = self._sanitizers[tool].amend(verdict, request._replace(mode=Mode.SANITIZE))
         if verdict.failures and self.settings.save_failures and not verdict.saved and verdict.device != "none":
             verdict = replace(verdict, saved=self._ask(request._replace(mode=Mode.SAVE), known).verdict.saved)
-        if explains:
-            known.note_explained(plan, verdict)
         return verdict
 
     def send_ahead(self, plan: Plan, known: KnownFaults) -> None:
         """Let a warm worker begin what `run` is about to be asked. Asking anything else costs the worker."""
         if (worker := self.warm_worker_for(plan)) and not worker.unanswered:
-            worker.send(self._first_request(plan, known, explains=True))
+            worker.send(self._first_request(plan, known))
 
     def probe(self, plan: Plan) -> Verdict:
         """Only the path that the kernel takes. A probe that goes wrong proves nothing: judge the case."""
@@ -124,13 +104,12 @@ class Supervisor:
         for launcher in (self.launcher, *(sanitizer.launcher for sanitizer in self._sanitizers.values())):
             launcher.close()
 
-    def _first_request(self, plan: Plan, known: KnownFaults, explains: bool) -> Request:
+    def _first_request(self, plan: Plan, known: KnownFaults) -> Request:
         """Where memory faults are frequent, locating comes first. Each then costs one worker, and not two."""
         if (larger := plan.neighbours.larger) and larger.values in known.fatal_larger_shapes:
             plan = _without_larger(plan)
-        explained = known.explained_outputs(plan) if explains else frozenset([*plan.outputs, *plan.derived])
         mode = Mode.LOCATE if known.expects_a_memory_fault and _has_fences(plan) else Mode.JUDGE
-        return Request(plan, replace(self.settings, explained=explained), mode, str(Path.cwd()))
+        return Request(plan, self.settings, mode, str(Path.cwd()))
 
     def _judge(self, request: Request, known: KnownFaults) -> tuple[Answer, Request]:
         """Asks again where the engine's own arrangements got in the way. Also gives what was asked last."""

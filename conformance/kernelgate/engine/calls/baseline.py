@@ -54,12 +54,10 @@ def make_first_call(harness: Harness, reference_after: Callable[[Observation], R
     plan, settings = harness.plan, harness.settings
     seen = replace(harness.call(harness.data, "the first call"), live_outputs={})
     reference = reference_after(seen)
-    comparisons = reference.judge(seen.copies, explain=not settings.explained)
-    wrong = next((name for name, result in comparisons.items() if result.problem), None)
-    if wrong and settings.explained and wrong not in settings.explained:
-        comparisons = reference.judge(seen.copies, explain=True)
+    comparisons = reference.judge(seen.copies)
     bitwise = plan.deterministic and "repeat" not in plan.skip_checks
-    if bitwise and not (settings.save_failures or settings.bench or seen.also_returned or plan.requested_checks):
+    is_needed_again = settings.save_failures or settings.bench or seen.also_returned or plan.requested_checks
+    if bitwise and not (is_needed_again or problems(comparisons)):
         reference.forget_values()
     return FirstCall(seen, reference, comparisons, bitwise)
 

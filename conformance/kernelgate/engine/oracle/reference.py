@@ -113,27 +113,23 @@ class Reference:
             self._prepare_derived()
 
     def judge(
-        self, outputs: Mapping[str, Tensor], explain: bool = False, known: Mapping[str, Comparison] | None = None
+        self, outputs: Mapping[str, Tensor], known: Mapping[str, Comparison] | None = None
     ) -> dict[str, Comparison]:
-        """With `explain`, `auto` looks for a precision with which the first failure would pass. That is slow.
-
-        `known` has the results of outputs that have been judged before.
-        """
+        """`known` has the results of outputs that have been judged before."""
         if self.rates and not any(wrong_form(name, outputs[name], *self.forms[name]) for name in self.rates):
-            return self._for_the_picks_in(outputs).judge(outputs, explain)
+            return self._for_the_picks_in(outputs).judge(outputs)
         results = dict(known or {})
         names = [name for name in self.outputs if name not in results]
         given = outputs = dict(outputs) | {name: outputs[name].to(self.expected[name].device) for name in names}
         if self.plan.has_unusual_data:
             outputs = {name: self._without_excused_nan(name, got) for name, got in outputs.items()}
         for name in names:
-            results[name] = self._compare(outputs[name], self.expected[name], self.outputs[name], explain)
+            results[name] = self._compare(outputs[name], self.expected[name], self.outputs[name])
             if self._non_finite and not results[name].problem:
                 problem = self._non_finite.problem(name, given[name], self._ignored.get(name))
                 if problem:
                     is_float = not is_integer(given[name].dtype)
                     results[name] = replace(results[name], problem=problem, margin=math.inf, only_drops_nan=is_float)
-            explain = explain and not results[name].problem
         unjudged = Comparison(None, 0.0, judged=Judged(0, "the oracle's own outputs miss the tolerance"))
         results |= dict.fromkeys(self.plan.derived.keys() - self.derived.keys(), unjudged)
         for name, output in self.derived.items():
@@ -143,7 +139,7 @@ class Reference:
             except KernelRaised as error:
                 results[name] = Comparison(f"{name}: on the kernel's outputs, {error}", math.inf)
             else:
-                results[name] = self._compare_derived(name, value, explain)
+                results[name] = self._compare_derived(name, value)
         return results
 
     def check(self) -> None:
@@ -236,13 +232,13 @@ class Reference:
             return output
         return replace(output, tolerance=unusual_data.rules_that_hold(output.tolerance))
 
-    def _compare(self, got: Tensor, expected: Expected, output: TensorPlan, explain: bool) -> Comparison:
+    def _compare(self, got: Tensor, expected: Expected, output: TensorPlan) -> Comparison:
         name, tolerance, ignored = expected.name, output.tolerance, self.masks.get(expected.name)
         try:
-            result = compare(got, expected, tolerance, ignored, self._auto(self.auto_rules.get(name), name, explain))
+            result = compare(got, expected, tolerance, ignored, self._auto(self.auto_rules.get(name), name))
             may_yield = self.plan.has_unusual_data and not output.against and result.judged
             if result.problem and may_yield and unusual_data.yields_to_auto(tolerance, expected.dtype):
-                auto = self._auto_in_place_of_limits(name, output, explain)
+                auto = self._auto_in_place_of_limits(name, output)
                 result = unusual_data.by_limit_or_auto(result, got, expected, tolerance, ignored, auto)
         except IllConditioned:
             if self._must_be_well_conditioned(name):
@@ -265,9 +261,7 @@ class Reference:
         is_gradient = name in map(gradient_of, self.plan.differentiated)
         return not (self.plan.is_unlisted or self.plan.has_unusual_data or is_gradient)
 
-    def _auto_in_place_of_limits(
-        self, name: str, output: TensorPlan, explain: bool
-    ) -> Callable[[Tensor], Ruling] | None:
+    def _auto_in_place_of_limits(self, name: str, output: TensorPlan) -> Callable[[Tensor], Ruling] | None:
         """None if `auto` cannot follow the oracle."""
         if name not in self._stand_in_rules:
             dtypes = [value.dtype for value in self.draw.inputs.values() if isinstance(value, Tensor)]
@@ -280,11 +274,11 @@ class Reference:
                 self._stand_in_rules[name] = self._auto_rule(oracle, self._follow(oracle), {name: output})
             except CannotFollow:
                 self._stand_in_rules[name] = None
-        return self._auto(self._stand_in_rules[name], name, explain)
+        return self._auto(self._stand_in_rules[name], name)
 
-    def _auto(self, rule: AutoRule | None, name: str, explain: bool) -> Callable[[Tensor], Ruling] | None:
+    def _auto(self, rule: AutoRule | None, name: str) -> Callable[[Tensor], Ruling] | None:
         is_strict = self._must_be_well_conditioned(name)
-        return functools.partial(rule.judge, name, explain=explain, is_strict=is_strict) if rule else None
+        return functools.partial(rule.judge, name, is_strict=is_strict) if rule else None
 
     def _follow(self, oracle: Oracle) -> Run:
         try:
@@ -375,12 +369,12 @@ class Reference:
         target, tolerance = _by_value(self.targets[name], dtype), self.derived[name].tolerance
         return Expected.of(name, target, tuple(target.shape), dtype, tolerance, self._comparison_device(target.shape))
 
-    def _compare_derived(self, name: str, value: Any, explain: bool = False) -> Comparison:
+    def _compare_derived(self, name: str, value: Any) -> Comparison:
         if not isinstance(value := _as_tensor(value), Tensor):
             return Comparison(f"{name}: the kernel's outputs give {type(value).__name__}, not a tensor", math.inf)
         dtype = _common(value.dtype, self.targets[name].dtype)
         expected = self._expected_of_derived(name, dtype)
-        return self._compare(_by_value(value, dtype), expected, self.derived[name], explain)
+        return self._compare(_by_value(value, dtype), expected, self.derived[name])
 
 
 def _as_tensor(value: Any) -> Any:

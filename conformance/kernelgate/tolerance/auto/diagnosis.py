@@ -1,6 +1,6 @@
-"""Say what a failure under `auto` looks like, and with which declared precision the kernel would pass."""
+"""Say what a failure under `auto` looks like, and which declarations could permit it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor
@@ -32,19 +32,15 @@ def lean(got: Tensor, outcome: Outcome) -> str | None:
     return "errors lean toward zero, as from truncation" if total < 0 else "errors lean away from zero"
 
 
-def passing_precisions(
-    keys: Keys, dtype: torch.dtype, trace: Trace, has_long_sums: bool, passes: Callable[[Keys], bool]
-) -> Iterator[tuple[str, str | int]]:
-    """For each key that could explain the errors, the finest value with which they pass."""
-    if has_long_sums and passes({**keys, "sums": CHAIN}):  # it permits the least
-        yield "sums", CHAIN
-        return
+def coarser_declarations(keys: Keys, dtype: torch.dtype, trace: Trace, has_long_sums: bool) -> Iterator[Keys]:
+    """Each changes one key. Those that permit the least come first."""
+    if has_long_sums:
+        yield {"sums": CHAIN}
     declared = Precision.declared(keys, dtype)
     for key, values in _candidates(dtype, trace).items():
         current = getattr(declared, key) or max(trace.operands, key=lambda each: each.bits)
         coarser = sorted({value for value in values if format_of(value).bits < current.bits}, key=_fineness)
-        if found := next((value for value in coarser if passes({**keys, key: value})), None):
-            yield key, found
+        yield from ({key: value} for value in coarser)
 
 
 def _fineness(value: str | int) -> tuple[int, str]:

@@ -1,9 +1,7 @@
 """The rule `auto`, for all of a case's outputs that have it."""
 
 import math
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 
 import torch
 from torch import Tensor
@@ -21,7 +19,6 @@ from kernelgate.tolerance.mismatches import Mismatches
 
 Place = tuple[torch.device, Tensor | None]  # where an output is compared, and its ignored elements
 _FEW = 2**-14  # of an output's elements
-_FOR_ADVICE = 10.0  # seconds, after which no other precision is tried
 
 
 class IllConditioned(OracleError):
@@ -39,11 +36,8 @@ class AutoRule:
         }
         self._estimates = {name: shared[precision] for name, precision in precisions.items()}
 
-    def judge(self, name: str, got: Tensor, explain: bool = False, is_strict: bool = True) -> Ruling:
-        """With `explain`, a failure costs more runs, to find a precision that would pass.
-
-        Raises IllConditioned. Where that is no error, turn `is_strict` off, and no runs are spent on making sure of it.
-        """
+    def judge(self, name: str, got: Tensor, is_strict: bool = True) -> Ruling:
+        """Raises IllConditioned. Where that is no error, turn `is_strict` off, and no runs are spent on making sure."""
         estimate = self._estimates[name]
         got = as_real(got.to(self.places[name][0]))
         outcome = estimate.judge(name, got, is_strict)
@@ -63,14 +57,22 @@ class AutoRule:
                 return ruling._replace(margin=math.inf, lines=[fault])
             return ruling
         lines = list(self._describe_failure(name, got, outcome, wrong))
-        # A lean, or a coarser precision, shows in more than a few elements.
+        # A lean shows in more than a few elements.
         if shares.largest > 1 and wrong.count < _FEW * got.numel():
             return ruling._replace(lines=lines)
         if lean := diagnosis.lean(got, outcome):
             lines.append(lean)
-        if explain and (advice := self._advise(name, got)):
-            lines.append(advice)
         return ruling._replace(lines=lines)
+
+    def coarser_declarations(self, name: str) -> list[Keys]:
+        """The narrowest first. Ask only after the output has been judged."""
+        has_long_sums, dtype = self._estimates[name].has_long_sums, self.oracle.dtypes[name]
+        return list(diagnosis.coarser_declarations(self.keys[name], dtype, self.exact.trace, has_long_sums))
+
+    def may_pass_with(self, name: str, got: Tensor, declaration: Keys) -> bool:
+        """A quick guess, which errs toward yes."""
+        estimate = self._other_estimate(name, {**self.keys[name], **declaration}, self.oracle, self.exact)
+        return not estimate.is_far_off(name, as_real(got.to(self.places[name][0])))
 
     def _other_estimate(self, name: str, keys: Keys, oracle: Oracle, exact: Run) -> Estimate:
         return Estimate(oracle, exact, Precision.declared(keys, oracle.dtypes[name]), {name: self.places[name]})
@@ -101,23 +103,6 @@ class AutoRule:
                 "though no element is wrong by itself"
             )
         yield from wrong.lines()
-
-    def _advise(self, name: str, got: Tensor) -> str:
-        dtype, deadline = self.oracle.dtypes[name], time.monotonic() + _FOR_ADVICE
-
-        def passes(keys: Keys) -> bool:
-            with suppress(OracleError):
-                estimate = self._other_estimate(name, keys, self.oracle, self.exact)
-                if time.monotonic() < deadline and not estimate.is_far_off(name, got):
-                    shares = estimate.judge(name, got).shares
-                    return shares.margin <= 1 and shares.conditioning < 1
-            return False
-
-        has_long_sums = self._estimates[name].has_long_sums
-        found = diagnosis.passing_precisions(self.keys[name], dtype, self.exact.trace, has_long_sums, passes)
-        options = ", or with ".join(f"`{key}: {value}`" for key, value in found)
-        where = "under `auto`, or as its implementation's `precision`"
-        return options and f"this passes with {options}. If the kernel is meant to round so, say that {where}"
 
     def _describe_conditioning(self, name: str, outcome: Outcome) -> str:
         measures = outcome.shares.measures

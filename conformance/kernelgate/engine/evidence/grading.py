@@ -1,0 +1,213 @@
+"""Decide whether a kernel that misses its tolerance is only `imprecise`.
+
+That a coarser precision would pass is no evidence: a wrong eps fits under `steps: bfloat16` too.
+"""
+
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+
+from kernelgate.engine.calls.harness import Harness
+from kernelgate.engine.calls.pending import Watch
+from kernelgate.engine.differences import Outputs, same_bits
+from kernelgate.engine.evidence import torch_code, trials, triton_code
+from kernelgate.engine.evidence.signs import Sign
+from kernelgate.engine.oracle.reference import Reference
+from kernelgate.model.errors import OracleError
+from kernelgate.spec.plans import TensorPlan
+from kernelgate.spec.vocabulary import CHAIN
+from kernelgate.tensors import torch_private
+from kernelgate.tensors.rounding import widen
+from kernelgate.tolerance.auto.diagnosis import Keys
+from kernelgate.tolerance.comparison import Comparison, problems
+
+_GROSS = 0.25  # a relative error that leaves no digit to speak of
+_FEW, _FAR = 2**-14, 100  # rounding does not put so few of the elements so many times past their limit
+_CLEAR = 2  # a margin at which a mistake outweighs the rounding that is allowed
+_ROUNDING, _MISTAKE = 0.9, 0.97  # a correlation under the first, or over the second, shows that
+_MOST_SECONDS = 30.0  # after which no other declaration is tried
+_MOST_SIGNS = 3
+_CHAINED: Keys = {"sums": CHAIN}
+_IN_FLOAT64 = "its formula is right, since it passes when it is run in float64"
+
+
+class Explanation(NamedTuple):
+    lines: list[str]
+    declared: Reference | None  # which judges by the declaration that the lines give, if they give one
+
+
+class _Code(NamedTuple):
+    """What one watched call showed."""
+
+    signs: Sequence[Sign] = ()
+    may_be_followed: bool = False  # in float64
+    is_partial: bool = True
+    has_overflowed: bool = False
+    is_steady: bool = False  # it gave the first call's bits
+
+
+def explain(harness: Harness) -> Explanation | None:
+    """Why the first call missed its tolerance. None without evidence that rounding is all that is wrong."""
+    first = harness.first
+    missed = {name: result for name, result in first.comparisons.items() if result.problem}
+    if not missed or not all(map(_may_be_rounding, missed.values())):
+        return None
+    if any(
+        _has_stray_nan(first.seen.copies[name], first.reference, name) for name in missed if name in first.seen.copies
+    ):
+        return None
+    others = (seen.copies for seen in harness.baseline.reruns if seen.copies is not first.seen.copies)
+    if not all(problems(first.reference.judge(outputs)) for outputs in others):
+        return None  # a kernel's precision is the same in every call
+    names, code = list(missed), _read(harness)
+    if code.has_overflowed:
+        return None
+    if code.may_be_followed and (wide := trials.in_float64(harness)):
+        harness.journal.engine_stage("judging a call in float64")
+        results = [result for result in first.reference.judge(wide).values() if result.problem]
+        if not results:
+            return _for_a_right_formula(harness, names, code)
+        # Compiled code is not followed. It gives the same bits as before, or nonsense.
+        is_followed = not same_bits(wide, first.seen.copies, {}) and all(map(_is_near, results))
+        if is_followed and (code.signs or not code.is_partial):
+            return None
+
+    found = trials.correlations(harness, names)
+    is_mistake = found and any(min(each) > _MISTAKE for each in found)
+    if not is_mistake and (explanation := _by_signs(harness, names, code.signs, [])):
+        return explanation
+    if _CHAINED in (candidates := _candidates(harness, names)) and trials.matches_a_chain(harness, names):
+        cause = "its error matches that of adding a long sum's terms one by one. To stop that, add them in blocks"
+        return _by_trying(harness, names, [_CHAINED], [cause])
+    is_clear = all(result.margin > _CLEAR for result in missed.values())
+    if found and is_clear and all(abs(each.whole) < _ROUNDING for each in found):
+        return _by_trying(
+            harness, names, candidates, ["its errors change as rounding's do when the inputs move a little"]
+        )
+    return None
+
+
+def _is_near(result: Comparison) -> bool:
+    return result.figures.get("relative_l2", math.inf) < _GROSS
+
+
+def _has_stray_nan(got: torch.Tensor, reference: Reference, name: str) -> bool:
+    """Whether it has NaN or Inf in other places than the oracle."""
+    differs = widen(got.cpu()).isfinite() != widen(reference.expected[name].first().cpu()).isfinite()
+    return bool((differs & ~reference.masks[name].cpu() if name in reference.masks else differs).any())
+
+
+def _may_be_rounding(result: Comparison) -> bool:
+    is_isolated = result.judged and result.wrong_elements < _FEW * result.judged.elements and result.margin > _FAR
+    return _is_near(result) and not (is_isolated and result.wrong_elements)
+
+
+def _read(harness: Harness) -> _Code:
+    first, launched = harness.first, list[str]()
+    reader = torch_code.Reader(8 if any(t.dtype == torch.float64 for t in first.seen.copies.values()) else 4)
+
+    @contextmanager
+    def reading() -> Iterator[None]:
+        with torch_private.without_compiling(), triton_code.noting_launches(launched), reader:
+            yield
+
+    with suppress(Exception):
+        seen = harness.launch(harness.data, "a watched call", watch=Watch.NOTHING, around=reading()).observe()
+        is_steady = same_bits(seen.copies, first.seen.copies, first.reference.masks)
+        if not is_steady and first.bitwise and not harness.baseline.causes:
+            return _Code()  # other code ran, as it does in place of torch.compile's
+        signs = [sign for code in dict.fromkeys(launched) for sign in triton_code.signs_in(code)]
+        signs += reader.signs(seen.live_outputs.values())
+        return _Code(signs, not launched, reader.is_partial, reader.has_overflowed, is_steady)
+    return _Code()
+
+
+def _for_a_right_formula(harness: Harness, names: list[str], code: _Code) -> Explanation | None:
+    if explanation := _by_signs(harness, names, code.signs, [_IN_FLOAT64]):
+        return explanation
+    deeds = _described(code.signs) or [
+        "a step loses digits, as a long chain of additions or a difference of close values does"
+    ]
+    if explanation := _by_trying(harness, names, _candidates(harness, names), [_IN_FLOAT64, *deeds]):
+        return explanation
+    # With no declaration to bound them, errors that vary could as well come from a race.
+    return Explanation([_IN_FLOAT64, *deeds], None) if code.is_steady else None
+
+
+def _by_signs(harness: Harness, names: list[str], signs: Sequence[Sign], lines: list[str]) -> Explanation | None:
+    """Each sign's declarations alone, the narrowest first, and then one of each sign together."""
+    alone = sorted((keys for sign in signs for keys in sign.declarations), key=_breadth)
+    usual = [sign.declarations[min(1, len(sign.declarations) - 1)] for sign in signs]
+    together = {key: value for keys in usual for key, value in keys.items()}
+    if not (found := _first_that_passes(harness, names, [*alone, together] if signs else [])):
+        return None
+    keys, declared = found
+    deeds = _described([sign for sign in signs if keys in sign.declarations] or signs)
+    return Explanation([*lines, *deeds, _advice(harness, keys)], declared)
+
+
+def _by_trying(harness: Harness, names: list[str], candidates: list[Keys], lines: list[str]) -> Explanation | None:
+    found = _first_that_passes(harness, names, candidates)
+    return Explanation([*lines, _advice(harness, found[0])], found[1]) if found else None
+
+
+def _breadth(keys: Keys) -> tuple[int, int]:
+    return len(keys), ["operands", "functions", "steps", "sums"].index(next(iter(keys)))
+
+
+def _candidates(harness: Harness, names: list[str]) -> list[Keys]:
+    rule = harness.first.reference.auto_rules.get(names[0])
+    return rule.coarser_declarations(names[0]) if rule else []
+
+
+def _first_that_passes(harness: Harness, names: list[str], candidates: Iterable[Keys]) -> tuple[Keys, Reference] | None:
+    """Every output is judged, as it would be with that declaration."""
+    first, tried, deadline = harness.first, list[Keys](), time.monotonic() + _MOST_SECONDS
+    rules, outputs = first.reference.auto_rules, first.seen.copies
+    harness.journal.engine_stage("seeking the precision that it works in")
+    for keys in candidates if rules.keys() >= set(names) else ():
+        if keys in tried or time.monotonic() > deadline:
+            continue
+        tried.append(keys)
+        with suppress(OracleError):
+            if all(rules[name].may_pass_with(name, outputs[name], keys) for name in names if name in outputs):
+                declared = _declaring(harness, keys)
+                if _passes(declared, outputs, names):
+                    return keys, declared
+    return None
+
+
+def _passes(reference: Reference, outputs: Outputs, names: list[str]) -> bool:
+    results = reference.judge(outputs)
+    return not problems(results) and all((judged := results[name].judged) and judged.elements for name in names)
+
+
+def _declaring(harness: Harness, keys: Keys) -> Reference:
+    def declared(output: TensorPlan) -> TensorPlan:
+        rules = output.tolerance
+        return replace(output, tolerance=rules | {"auto": {**rules["auto"], **keys}}) if "auto" in rules else output
+
+    plan = harness.plan
+    outputs = {name: output and declared(output) for name, output in plan.outputs.items()}
+    plan = replace(plan, outputs=outputs, derived={name: declared(output) for name, output in plan.derived.items()})
+    return harness.reference_for(replace(harness.data, plan=plan))
+
+
+def _described(signs: Sequence[Sign]) -> list[str]:
+    """The first few that have one remedy."""
+    if not signs:
+        return []
+    deeds = list(dict.fromkeys(sign.deed for sign in signs if sign.remedy == signs[0].remedy))
+    more = [f"and {len(deeds) - _MOST_SIGNS} more"] if len(deeds) > _MOST_SIGNS else []
+    return ["; ".join([*deeds[:_MOST_SIGNS], *more]) + f". To stop that, {signs[0].remedy}"]
+
+
+def _advice(harness: Harness, keys: Keys) -> str:
+    words = ", ".join(f"{key}: {value}" for key, value in keys.items())
+    how = harness.plan.advice.precision.format(words=words, keys=dict(keys))
+    return f"this passes with `{words}`. If the kernel is meant to round so, {how}"

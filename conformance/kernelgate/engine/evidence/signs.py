@@ -1,0 +1,29 @@
+"""What a kernel's own code shows of its precision."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from kernelgate.model.errors import shown
+from kernelgate.tolerance.auto.diagnosis import Keys
+
+
+class Sign(NamedTuple):
+    """One place where a kernel works in less precision than the default."""
+
+    deed: str  # such as "`tl.dot` at gemm.py:42 multiplies in TF32"
+    remedy: str
+    declarations: tuple[Keys, ...]  # those that could permit it, the narrowest first
+
+    @classmethod
+    def of_rounding(cls, subject: str, dtype: str) -> "Sign":
+        keys = ({"operands": dtype}, {"steps": dtype}, {"sums": dtype}, {"steps": dtype, "sums": dtype})
+        wide = "float64" if dtype == "float32" else "float32"
+        return cls(f"{subject} rounds to {dtype}", f"keep its values in {wide}, and round only the output", keys)
+
+    @classmethod
+    def of_product(cls, subject: str, operands: str, remedy: str) -> "Sign":
+        return cls(f"{subject} multiplies in {operands.replace('tf32', 'TF32')}", remedy, ({"operands": operands},))
+
+
+def at(file: str, line: int) -> str:
+    return f" at {shown(Path(file))}:{line}"

@@ -1,0 +1,127 @@
+"""Experiments on a kernel whose first call missed its tolerance."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kernelgate.engine.calls.harness import Harness
+from kernelgate.engine.calls.pending import Watch
+from kernelgate.engine.data import given
+from kernelgate.engine.differences import Outputs
+from kernelgate.engine.memory.arena import Draw
+from kernelgate.engine.oracle.reference import Reference
+from kernelgate.engine.oracle.spec_code import SpecCode
+from kernelgate.tensors import torch_private
+from kernelgate.tensors.seeds import seed_for
+from kernelgate.tolerance.auto.following import Follower
+
+_NUDGE = 2**-6  # a few steps of bfloat16
+_LEAST_ELEMENTS = 32  # that share the error. The correlation of fewer is chance
+_ALIKE = 2  # the errors of two calls may differ in size by this factor
+_MATCH = 0.1  # of its error, by which a kernel may differ from a chain
+
+
+def in_float64(harness: Harness) -> Outputs | None:
+    """Its outputs when each of its torch operators works in float64, as `auto` runs an oracle. None if it cannot."""
+    with suppress(Exception):
+        following = Follower(quantizes=False).following()
+        pending = harness.launch(harness.data, "a call in float64", watch=Watch.NOTHING, around=following)
+        return pending.observe().copies
+    return None
+
+
+class Correlation(NamedTuple):
+    """Of the errors on two sets of nearly equal inputs. That draws each rounding afresh, and barely moves a mistake."""
+
+    whole: float
+    unscaled: float  # without the part that a common factor explains, as it does much of truncation's
+
+
+def correlations(harness: Harness, names: Sequence[str]) -> list[Correlation] | None:
+    """None if they would tell nothing, as where an output's own rounding hides the rest."""
+    first = harness.first
+    outputs = [first.seen.copies.get(name) for name in names]
+    if not all(output is not None and output.dtype in (torch.float32, torch.float64) for output in outputs):
+        return None
+    with suppress(Exception):
+        data = _nudged(harness)
+        moved = harness.launch(data, "a call on nudged inputs", watch=Watch.NOTHING).observe().copies
+        harness.journal.engine_stage("running the oracle on nudged inputs")
+        reference = harness.reference_for(data)
+        pairs = [(_errors(name, first.seen.copies, first.reference), _errors(name, moved, reference)) for name in names]
+        if all(_are_comparable(before[0], after[0]) for before, after in pairs):
+            return [Correlation(*map(_cosine, before, after)) for before, after in pairs]
+    return None
+
+
+def _nudged(harness: Harness) -> Draw:
+    data, generator = harness.data, torch.Generator().manual_seed(seed_for("nudged inputs"))
+    moved = {}
+    for name, values in data.slots.items():
+        if values.is_floating_point() and values.itemsize > 1:
+            factors = 1 + _NUDGE * (2 * torch.rand(values.shape, generator=generator, device="cpu") - 1)
+            moved[name] = (values * factors.to(values.device)).to(values.dtype)
+    if harness.plan.given is not None:
+        return given.draw_of(harness.arena, data.slots | moved)
+    moved = {name: values for name, values in moved.items() if isinstance(data.inputs.get(name), Tensor)}
+    return replace(data, slots=data.slots | moved, inputs=data.inputs | moved)
+
+
+def _errors(name: str, outputs: Outputs, reference: Reference) -> tuple[Tensor, Tensor]:
+    """Whole, and unscaled."""
+    expected = reference.expected[name].first().cpu().double()
+    errors = outputs[name].cpu().double() - expected
+    unjudged = ~errors.isfinite() | (reference.masks[name].cpu() if name in reference.masks else False)
+    errors, expected = (tensor.masked_fill(unjudged, 0).flatten() for tensor in (errors, expected))
+    return errors, errors - expected * (errors @ expected / (expected @ expected))
+
+
+def _are_comparable(before: Tensor, after: Tensor) -> bool:
+    """A mistake that the nudge cures, or that only a few elements show, would look uncorrelated too."""
+    sharing = (float((errors / errors.norm()).pow(4).sum().reciprocal()) for errors in (before, after))
+    return 1 / _ALIKE < float(before.norm() / after.norm()) < _ALIKE and all(n >= _LEAST_ELEMENTS for n in sharing)
+
+
+def _cosine(a: Tensor, b: Tensor) -> float:
+    return float(a @ b / (a.norm() * b.norm()))
+
+
+def matches_a_chain(harness: Harness, names: Sequence[str]) -> bool:
+    """Whether it errs as the oracle does when each sum adds its terms one by one, in float32."""
+    first = harness.first
+    harness.journal.engine_stage("running the oracle with its sums as chains")
+    with suppress(Exception):
+        with _Chains():
+            chained = SpecCode(harness.plan, harness.data, harness.device).answers()
+        for name in names:
+            got, exact = first.seen.copies[name], first.reference.expected[name].first()
+            got, exact, chain = (tensor.detach().cpu().double() for tensor in (got, exact, chained[name]))
+            if not (got - chain).norm() < _MATCH * (got - exact).norm():
+                return False
+        return True
+    return False
+
+
+class _Chains(torch_private.DispatchMode):
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, result = torch_private.operator_facts(operator).name, operator(*args, **(kwargs or {}))
+        if name == "linalg_vector_norm" and args[1:2] in ((), (2,)):
+            return _chain(args[0].float().square(), args[2:3], result).sqrt()
+        if name == "dot":
+            return _chain(args[0].float() * args[1].float(), (), result)
+        if name in ("sum", "mean") and result.is_floating_point() and args[0].dim() and args[0].numel():
+            return _chain(args[0], args[1:2], result) / (args[0].numel() // result.numel() if name == "mean" else 1)
+        return result
+
+
+def _chain(terms: Tensor, dimensions: Sequence[Any], like: Tensor) -> Tensor:
+    """`dimensions` holds the operator's argument, if it was given."""
+    summed = sorted(each % terms.dim() for each in (dimensions[0] if dimensions else None) or range(terms.dim()))
+    rows = terms.movedim(summed, list(range(-len(summed), 0))).reshape(like.numel(), -1)
+    totals = np.add.accumulate(rows.detach().float().cpu().numpy(), axis=1)[:, -1]  # torch's cumsum is more careful
+    return torch.tensor(totals, device=like.device).to(like.dtype).view(like.shape)
