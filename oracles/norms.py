@@ -16,10 +16,9 @@ def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None,
     """A kernel may scale a row before it subtracts the mean. Its variance must come from the centred values."""
     total = _total(x, residual)
     wide = total.float()
-    thirds = wide / 3  # this permits one rounding of each value, as Welford's running means make
-    variance = 9 * (thirds - thirds.mean(-1, keepdim=True)).square().mean(-1, keepdim=True)
-    scale = (variance + eps).rsqrt()
-    return (wide * scale - wide.mean(-1, keepdim=True) * scale) * weight + bias, total
+    mean = wide.mean(-1, keepdim=True)
+    scale = ((wide - mean).square().mean(-1, keepdim=True) + eps).rsqrt()
+    return (wide * scale - mean * scale) * weight + bias, total
 
 
 def _total(x: Tensor, residual: Tensor | None) -> Tensor:

@@ -382,6 +382,44 @@ def test_torchs_scaled_matmul_serves_as_an_oracle(draw):
     assert passes(right.to(BF16), oracle, *args) and not passes((right * 1.01).to(BF16), oracle, *args)
 
 
+def test_scaled_mm_is_followed_with_scales_by_row_and_says_so_of_others(draw):
+    def oracle(a, b, a_scale, b_scale, recipe=functional.ScalingType.RowWise):
+        return functional.scaled_mm(a, b.T, a_scale, recipe, b_scale, recipe)
+
+    args = a, b, a_scale, b_scale = draw(FP8, 16, 32), draw(FP8, 16, 32), draw(FP32, 16, 1), draw(FP32, 1, 16)
+    right = a.float() @ b.float().T * a_scale * b_scale
+    assert passes(right.to(BF16), oracle, *args) and not passes((right * 1.01).to(BF16), oracle, *args)
+    with pytest.raises(CannotFollow, match=r"_scaled_mm_v2.* rounds with these arguments"):
+        ruling(right, functools.partial(oracle, recipe=functional.ScalingType.BlockWise1x32), *args)
+
+
+@pytest.mark.parametrize(
+    ("oracle", "plain"),
+    [
+        (lambda a, b, _: torch.mm(a[0], b[0], out_dtype=FP32), lambda a, b: a[0] @ b[0]),
+        (lambda a, b, _: torch.bmm(a, b, out_dtype=FP32), torch.bmm),
+        (lambda a, b, _: torch.addmm(a[1], a[0], b[0], out_dtype=FP32, beta=2), lambda a, b: 2 * a[1] + a[0] @ b[0]),
+        (lambda a, b, _: functional.grouped_mm(a, b), torch.bmm),
+        (
+            lambda a, b, ends: functional.grouped_mm(a[0], b, offs=ends),
+            lambda a, b: torch.cat([a[0, :8] @ b[0], a[0, 8:] @ b[1]]),
+        ),
+        (
+            lambda a, b, ends: functional.grouped_mm(a, b[0], offs=ends),
+            lambda a, b: torch.cat([a[0] @ b[0, :, :8], a[1] @ b[0, :, 8:]], 1),
+        ),
+        (
+            lambda a, b, ends: functional.grouped_mm(a[0], b[0], offs=ends),
+            lambda a, b: torch.stack([a[0, :, :8] @ b[0, :8], a[0, :, 8:] @ b[0, 8:]]),
+        ),
+    ],
+)
+def test_grouped_products_and_those_with_a_wider_result_are_followed(draw, device, oracle, plain):
+    args = a, b, _ = draw(BF16, 2, 32, 32), draw(BF16, 2, 32, 32), torch.tensor([8, 32], device=device).int()
+    right = plain(a.float(), b.float())
+    assert passes(right, oracle, *args) and not passes(right.to(BF16).float(), oracle, *args)
+
+
 def test_a_comparison_and_a_clamp_may_fall_either_way_at_their_edge(draw):
     x = draw(FP32, 64)
     x[:2] = 1 / 1.1

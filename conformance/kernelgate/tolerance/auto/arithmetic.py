@@ -81,6 +81,11 @@ class Arithmetic:
         rounded = sums.rounded_operands(noise, _operand_format(noise, source), a, b, 1)
         return product + (torch.mul(*rounded) - a * b).nan_to_num_(0, 0, 0)
 
+    def before_centring(self, values: Tensor) -> Tensor:
+        if not (noise := self.noise):
+            return values
+        return _in_parts(noise, lambda args: noise.before_centring(args[0]), "sub", True, [values])  # type: ignore[no-any-return]
+
     def with_stored_scalars(self, args: list[Any], dtype: torch.dtype) -> list[Any]:
         """torch rounds a scalar to a tensor's dtype to store it there or compare with it. A kernel may not."""
         if self.noise and self.noise.keeps_scalars:

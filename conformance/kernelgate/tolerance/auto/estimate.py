@@ -166,6 +166,8 @@ class Estimate:
             for name, spread in self.spreads.items():
                 if (values := _like(run.values[name], spread.exact)) is None:
                     raise CannotFollow(f"the shape of {name} changes when its steps are rounded")
+                if spread.exact.is_discrete and not is_whole(values):  # the exact values were whole only by chance
+                    spread.exact = spread.exact._replace(is_discrete=False, is_indices=False, is_packed=False)
                 spread.add(values)
             self.runs += 1
             self.steps, self.has_long_sums = noise.steps, self.has_long_sums or noise.has_long_sums

@@ -33,6 +33,7 @@ class _Operands:
     were_cast: bool = False
     terms: int = 0  # of the longest matrix product among them
     depth: int = 0  # the greatest of theirs
+    has_mean: bool = False
 
     def result_dtype(self) -> torch.dtype:
         """As torch would choose it, for a real result."""
@@ -124,6 +125,8 @@ class Follower(torch_private.DispatchMode):
             found.source = sources.of_elementwise([(t, self.shadows.of(t).source) for t in found.tensors])
         if facts.name in ("add", "sub") and len(found.tensors) == 2 and args[0].shape == args[1].shape:
             wide_args = [self._as_an_update(*pair) for pair in zip(args, wide_args, strict=True)]
+        if facts.name == "sub" and found.has_mean and self._is_centring(found):
+            wide_args[0] = self.arithmetic.before_centring(wide_args[0])
         if facts.name in operators.WITH_STORED_SCALARS:
             wide_args = self.arithmetic.with_stored_scalars(wide_args, found.result_dtype())
         if facts.name == "nan_to_num":
@@ -142,11 +145,17 @@ class Follower(torch_private.DispatchMode):
             wide_args, wide_kwargs = self._widened(args, kwargs, _Operands(), found.result_dtype())
             before_cast = operator(*wide_args, **wide_kwargs)
         result = self._real(values, found, before_cast)
+        if kind is Kind.COMPOSITE:
+            for wide, real in zip(torch_private.leaves(values), torch_private.leaves(result), strict=True):
+                if isinstance(real, Tensor) and is_float(real.dtype):
+                    self.shadows.of(real).is_mean = self.shadows.of(wide).is_mean
         if facts.name in ("mm", "bmm"):
             return self._with_terms(result, args[0].shape[-1])
         if facts.name == "mul" and len(found.tensors) == 2 and _sizes_differ(*found.tensors):
             self.shadows.note_factors(result, *found.tensors)
         is_multiple = facts.name in ("mul", "div", "neg", "clone") and sum(t.numel() > 1 for t in found.tensors) <= 1
+        if (facts.name == "sum" or (is_multiple and found.has_mean)) and is_float(result.dtype):
+            self.shadows.of(result).is_mean = True
         return self._with_terms(result, found.terms) if is_multiple else result
 
     def _as_a_product(
@@ -165,6 +174,12 @@ class Follower(torch_private.DispatchMode):
         shadow = self.shadows.of(total)
         found.source, found.depth = shadow.source, shadow.depth
         return self._with_terms(self._real(total, found), shadow.terms)  # type: ignore[no-any-return]
+
+    def _is_centring(self, found: _Operands) -> bool:
+        if len(found.tensors) != 2:
+            return False
+        x, mean = found.tensors
+        return self.shadows.of(mean).is_mean and x.numel() > mean.numel()
 
     def _as_an_update(self, term: Tensor, values: Tensor) -> Tensor:
         """The values of a term of an addition. An outer product is a matrix product there, as it is in `addmm`."""
@@ -280,6 +295,7 @@ class Follower(torch_private.DispatchMode):
             found.tensors.append(value)
             found.source = sources.coarsest((found.source, shadow.source))
             found.were_cast |= shadow.before_cast is not None
+            found.has_mean |= shadow.is_mean
             found.terms, found.depth = max(found.terms, shadow.terms), max(found.depth, shadow.depth)
             if value.is_complex():  # its functions have branch cuts
                 self.arithmetic.trace.has_jumps = True

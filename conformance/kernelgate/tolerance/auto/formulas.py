@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate.tolerance.auto.shadows import is_float
+
 Dimensions = int | Sequence[int] | None
 
 
@@ -97,21 +99,64 @@ def layer_norm(
     return (y if bias is None else y + bias).contiguous(), centre, scale
 
 
-def addmm(bias: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+def layer_norm_gradients(
+    gradient: Tensor, x: Tensor, shape: Sequence[int], centre: Tensor, scale: Tensor, weight: Any, _: Any, wanted: Any
+) -> tuple[Tensor | None, ...]:
+    """As torch finds them on a CPU. It takes the mean out of each sum afterwards, which cancels more."""
+    dims = list(range(-len(shape), 0))
+    weighted = gradient if weight is None else gradient * weight
+    mean = weighted.mean(dims, keepdim=True)
+    slope = (mean * centre - (weighted * x).mean(dims, keepdim=True)) * scale * scale
+    return (
+        ((weighted - mean + slope * (x - centre)) * scale).contiguous() if wanted[0] else None,
+        (gradient * ((x - centre) * scale)).sum_to_size(shape) if wanted[1] else None,
+        gradient.sum_to_size(shape).clone() if wanted[2] else None,
+    )
+
+
+def product(a: Tensor, b: Tensor, out_dtype: torch.dtype) -> Tensor:
+    return a @ b
+
+
+def addmm(
+    bias: Tensor, a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None, beta: float = 1, alpha: float = 1
+) -> Tensor:
     product = a @ b if alpha == 1 else alpha * (a @ b)
     return product if beta == 0 else (product + (bias if beta == 1 else beta * bias)).contiguous()
 
 
 def addbmm(bias: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
-    return addmm(bias, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta, alpha)
+    return addmm(bias, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)
 
 
 def scaled_mm(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, bias: Tensor | None = None, *_: Any) -> Any:
     """With scales by tensor or by row."""
+    if not is_float(a.dtype):  # packed 4-bit values
+        return NotImplemented
     if a_scale.shape[1:] not in ((), (1,)) or b_scale.shape[:-1] not in ((), (1,)) or a_scale.numel() > max(len(a), 1):
         return NotImplemented
     product = a @ b * a_scale * b_scale
     return product if bias is None else product + bias
+
+
+def scaled_mm_with_recipes(a: Tensor, b: Tensor, *options: Any) -> Any:
+    """Recipes 0 and 1 are by tensor and by row."""
+    a_scales, a_recipes, _, b_scales, b_recipes, _, bias = options[:7]
+    is_plain = all(list(recipes) in ([0], [1]) for recipes in (a_recipes, b_recipes))
+    return scaled_mm(a, b, a_scales[0], b_scales[0], bias) if is_plain else NotImplemented
+
+
+def grouped_mm(a: Tensor, b: Tensor, offs: Tensor | None = None, bias: Tensor | None = None, *_: Any) -> Any:
+    """`offs` gives the end of each group. What lies past the last is undefined in torch, and zero here."""
+    if bias is not None or offs is None:
+        return a @ b if bias is None else NotImplemented
+    ends = offs.tolist()
+    groups = list(enumerate(map(slice, [0, *ends], ends)))
+    if a.dim() == b.dim():
+        return torch.stack([a[:, group] @ b[group] for _, group in groups])
+    if a.dim() == 2:
+        return torch.cat([*(a[group] @ b[i] for i, group in groups), a.new_zeros(len(a) - ends[-1], b.shape[2])])
+    return torch.cat([*(a[i] @ b[:, group] for i, group in groups), a.new_zeros(a.shape[1], b.shape[1] - ends[-1])], 1)
 
 
 def cdist(a: Tensor, b: Tensor, p: float, compute_mode: int | None) -> Tensor:
@@ -193,11 +238,16 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "var": lambda *args, **kwargs: var_mean(*args, **kwargs)[0],
     "std": lambda *args, **kwargs: var_mean(*args, **kwargs)[0].sqrt(),
     "native_layer_norm": layer_norm,
+    "native_layer_norm_backward": layer_norm_gradients,
+    "mm": product,
+    "bmm": product,
     "addmm": addmm,
     "addmv": addmm,
     "baddbmm": addmm,
     "addbmm": addbmm,
     "_scaled_mm": scaled_mm,
+    "_scaled_mm_v2": scaled_mm_with_recipes,
+    "_grouped_mm": grouped_mm,
     "_cdist_forward": cdist,
     "_embedding_bag": embedding_bag,
     "_embedding_bag_forward_only": embedding_bag,

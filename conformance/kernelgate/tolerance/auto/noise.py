@@ -64,6 +64,10 @@ class Noise:
         """A factor of a matrix product. A kernel scales values into the range of an 8-bit format."""
         return self._rounded(values, target, _ONE_ROUNDING, is_scaled=target.bits < 8, is_true=self.casts_truly)
 
+    def before_centring(self, values: Tensor) -> Tensor:
+        """Values whose mean is subtracted. Welford's running means round each once, as scaling them first does."""
+        return values + _finite(self._within(values.abs() * (_ONE_STEP * self.precision.working.roundoff), values))
+
     def may_be_equal(self, a: Tensor, b: Tensor | float) -> Tensor:
         """Where rounding could make one value of two. No random error ever lands on that."""
         steps, b = self.precision.steps, torch.as_tensor(b, dtype=a.dtype, device=a.device)
@@ -190,7 +194,8 @@ class Noise:
         else:
             dropped = self._hashed(values)
         size, is_inexact = values, (values.view(torch.int64) * shift).bool()
-        if target.tiny > SINGLE.tiny and not is_scaled:  # subnormal values round in steps of a fixed size
+        # Subnormal values round in steps of a fixed size. Those of fp32 are rare, and are left to the runs for edges.
+        if (target.tiny > SINGLE.tiny or self.limits_range) and not is_scaled:
             size = values.abs()
             size = torch.minimum(size.clamp(min=target.tiny), size / (self.gain * width * target.roundoff))
             is_inexact |= (values / (2 * target.roundoff * target.tiny)).frac().abs() > 0

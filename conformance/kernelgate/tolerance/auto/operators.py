@@ -108,6 +108,8 @@ def kind_of(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Kind:
         )
     if kind is Kind.SUM and any(isinstance(option, str) and option.endswith(("max", "min")) for option in args):
         return Kind.EXACT
+    if name in ("mm", "bmm") and len(args) > 2:  # `out_dtype`
+        return Kind.COMPOSITE
     if kwargs.get("rounding_mode"):
         return Kind.JUMP
     if kwargs.get("decimals") or (kwargs.get("alpha", 1) != 1 and kind is Kind.STEP):

@@ -44,7 +44,8 @@ class Shadow:
     before_cast: Tensor | None = None
     terms: int = 0  # that each value adds up, if these are a matrix product, or a cast or multiple of one
     depth: int = 0  # the most steps that lie between an input and these values
-    factors: "Factors | None" = None
+    factors: Factors | None = None
+    is_mean: bool = False  # these are sums, or a multiple of sums
 
     def behind(self, tensor: Tensor, before_cast: bool) -> Tensor:
         values = self.before_cast if before_cast and self.before_cast is not None else self.values
@@ -95,7 +96,7 @@ class Shadows:
         """This tensor's shadow, for a formula to compute with. The values keep their source."""
         if (shadow := self.of(tensor)).values is not None:
             self._of_storage[shadow.values.untyped_storage()] = Shadow(
-                torch.float64, None, shadow.source, depth=shadow.depth
+                torch.float64, None, shadow.source, depth=shadow.depth, is_mean=shadow.is_mean
             )
         return shadow.behind(tensor, False)
 
