@@ -10,7 +10,20 @@ from kernelgate.model.errors import SpecError, unknown
 from kernelgate.model.findings import Grade, Kind
 from kernelgate.model.verdict import ILL_CONDITIONED, INCONCLUSIVE, Verdict
 from kernelgate.report.failures import failure
-from kernelgate.spec.vocabulary import CHECKS, SKIPPABLE_CHECKS
+from kernelgate.spec.vocabulary import AUTO_KEYS, CHECKS, SKIPPABLE_CHECKS
+
+_precision: dict[str, Any] = {}
+
+
+def set_precision(**keys: Any) -> None:
+    """Declare once what the kernels of all later `check` calls may round, as in `set_precision(steps="dtype")`.
+
+    The keys are those under `auto`, and a call's own take their place. With no keys, nothing is declared any more.
+    """
+    if wrong := [key for key in keys if key not in AUTO_KEYS]:
+        raise ValueError(f"set_precision: {unknown('key', wrong[0], AUTO_KEYS)}")
+    _precision.clear()
+    _precision.update(keys)
 
 
 def check(
@@ -22,6 +35,7 @@ def check(
     tolerance: str | Mapping[str, Any] = "auto",
     skip_checks: Iterable[str] | None = None,
     require_checks: Iterable[str] | None = None,
+    may_overwrite: Iterable[str] | None = None,
 ) -> None:
     """Raise AssertionError unless `kernel(*args, **kwargs)` is right, where `oracle(*args, **kwargs)` says what is.
 
@@ -29,6 +43,7 @@ def check(
     oracle writes in place is an output too, and so is the gradient of one that requires it. `tolerance` is written as
     in a spec, such as `{"auto": {"steps": torch.bfloat16}}`. `skip_checks` names checks that the kernel need not pass.
     A kernel that is right but `limited`, as when its bits vary, only warns, unless `require_checks` names the check.
+    `may_overwrite` names arguments whose values the kernel may destroy.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     from kernelgate.capture.running import run_call  # imports torch
@@ -43,7 +58,9 @@ def check(
     skipped = _skipped(skip_checks)
     required = _required(require_checks, skipped)
     try:
-        verdict = run_call(kernel, oracle, tuple(args), dict(kwargs or {}), tolerance, skipped)
+        verdict = run_call(
+            kernel, oracle, tuple(args), dict(kwargs or {}), _declared(tolerance), skipped, _names(may_overwrite)
+        )
     except SpecError as error:
         raise ValueError(f"tolerance: {error.cause}") from None
     is_tolerated = verdict.grade() is Grade.LIMITED and required.isdisjoint(verdict.failures)
@@ -61,9 +78,22 @@ def check(
             warnings.warn(f"kernelgate's check `{name}` was {reason}", stacklevel=2)
 
 
+def _declared(tolerance: str | Mapping[str, Any]) -> str | Mapping[str, Any]:
+    """With the suite's precision."""
+    rules: Mapping[str, Any] = {tolerance: True} if isinstance(tolerance, str) else tolerance
+    own = rules.get("auto", False) if _precision and isinstance(rules, Mapping) else False
+    if isinstance(own, Mapping):
+        return {**rules, "auto": _precision | dict(own)}
+    return {**rules, "auto": _precision} if own is True or own is None else tolerance
+
+
+def _names(given: Iterable[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
+
+
 def _skipped(given: Iterable[str] | None) -> dict[str, str]:
     """A mapping gives each a reason, as in a spec."""
-    names = [given] if isinstance(given, str) else list(given or ())
+    names = _names(given)
     for name in names:
         if name not in SKIPPABLE_CHECKS:
             cause = f"the check '{name}' cannot be skipped" if name in CHECKS else unknown("check", name, CHECKS)
@@ -72,7 +102,7 @@ def _skipped(given: Iterable[str] | None) -> dict[str, str]:
 
 
 def _required(given: Iterable[str] | None, skipped: Mapping[str, str]) -> set[str]:
-    names = [given] if isinstance(given, str) else list(given or ())
+    names = _names(given)
     for name in names:
         if name not in CHECKS or name in skipped:
             cause = f"the check '{name}' is in skip_checks too" if name in CHECKS else unknown("check", name, CHECKS)
@@ -94,8 +124,8 @@ def _problem(verdict: Verdict) -> str | None:
 def _hints(verdict: Verdict) -> Iterable[str]:
     if verdict.grade("repeat") is Grade.LIMITED:
         yield 'If its bits may vary, as with atomics, pass skip_checks=["repeat"].'
-    if verdict.has_finding(Kind.CHANGED_INPUT):
-        yield 'If that argument is a workspace, pass skip_checks=["inputs"].'
+    if changed := [finding.tensor for finding in verdict.findings if finding.kind == Kind.CHANGED_INPUT]:
+        yield f"If the kernel may destroy those values, as in a workspace, pass may_overwrite={changed}."
     for finding in verdict.findings:
         is_argument = not re.search(r"^(output|result)|\.grad$", str(finding.tensor))
         if finding.kind == Kind.WRONG_VALUES and is_argument:

@@ -19,13 +19,15 @@ from kernelgate.capture.arguments import PLACE, Arguments, Copies
 from kernelgate.capture.results import Results
 from kernelgate.cases.gradients import with_tensors
 from kernelgate.cases.tensors import plan_tolerance
+from kernelgate.engine.evidence.torch_code import flagged_operands
 from kernelgate.engine.outcomes import Skip
 from kernelgate.engine.overrides import watching
-from kernelgate.model.errors import OracleError
+from kernelgate.model.errors import OracleError, unknown
 from kernelgate.spec import document, fields
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.plans import Advice, Call, Function, Given, Neighbours, Plan, TensorPlan, gradient_of, upstream_of
 from kernelgate.spec.vocabulary import DTYPES, FLOATS
+from kernelgate.tensors import torch_private
 from kernelgate.tensors.bits import name_of
 from kernelgate.tensors.seeds import seed_for
 
@@ -49,9 +51,17 @@ def rules_of(tolerance: str | Mapping[str, Any]) -> dict[str, Expression]:
 class Description:
     """Making one runs the oracle, to learn the outputs."""
 
-    def __init__(self, arguments: Arguments, rules: Mapping[str, Expression], skip_checks: dict[str, str]) -> None:
+    def __init__(
+        self,
+        arguments: Arguments,
+        rules: Mapping[str, Expression],
+        skip_checks: dict[str, str],
+        may_overwrite: Collection[str] = (),
+    ) -> None:
         self.arguments, self.rules, self.skip_checks = arguments, rules, skip_checks
-        self.results = Results(arguments)
+        self.results, operands = _results_and_flagged_operands(arguments, rules)
+        self._flagged = {"operands": operands} if operands else {}
+        self.overwritten = self._tensors_named(may_overwrite)
         # Such a module is like a function only if each call finds it as it came.
         self._has_state = arguments.modules.has_lost_a_tensor or any(map(self._is_the_modules, self.results.written))
 
@@ -64,7 +74,9 @@ class Description:
         """With the gradients of the arguments that need one, and of these tensors inside objects."""
         arguments, results = self.arguments, self.results
         inputs = {
-            name: replace(plan, constant=isinstance(arguments.tensors.get(name), torch.nn.Parameter))
+            name: replace(plan, scratch=True)
+            if name in self.overwritten
+            else replace(plan, constant=isinstance(arguments.tensors.get(name), torch.nn.Parameter))
             for name, plan in arguments.plans.items()
             if name not in results.buffers
         }
@@ -124,8 +136,12 @@ class Description:
             upstreams[name] = values.to(results.device, dtype)
 
         gradients = {name: self._judged(name, _dense_like(tensors[name])) for name in wanted}
+        arriving = {
+            name: replace(_dense_like(values), scratch=upstream_of(name) in self.overwritten)
+            for name, values in upstreams.items()
+        }
         return replace(
-            with_tensors(plan, gradients, {name: _dense_like(values) for name, values in upstreams.items()}),
+            with_tensors(plan, gradients, arriving),
             given=dict(plan.given or {}) | {upstream_of(name): Given(values) for name, values in upstreams.items()},
             joined=frozenset([*roots, *map(gradient_of, reached)]),
         )
@@ -138,7 +154,18 @@ class Description:
             name_of(dtype) for dtype in self.arguments.floats if dtype.is_floating_point and dtype.itemsize > 1
         ]
         scope = {"dtype": min(wide_enough, key=lambda dtype: (DTYPES[dtype], dtype), default="float32")}
-        return replace(output, tolerance=plan_tolerance(self.rules, PLACE, output.dtype, scope))
+        rules = plan_tolerance(self.rules, PLACE, output.dtype, scope)
+        return replace(output, tolerance=rules | {"auto": self._flagged | rules["auto"]} if "auto" in rules else rules)
+
+    def _tensors_named(self, names: Collection[str]) -> set[str]:
+        """The name of a container or an object stands for all the tensors in it."""
+        arguments, found = self.arguments, set()
+        known = [*arguments.plans, *arguments.objects, *map(upstream_of, self.results.returned)]
+        for name in names:
+            if not (paths := {path for path in known if path == name or path.startswith((f"{name}[", f"{name}."))}):
+                raise ValueError(f"may_overwrite: {unknown('tensor argument', name, known)}")
+            found |= paths
+        return found
 
     def _is_the_modules(self, name: str) -> bool:
         return name in self.arguments.modules.tensors
@@ -147,13 +174,14 @@ class Description:
         """The kernel's module may rightly keep a view of a weight, or its address."""
         given = self.arguments.given
         members = [other for other in self.arguments.tensors if name in (other, given[other].view_of)]
-        return all(self._is_the_modules(other) and other not in self.results.written for other in members)
+        changing = {*self.results.written, *self.overwritten}
+        return all(self._is_the_modules(other) and other not in changing for other in members)
 
     def _larger(self, parameters: Collection[str]) -> Plan | None:
         """The first way of lengthening the arguments that the oracle takes for valid."""
         for arguments in self.arguments.lengthened():
             with suppress(OracleError, Skip):
-                return Description(arguments, self.rules, self.skip_checks).plan(parameters)
+                return Description(arguments, self.rules, self.skip_checks, self.overwritten).plan(parameters)
         return None
 
     def _function(self, target: Callable[..., Any], call: Callable[[dict[str, Tensor]], Any]) -> Function:
@@ -188,6 +216,30 @@ class Description:
     def _note_first_call(self, outputs: Mapping[str, Any], copies: Copies) -> None:
         self.changed_on_the_host = self.results.changed_on_the_host(copies)
         self._graphs_leaves = _leaves_behind([*outputs.values(), *map(copies.tensors.get, self.results.written)])
+
+
+class _Operators(torch_private.DispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: set[str] = set()
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.names.add(torch_private.operator_facts(operator).name)
+        return operator(*args, **(kwargs or {}))
+
+
+def _results_and_flagged_operands(arguments: Arguments, rules: Collection[str]) -> tuple[Results, str | None]:
+    """`tf32`, if torch's flag allows it in one of the oracle's operators. 16-bit operands are as coarse already."""
+
+    def allow_tf32(operators: Iterable[str]) -> bool:
+        return any(flagged_operands(name, arguments.device) == "tf32" for name in operators)
+
+    is_single = torch.float32 in arguments.floats and not {torch.float16, torch.bfloat16} & {*arguments.floats}
+    if not ("auto" in rules and is_single and allow_tf32(["mm", "convolution", "rnn"])):
+        return Results(arguments), None
+    with torch_private.without_compiling(), _Operators() as seen:
+        results = Results(arguments)
+    return results, "tf32" if allow_tf32(seen.names) else None
 
 
 def _dense_like(tensor: Tensor) -> TensorPlan:

@@ -35,6 +35,7 @@ def run_call(
     kwargs: dict[str, Any],
     tolerance: str | Mapping[str, Any],
     skip_checks: dict[str, str],
+    may_overwrite: Collection[str] = (),
 ) -> Verdict:
     """Raises SpecError if the rules do not suit the outputs."""
     rules, in_inference_mode = rules_of(tolerance), torch.is_inference_mode_enabled()
@@ -47,7 +48,7 @@ def run_call(
         restoring.enter_context(heap.reusing_large_blocks(on_the_cpu))
         try:
             with narrating("check: running the oracle, to find its outputs"):
-                call = Description(arguments, rules, skip_checks)
+                call = Description(arguments, rules, skip_checks, may_overwrite)
             verdict = _run(call)
         except OracleError as error:
             return Verdict(error=str(error))
@@ -75,7 +76,8 @@ def _run(call: Description, parameters: Collection[str] = ()) -> Verdict:
         verdict = run_in_process(plan, Settings(in_process=True, guard_allocations=False), call.results.device)
     if call.interruption:
         raise call.interruption
-    for name in call.changed_on_the_host if "inputs" not in plan.skip_checks else ():
+    changed = [name for name in call.changed_on_the_host if name not in call.overwritten]
+    for name in changed if "inputs" not in plan.skip_checks else ():
         verdict = verdict.with_finding(Finding("inputs", Kind.CHANGED_INPUT, name, f"it changed its input {name}"))
     return verdict
 

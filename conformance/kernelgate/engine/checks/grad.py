@@ -64,7 +64,7 @@ def _ways(harness: Harness) -> Iterator[_Way]:
             yield _Way(f"whose output {name} is unused", without, replace(usual, zeroed=[name]))
     for name in usual.wanted if len(usual.wanted) > 1 else ():
         joined = [other for other in usual.joined if other not in usual.used]
-        yield _Way(f"in which only {name} needs a gradient", replace(usual, wanted=(name,), joined=joined))
+        yield _Way(f"with only `{name}` needing a gradient", replace(usual, wanted=(name,), joined=joined))
     if not plan.is_stateful and not capacity.is_large(plan):
         arena, other = harness.arena.twin(), harness.baseline.on_other_data[0].seen.data
         arena.load(other, harness.poison(HIGH))

@@ -41,6 +41,9 @@ def check(harness: Harness) -> Iterator[Finding]:
         yield error.finding("thread", after=f"\n{_CAUSE}")
         return
     if (difference := harness.compare(seen)) and not _meets_the_tolerance(harness, seen):
+        # This call's buffers held no poison. That alone changes a result that is made from an unwritten one.
+        if problems(harness.first.comparisons):
+            raise NotRun("its first call is wrong")
         _require_right_on_this_thread(harness, like)
         yield difference.finding("thread", "wrong_on_a_thread", f"called from a new thread, it is wrong. {_CAUSE}")
 
@@ -82,6 +85,8 @@ def _meets_the_tolerance(harness: Harness, seen: Observation) -> bool:
 
 
 def _require_right_on_this_thread(harness: Harness, like: Observation) -> None:
+    """A call on the case's data comes first, as it did before the new thread's, so that freed memory is alike."""
     harness.baseline.require_steady()
+    harness.launch(harness.data, "a later call", watch=Watch.NOTHING).wait()
     if harness.compare(harness.launch(like.data, "a later call", like.poison, watch=Watch.NOTHING).observe()):
         raise NotRun("its results vary even on one thread")

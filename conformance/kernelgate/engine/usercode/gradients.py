@@ -81,7 +81,8 @@ def _backward(
     roots: list[Tensor], leaves: dict[str, Tensor], upstreams: list[Tensor], twice: bool
 ) -> dict[str, Tensor]:
     def run(retain: bool) -> dict[str, Tensor]:
-        found = torch.autograd.grad(roots, list(leaves.values()), upstreams, retain_graph=retain, allow_unused=True)
+        given = [each.clone() for each in upstreams] if retain else upstreams  # it may be allowed to overwrite them
+        found = torch.autograd.grad(roots, list(leaves.values()), given, retain_graph=retain, allow_unused=True)
         return {name: each.to_dense() for name, each in zip(leaves, found, strict=True) if each is not None}
 
     def unless_refused(retain: bool) -> dict[str, Tensor] | None:
