@@ -77,8 +77,8 @@ class Estimate:
         has_functions = bool(exact.trace.kinds & {Kind.FUNCTION, Kind.EXPONENTIAL})
         # Algebra may be rewritten through a function, as expm1(x) is to exp(x) - 1, or a recurrence in chunks.
         regrouped = min(exact.trace.depth, _DEEPEST) / LARGEST if exact.trace.depth > _RECURRENCE else 0
-        negligible = max(float(has_functions), regrouped) * precision.working.roundoff
-        floors = Floors(least, negligible, precision.steps.roundoff, has_functions)
+        self._negligible = max(float(has_functions), regrouped) * precision.working.roundoff
+        floors = Floors(least, precision.steps.roundoff, has_functions)
         self.spreads = {
             name: Spread(_exact(exact, name, oracle.dtypes[name], *place), floors) for name, place in places.items()
         }
@@ -138,13 +138,18 @@ class Estimate:
 
     def _measure(self, name: str, got: Tensor, excused: Tensor | None = None) -> Shares:
         """What a careful sum may lose bounds each element. Within that, all may err alike, as a chain's do."""
-        shares = measure(got, self.spreads[name], excused)
+        spread = self.spreads[name]
+        shares = measure(got, spread, excused)
+        if shares.margin >= _CLEAR and spread.negligible != self._negligible:  # a clear pass is spared its cost
+            spread.negligible = self._negligible
+            shares = measure(got, spread, excused)
         if not self.has_long_sums or shares.margin < _CLEAR:
             return shares
         largest = shares.largest / (_FOR_NARROW_OUTPUTS if got.itemsize < 4 else 1)
         if largest > 1:
             return shares
         self._of_chains._extend(self.runs)
+        self._of_chains.spreads[name].negligible = self._negligible
         of_chains = measure(got, self._of_chains.spreads[name], excused)
         largest = max(largest, min(of_chains.largest, shares.largest))  # a chain is never the more exact
         return replace(shares, largest=largest, typical=of_chains.typical, lean=of_chains.lean)

@@ -146,7 +146,7 @@ class Follower(torch_private.DispatchMode):
             before_cast = operator(*wide_args, **wide_kwargs)
         result = self._real(values, found, before_cast)
         if kind is Kind.COMPOSITE:
-            for wide, real in zip(torch_private.leaves(values), torch_private.leaves(result), strict=True):
+            for wide, real in zip(values, result, strict=True) if isinstance(values, tuple) else [(values, result)]:
                 if isinstance(real, Tensor) and is_float(real.dtype):
                     self.shadows.of(real).is_mean = self.shadows.of(wide).is_mean
         if facts.name in ("mm", "bmm"):

@@ -47,7 +47,6 @@ class Floors(NamedTuple):
     """What a kernel may do that no run of the oracle's own formula shows."""
 
     least: float  # a spread that every element has, since hardware flushes tiny results
-    negligible: float  # another, as a share of the output's typical values, for other algebra in full precision
     roundoff: float  # of a step
     has_functions: bool
 
@@ -57,6 +56,7 @@ class Spread:
 
     def __init__(self, exact: Exact, floors: Floors) -> None:
         self.exact, self.floors = exact, floors
+        self.negligible = 0.0  # a spread that every element has, as a share of the typical values
         self.runs = 0
         self._squares = torch.zeros_like(exact.values, dtype=torch.float64, memory_format=torch.contiguous_format)
         self._leans = 0.0  # the sum of each run's squared lean
@@ -87,32 +87,35 @@ class Spread:
         """The spreads of a piece, raised toward the median, but not where that would let a small value be anything."""
         if self._typical is None:
             self._typical = self._unit * math.sqrt(float(self._sample(self._squares).median()) / self.runs)
-        floors, (usual_size, upper_size) = self.floors, self._sizes_of_values
+        floors, usual_size = self.floors, self._median_size
         floor = max(_FLOOR, _FLOOR_OF_ONE_RUN / self.runs**0.4) * self._typical
         plausible = torch.maximum(own * (1 + 30 / self.runs), size / 32).clamp_(max=floor)
         if own.dim() and own.shape[-1] >= _ROW:
             plausible = torch.minimum(plausible, own.mean(-1, keepdim=True) * 2)
         # A kernel's own formula may round a value of the usual size where the oracle's happens to be exact.
-        for_all = max(min(floor, 2 * floors.roundoff * usual_size), floors.negligible * upper_size, floors.least)
+        for_all = max(min(floor, 2 * floors.roundoff * usual_size), floors.least)
         if usual_size < self._typical:  # the values are only what rounding leaves of terms that cancel
             for_all = max(for_all, self._typical)
         if floors.has_functions:  # hardware's are approximate even where the answer is round, as exp(0) / 1 is
             plausible = torch.maximum(plausible, size.nan_to_num(0, 0).mul_(floors.roundoff / 2))
-        if floors.negligible and own.dim():  # rows may differ in size. By their roots, a few peaks count for little
-            of_rows = size.nan_to_num(0, 0).sqrt_().mean(-1, keepdim=True).square_()
-            plausible = torch.maximum(plausible, of_rows.mul_(floors.negligible))
+        if self.negligible:  # rows may differ in size. By their roots, a few peaks count for little
+            typical = size.nan_to_num(0, 0).sqrt_().mean(-1, keepdim=True).square_().clamp_(min=self._upper_size)
+            plausible = torch.maximum(plausible, typical.mul_(self.negligible))
         return torch.maximum(own, plausible).clamp_(min=for_all)
 
     @cached_property
-    def _sizes_of_values(self) -> list[float]:
-        """Their median, and their upper quartile, which is still typical if an activation shuts half of them off."""
-        sizes = self._sample(self.exact.values)
-        return torch.stack([sizes.median(), sizes.nan_to_num(0, 0).quantile(0.75, interpolation="higher")]).tolist()
+    def _median_size(self) -> float:
+        return float(self._sample(self.exact.values).median())
+
+    @cached_property
+    def _upper_size(self) -> float:
+        """The upper quartile, which is still typical if an activation shuts half the values off."""
+        return float(self._sample(self.exact.values).nan_to_num_(0, 0).quantile(0.75, interpolation="higher"))
 
     def _sample(self, values: Tensor) -> Tensor:
         """Of their sizes."""
         values = values.reshape(-1) if self.exact.ignored is None else values[~self.exact.ignored]
-        sample = values[:: len(values) // _SAMPLE | 1].double().abs().nan_to_num_(0)
+        sample = values[:: len(values) // _SAMPLE | 1].double().abs().nan_to_num_(0, math.inf)
         return sample if len(sample) else sample.new_zeros(1)
 
     @property

@@ -12,7 +12,7 @@ from kernelgate.tolerance.auto.noise import Noise
 from kernelgate.tolerance.auto.precision import SINGLE, Format, coarser
 
 Operator = Callable[..., Any]
-_PRODUCTS_OF_AN_UPDATE = 3
+_PRODUCTS_OF_AN_UPDATE = 3  # as in the chunked delta rule
 _SOME = 49  # terms that are supposed where they cannot be counted: a window of 7 by 7
 
 
