@@ -88,3 +88,19 @@ def test_a_workspace_that_is_regrown_under_a_graph_fails(where):
         assert lengths == [5, 20]
         with pytest.raises(AssertionError, match=r"^wrong: graph .* larger shape \(x \[20, 8\]"):
             check(wrong, lambda x: x * wrong.weight, args, skip_checks=skipped)
+
+
+def test_a_kernel_that_cannot_be_captured_is_limited(where, streaming):
+    api = torch.cuda if streaming == "cuda" else devices.device_at(torch.device("cpu")).module
+
+    def kernel(x):
+        assert not api.is_current_stream_capturing()
+        return x * 2
+
+    args = (draw(where, 5, 8),)
+    with pytest.warns(UserWarning, match="^limited: graph failed"):
+        check(kernel, lambda x: x * 2, args, skip_checks=QUICK)
+    api.synchronize()  # until then, the fake device defers all work
+    with pytest.raises(AssertionError, match=r"^limited: graph failed"):
+        check(kernel, lambda x: x * 2, args, skip_checks=QUICK, require_checks=["graph"])
+    api.synchronize()

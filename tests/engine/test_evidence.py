@@ -76,6 +76,7 @@ MISTAKES = {
     "softmax counts masked lanes": (lambda x: softmax(x, masked=4), softmax),
     "no weight decay": (lambda x: step(x, decay=0), step),
     "short constant": (lambda x: x * (1.7 * x).sigmoid(), lambda x: x * (1.72 * x).sigmoid()),
+    "wrong frequency": (lambda x: (x * 50.01).sin(), lambda x: (x * 50).sin()),
     "gelu by sigmoid": (lambda x: x * (1.702 * x).sigmoid(), functional.gelu),
     "dropped term": (lambda x: x[:, 1:].abs() @ x[:, 1:].abs().T, lambda x: x.abs() @ x.abs().T),
 }
@@ -101,6 +102,11 @@ def test_a_mistake_is_wrong_even_in_a_kernel_that_also_rounds(name):
     args = (torch.randn(64, 900),)
     message = failure(lambda x: mistaken(x.bfloat16()).float(), oracle, args)
     assert message.startswith("wrong: accuracy") and "steps" not in message
+
+
+def test_floor_for_round_is_wrong():
+    args = (torch.randn(64, 512),)
+    assert failure(lambda x: (x * 1000).floor() / 1000, lambda x: (x * 1000).round() / 1000, args).startswith("wrong")
 
 
 def test_an_overflow_is_wrong_though_it_passes_in_float64():

@@ -24,6 +24,7 @@ from kernelgate.spec.vocabulary import CHAIN
 from kernelgate.tensors import torch_private
 from kernelgate.tensors.rounding import widen
 from kernelgate.tolerance.auto.diagnosis import Keys
+from kernelgate.tolerance.auto.precision import format_of
 from kernelgate.tolerance.comparison import Comparison, problems
 
 _GROSS = 0.25  # a relative error that leaves no digit to speak of
@@ -47,6 +48,7 @@ class _Code(NamedTuple):
     signs: Sequence[Sign] = ()
     may_be_followed: bool = False  # in float64
     is_partial: bool = True
+    is_all_torch: bool = False
     has_overflowed: bool = False
     is_steady: bool = False  # it gave the first call's bits
 
@@ -73,7 +75,7 @@ def explain(harness: Harness) -> Explanation | None:
         if not results:
             return _for_a_right_formula(harness, names, code)
         # Compiled code is not followed. It gives the same bits as before, or nonsense.
-        is_followed = not same_bits(wide, first.seen.copies, {}) and all(map(_is_near, results))
+        is_followed = code.is_all_torch or (not same_bits(wide, first.seen.copies, {}) and all(map(_is_near, results)))
         if is_followed and (code.signs or not code.is_partial):
             return None
 
@@ -85,11 +87,20 @@ def explain(harness: Harness) -> Explanation | None:
         cause = "its error matches that of adding a long sum's terms one by one. To stop that, add them in blocks"
         return _by_trying(harness, names, [_CHAINED], [cause])
     is_clear = all(result.margin > _CLEAR for result in missed.values())
-    if found and is_clear and all(abs(each.whole) < _ROUNDING for each in found):
-        return _by_trying(
-            harness, names, candidates, ["its errors change as rounding's do when the inputs move a little"]
-        )
-    return None
+    if not (is_clear and _is_like_rounding(found) and (passing := _first_that_passes(harness, names, candidates))):
+        return None
+    # A mistake in a steep function changes too, but not under so small a move as this precision would notice.
+    keys, declared = passing
+    bits = min((format_of(value).bits for value in keys.values() if value != CHAIN), default=0)
+    if bits > 8 and not _is_like_rounding(trials.correlations(harness, names, bits)):
+        return None
+    return Explanation(
+        ["its errors change as rounding's do when the inputs move a little", _advice(harness, keys)], declared
+    )
+
+
+def _is_like_rounding(found: list[trials.Correlation] | None) -> bool:
+    return found is not None and all(abs(each.whole) < _ROUNDING for each in found)
 
 
 def _is_near(result: Comparison) -> bool:
@@ -123,7 +134,7 @@ def _read(harness: Harness) -> _Code:
             return _Code()  # other code ran, as it does in place of torch.compile's
         signs = [sign for code in dict.fromkeys(launched) for sign in triton_code.signs_in(code)]
         signs += reader.signs(seen.live_outputs.values())
-        return _Code(signs, not launched, reader.is_partial, reader.has_overflowed, is_steady)
+        return _Code(signs, not launched, reader.is_partial, reader.is_all_torch, reader.has_overflowed, is_steady)
     return _Code()
 
 
@@ -133,7 +144,10 @@ def _for_a_right_formula(harness: Harness, names: list[str], code: _Code) -> Exp
     deeds = _described(code.signs) or [
         "a step loses digits, as a long chain of additions or a difference of close values does"
     ]
-    if explanation := _by_trying(harness, names, _candidates(harness, names), [_IN_FLOAT64, *deeds]):
+    candidates = _candidates(harness, names)
+    place = next((index for index, keys in enumerate(candidates) if "steps" in keys), 0)
+    candidates[place:place] = [{"steps": 20}, {"steps": 16}]  # algebra that loses a few bits needs no 16-bit format
+    if explanation := _by_trying(harness, names, candidates, [_IN_FLOAT64, *deeds]):
         return explanation
     # With no declaration to bound them, errors that vary could as well come from a race.
     return Explanation([_IN_FLOAT64, *deeds], None) if code.is_steady else None

@@ -45,9 +45,15 @@ class Reader(torch_private.DispatchMode):
         self.itemsize = itemsize
         self.is_partial = False  # some step could round in a way that no dtype shows
         self.has_overflowed = False
+        self._kinds: set[Kind] = set()
         self._signs: dict[str, Sign] = {}
         self._behind: WeakKeyDictionary[torch.UntypedStorage, set[str]] = WeakKeyDictionary()  # the last roundings
         self._used: set[str] = set()  # those whose results were computed with
+
+    @property
+    def is_all_torch(self) -> bool:
+        """Whether it computes with torch's operators, and makes no blank tensor for other code to fill."""
+        return bool(self._kinds.difference(_EXACT, [Kind.CAST])) and Kind.UNFOLLOWED not in self._kinds
 
     def signs(self, outputs: Iterable[Tensor]) -> list[Sign]:
         """Without the final rounding of an output."""
@@ -60,7 +66,9 @@ class Reader(torch_private.DispatchMode):
         kind, is_cast = kind_of(facts.name, args, kwargs), facts.name in ("_to_copy", "to", "copy")
         operands, results = _floats(args[1:] if facts.name == "copy" else [args, kwargs]), _floats(result)
         reads_bits = facts.name == "view" and isinstance(args[-1], torch.dtype)
-        self.is_partial |= reads_bits or kind is Kind.JUMP or not facts.is_torchs
+        self.is_partial |= reads_bits or not facts.is_torchs
+        if results and not facts.is_view:
+            self._kinds.add(kind)
         if not (operands and results) or (facts.is_view and not is_cast):
             return result
         behind, dtype = self._roundings(operands), results[0].dtype

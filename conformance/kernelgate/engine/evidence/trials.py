@@ -20,7 +20,6 @@ from kernelgate.tensors import torch_private
 from kernelgate.tensors.seeds import seed_for
 from kernelgate.tolerance.auto.following import Follower
 
-_NUDGE = 2**-6  # a few steps of bfloat16
 _LEAST_ELEMENTS = 32  # that share the error. The correlation of fewer is chance
 _ALIKE = 2  # the errors of two calls may differ in size by this factor
 _MATCH = 0.1  # of its error, by which a kernel may differ from a chain
@@ -42,14 +41,17 @@ class Correlation(NamedTuple):
     unscaled: float  # without the part that a common factor explains, as it does much of truncation's
 
 
-def correlations(harness: Harness, names: Sequence[str]) -> list[Correlation] | None:
-    """None if they would tell nothing, as where an output's own rounding hides the rest."""
+def correlations(harness: Harness, names: Sequence[str], bits: int = 8) -> list[Correlation] | None:
+    """The inputs move by a few steps of a format with so many bits.
+
+    None if that would tell nothing, as where an output's own rounding hides the rest.
+    """
     first = harness.first
     outputs = [first.seen.copies.get(name) for name in names]
     if not all(output is not None and output.dtype in (torch.float32, torch.float64) for output in outputs):
         return None
     with suppress(Exception):
-        data = _nudged(harness)
+        data = _nudged(harness, 2.0 ** (2 - bits))
         moved = harness.launch(data, "a call on nudged inputs", watch=Watch.NOTHING).observe().copies
         harness.journal.engine_stage("running the oracle on nudged inputs")
         reference = harness.reference_for(data)
@@ -59,12 +61,13 @@ def correlations(harness: Harness, names: Sequence[str]) -> list[Correlation] | 
     return None
 
 
-def _nudged(harness: Harness) -> Draw:
+def _nudged(harness: Harness, nudge: float) -> Draw:
     data, generator = harness.data, torch.Generator().manual_seed(seed_for("nudged inputs"))
     moved = {}
     for name, values in data.slots.items():
         if values.is_floating_point() and values.itemsize > 1:
-            factors = 1 + _NUDGE * (2 * torch.rand(values.shape, generator=generator, device="cpu") - 1)
+            size = max(nudge, 2 * torch.finfo(values.dtype).eps)
+            factors = 1 + size * (2 * torch.rand(values.shape, generator=generator, device="cpu") - 1)
             moved[name] = (values * factors.to(values.device)).to(values.dtype)
     if harness.plan.given is not None:
         return given.draw_of(harness.arena, data.slots | moved)
