@@ -87,16 +87,18 @@ def test_a_chunked_delta_rule_may_round_the_operands_of_its_products(draw):
     assert not passes(chunked_delta_rule(q, k, v, decay * 1.03, beta), delta_rule, *args)
 
 
-@pytest.mark.parametrize("size", [0.998, 1.0019])
-def test_a_cast_may_pull_a_whole_row_back_to_the_values_that_it_came_from(draw, size):
+@pytest.mark.parametrize(
+    ("dtype", "width", "size"), [(BF16, 65537, 0.998), (BF16, 65537, 1.0019), (FP16, 5120, 1.00024)]
+)
+def test_a_cast_may_pull_a_whole_row_back_to_the_values_that_it_came_from(draw, dtype, width, size):
     def oracle(x, weight):
         wide = x.float()
         return (wide * (wide.square().mean(-1, keepdim=True) + 1e-6).rsqrt()).to(x.dtype) * weight
 
-    x, weight = draw(FP32, 1, 65537), draw(BF16, 65537)
-    x = (x * size / x.square().mean().sqrt()).to(BF16)
+    x, weight = draw(FP32, 1, width), draw(dtype, width)
+    x = (x * size / x.square().mean().sqrt()).to(dtype)
     assert passes(oracle(x, weight), oracle, x, weight)
-    assert not passes((oracle(x, weight).float() * (2 - size) ** -3).to(BF16), oracle, x, weight)
+    assert not passes((oracle(x, weight).float() * (2 - size) ** -3).to(dtype), oracle, x, weight)
 
 
 @pytest.mark.parametrize("block", [1, 32, 512])

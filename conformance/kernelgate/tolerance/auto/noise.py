@@ -198,6 +198,7 @@ class Noise:
         if (target.tiny > SINGLE.tiny or self.limits_range) and not is_scaled:
             size = values.abs()
             size = torch.minimum(size.clamp(min=target.tiny), size / (self.gain * width * target.roundoff))
+            size = size.copysign(values) if is_true else size
             is_inexact |= (values / (2 * target.roundoff * target.tiny)).frac().abs() > 0
         moved = torch.addcmul(values, size, dropped, value=-self.gain * width * target.roundoff / _WORD)
         moved = torch.where(is_inexact, moved, values)
