@@ -23,7 +23,6 @@ from kernelgate.model.verdict import INCONCLUSIVE, Settings, Verdict
 from kernelgate.spec.vocabulary import SKIPPABLE_CHECKS
 from kernelgate.toolchains import triton_bfloat16
 
-# Bytes of CPU tensors. The heap takes copies of fewer anyway, and with more its gaps would cost too much memory.
 _VALUES = [(-1) ** index * (1 + index / 7) for index in range(16)]
 _PLANTED = 1e-4  # a relative error, in one of them
 
