@@ -226,6 +226,11 @@ class Plan:
         """Of every tensor. None stands for one that is absent, or whose dtype the spec does not state."""
         return tuple(tensor.dtype if tensor else None for tensor in (self.outputs | self.inputs).values())
 
+    def with_outputs(self, change: Callable[[TensorPlan], TensorPlan]) -> "Plan":
+        """With `change` made to every output that this case has, derived ones too."""
+        outputs = {name: output and change(output) for name, output in self.outputs.items()}
+        return replace(self, outputs=outputs, derived={name: change(output) for name, output in self.derived.items()})
+
     def changes_in(self, other: "Plan | None") -> dict[str, Any]:
         """The values in which a neighbour differs from this case."""
         return {name: value for name, value in other.values.items() if value != self.values[name]} if other else {}

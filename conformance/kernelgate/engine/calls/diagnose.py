@@ -187,13 +187,11 @@ def _is_roughly_right(harness: Harness, seen: Observation) -> bool:
         rules = {rule: limit for rule, limit in output.tolerance.items() if rule != "auto"}
         return replace(output, tolerance=_ROUGH | rules) if "auto" in output.tolerance else output
 
-    plan = harness.plan
     for result in harness.first.comparisons.values():  # where terms cancel, rounding alone would miss the rough limit
         is_ill_conditioned = result.judged and result.judged.why_none == ILL_CONDITIONED
         if is_ill_conditioned or result.figures.get("spread", 0) > _ROUGH["relative_l2"]:
             return False
-    outputs = {name: output and rough(output) for name, output in plan.outputs.items()}
-    plan = replace(plan, outputs=outputs, derived={name: rough(output) for name, output in plan.derived.items()})
+    plan = harness.plan.with_outputs(rough)
     with suppress(OracleError, SpecError):
         return not problems(harness.reference_for(replace(seen.data, plan=plan)).judge(seen.copies))
     return False

@@ -206,10 +206,7 @@ def _declaring(harness: Harness, keys: Keys) -> Reference:
         rules = output.tolerance
         return replace(output, tolerance=rules | {"auto": {**rules["auto"], **keys}}) if "auto" in rules else output
 
-    plan = harness.plan
-    outputs = {name: output and declared(output) for name, output in plan.outputs.items()}
-    plan = replace(plan, outputs=outputs, derived={name: declared(output) for name, output in plan.derived.items()})
-    return harness.reference_for(replace(harness.data, plan=plan))
+    return harness.reference_for(replace(harness.data, plan=harness.plan.with_outputs(declared)))
 
 
 def _described(signs: Sequence[Sign]) -> list[str]:
