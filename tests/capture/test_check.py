@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from tests.outcomes import failure
 from torch.nn import functional
 
 from kernelgate import Bounded, check
@@ -21,12 +22,6 @@ pytestmark = pytest.mark.filterwarnings("error:kernelgate")
 def draw(device):
     generator = torch.Generator().manual_seed(0)
     return lambda *shape, dtype=torch.bfloat16: torch.randn(shape, generator=generator).to(device, dtype)
-
-
-def failure(*args, **keys):
-    with pytest.raises(AssertionError) as raised:
-        check(*args, **keys)
-    return str(raised.value)
 
 
 def double(x):

@@ -7,6 +7,7 @@ import types
 
 import pytest
 import torch
+from tests.outcomes import failure
 from torch import nn
 from torch.nn import functional
 
@@ -20,12 +21,6 @@ def seeded():
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         yield
-
-
-def failure(*args, **keys):
-    with pytest.raises(AssertionError) as raised:
-        check(*args, **keys)
-    return str(raised.value)
 
 
 def apply(layer, *args):
@@ -272,8 +267,8 @@ def test_an_lstm_keeps_its_flat_weights(device, flattens):
     lstm, x = nn.LSTM(4, 3, device=device), torch.randn(3, 2, 4, device=device)
     skipped = ["graph", "overlap", "stream", "leak"]  # they would judge cuDNN
     (kernel := variant(lstm, forward)).flatten_parameters()  # a deep copy's are apart
-    check(kernel, lstm, (x,), tolerance={"atol": 1e-2}, skip_checks=skipped)
-    check(forward, apply, (lstm, x), tolerance={"atol": 1e-2}, skip_checks=skipped)
+    check(kernel, lstm, (x,), skip_checks=skipped)
+    check(forward, apply, (lstm, x), skip_checks=skipped)
 
 
 def test_gradients_that_auto_cannot_follow_give_a_warning():
@@ -361,3 +356,68 @@ def test_an_inner_dict_is_not_matched_by_its_order():
 
     check(lambda x: ({"b": x * 3, "a": x * 2},), oracle, (torch.randn(4),))
     assert "['c']" in failure(lambda x: [{"b": x * 2, "c": x * 3}], oracle, (torch.randn(4),))
+
+
+class Remembering(nn.Module):
+    """Its state is in plain attributes."""
+
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.hidden, self.position = step, torch.randn(3, 4), 1
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def rebinding(self, x):
+    self.hidden = (self.hidden.to(x.device) + x).tanh()
+    return self.hidden
+
+
+def counting(self, x):
+    self.position += 1
+    return x * self.position
+
+
+@pytest.mark.parametrize("step", [rebinding, counting, lambda self, x: self.hidden.add_(x)])
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda module: module])
+def test_a_state_in_attributes_starts_afresh_in_each_call(step, copied):
+    oracle, args = Remembering(step), (torch.randn(3, 4),)
+    kernel, hidden = copied(oracle), oracle.hidden.clone()
+    check(kernel, oracle, args)
+    assert failure(variant(oracle, lambda self, x: step(self, x) * 1.001), oracle, args).startswith("wrong: accuracy")
+    assert all(each.hidden.equal(hidden) and each.position == 1 for each in (kernel, oracle))
+
+
+def test_an_oracles_cache_does_not_excuse_a_stale_one():
+    def with_a_table(self, x):
+        self.table = getattr(self, "table", torch.arange(4.0))
+        return x * x.amax() + self.table
+
+    def with_a_stale_scale(self, x):
+        self.scale = getattr(self, "scale", x.amax())
+        return x * self.scale + torch.arange(4.0)
+
+    assert "repeat" in failure(Remembering(with_a_stale_scale), Remembering(with_a_table), (torch.randn(3, 4),))
+
+
+RECURRENT = {
+    "LSTM": lambda: nn.LSTM(6, 8, 2, batch_first=True, bidirectional=True),
+    "projected": lambda: nn.LSTM(6, 8, proj_size=4),
+    "GRU": lambda: nn.GRU(6, 8, 2, bias=False),
+    "RNN": lambda: nn.RNN(6, 8, nonlinearity="relu"),
+    "LSTMCell": lambda: nn.LSTMCell(6, 8),
+    "GRUCell": lambda: nn.GRUCell(6, 8),
+}
+
+
+@pytest.mark.filterwarnings("ignore:limited", "ignore:RNN module weights", "ignore:LSTM with projections")
+@pytest.mark.parametrize("name", RECURRENT)
+def test_auto_follows_a_recurrent_layer(name, device):
+    oracle = RECURRENT[name]().to(device)
+    args = (torch.randn((5, 6) if "Cell" in name else (3, 3, 6), device=device),)
+    wrong = copy.deepcopy(oracle)
+    wrong.register_forward_pre_hook(lambda _, args: args[0] * 1.05)
+    with torch.set_grad_enabled(name != "LSTM"):
+        check(copy.deepcopy(oracle), oracle, args)
+        assert "accuracy" in failure(wrong, oracle, args)

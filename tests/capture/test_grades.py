@@ -5,6 +5,7 @@ import threading
 
 import pytest
 import torch
+from tests.outcomes import failure
 
 from kernelgate import check, set_precision
 from kernelgate.engine.usercode.settings import Applied
@@ -15,12 +16,6 @@ pytestmark = pytest.mark.filterwarnings("error:kernelgate", "error:limited")
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
-
-
-def failure(*args, **keys):
-    with pytest.raises(AssertionError) as raised:
-        check(*args, **keys)
-    return str(raised.value)
 
 
 def total(x):

@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pytest
 import torch
+from tests.outcomes import failure
 from torch.nn import functional
 
 from kernelgate import check
@@ -19,12 +20,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
-
-
-def failure(*args, **keys):
-    with pytest.raises(AssertionError) as raised:
-        check(*args, **keys)
-    return str(raised.value)
 
 
 def advised(kernel, oracle, args, declaration):

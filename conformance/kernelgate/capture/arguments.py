@@ -1,7 +1,8 @@
 """A caller's arguments, taken apart into named tensors, and put together again around stand-ins for them."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -108,11 +109,28 @@ class Arguments:
             known = self._by_id(dressed)
             return Copies(dressed, {name: private_copy(value, known) for name, value in self.objects.items()}, {})
 
-    def call_kernel(self, copies: Copies) -> Any:
-        with self.modules.holding(self._by_id(copies.tensors)):
+    def call_kernel(self, copies: Copies, from_the_start: bool) -> Any:
+        """Unless it starts afresh, its module keeps the attributes that the last call left."""
+        if from_the_start:
+            self.modules.restart()
+        loose = self.modules.copies_of_loose_tensors() if from_the_start else {}
+        with self.modules.holding(loose | self._by_id(copies.tensors)):
             return self._call(self.kernel, copies)
 
     def call_oracle(self, copies: Copies) -> Any:
+        with self._for_the_oracle(copies):
+            return self._call(self.oracle, copies)
+
+    def call_oracle_twice(self, first: Copies, second: Copies) -> Generator[tuple[Any, Copies], None, None]:
+        """The second call finds the modules as the first left them. If that is as they came, there is none."""
+        with self._for_the_oracle(first):
+            has_changed = self.modules.watch()
+            yield self._call(self.oracle, first), first
+            if has_changed():
+                yield self._call(self.oracle, second), second
+
+    @contextmanager
+    def _for_the_oracle(self, copies: Copies) -> Iterator[None]:
         """It finds the modules as they came, and what it leaves in them is dropped."""
         resume = self.modules.checkpoint()
         self.modules.restart()
@@ -120,7 +138,7 @@ class Arguments:
             with torch_private.outside_modes():
                 stand_ins = self.modules.for_the_oracle(self._by_id(copies.tensors))
             with self.modules.holding(stand_ins):
-                return self._call(self.oracle, copies)
+                yield
         finally:
             resume()
 

@@ -64,6 +64,7 @@ class Description:
         self.overwritten = self._tensors_named(may_overwrite)
         # Such a module is like a function only if each call finds it as it came.
         self._has_state = arguments.modules.has_lost_a_tensor or any(map(self._is_the_modules, self.results.written))
+        self._has_state = self._has_state or self.results.depend_on_the_last_call()
 
         # What the kernel's calls have shown.
         self.interruption: BaseException | None = None  # Ctrl-C, or pytest's skip: the caller's business
@@ -199,12 +200,10 @@ class Description:
         arguments = self.arguments
         # What it has cached from the last call's parameters would lead no gradient to these.
         self._has_state |= any(map(self._is_the_modules, tracked)) and arguments.modules.holds_a_graph()
-        if self._has_state:
-            arguments.modules.restart()
         copies = arguments.copies(tensors, tracked)
         watching.note_kernel(arguments.kernel)
         try:
-            result = arguments.call_kernel(copies)
+            result = arguments.call_kernel(copies, self._has_state)
         except BaseException as error:
             self.interruption = None if isinstance(error, Exception | SystemExit) else error
             raise

@@ -21,12 +21,17 @@ class Modules:
     def __init__(self, kernel: Callable[..., Any], oracle: Callable[..., Any]) -> None:
         own, other = _parts_of(kernel), _parts_of(oracle)
         self._parts = list({id(part): part for part in (*own.values(), *other.values())}.values())
+        self.has_the_oracle = bool(other)
         self.tensors = _tensors_of(own)  # the kernel's, by names such as `self.weight`
         known = set(map(id, self.tensors.values()))
         self._oracles = {name: tensor for name, tensor in _tensors_of(other).items() if id(tensor) not in known}
         self._twins = {name: _twin_of(name, tensor, self.tensors) for name, tensor in self._oracles.items()}
         self.restart = self.checkpoint()  # puts back the attributes that they came with
         self.has_lost_a_tensor = False  # some call has put another in a stand-in's place
+        # Tensors in attributes, which are no parameters or buffers. They are not inputs, and may be caches.
+        registered = known | set(map(id, self._oracles.values()))
+        items = [item for table in self._tables() for _, item in _items(table) if id(item) not in registered]
+        self._loose = [item for item in items if is_plain_tensor(item) and not item.requires_grad]
 
     def checkpoint(self) -> Callable[[], None]:
         saved = [(table, table.copy()) for table in self._tables()]
@@ -40,7 +45,7 @@ class Modules:
 
     def for_the_oracle(self, stand_ins: Mapping[int, Tensor]) -> dict[int, Tensor]:
         """Adds its module's own tensors. One that matches a tensor of the kernel's is the same input."""
-        added = {}
+        added = self.copies_of_loose_tensors()
         for name, tensor in self._oracles.items():
             if (twin := stand_ins.get(id(self._twins[name]))) is not None:
                 added[id(tensor)] = twin.to(tensor.dtype)
@@ -65,8 +70,22 @@ class Modules:
             for table, key, old, new in swaps:
                 if dict(_items(table)).get(key) is new:
                     table[key] = old
-                else:
+                elif not any(old is loose for loose in self._loose):
                     self.has_lost_a_tensor = True
+
+    def copies_of_loose_tensors(self) -> dict[int, Tensor]:
+        """Stand-ins, for a call that must leave the modules as they came."""
+        return {id(tensor): tensor.clone() for tensor in self._loose}
+
+    def watch(self) -> Callable[[], bool]:
+        """Gives a function that tells whether an attribute has been replaced or written since now."""
+
+        def state() -> list[tuple[Any, int]]:
+            items = [item for table in self._tables() for _, item in _items(table)]
+            return [(item, torch_private.edit_count(item) if _is_counted(item) else 0) for item in items]
+
+        before = state()
+        return lambda: [(id(item), edits) for item, edits in before] != [(id(item), edits) for item, edits in state()]
 
     def holds_a_graph(self) -> bool:
         """Whether an attribute has been computed from a parameter, such as a cached transpose."""
@@ -76,6 +95,10 @@ class Modules:
         for part in self._parts:
             yield vars(part)
             yield from (value for value in vars(part).values() if type(value) in (dict, list))
+
+
+def _is_counted(item: Any) -> bool:
+    return isinstance(item, Tensor) and not item.is_inference()
 
 
 def _items(table: _Table) -> list[tuple[Any, Any]]:

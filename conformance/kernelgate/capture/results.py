@@ -3,6 +3,7 @@
 import enum
 import math
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -121,6 +122,21 @@ class Results:
             if any(_differ(_example(key, now[key]), answer) for key, answer in answers.items()):
                 return False
         return True
+
+    def depend_on_the_last_call(self) -> bool:
+        """Whether the oracle's module carries a state in its attributes, such as a hidden state or a position.
+
+        A cache changes attributes too, but no answer.
+        """
+        if not self._arguments.modules.has_the_oracle:
+            return False
+        calls = self._arguments.call_oracle_twice(self._copies(), self._copies())
+        try:
+            with closing(calls), blaming_spec("the oracle"), settings.full_precision():
+                answers = [[_example(*item).clone() for item in self.answers(*call).items()] for call in calls]
+        except (OracleError, WrongForm):  # such as a cache of keys that is full after one call
+            return True
+        return any(form(a) != form(b) or _differ(a, b) for a, b in zip(answers[0], answers[-1], strict=True))
 
     def find_gradients(self, wanted: list[str]) -> tuple[dict[str, Tensor], list[str]]:
         """By one backward pass: the forms of the outputs that have a gradient, and the wanted inputs that get one."""

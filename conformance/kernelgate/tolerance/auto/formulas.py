@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kernelgate.tolerance.auto import recurrent
 from kernelgate.tolerance.auto.shadows import is_float
 
 Dimensions = int | Sequence[int] | None
@@ -266,4 +267,5 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     torch.rms_norm: rms_norm,
     torch.nn.functional.rms_norm: rms_norm,
     torch.nn.functional.scaled_dot_product_attention: attention,
+    **recurrent.FUNCTIONS,
 }
