@@ -1,5 +1,6 @@
-"""Score the bundled specs on the fault corpus, beside `assert_close`. Exits 1 on a survivor or a false alarm.
+"""Score the bundled specs on the fault corpus, beside `assert_close`.
 
+Exits 1 on a survivor, a false alarm, or a mistake of logic that is graded `imprecise`.
 Faults that hide from listed cases are for `benchmarks.explore`.
 """
 
@@ -21,7 +22,7 @@ from benchmarks import baseline, corpus
 from benchmarks.corpus import Entry
 from kernelgate.cases.expansion import Case
 from kernelgate.cases.neighbours import complete_plan
-from kernelgate.model.findings import Finding, Kind
+from kernelgate.model.findings import Finding, Grade, Kind
 from kernelgate.model.verdict import Settings
 from kernelgate.report.failures import failure
 from kernelgate.spec.plans import Plan
@@ -36,6 +37,7 @@ _SLIPS = (
     "UnboundLocalError",
     "KeyError",
 )
+_OF_PRECISION = ("extra rounding", "narrow accumulator", "cancellation")  # the only kinds that may be `imprecise`
 
 
 @dataclass
@@ -44,12 +46,15 @@ class Score:
     ran: bool = False
     failure: str = ""  # the checks and the case
     broken: str = ""
+    is_imprecise: bool = False
     baseline_fails: bool | None = None
 
     @property
     def word(self) -> str:
         if self.broken or not self.ran:
             return "BROKEN" if self.broken else "not run"
+        if self.is_imprecise and self.entry.kind not in (None, *_OF_PRECISION):
+            return "MISGRADED"
         if self.entry.kind:
             return "caught" if self.failure else "SURVIVED"
         return "FALSE ALARM" if self.failure else "passed"
@@ -72,6 +77,7 @@ def with_suite(score: Score, cases: list[Case], supervisor: Supervisor, seed: in
             score.broken = f"{plan.id}: {verdict.error or mistakes[0]}"
         elif verdict.failures:
             score.failure = f"{', '.join(verdict.failures)} in {plan.id.split('/', 2)[2]}"
+            score.is_imprecise = any(finding.grade is Grade.IMPRECISE for finding in verdict.findings)
             if score.entry.fails and score.entry.fails not in verdict.failures:
                 score.broken = f"it should fail {score.entry.fails}, but fails {score.failure}"
             if not score.entry.kind:

@@ -1,0 +1,1 @@
+"""Other people's kernels, through `kernelgate.check` with nothing declared."""
