@@ -17,6 +17,16 @@ SCRIPT = """
             result = (a.to(tl.float32) * b.to(tl.float32)).to(tl.bfloat16, fp_downcast_rounding="rtz")
         elif HOW == "arithmetic":
             result = tl.where(a < b, a * b, a - b)
+        elif HOW == "fused":
+            result = tl.fma(a, b, a)
+        elif HOW == "rows":
+            result = tl.where(a < b, tl.sum(a, 1)[:, None], tl.sum(b, 0, keep_dims=True))
+        elif HOW == "whole":
+            result = tl.where(a < b, tl.sum(a), b)
+        elif HOW == "atomic":
+            tl.store(y + at, a)
+            tl.atomic_add(y + at, b, a < b)
+            result = tl.load(y + at)
         else:
             result = tl.dot(a, b)
         tl.store(y + at, result)
@@ -32,6 +42,10 @@ SCRIPT = """
     before = dict(vars(InterpreterBuilder))
     check("casts", torch.mul)
     check("arithmetic", lambda a, b: torch.where(a < b, a * b, a - b))
+    check("fused", lambda a, b: a * b + a)
+    check("rows", lambda a, b: torch.where(a < b, a.sum(1, True), b.sum(0, True)))
+    check("whole", lambda a, b: torch.where(a < b, a.sum(), b))
+    check("atomic", lambda a, b: torch.where(a < b, a + b, a))
     check("dot", torch.matmul)
     with pytest.raises(AssertionError, match="accuracy"):
         check("truncates", torch.mul)
