@@ -54,6 +54,19 @@ def test_an_object_may_have_a_workspace(judge, passed, start, declared):
     assert passed(judge(code=code, **where))
 
 
+@pytest.mark.parametrize("stored", ["scale.data_ptr()", "torch.tensor([0, scale.data_ptr()])[1]"])
+def test_a_tensor_whose_address_an_object_stores_is_not_moved(judge, passed, stored):
+    code = f"""{HOLDERS}
+    def make(n):
+        scale = torch.rand(n)
+        return types.SimpleNamespace(scale=scale, address={stored})
+    def kernel(x, held):
+        assert held.address == held.scale.data_ptr()
+        return x * held.scale
+    """
+    assert passed(judge(code=code, oracle="ops.py:oracle", inputs={"x": X, "held": {"from": "ops.py:make"}}))
+
+
 def test_the_kernel_may_change_what_the_oracle_changes(judge, passed):
     code = """
         def layer(n):

@@ -60,13 +60,13 @@ def leaves_of_result(value: Any, name: str = "", above: tuple[int, ...] = ()) ->
     return {path: leaf for some in found for path, leaf in some.items()}
 
 
-def state_in(name: str, value: Any) -> dict[str, Tensor | torch.Generator]:
-    """The tensors and generators that a value holds, however deep. What an object holds twice has both paths."""
-    found: dict[str, Tensor | torch.Generator] = {}
+def held_in(name: str, value: Any, kinds: tuple[type, ...]) -> dict[str, Any]:
+    """The items of these kinds that a value holds, however deep. What an object holds twice has both paths."""
+    found: dict[str, Any] = {}
     seen: dict[int, Any] = {}  # the values too, so that their ids are not given out again
 
     def visit(path: str, item: Any, depth: int) -> None:
-        if isinstance(item, Tensor | torch.Generator):
+        if isinstance(item, kinds):
             found[path] = item
         elif depth and id(item) not in seen:
             seen[id(item)] = item
@@ -78,8 +78,12 @@ def state_in(name: str, value: Any) -> dict[str, Tensor | torch.Generator]:
     return found
 
 
+def state_in(name: str, value: Any) -> dict[str, Tensor | torch.Generator]:
+    return held_in(name, value, (Tensor, torch.Generator))
+
+
 def tensors_in(name: str, value: Any) -> dict[str, Tensor]:
-    return {path: item for path, item in state_in(name, value).items() if isinstance(item, Tensor)}
+    return held_in(name, value, (Tensor,))
 
 
 def root_of(path: str) -> str:

@@ -1,9 +1,10 @@
 """The tensors inside a spec's objects, such as a module's weights, are inputs too.
 
 The kernel gets the same object in every call, since it may hold a handle or keep a cache there. So its tensors are
-moved between guards once, and stay at that address.
+moved between guards once, and stay at that address. One whose address the object has stored stays where it is.
 """
 
+import itertools
 from collections.abc import Callable, Collection
 from dataclasses import is_dataclass
 
@@ -15,7 +16,9 @@ from kernelgate.engine.memory.poison import HARMLESS, NAN, word
 from kernelgate.engine.usercode import functions
 from kernelgate.tensors import views
 from kernelgate.tensors.bits import bits
-from kernelgate.tensors.trees import is_plain_tensor, leaves, tensors_in
+from kernelgate.tensors.trees import held_in, is_plain_tensor, leaves, tensors_in
+
+_POINTERS, _MOST_POINTERS = (torch.int64, torch.uint64), 4096
 
 
 def lodge(arena: Arena, written_by_the_oracle: Callable[[], Collection[str]]) -> None:
@@ -29,16 +32,24 @@ def lodge(arena: Arena, written_by_the_oracle: Callable[[], Collection[str]]) ->
         for place, value in leaves(name, arena.template[name]).items():
             # What an implementation keeps in an object of its own is its business, unless that is plainly data.
             is_private = name in plan.prepared and not is_dataclass(value)
+            addresses = _possible_addresses(value)
             for path, tensor in tensors_in(place, value).items():
                 if is_plain_tensor(tensor) and tensor.device == arena.device and _can_move(tensor, arena):
                     tensors[path] = tensor
                     is_input = isinstance(tensor, torch.nn.Parameter) or not (is_private or _is_blank(tensor))
-                    if is_state or not is_input:
+                    if is_state or not is_input or tensor.data_ptr() in addresses:
                         free.add(path)
     if groups := [group for group in views.by_storage(tensors) if free.isdisjoint(group)]:
         written = set(written_by_the_oracle())
         for group in filter(written.isdisjoint, groups):
             arena.lodge(group)
+
+
+def _possible_addresses(value: object) -> set[int]:
+    """The whole numbers that an object holds, also in a table of pointers."""
+    tables = [each for each in tensors_in("", value).values() if is_plain_tensor(each) and each.dtype in _POINTERS]
+    rows = [table.flatten()[:_MOST_POINTERS].tolist() for table in tables if not table.is_meta]
+    return {*held_in("", value, (int,)).values(), *itertools.chain(*rows)}
 
 
 def _can_move(tensor: Tensor, arena: Arena) -> bool:
