@@ -5,14 +5,14 @@ import importlib
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
 import kernelgate
+from benchmarks.mistakes import Call
 
 
-def outcome(mistake: Callable[[], Any], device: str, seed: int) -> str:
+def outcome(mistake: Callable[[], Call], device: str, seed: int) -> str:
     torch.manual_seed(seed)
     kernel, oracle, args = mistake()
     try:

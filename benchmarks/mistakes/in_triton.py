@@ -1,15 +1,21 @@
-"""Small mistakes in Triton (set TRITON_INTERPRET=1 on a CPU). `*_mixed` also has legitimate 16-bit steps."""
+"""Small mistakes in Triton. `*_mixed` also has legitimate 16-bit steps."""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
+from torch import Tensor
+
+from benchmarks.mistakes import Call
 
 
-def _by_rows(jitted, reduces=False):
+def _by_rows(jitted: Any, reduces: bool = False) -> Callable[..., Tensor]:
     """Launch one program for each row of the first argument."""
 
-    def kernel(x, *rest):
+    def kernel(x: Tensor, *rest: Tensor) -> Tensor:
         rows, n = x.shape
         out = x.new_empty((rows,) if reduces else (rows, n))
         jitted[(rows,)](out, *(t.contiguous() for t in (x, *rest)), n, triton.next_power_of_2(n))
@@ -19,53 +25,53 @@ def _by_rows(jitted, reduces=False):
 
 
 @triton.jit
-def _row(n, BLOCK: tl.constexpr):
+def _row(n: tl.tensor, BLOCK: tl.constexpr) -> Any:
     i = tl.arange(0, BLOCK)
     return tl.program_id(0) * n + i, i < n
 
 
 @triton.jit
-def _layer_norm(Y, X, n, BLOCK: tl.constexpr):
+def _layer_norm(Y: tl.tensor, X: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr) -> None:
     at, live = _row(n, BLOCK)
     x = tl.load(X + at, live, 0.0).to(tl.float32)
     c = x - tl.sum(x) / n
     tl.store(Y + at, c * tl.rsqrt(tl.sum(c * c) / n + 1e-5), live)
 
 
-def layer_norm_padded_lanes_in_variance():
+def layer_norm_padded_lanes_in_variance() -> Call:
     """LayerNorm does not mask after centring, so each padded lane adds mean ** 2 to the variance."""
     return _by_rows(_layer_norm), lambda x: F.layer_norm(x, x.shape[-1:]), (torch.randn(32, 768),)
 
 
 @triton.jit
-def _rms_norm(Y, X, W, n, BLOCK: tl.constexpr):
+def _rms_norm(Y: tl.tensor, X: tl.tensor, W: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr) -> None:
     at, live = _row(n, BLOCK)
     x = tl.load(X + at, live, 0.0).to(tl.float32)
     y = (x * tl.rsqrt(tl.sum(x * x) / n + 1e-5)).to(tl.float16)
     tl.store(Y + at, y * tl.load(W + tl.arange(0, BLOCK), live, 0.0), live)
 
 
-def rms_norm_hard_coded_eps_mixed():
+def rms_norm_hard_coded_eps_mixed() -> Call:
     """RMSNorm hard-codes eps 1e-5 where 1e-6 is meant; it rounds to float16 before the weight."""
     args = (0.05 * torch.randn(32, 512)).half(), torch.randn(512).half()
     return _by_rows(_rms_norm), lambda x, w: x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6) * w, args
 
 
 @triton.jit
-def _softmax(Y, X, n, BLOCK: tl.constexpr):
+def _softmax(Y: tl.tensor, X: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr) -> None:
     at, live = _row(n, BLOCK)
     x = tl.load(X + at, live, float("-inf")).to(tl.float32)
     p = tl.exp2((x - tl.max(x)) * 1.44296504)
     tl.store(Y + at, p / tl.sum(p), live)
 
 
-def softmax_log2e_digits_swapped():
+def softmax_log2e_digits_swapped() -> Call:
     """Softmax through exp2 has log2(e) mistyped as 1.44296504 instead of 1.44269504."""
     return _by_rows(_softmax), lambda x: x.softmax(-1), (torch.randn(32, 300),)
 
 
 @triton.jit
-def _logsumexp(Y, X, n, BLOCK: tl.constexpr):
+def _logsumexp(Y: tl.tensor, X: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr) -> None:
     top, total = float("-inf"), 0.0
     for start in tl.static_range(0, BLOCK, 512):
         i = start + tl.arange(0, 512)
@@ -75,37 +81,37 @@ def _logsumexp(Y, X, n, BLOCK: tl.constexpr):
     tl.store(Y + tl.program_id(0), top + tl.log(total))
 
 
-def logsumexp_stale_running_max():
+def logsumexp_stale_running_max() -> Call:
     """Online logsumexp does not rescale its running sum when a later block raises the maximum."""
     return _by_rows(_logsumexp, reduces=True), lambda x: x.logsumexp(-1), (torch.rand(48, 2048),)
 
 
 @triton.jit
-def _norm(Y, X, n, BLOCK: tl.constexpr):
+def _norm(Y: tl.tensor, X: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr) -> None:
     i = tl.arange(0, BLOCK)
     x = tl.load(X + tl.program_id(0) * n + i, i < n - 1, 0.0).to(tl.float32)
     tl.store(Y + tl.program_id(0), tl.sqrt(tl.sum(x * x)))
 
 
-def norm_mask_drops_last_element():
+def norm_mask_drops_last_element() -> Call:
     """The mask of a Euclidean norm is i < n - 1, which drops the last element."""
     return _by_rows(_norm, reduces=True), lambda x: x.square().sum(-1).sqrt(), (torch.randn(48, 3000),)
 
 
 @triton.jit
-def _softplus(Y, X, n, BLOCK: tl.constexpr):
+def _softplus(Y: tl.tensor, X: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr) -> None:
     at, live = _row(n, BLOCK)
     x = tl.load(X + at, live, 0.0).to(tl.float32)
     tl.store(Y + at, tl.where(x > 20.0, x, tl.log(1 + tl.exp(0.25 * x)) * 4), live)
 
 
-def softplus_threshold_ignores_beta():
+def softplus_threshold_ignores_beta() -> Call:
     """Softplus with beta 0.25 turns linear at x > 20 instead of beta * x > 20."""
     return _by_rows(_softplus), lambda x: F.softplus(x, beta=0.25), (8 * torch.randn(32, 512),)
 
 
 @triton.jit
-def _rope(Y, X, n, BLOCK: tl.constexpr):
+def _rope(Y: tl.tensor, X: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr) -> None:
     i = tl.arange(0, BLOCK // 2)
     at, live = tl.program_id(0) * n + 2 * i, 2 * i < n
     angle = tl.program_id(0) * tl.exp(-9.210340372 * 2 * i / (n - 1))
@@ -115,10 +121,10 @@ def _rope(Y, X, n, BLOCK: tl.constexpr):
     tl.store(Y + at + 1, b * cos + a * sin, live)
 
 
-def rope_frequency_over_d_minus_one_mixed():
+def rope_frequency_over_d_minus_one_mixed() -> Call:
     """RoPE's frequency exponent is 2i / (d - 1) instead of 2i / d; the rotation is done in float16."""
 
-    def oracle(x):
+    def oracle(x: Tensor) -> Tensor:
         n, d = x.shape
         index = torch.arange(max(n, d), dtype=torch.float64, device=x.device)
         angle = index[:n, None] * 10000 ** (-index[:d:2] / d)
@@ -129,7 +135,9 @@ def rope_frequency_over_d_minus_one_mixed():
 
 
 @triton.jit
-def _linear(Y, A, B, Bias, m, n, K: tl.constexpr):
+def _linear(
+    Y: tl.tensor, A: tl.tensor, B: tl.tensor, Bias: tl.tensor, m: tl.tensor, n: tl.tensor, K: tl.constexpr
+) -> None:
     i, j = tl.program_id(0) * 32 + tl.arange(0, 32)[:, None], tl.program_id(1) * 32 + tl.arange(0, 32)[None, :]
     acc = tl.zeros((32, 32), tl.float32)
     for start in range(0, K, 64):
@@ -140,10 +148,10 @@ def _linear(Y, A, B, Bias, m, n, K: tl.constexpr):
     tl.store(Y + i * n + j, acc, (i < m) & (j < n))
 
 
-def linear_bias_added_in_each_tile_mixed():
+def linear_bias_added_in_each_tile_mixed() -> Call:
     """A linear layer adds its small bias once for each tile of K; the matmul operands are float16."""
 
-    def kernel(a, b, bias):
+    def kernel(a: Tensor, b: Tensor, bias: Tensor) -> Tensor:
         (m, k), n = a.shape, b.shape[1]
         out = a.new_empty(m, n)
         _linear[triton.cdiv(m, 32), triton.cdiv(n, 32)](out, *(t.contiguous() for t in (a, b, bias)), m, n, k)
@@ -153,7 +161,9 @@ def linear_bias_added_in_each_tile_mixed():
 
 
 @triton.jit
-def _attention(Y, Q, K, V, n, D: tl.constexpr, BLOCK: tl.constexpr):
+def _attention(
+    Y: tl.tensor, Q: tl.tensor, K: tl.tensor, V: tl.tensor, n: tl.tensor, D: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
     i, j, d = tl.program_id(0) * 16 + tl.arange(0, 16)[:, None], tl.arange(0, BLOCK)[:, None], tl.arange(0, D)[None, :]
     q, k, v = tl.load(Q + i * D + d, i < n, 0.0), tl.load(K + j * D + d, j < n, 0.0), tl.load(V + j * D + d, j < n, 0.0)
     s = tl.dot(q, tl.trans(k)) * D**-0.5
@@ -162,10 +172,10 @@ def _attention(Y, Q, K, V, n, D: tl.constexpr, BLOCK: tl.constexpr):
     tl.store(Y + i * D + d, tl.dot(p.to(v.dtype), v) / tl.sum(p, 1)[:, None], i < n)
 
 
-def attention_admits_one_padded_key_mixed():
+def attention_admits_one_padded_key_mixed() -> Call:
     """Attention masks keys with j <= n, so one padded key joins the denominator; probabilities are float16."""
 
-    def kernel(q, k, v):
+    def kernel(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         (n, d), out = q.shape, q.new_empty(q.shape)
         _attention[(triton.cdiv(n, 16),)](out, *(t.contiguous() for t in (q, k, v)), n, d, triton.next_power_of_2(n))
         return out
@@ -175,27 +185,27 @@ def attention_admits_one_padded_key_mixed():
 
 
 @triton.jit
-def _rms_backward(DX, X, G, n, BLOCK: tl.constexpr):
+def _rms_backward(DX: tl.tensor, X: tl.tensor, G: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr) -> None:
     at, live = _row(n, BLOCK)
     x, g = tl.load(X + at, live, 0.0).to(tl.float32), tl.load(G + at, live, 0.0).to(tl.float32)
     r = tl.rsqrt(tl.sum(x * x) / n + 1e-6)
     tl.store(DX + at, r * (g - x * r * r * tl.sum(g * x) / BLOCK), live)
 
 
-def backward_rms_norm_divides_by_block():
+def backward_rms_norm_divides_by_block() -> Call:
     """RMSNorm's backward averages its projection term over the block size instead of the row length."""
 
-    def oracle(x):
+    def oracle(x: Tensor) -> Tensor:
         return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6)
 
     class Norm(torch.autograd.Function):
         @staticmethod
-        def forward(ctx, x):
+        def forward(ctx: Any, x: Tensor) -> Tensor:
             ctx.save_for_backward(x)
             return oracle(x)
 
         @staticmethod
-        def backward(ctx, g):
+        def backward(ctx: Any, g: Tensor) -> Tensor:
             return _by_rows(_rms_backward)(*ctx.saved_tensors, g)
 
     return Norm.apply, oracle, (torch.randn(32, 1000).requires_grad_(),)
