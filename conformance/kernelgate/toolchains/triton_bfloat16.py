@@ -63,7 +63,7 @@ def mended() -> AbstractContextManager[object]:
         return bool(first.dtype.scalar == narrow)
 
     usual_atomic, patches = builder.create_atomic_rmw, ExitStack()
-    mends = {name: in_float32(getattr(builder, name), is_first_narrow) for name in _ARITHMETIC}
+    mends: dict[str, Any] = {name: in_float32(getattr(builder, name), is_first_narrow) for name in _ARITHMETIC}
     mends["cast_impl"] = in_float32(cast, lambda _, to: to.scalar == narrow)
     mends["create_dot"] = in_float32(builder.create_dot, lambda *_: False)
     patches.enter_context(mock.patch.multiple(builder, create_atomic_rmw=atomic, **mends))

@@ -20,7 +20,8 @@ from kernelgate.engine.journal import Journal
 from kernelgate.engine.memory.arena import Arena, Draw, Placed
 from kernelgate.engine.memory.pages import Placement
 from kernelgate.engine.memory.poison import NAN, Poison, Zone, spoil
-from kernelgate.engine.oracle.reference import Reference, output_forms
+from kernelgate.engine.oracle.forms import output_forms
+from kernelgate.engine.oracle.reference import Reference
 from kernelgate.engine.oracle.spec_code import SpecCode
 from kernelgate.engine.usercode.binding import Kernel
 from kernelgate.engine.usercode.calling import Call

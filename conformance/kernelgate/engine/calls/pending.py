@@ -14,7 +14,7 @@ from kernelgate.engine.memory.allocations import Allocations
 from kernelgate.engine.memory.arena import Arena, Draw
 from kernelgate.engine.memory.guards import Headers, Snapshot
 from kernelgate.engine.memory.poison import HIGH, LOW, SHARED_MEMORY, THREAD_ORDER, Poison
-from kernelgate.engine.oracle.reference import check_forms
+from kernelgate.engine.oracle.forms import check_forms
 from kernelgate.engine.outcomes import KernelRaised, LeftOut, WrongForm
 from kernelgate.engine.usercode.binding import AlsoReturned
 from kernelgate.engine.usercode.blame import blaming_kernel

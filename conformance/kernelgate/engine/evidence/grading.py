@@ -25,10 +25,11 @@ from kernelgate.tensors import torch_private
 from kernelgate.tensors.rounding import widen
 from kernelgate.tolerance.auto.diagnosis import Keys
 from kernelgate.tolerance.auto.precision import format_of
+from kernelgate.tolerance.auto.rule import FEW
 from kernelgate.tolerance.comparison import Comparison, problems
 
 _GROSS = 0.25  # a relative error that leaves no digit to speak of
-_FEW, _FAR = 2**-14, 100  # rounding does not put so few of the elements so many times past their limit
+_FAR = 100  # rounding does not put a few of the elements so many times past their limit
 _CLEAR = 2  # a margin at which a mistake outweighs the rounding that is allowed
 _ROUNDING, _MISTAKE = 0.9, 0.97  # a correlation under the first, or over the second, shows that
 _MOST_SECONDS = 30.0  # after which no other declaration is tried
@@ -114,7 +115,7 @@ def _has_stray_nan(got: torch.Tensor, reference: Reference, name: str) -> bool:
 
 
 def _may_be_rounding(result: Comparison) -> bool:
-    is_isolated = result.judged and result.wrong_elements < _FEW * result.judged.elements and result.margin > _FAR
+    is_isolated = result.judged and result.wrong_elements < FEW * result.judged.elements and result.margin > _FAR
     return _is_near(result) and not (is_isolated and result.wrong_elements)
 
 

@@ -12,20 +12,19 @@ from torch import Tensor
 
 from kernelgate.engine.data.masks import mask
 from kernelgate.engine.differences import differ
-from kernelgate.engine.memory.arena import Draw
-from kernelgate.engine.oracle import unusual_data
+from kernelgate.engine.oracle import derived, picks, unusual_data
+from kernelgate.engine.oracle.forms import check_declared, output_forms
 from kernelgate.engine.oracle.non_finite import NonFinite
 from kernelgate.engine.oracle.spec_code import SpecCode
-from kernelgate.engine.outcomes import KernelRaised, WrongForm
+from kernelgate.engine.outcomes import KernelRaised
 from kernelgate.engine.usercode import functions
 from kernelgate.model.errors import OracleError, SpecError
 from kernelgate.model.verdict import ILL_CONDITIONED, Judged
-from kernelgate.spec.plans import Function, Plan, TensorPlan, gradient_of, unsuited_rule, upstream_of
+from kernelgate.spec.plans import TensorPlan, gradient_of
 from kernelgate.tensors.bits import bits_differ, name_of
-from kernelgate.tensors.rounding import is_integer, round_once
+from kernelgate.tensors.rounding import is_integer
 from kernelgate.tensors.trees import root_of
 from kernelgate.tolerance.auto.escapes import CannotFollow
-from kernelgate.tolerance.auto.following import Follower
 from kernelgate.tolerance.auto.operators import Kind
 from kernelgate.tolerance.auto.rule import AutoRule, IllConditioned
 from kernelgate.tolerance.auto.runs import Oracle, Run
@@ -33,35 +32,7 @@ from kernelgate.tolerance.comparison import Comparison, Ruling, compare, wrong_f
 from kernelgate.tolerance.expected import NEEDED_ANSWERS, Expected
 from kernelgate.tolerance.rates import Rates
 
-_FEW = 2**14  # elements
-
-Form = tuple[tuple[int, ...], torch.dtype]
-
-
-def output_forms(plan: Plan, draw: Draw) -> dict[str, Form]:
-    """The shape and dtype of each output. One that is written in place has its input's."""
-    forms = {}
-    for name in plan.differentiated:
-        if not isinstance(value := draw.inputs[name], Tensor):
-            raise OracleError(f"`grad` needs a float tensor, and {name} is a {type(value).__name__}")
-        forms[gradient_of(name)] = tuple(value.shape), value.dtype
-    for name, output in plan.forward.outputs.items():
-        if output and name not in plan.inputs:
-            forms[name] = output.shape or (), getattr(torch, str(output.dtype))
-        elif output:
-            if not isinstance(value := draw.inputs[name], Tensor):
-                raise SpecError(output.place, f"{name} is written in place, so its input must be a tensor")
-            _check_declared(name, output, value, name_of(value.dtype))
-            forms[name] = tuple(value.shape), value.dtype
-    return forms
-
-
-def check_forms(outputs: Mapping[str, Tensor], forms: Mapping[str, tuple[tuple[int, ...], torch.dtype | None]]) -> None:
-    problems = [
-        wrong_form(name, outputs[name], shape, dtype or outputs[name].dtype) for name, (shape, dtype) in forms.items()
-    ]
-    if any(problems):
-        raise WrongForm("\n".join(filter(None, problems)))
+_SMALL = 2**14  # elements
 
 
 class Reference:
@@ -155,42 +126,19 @@ class Reference:
         self.auto_rules, self._stand_in_rules, self._non_finite = {}, {}, None
 
     def _rates(self) -> dict[str, Rates]:
-        """Of the random float outputs, which are left with their other rules. Empty if the picks are known."""
+        """Of the random float outputs, which are left with their other rules."""
         names = [name for name, output in self.outputs.items() if "distribution" in output.tolerance]
         names = [name for name in names if not is_integer(self.forms[name][1])]
         for name in names:
             output = self.plan.outputs[name] or self.outputs[name]  # as it is before unusual data thins its rules
             rules = {rule: limit for rule, limit in output.tolerance.items() if rule != "distribution"}
             self.outputs[name] = self._for_this_data(replace(output, tolerance=rules or {"auto": {}}))
-        names = [name for name in names if name in self.plan.forward.outputs]  # a gradient follows from their picks
-        if not names or self.code.picks:
-            return {}
-        self.code.answers()
-        for name in set(names) - self.code.offered.keys():
-            raise OracleError(f"{name}: for floats, the rule 'distribution' needs kernelgate.OneOf(..., rates=...)")
-        return {name: Rates(name, self.code.offered[name], self.forms[name][1]) for name in names}
+        return picks.rates_of(names, self.code, self.forms)
 
     def _for_the_picks_in(self, outputs: Mapping[str, Tensor]) -> "Reference":
-        """The answer that goes with these outputs. A gradient is left open wherever an unsure pick reaches it."""
         drawn = {name: outputs[name] for name in self.rates}
-        if self._last_picked and not any(differ(got, self._last_picked[0][name]) for name, got in drawn.items()):
-            return self._last_picked[1]
-        readings = {name: self.rates[name].read(got) for name, got in drawn.items()}
-        code = self.code.varied(picks={name: reading.picks for name, reading in readings.items()})
-        unsure = {name: reading.blurred for name, reading in readings.items()}
-        for name, reading in readings.items():
-            if name in self.plan.upstreams and reading.unsure.any():
-                upstream = self.draw.inputs[upstream_of(name)]
-                marked = {
-                    upstream_of(name): upstream.masked_fill(
-                        reading.unsure.to(upstream.device) & (upstream != 0), math.nan
-                    )
-                }
-                for index in range(len(self.rates[name].rates)):
-                    answers = code.varied(marked, {name: reading.picks.masked_fill(reading.unsure, index)}).answers()
-                    for each in map(gradient_of, self.plan.differentiated):
-                        unsure[each] = answers[each].isnan() | unsure.get(each, False)
-        self._last_picked = drawn, Reference(code, {name: where for name, where in unsure.items() if where.any()})
+        if not self._last_picked or any(differ(got, self._last_picked[0][name]) for name, got in drawn.items()):
+            self._last_picked = drawn, Reference(*picks.read(drawn, self.rates, self.code))
         return self._last_picked[1]
 
     def _without_excused_nan(self, name: str, got: Tensor) -> Tensor:
@@ -267,7 +215,7 @@ class Reference:
             dtypes = [value.dtype for value in self.draw.inputs.values() if isinstance(value, Tensor)]
             output = replace(output, tolerance={"auto": unusual_data.keys_for_auto(output.tolerance, dtypes)})
             if output.source:
-                oracle = self._oracle_of_derived(name, output.source)
+                oracle = derived.oracle_of(name, self.targets[name].dtype, self.code, self.forms)
             else:
                 oracle = Oracle(self.code.followed_answers, {name: self.forms[name][1]})
             try:
@@ -296,7 +244,7 @@ class Reference:
 
     def _comparison_device(self, shape: Sequence[int]) -> torch.device:
         """Small outputs are compared on the CPU, which is quicker than launching and waiting for each step."""
-        return self.device.oracle_device if math.prod(shape) > _FEW else torch.device("cpu")
+        return self.device.oracle_device if math.prod(shape) > _SMALL else torch.device("cpu")
 
     def _add_mask(self, name: str, output: TensorPlan, expected: Expected) -> None:
         device = self.device.torch
@@ -333,15 +281,15 @@ class Reference:
     def _prepare_derived(self) -> None:
         for name, output in list(self.derived.items()):
             assert output.source
-            own = _as_tensor(self.code.call(output.source, self._answers))
-            target = _as_tensor(self.draw.inputs[output.against]) if output.against else own
+            own = derived.as_tensor(self.code.call(output.source, self._answers))
+            target = derived.as_tensor(self.draw.inputs[output.against]) if output.against else own
             if not isinstance(own, Tensor) or not isinstance(target, Tensor):
                 raise OracleError(f"{name}: {output.source} and what it is compared with must be tensors")
-            _check_declared(name, output, own, name_of(_common(own.dtype, target.dtype)))
+            check_declared(name, output, own, name_of(derived.common_dtype(own.dtype, target.dtype)))
             self.targets[name] = target
-            self._add_mask(name, output, self._expected_of_derived(name, _common(own.dtype, target.dtype)))
+            self._add_mask(name, output, self._expected_of_derived(name, derived.common_dtype(own.dtype, target.dtype)))
             if "auto" in output.tolerance:
-                oracle = self._oracle_of_derived(name, output.source)
+                oracle = derived.oracle_of(name, self.targets[name].dtype, self.code, self.forms)
                 self.auto_rules[name] = self._auto_rule(oracle, self._follow(oracle), self.derived)
             if output.against:
                 result = self._compare_derived(name, own)
@@ -353,55 +301,13 @@ class Reference:
                     )
                 self.figures[name] = {f"oracle_{key}": value for key, value in result.figures.items()}
 
-    def _oracle_of_derived(self, name: str, source: Function) -> Oracle:
-        """The oracle, a cast to each output's dtype and the function are followed as one formula."""
-        code, forms = self.code, self.forms
-
-        def evaluate(follower: Follower) -> dict[str, Any]:
-            answers = code.followed_answers(follower)
-            with follower.following():
-                answers = {key: _cast(_as_tensor(answers[key]), dtype) for key, (_, dtype) in forms.items()}
-            return {name: code.call(source, answers, follower=follower)}
-
-        return Oracle(evaluate, {name: self.targets[name].dtype})
-
     def _expected_of_derived(self, name: str, dtype: torch.dtype) -> Expected:
-        target, tolerance = _by_value(self.targets[name], dtype), self.derived[name].tolerance
+        target, tolerance = derived.by_value(self.targets[name], dtype), self.derived[name].tolerance
         return Expected.of(name, target, tuple(target.shape), dtype, tolerance, self._comparison_device(target.shape))
 
     def _compare_derived(self, name: str, value: Any) -> Comparison:
-        if not isinstance(value := _as_tensor(value), Tensor):
+        if not isinstance(value := derived.as_tensor(value), Tensor):
             return Comparison(f"{name}: the kernel's outputs give {type(value).__name__}, not a tensor", math.inf)
-        dtype = _common(value.dtype, self.targets[name].dtype)
+        dtype = derived.common_dtype(value.dtype, self.targets[name].dtype)
         expected = self._expected_of_derived(name, dtype)
-        return self._compare(_by_value(value, dtype), expected, self.derived[name])
-
-
-def _as_tensor(value: Any) -> Any:
-    return torch.from_numpy(np.array(value)) if isinstance(value, int | float | np.generic | np.ndarray) else value
-
-
-def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    return round_once(tensor, dtype) if is_integer(dtype) else tensor.to(dtype)
-
-
-def _by_value(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    """In that dtype, with -0 turned into 0, since either may be chosen among tied values."""
-    tensor = tensor.detach().to(dtype)
-    return tensor if is_integer(dtype) else tensor + 0.0
-
-
-def _common(a: torch.dtype, b: torch.dtype) -> torch.dtype:
-    """A dtype that holds the values of both."""
-    if a == b and is_integer(a):
-        return a
-    if is_integer(a) != is_integer(b):
-        return torch.float64
-    return torch.promote_types(*(torch.float16 if d.itemsize == 1 and not is_integer(d) else d for d in (a, b)))
-
-
-def _check_declared(name: str, output: TensorPlan, value: Tensor, compared_as: str) -> None:
-    if output.shape not in (None, value.shape) or output.dtype not in (None, name_of(value.dtype)):
-        raise SpecError(output.place, f"{name} is {name_of(value.dtype)} {list(value.shape)}, not as stated here")
-    if cause := unsuited_rule(output.tolerance, compared_as):
-        raise SpecError(output.place, cause)
+        return self._compare(derived.by_value(value, dtype), expected, self.derived[name])

@@ -18,7 +18,7 @@ from kernelgate.tolerance.comparison import Ruling
 from kernelgate.tolerance.mismatches import Mismatches
 
 Place = tuple[torch.device, Tensor | None]  # where an output is compared, and its ignored elements
-_FEW = 2**-14  # of an output's elements
+FEW = 2**-14  # of an output's elements: rounding would show in more
 
 
 class IllConditioned(OracleError):
@@ -58,7 +58,7 @@ class AutoRule:
             return ruling
         lines = list(self._describe_failure(name, got, outcome, wrong))
         # A lean shows in more than a few elements.
-        if shares.largest > 1 and wrong.count < _FEW * got.numel():
+        if shares.largest > 1 and wrong.count < FEW * got.numel():
             return ruling._replace(lines=lines)
         if lean := diagnosis.lean(got, outcome):
             lines.append(lean)
