@@ -13,9 +13,11 @@ from typing import Any
 import torch
 
 Call = tuple[Callable[..., Any], Callable[..., Any], list[Any]]  # the kernel, the oracle and the arguments
-Found = Iterator[tuple[str, Callable[[str], Call]]]  # a name, and what makes the call on a device
+Maker = Callable[[str], Call]  # takes a device
+Found = Iterator[tuple[str, Maker]]
 
 _MOST_WORK = 2**42  # the product of a shape's sizes. Larger ones do not fit beside a float64 oracle
+_SHORTER = {"T": 256}  # KDA's reference takes a step of Python for each token, in each of up to 32 noisy runs
 _OTHER_LANGUAGES = ("load_inline", "cpp_extension", "nvrtc", "import cutlass")
 
 
@@ -43,6 +45,7 @@ def _problems(folder: Path) -> list[Path]:
 
 
 def _against_itself(path: Path, device: str) -> Call:
+    torch.backends.cudnn.allow_tf32 = True  # as it is by default
     problem = _load(path, "problem")
     model = _model(problem.Model, problem, device)
     return model, copy.deepcopy(model), _inputs(problem, device)
@@ -54,7 +57,7 @@ def kernelbench(folder: Path) -> Found:
 
 
 def _against_its_problem(path: Path, solution: Path, device: str) -> Call:
-    torch.backends.cudnn.allow_tf32 = False  # which would excuse TF32 in the solution's own code too
+    torch.backends.cudnn.allow_tf32 = False  # it would excuse TF32 in the solution's own code too
     problem = _load(path, "problem")
     kernel = _model(_load(solution, "solution").ModelNew, problem, device)
     return kernel, _model(problem.Model, problem, device), _inputs(problem, device)
@@ -70,7 +73,7 @@ def dlblas(folder: Path, problems: Path) -> Found:
 def _against_its_reference(problem: Path, solution: Path, device: str) -> Call:
     reference, shapes = _load(problem / "reference.py", "reference"), _load(problem / "shapes.py", "shapes").SHAPES
     for name, size in next(shape for shape in shapes if math.prod(shape.values()) < _MOST_WORK).items():
-        setattr(reference, name if hasattr(reference, name) else name.upper(), size)
+        setattr(reference, name if hasattr(reference, name) else name.upper(), _SHORTER.get(name, size))
     with torch.device(device):
         oracle = _model(reference.Model, reference, device)
         kernel = _model(_load(solution, "solution").Model, reference, device)
