@@ -130,6 +130,14 @@ def test_a_rounded_operand_is_named_with_its_line():
     assert "steps" not in message
 
 
+def test_a_rounded_operand_is_found_behind_a_relu():
+    def kernel(a, b):
+        return (a.half().float() @ b.half().float()).relu()
+
+    args = torch.randn(256, 512), torch.randn(512, 512)
+    advised(kernel, lambda a, b: (a @ b).relu(), args, {"operands": "float16"})
+
+
 def test_eager_steps():
     assert "`pow` at " in advised(rms, rms, (torch.randn(16, 300).to(BF16),), {"steps": "bfloat16"})
 
@@ -237,6 +245,13 @@ def build(write, monkeypatch, tmp_path):
         ("tl.dot(b, b, out_dtype=tl.float16)", ["`tl.dot` rounds to float16"]),
         ("tl.trans((tl.exp(a) * b).to(tl.float16))", []),
         ("b * b", []),
+        (
+            "tl.dot(b.to(tl.float8e4nv), b.to(tl.float8e4nv))",
+            [
+                "`tl.dot` adds FP8 products in the tensor cores' narrow accumulator",
+                *["a cast rounds to float8_e4m3fn"] * 2,
+            ],
+        ),
         ("b * b + b", ["arithmetic rounds to float16"]),
         (
             'tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=r,r", [a], tl.float32, True, 1)',
@@ -247,6 +262,11 @@ def build(write, monkeypatch, tmp_path):
 def test_the_signs_in_a_triton_kernel(build, expression, deeds):
     signs = triton_code.signs_in(build(expression).asm["ttir"])
     assert [re.subn(r" at \S*built.py:7", "", sign.deed) for sign in signs] == [(deed, 1) for deed in deeds]
+
+
+def test_a_compilers_complaint_is_in_the_headline(build):
+    headline = failure(lambda x: build("tl.dot(a, b)"), torch.exp, (torch.randn(4),)).partition("\n")[0]
+    assert "CompilationError: Both operands must be same dtype" in headline
 
 
 def test_only_the_triton_builds_that_a_kernel_launches_count(build):

@@ -136,3 +136,26 @@ def test_values_that_only_rounding_keeps_apart_may_be_equal(device, formula):
 def test_neighbours_that_have_no_error_are_not_equal(device):
     x = torch.tensor([3.0000002, 3], device=device)
     assert not passes(torch.tensor([False, False], device=device), lambda x: (x - 3).bool(), x)
+
+
+def test_mish_by_a_sigmoid_passes_unless_it_is_shut(draw):
+    """Its tanh errs by a step of 1, which a large input then multiplies."""
+
+    def mish(x):
+        return x * (2 * (2 * (x.clamp(min=0) + (1 + (-x.abs()).exp()).log())).sigmoid() - 1)
+
+    x = draw(FP32, 1024, 1024) * 0.7 - 0.7
+    assert passes(mish(x), functional.mish, x)
+    assert not passes(mish(x - 6), functional.mish, x - 6)
+
+
+@pytest.mark.parametrize("kink", [torch.relu, lambda y: functional.gelu(y.clamp(max=0)), functional.hardtanh])
+def test_rounding_may_take_a_value_across_a_kink(draw, kink):
+    def oracle(x, weight):
+        return kink(functional.conv_transpose2d(x, weight, stride=2) + 0.5)
+
+    x, weight = draw(FP32, 4, 32, 32, 32), draw(FP32, 32, 16, 4, 4) / 28
+    got = oracle(x.half().float(), weight.half().float())
+    assert passes(got, oracle, x, weight, operands="tf32")
+    flat = oracle(x, weight) == oracle(x, weight * 1.001)
+    assert not passes(got + 1e-3 * flat, oracle, x, weight, operands="tf32")

@@ -24,6 +24,12 @@ class Sign(NamedTuple):
     def of_product(cls, subject: str, operands: str, remedy: str) -> "Sign":
         return cls(f"{subject} multiplies in {operands.replace('tf32', 'TF32')}", remedy, ({"operands": operands},))
 
+    @classmethod
+    def of_fp8_sums(cls, subject: str, remedy: str) -> "Sign":
+        """Hopper's tensor cores keep 14 bits. A sum that stays there for long drifts as if they kept fewer."""
+        keys = tuple({"sums": bits} for bits in (14, 13))
+        return cls(f"{subject} adds FP8 products in the tensor cores' narrow accumulator", remedy, keys)
+
 
 def at(file: str, line: int) -> str:
     return f" at {shown(Path(file))}:{line}"

@@ -82,6 +82,8 @@ class Reader(torch_private.DispatchMode):
         if dtype == torch.float32 and (narrow := flagged_operands(facts.name, results[0].device)):
             remedy = "turn off torch's flag for that, as with `torch.backends.fp32_precision = 'ieee'`"
             self._note(Sign.of_product(f"`{facts.name}`{_place()}", narrow, remedy))
+        if facts.name.startswith("_scaled_") and operands[0].is_cuda and operands[0].itemsize == 1:
+            self._note(Sign.of_fp8_sums(f"`{facts.name}`{_place()}", "multiply in 16 bits"))
         for tensor in results:
             self._behind[tensor.untyped_storage()] = behind
         return result

@@ -17,6 +17,7 @@ _NARROW = {"f16": "float16", "bf16": "bfloat16", "f8E4M3FN": "float8_e4m3fn", "f
 _RESULT = re.compile(rf"[x ]({'|'.join(_NARROW)})>?$")
 _COMPUTING = re.compile(r"arith\.(add|sub|mul|div|ext|trunc)f|math\.|tt\.(dot|reduce|scan|fp_to_fp|extern_elementwise)")
 _APPROXIMATE = re.compile(r"\w+\.approx|__nv_fast_\w+")
+_WIDER_SUMS = "cast its operands to float16. A small `max_num_imprecise_acc` only lessens it"
 
 
 @contextmanager
@@ -51,11 +52,13 @@ def signs_in(code: str) -> Iterator[Sign]:
             yield Sign(f"`{approximate[0]}`{place} is approximate", "call the exact function", bits)
         if operation == "tt.dot" and re.search(r"inputPrecision = tf32\b.*xf32> \*", rest):
             yield Sign.of_product(f"`tl.dot`{place}", "tf32", 'give it `input_precision="ieee"`')
+        if operation == "tt.dot" and re.search(r"xf8\w+> \*", rest):
+            yield Sign.of_fp8_sums(f"`tl.dot`{place}", _WIDER_SUMS)
         if _COMPUTING.match(operation):
             yield from behind
             if narrow := _RESULT.search(rest):
-                subject = "`tl.dot`" if operation == "tt.dot" else "a cast" if " to " in rest else "arithmetic"
-                rounded[value] = Sign.of_rounding(subject + place, _NARROW[narrow[1]])
+                subject = {"tt.dot": "`tl.dot`", "arith.truncf": "a cast", "tt.fp_to_fp": "a cast"}.get(operation)
+                rounded[value] = Sign.of_rounding((subject or "arithmetic") + place, _NARROW[narrow[1]])
                 if operation == "tt.dot":  # its accumulator is that narrow
                     yield rounded[value]
         elif behind:

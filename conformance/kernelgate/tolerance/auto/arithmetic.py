@@ -29,7 +29,7 @@ class Trace:
     formats: set[Format] = field(default_factory=set)  # of its float inputs
     operands: set[Format] = field(default_factory=set)  # that its products have by default
     has_quantized: bool = False  # it cast to an 8-bit float
-    has_jumps: bool = False  # a small change of some float could change its answer by much, as in `x > 0`
+    has_edges: bool = False  # its answer may jump or start to move with some float, as in `x > 0`
     depth: int = 0  # the most steps that lie between an input and a result
     has_packed: bool = False  # it shifted the bits of integers
     orders: list[ordering.Order] = field(default_factory=list)  # from `topk` and `sort`, in an exact run
@@ -55,7 +55,7 @@ class Arithmetic:
     ) -> Any:
         """`source` is the coarsest dtype of the inputs that the operands come from."""
         self.trace.kinds.add(kind)
-        self.trace.has_jumps |= operators.may_jump(kind, name)
+        self.trace.has_edges |= operators.has_edge(kind, name)
         if kind is Kind.PRODUCT:
             self.trace.operands.add(source)
         if not (noise := self.noise):
@@ -98,7 +98,7 @@ class Arithmetic:
         if old.is_floating_point and target.holds(format_of(old)):
             return values
         if new.itemsize == 1:  # too coarse to pass for noise
-            self.trace.has_quantized = self.trace.has_jumps = True
+            self.trace.has_quantized = self.trace.has_edges = True
             return round_once(values, new).double() if self.quantizes else values
         if not (noise := self.noise) or new == torch.float64:
             return values

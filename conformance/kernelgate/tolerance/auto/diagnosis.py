@@ -28,7 +28,7 @@ def lean(got: Tensor, outcome: Outcome) -> str | None:
     if total * total <= 16 * squares or abs(total) < unsigned / 2:  # it may be chance, or it explains little
         return None
     if abs(total) > 1.25 * steps:
-        return f"the values are {abs(total) / size:.3%} too {'small' if total < 0 else 'large'}, on average"
+        return f"the values are {100 * abs(total) / size:.3g}% too {'small' if total < 0 else 'large'}, on average"
     return "errors lean toward zero, as from truncation" if total < 0 else "errors lean away from zero"
 
 

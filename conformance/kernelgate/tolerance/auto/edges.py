@@ -1,4 +1,4 @@
-"""Excuse elements that lie at an edge: a discontinuity such as round or argmax, or the end of a format's range.
+"""Excuse elements that lie at an edge: a jump as in round or argmax, a kink as in relu, or the end of a range.
 
 A spread says nothing of these. So the oracle runs with larger errors, and with values that overflow and underflow, and
 an element is excused if such a run takes it to where the kernel has it.

@@ -13,7 +13,7 @@ from kernelgate.model.errors import OracleError
 from kernelgate.tensors.rounding import is_integer
 from kernelgate.tolerance.auto import edges
 from kernelgate.tolerance.auto.escapes import CannotFollow
-from kernelgate.tolerance.auto.measuring import LARGEST, Shares, measure
+from kernelgate.tolerance.auto.measuring import LARGEST, Errors, Shares, measure
 from kernelgate.tolerance.auto.noise import Noise
 from kernelgate.tolerance.auto.operators import Kind
 from kernelgate.tolerance.auto.precision import Precision
@@ -23,6 +23,7 @@ from kernelgate.tolerance.auto.spread import Exact, Floors, Spread, as_real, is_
 _CLEAR = 0.65
 
 _FOR_NARROW_OUTPUTS = 4  # times what a careful sum may lose, as their final rounding may itself cost a thousandth
+_OUTLYING = 8  # times the negligible error after a function, where an outlying value multiplies it
 _RECURRENCE, _DEEPEST = 32, 256  # steps in a row: more than a closed formula has, and the most that count
 _EDGE_RUNS = range(256)
 _FIRST_EDGE_RUNS = (1, 2)  # one only lets values overflow and underflow, and one only makes larger errors
@@ -55,6 +56,7 @@ class _Round(NamedTuple):
 
 
 _ROUNDS = (_Round(1, _CLEAR, 1.85, math.inf), _Round(4, 0.8, 1.3, 20), _Round(12, 0.8, 1.15, 6), _Round(32, 1, 1, 6))
+_AT_EDGES = 0.05  # of the elements, as at a ReLU after bfloat16 steps
 _GUESSES = ((1, 8), (4, 2))  # runs, and times the limit on all errors together
 
 
@@ -78,6 +80,7 @@ class Estimate:
         # Algebra may be rewritten through a function, as expm1(x) is to exp(x) - 1, or a recurrence in chunks.
         regrouped = min(exact.trace.depth, _DEEPEST) / LARGEST if exact.trace.depth > _RECURRENCE else 0
         self._negligible = max(float(has_functions), regrouped) * precision.working.roundoff
+        self._at_most = max(self._negligible, _OUTLYING * has_functions * precision.working.roundoff)
         floors = Floors(least, precision.steps.roundoff, has_functions)
         self.spreads = {
             name: Spread(_exact(exact, name, oracle.dtypes[name], *place), floors) for name, place in places.items()
@@ -111,7 +114,8 @@ class Estimate:
         spread = self.spreads[name]
         for runs, too_far in () if spread.exact.is_discrete else _GUESSES:
             self._extend(runs)
-            if self._measure(name, got).typical > too_far:
+            shares = self._measure(name, got)
+            if shares.typical > too_far and not (self.exact.trace.has_edges and _are_few(got, spread, shares)):
                 return True
         return False
 
@@ -122,7 +126,7 @@ class Estimate:
     def _may_be_at_an_edge(self, name: str, got: Tensor, shares: Shares) -> bool:
         """For a gross error. A smooth formula, if well-conditioned and in range, has no edge to explain one."""
         spread = self.spreads[name]
-        is_smooth = not (self.exact.trace.has_jumps or spread.exact.is_discrete or math.isinf(shares.largest))
+        is_smooth = not (self.exact.trace.has_edges or spread.exact.is_discrete or math.isinf(shares.largest))
         if not (is_smooth and shares.is_well_conditioned):
             return True
         runs = self._edge_runs(name, got, _FIRST_EDGE_RUNS)
@@ -138,11 +142,7 @@ class Estimate:
 
     def _measure(self, name: str, got: Tensor, excused: Tensor | None = None) -> Shares:
         """What a careful sum may lose bounds each element. Within that, all may err alike, as a chain's do."""
-        spread = self.spreads[name]
-        shares = measure(got, spread, excused)
-        if shares.margin >= _CLEAR and spread.negligible != self._negligible:  # a clear pass is spared its cost
-            spread.negligible = self._negligible
-            shares = measure(got, spread, excused)
+        shares = self._measure_with_other_algebra(name, got, excused)
         if not self.has_long_sums or shares.margin < _CLEAR:
             return shares
         largest = shares.largest / (_FOR_NARROW_OUTPUTS if got.itemsize < 4 else 1)
@@ -153,6 +153,19 @@ class Estimate:
         of_chains = measure(got, self._of_chains.spreads[name], excused)
         largest = max(largest, min(of_chains.largest, shares.largest))  # a chain is never the more exact
         return replace(shares, largest=largest, typical=of_chains.typical, lean=of_chains.lean)
+
+    def _measure_with_other_algebra(self, name: str, got: Tensor, excused: Tensor | None) -> Shares:
+        """A clear pass is spared its cost. One element may err by more than all together may."""
+        spread = self.spreads[name]
+        spread.negligible = min(spread.negligible, self._negligible)
+        shares = measure(got, spread, excused)
+        if shares.margin >= _CLEAR and spread.negligible != self._negligible:
+            spread.negligible = self._negligible
+            shares = measure(got, spread, excused)
+        if _CLEAR <= shares.largest <= _OUTLYING and self._at_most > self._negligible:
+            spread.negligible = self._at_most
+            shares = replace(measure(got, spread, excused), typical=shares.typical, lean=shares.lean)
+        return shares
 
     @cached_property
     def _of_chains(self) -> "Estimate":
@@ -197,6 +210,12 @@ class Estimate:
         if len(self._kept_runs) < self._most_kept:
             self._kept_runs[number] = run
         return run
+
+
+def _are_few(got: Tensor, spread: Spread, shares: Shares) -> bool:
+    """Whether some elements are wrong, but no more than could lie at an edge."""
+    wrong = (Errors(got, spread, index, None).in_spreads > LARGEST for index in shares.measures.offending)
+    return 0 < sum(int(each.sum()) for each in wrong) < _AT_EDGES * shares.measures.count
 
 
 def _exact(run: Run, name: str, dtype: torch.dtype, device: torch.device, ignored: Tensor | None) -> Exact:

@@ -91,7 +91,7 @@ class Follower(torch_private.DispatchMode):
             if facts.name == "resize":
                 self.shadows.forget(args[0])
             if facts.name == "view" and isinstance(args[-1], torch.dtype):  # it reads the bits
-                self.arithmetic.trace.has_jumps = True
+                self.arithmetic.trace.has_edges = True
             return operator(*args, **kwargs)
         if facts.is_in_place:
             return self._write(operator, facts, args[0], args, kwargs)
@@ -102,7 +102,7 @@ class Follower(torch_private.DispatchMode):
     def _compute(self, operator: Any, facts: torch_private.OperatorFacts, args: Any, kwargs: dict[str, Any]) -> Any:
         kind = operators.kind_of(facts.name, args, kwargs) if facts.is_torchs else Kind.COMPOSITE
         if kind is Kind.UNFOLLOWED:
-            self.arithmetic.trace.has_jumps |= facts.name in ("bernoulli", "multinomial")
+            self.arithmetic.trace.has_edges |= facts.name in ("bernoulli", "multinomial")
             return operator(*args, **kwargs)
         found = _Operands()
         wide_args, wide_kwargs = self._widened(args, kwargs, found)
@@ -212,7 +212,7 @@ class Follower(torch_private.DispatchMode):
         if not (formula := formula or torch_private.decomposition(operator)):
             result = operator(*args, **kwargs)
             if not any(isinstance(part, Tensor) and is_float(part.dtype) for part in torch_private.leaves(result)):
-                self.arithmetic.trace.has_jumps = True
+                self.arithmetic.trace.has_edges = True
                 return result  # such as a comparison
             if not facts.is_pointwise:
                 raise CannotFollow(f"it has no model of how {operator} rounds")
@@ -231,7 +231,7 @@ class Follower(torch_private.DispatchMode):
 
     def _cast(self, operator: Any, old: Tensor, args: list[Any], kwargs: dict[str, Any], found: _Operands) -> Any:
         if not (found.asked_for or is_float(old.dtype)) or not is_float((values := operator(*args, **kwargs)).dtype):
-            self.arithmetic.trace.has_jumps = True
+            self.arithmetic.trace.has_edges = True
             return operator(*args, **kwargs)
         new = found.asked_for or old.dtype
         if new == old.dtype:  # only its device or its strides change
@@ -269,7 +269,7 @@ class Follower(torch_private.DispatchMode):
         source = torch.as_tensor(source)
         values = self.shadows.wide(source) if is_float(source.dtype) else source
         if not is_float(target.dtype):
-            self.arithmetic.trace.has_jumps = True
+            self.arithmetic.trace.has_edges = True
             self.shadows.forget(target.copy_(values))
             return
         values, before_cast = values.to(wide_dtype(source.dtype)), None
@@ -298,7 +298,7 @@ class Follower(torch_private.DispatchMode):
             found.has_mean |= shadow.is_mean
             found.terms, found.depth = max(found.terms, shadow.terms), max(found.depth, shadow.depth)
             if value.is_complex():  # its functions have branch cuts
-                self.arithmetic.trace.has_jumps = True
+                self.arithmetic.trace.has_edges = True
             return shadow.behind(value, before_cast=value.dtype == before_cast_to)
         if isinstance(value, list | tuple):
             return [self._wide(item, found, before_cast_to) for item in value]

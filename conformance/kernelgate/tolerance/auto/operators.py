@@ -90,13 +90,15 @@ _KINDS = dict.fromkeys(SUMS, Kind.SUM) | dict.fromkeys(PRODUCTS, Kind.PRODUCT)
 _KINDS |= {name: kind for kind, names in _NAMES.items() for name in names.split()}
 
 _CONTINUOUS = frozenset("abs aminmax full full_like new_full scalar_tensor isnan isinf nan_to_num".split())  # noqa: SIM905
+# On the flat side of one of these, no small error shows, until one takes the value across.
+_KINKS = frozenset("relu clamp clamp_min clamp_max hardtanh maximum minimum fmax fmin".split())  # noqa: SIM905
 
 
-def may_jump(kind: Kind, name: str) -> bool:
-    """Whether a result may jump where a finite, real operand moves a little."""
+def has_edge(kind: Kind, name: str) -> bool:
+    """Whether a result may jump, or start to move, where a finite, real operand moves a little."""
     if kind is Kind.EXACT:
         return name not in _CONTINUOUS
-    return kind in (Kind.JUMP, Kind.ORDER, Kind.SORT) or name in ("atan2", "angle")
+    return kind in (Kind.JUMP, Kind.ORDER, Kind.SORT) or name in ("atan2", "angle") or name in _KINKS
 
 
 def kind_of(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Kind:
