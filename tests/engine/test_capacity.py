@@ -53,3 +53,11 @@ def test_a_launch_that_needs_too_much_fails(judge):
 def test_a_full_device_skips(judge):
     verdict = judge(code="def kernel(x):\n    raise RuntimeError('Triton Error [CUDA]: out of memory')")
     assert "too little memory" in verdict.skip
+
+
+@pytest.mark.parametrize(("free", "is_short"), [(2**20, True), (2**32, False)])
+def test_a_librarys_vague_error_counts_only_on_a_full_device(monkeypatch, free, is_short):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (free, 2**36))
+    assert capacity.is_out_of_memory(RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR")) == is_short
+    assert not capacity.is_out_of_memory(RuntimeError("cuDNN error: CUDNN_STATUS_BAD_PARAM"))

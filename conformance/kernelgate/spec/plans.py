@@ -171,11 +171,13 @@ class Plan:
     features: dict[str, frozenset[str]] = field(default_factory=dict)
     lacks: tuple[str, ...] = ()  # the features that the implementation says it lacks
 
-    @functools.cached_property
+    @property
     def forward(self) -> "Plan":
-        """Without the tensors that gradients add."""
-        if not self.differentiated:
-            return self
+        """Without the tensors that gradients add. A plan that cached itself would not free its tensors at once."""
+        return self._without_gradients if self.differentiated else self
+
+    @functools.cached_property
+    def _without_gradients(self) -> "Plan":
         added = {*map(gradient_of, self.differentiated), *map(upstream_of, self.upstreams)}
         inputs, outputs = ({k: t for k, t in group.items() if k not in added} for group in (self.inputs, self.outputs))
         return replace(self, inputs=inputs, outputs=outputs, differentiated=(), upstreams=())

@@ -18,6 +18,9 @@ _WORDS = re.compile(
     r"|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory|hipErrorMemoryAllocation"
     r"|can't allocate memory|_ALLOC_FAILED|bad_alloc"
 )
+# What libraries say if one of their own allocations fails, and also for other causes.
+_VAGUE = re.compile(r"CU(?:DNN|BLAS|SOLVER|FFT)_\w*(?:INTERNAL_ERROR|NOT_INITIALIZED)|unable to find an engine")
+_FULL = 1 << 28  # free bytes
 # A launch that asks for too much shared memory or too many registers. torch's compiler raises OutOfMemoryError for it.
 _BEYOND_A_BLOCK = "out of resource"
 _REQUEST = re.compile(r"to allocate (?:more than )?([\d.]+) ?(bytes|[KMGTPE]i?B)")  # as torch and numpy word it
@@ -30,7 +33,15 @@ def is_out_of_memory(error: BaseException) -> bool:
     """A CallFailed has been judged already, whatever it quotes."""
     if isinstance(error, CallFailed) or _BEYOND_A_BLOCK in str(error):
         return False
+    if _VAGUE.search(str(error)) and _is_device_full():
+        return True
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(_WORDS.search(str(error)))
+
+
+def _is_device_full() -> bool:
+    with contextlib.suppress(RuntimeError):  # as after a fault
+        return torch.cuda.is_initialized() and torch.cuda.mem_get_info()[0] < _FULL
+    return False
 
 
 def reason(error: BaseException) -> str:
