@@ -269,6 +269,19 @@ def test_a_compilers_complaint_is_in_the_headline(build):
     assert "CompilationError: Both operands must be same dtype" in headline
 
 
+@pytest.mark.parametrize("dtype", [FP32, torch.float16])
+def test_a_mistake_does_not_hide_behind_a_rounding_in_compiled_code(build, dtype):
+    built, args = build("b * b + b"), ((torch.randn(64, 512) / 20).to(dtype), torch.randn(512).to(dtype))
+
+    def kernel(eps):
+        rounding = unreadable(lambda x, w: (rms(x.float(), eps).half() * w.half()).to(dtype))
+        return lambda x, w: (built.launch_metadata((1,), 0), rounding(x, w))[1]
+
+    advised(kernel(1e-6), lambda x, w: rms(x) * w, args, {"steps": "float16"})
+    message = failure(kernel(1e-5), lambda x, w: rms(x) * w, args)
+    assert message.startswith("wrong") and "passes" not in message
+
+
 def test_only_the_triton_builds_that_a_kernel_launches_count(build):
     built, args = build("tl.dot(a, a)"), (torch.randn(32, 256), torch.randn(256, 32))
 

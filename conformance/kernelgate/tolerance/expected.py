@@ -83,11 +83,11 @@ class Expected:
             raise OracleError(f"{self.name}: the oracle's error bound is negative or NaN")
         return value, error
 
-    def first(self) -> Tensor:
-        """The first candidate, whole."""
-        whole = torch.empty(self.shape, dtype=self.dtype, device=self.device)
+    def first(self, dtype: torch.dtype | None = None) -> Tensor:
+        """The first candidate, whole. By default it is rounded to the output's dtype."""
+        whole = torch.empty(self.shape, dtype=dtype or self.dtype, device=self.device)
         for index in pieces(self.shape):
-            whole[index] = round_once(_forms([tensor[index] for tensor in self.terms[0]])[0], self.dtype)
+            whole[index] = round_once(_forms([tensor[index] for tensor in self.terms[0]])[0], whole.dtype)
         return whole
 
     def check(self, ignored: Tensor | None) -> None:

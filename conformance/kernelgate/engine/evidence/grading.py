@@ -32,6 +32,7 @@ _GROSS = 0.25  # a relative error that leaves no digit to speak of
 _FAR = 100  # rounding does not put a few of the elements so many times past their limit
 _CLEAR = 2  # a margin at which a mistake outweighs the rounding that is allowed
 _ROUNDING, _MISTAKE = 0.9, 0.97  # a correlation under the first, or over the second, shows that
+_STEADY = 0.8  # one over this: the part of the error that stays is twice the part that is drawn afresh
 _MOST_SECONDS = 30.0  # after which no other declaration is tried
 _MOST_SIGNS = 3
 _CHAINED: Keys = {"sums": CHAIN}
@@ -82,12 +83,17 @@ def explain(harness: Harness) -> Explanation | None:
 
     found = trials.correlations(harness, names)
     is_mistake = found and any(min(each) > _MISTAKE for each in found)
-    if not is_mistake and (explanation := _by_signs(harness, names, code.signs, [])):
+    signs = code.signs
+    if found and any(each.whole > _STEADY for each in found):
+        signs = [steady for sign in signs if (steady := sign.for_steady_errors()).declarations]
+    if not is_mistake and (explanation := _by_signs(harness, names, signs, [])):
         return explanation
     if _CHAINED in (candidates := _candidates(harness, names)) and trials.matches_a_chain(harness, names):
         cause = "its error matches that of adding a long sum's terms one by one. To stop that, add them in blocks"
         return _by_trying(harness, names, [_CHAINED], [cause])
-    is_clear = all(result.margin > _CLEAR for result in missed.values())
+    # A narrow output's own rounding changes with the inputs, and could pass for the cause of a small mistake's errors.
+    is_wide = all(output.itemsize >= 4 for name, output in first.seen.copies.items() if name in missed)
+    is_clear = is_wide and all(result.margin > _CLEAR for result in missed.values())
     if not (is_clear and _is_like_rounding(found) and (passing := _first_that_passes(harness, names, candidates))):
         return None
     # A mistake in a steep function changes too, but not under so small a move as this precision would notice.

@@ -13,12 +13,18 @@ class Sign(NamedTuple):
     deed: str  # such as "`tl.dot` at gemm.py:42 multiplies in TF32"
     remedy: str
     declarations: tuple[Keys, ...]  # those that could permit it, the narrowest first
+    steady: tuple[Keys, ...] | None = None  # those under which it errs alike on nearly equal inputs. None for all
+
+    def for_steady_errors(self) -> "Sign":
+        return self if self.steady is None else self._replace(declarations=self.steady)
 
     @classmethod
-    def of_rounding(cls, subject: str, dtype: str) -> "Sign":
+    def of_rounding(cls, subject: str, dtype: str, may_accumulate: bool) -> "Sign":
+        """Rounding to nearest errs afresh on each input. But an accumulator may lose small terms again and again."""
         keys = ({"operands": dtype}, {"steps": dtype}, {"sums": dtype}, {"steps": dtype, "sums": dtype})
         wide = "float64" if dtype == "float32" else "float32"
-        return cls(f"{subject} rounds to {dtype}", f"keep its values in {wide}, and round only the output", keys)
+        remedy = f"keep its values in {wide}, and round only the output"
+        return cls(f"{subject} rounds to {dtype}", remedy, keys, keys[2:] if may_accumulate else ())
 
     @classmethod
     def of_product(cls, subject: str, operands: str, remedy: str) -> "Sign":

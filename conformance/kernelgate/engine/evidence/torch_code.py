@@ -89,7 +89,7 @@ class Reader(torch_private.DispatchMode):
         return result
 
     def _note_rounding(self, subject: str, dtype: str) -> str:
-        sign = Sign.of_rounding(subject + _place(), dtype)
+        sign = Sign.of_rounding(subject + _place(), dtype, may_accumulate=subject != "a cast")
         if subject == "`add`" and torch_private.running_node_name() == "ToCopyBackward0":
             deed = f"it casts one input twice, as by two calls of `x.float()`, so autograd adds two {dtype} gradients"
             self._signs = {deed: sign._replace(deed=deed, remedy="cast it once, and reuse the result")} | self._signs

@@ -42,14 +42,13 @@ class Correlation(NamedTuple):
 
 
 def correlations(harness: Harness, names: Sequence[str], bits: int = 8) -> list[Correlation] | None:
-    """The inputs move by a few steps of a format with so many bits.
-
-    None if that would tell nothing, as where an output's own rounding hides the rest.
-    """
+    """The inputs move by a few steps of a format with so many bits. None if that would tell nothing."""
     first = harness.first
     outputs = [first.seen.copies.get(name) for name in names]
-    if not all(output is not None and output.dtype in (torch.float32, torch.float64) for output in outputs):
+    if not all(output is not None and output.is_floating_point() and output.itemsize > 1 for output in outputs):
         return None
+    if any(values.is_floating_point() and values.itemsize == 1 for values in harness.data.slots.values()):
+        return None  # these cannot move a little, so their products would err alike
     with suppress(Exception):
         data = _nudged(harness, 2.0 ** (2 - bits))
         moved = harness.launch(data, "a call on nudged inputs", watch=Watch.NOTHING).observe().copies
@@ -65,9 +64,10 @@ def _nudged(harness: Harness, nudge: float) -> Draw:
     data, generator = harness.data, torch.Generator().manual_seed(seed_for("nudged inputs"))
     moved = {}
     for name, values in data.slots.items():
-        if values.is_floating_point() and values.itemsize > 1:
+        if values.is_floating_point():
             size = max(nudge, 2 * torch.finfo(values.dtype).eps)
-            factors = 1 + size * (2 * torch.rand(values.shape, generator=generator, device="cpu") - 1)
+            shares = 2 * torch.rand(values.shape, generator=generator, device="cpu") - 1
+            factors = 1 + size * (shares + shares.sign()) / 2  # by at least half, so that no value rounds back
             moved[name] = (values * factors.to(values.device)).to(values.dtype)
     if harness.plan.given is not None:
         return given.draw_of(harness.arena, data.slots | moved)
@@ -77,9 +77,9 @@ def _nudged(harness: Harness, nudge: float) -> Draw:
 
 def _errors(name: str, outputs: Outputs, reference: Reference) -> tuple[Tensor, Tensor]:
     """Whole, and unscaled."""
-    expected = reference.expected[name].first().cpu().double()
-    errors = outputs[name].cpu().double() - expected
-    unjudged = ~errors.isfinite() | (reference.masks[name].cpu() if name in reference.masks else False)
+    expected = reference.expected[name].first(torch.float64)
+    errors = outputs[name].to(expected.device).double() - expected
+    unjudged = ~errors.isfinite() | (reference.masks[name].to(errors.device) if name in reference.masks else False)
     errors, expected = (tensor.masked_fill(unjudged, 0).flatten() for tensor in (errors, expected))
     return errors, errors - expected * (errors @ expected / (expected @ expected))
 

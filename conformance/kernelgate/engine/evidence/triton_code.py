@@ -16,6 +16,7 @@ _OPERATION = re.compile(r'^\s*(%[\w.$-]+)\S* = "?([\w.]+)"?(.*?)(?: loc\((#loc\d
 _NARROW = {"f16": "float16", "bf16": "bfloat16", "f8E4M3FN": "float8_e4m3fn", "f8E5M2": "float8_e5m2"}
 _RESULT = re.compile(rf"[x ]({'|'.join(_NARROW)})>?$")
 _COMPUTING = re.compile(r"arith\.(add|sub|mul|div|ext|trunc)f|math\.|tt\.(dot|reduce|scan|fp_to_fp|extern_elementwise)")
+_ADDING = ("arith.addf", "tt.dot", "tt.reduce", "tt.scan")
 _APPROXIMATE = re.compile(r"\w+\.approx|__nv_fast_\w+")
 _WIDER_SUMS = "cast its operands to float16. A small `max_num_imprecise_acc` only lessens it"
 
@@ -58,7 +59,9 @@ def signs_in(code: str) -> Iterator[Sign]:
             yield from behind
             if narrow := _RESULT.search(rest):
                 subject = {"tt.dot": "`tl.dot`", "arith.truncf": "a cast", "tt.fp_to_fp": "a cast"}.get(operation)
-                rounded[value] = Sign.of_rounding((subject or "arithmetic") + place, _NARROW[narrow[1]])
+                rounded[value] = Sign.of_rounding(
+                    (subject or "arithmetic") + place, _NARROW[narrow[1]], operation in _ADDING
+                )
                 if operation == "tt.dot":  # its accumulator is that narrow
                     yield rounded[value]
         elif behind:
