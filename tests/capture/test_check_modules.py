@@ -411,6 +411,16 @@ RECURRENT = {
 }
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_auto_follows_a_packed_batch(kind):
+    def run(layer, x):
+        packed, state = layer(nn.utils.rnn.pack_padded_sequence(x, [4, 2, 1]))
+        return packed.data, state
+
+    with torch.no_grad():
+        check(run, run, (kind(6, 8, 2, bidirectional=True), torch.randn(4, 3, 6)))
+
+
 @pytest.mark.filterwarnings("ignore:limited", "ignore:RNN module weights", "ignore:LSTM with projections")
 @pytest.mark.parametrize("name", RECURRENT)
 def test_auto_follows_a_recurrent_layer(name, device):

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from kernelgate.tolerance.auto import sources
+from kernelgate.tolerance.auto.sources import Masks
 
 
-def summed(a: Tensor, b: Tensor, dimensions: Sequence[int] | None, keepdim: bool = False) -> Tensor | None:
+def summed(a: Tensor, b: Tensor, dimensions: Sequence[int] | None, keepdim: bool, is_mask: Masks) -> Tensor | None:
     """`(a * b).sum(dimensions, keepdim)` by a matrix product. None if it is not one.
 
     In a product, both factors vary along the sum, and one serves several results. A mask only chooses terms to add.
@@ -22,17 +22,17 @@ def summed(a: Tensor, b: Tensor, dimensions: Sequence[int] | None, keepdim: bool
     if not (a.numel() and added & long and added & long <= of_a & of_b and of_a != of_b and of_a | of_b == long):
         return None
     a, b = (x[tuple(slice(None) if d in own else 0 for d in every)] for x, own in ((a, of_a), (b, of_b)))
-    if sources.is_mask(a) or sources.is_mask(b):
+    if is_mask(a) or is_mask(b):
         return None
     total = torch.einsum(a, sorted(of_a), b, sorted(of_b), sorted(long - added))
     sizes = [shape[d] if d in kept else 1 for d in (every if keepdim else kept)]
     return total.contiguous().view(sizes)
 
 
-def is_outer(a: Tensor, b: Tensor) -> bool:
+def is_outer(a: Tensor, b: Tensor, is_mask: Masks) -> bool:
     """Whether `a * b` is a column times a row, or a batch of those."""
     of_a, of_b = map(_varying, torch.broadcast_tensors(a, b))
-    return bool(of_a - of_b and of_b - of_a) and not (sources.is_mask(a) or sources.is_mask(b))
+    return bool(of_a - of_b and of_b - of_a) and not (is_mask(a) or is_mask(b))
 
 
 def _varying(x: Tensor) -> set[int]:

@@ -176,7 +176,7 @@ class Estimate:
             noise = Noise(self.precision, f"run {self.runs}")
             noise.casts_truly = self.runs % 8 == 3
             try:
-                run = self.oracle.run(noise)
+                run = self.oracle.run(noise, exact=self.exact)
             except CannotFollow:
                 raise
             except OracleError as error:
@@ -203,7 +203,7 @@ class Estimate:
         noise.limits_range, noise.keeps_scalars, noise.kernels_answer = number % 2 == 1, number % 4 in (1, 2), got
         noise.cancels, noise.flushes = number % 4 in (0, 3), number % 8 != 3
         try:
-            run = self.oracle.run(noise)
+            run = self.oracle.run(noise, exact=self.exact)
         except OracleError:
             run = None
         self._has_left_a_range |= noise.has_left_a_range or run is None

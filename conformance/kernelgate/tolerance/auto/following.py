@@ -54,10 +54,12 @@ class Follower(torch_private.DispatchMode):
         quantizes: bool = True,
         compensates: bool = False,
         rounding: Rounding | None = None,
+        masks: sources.Masks | None = None,
     ) -> None:
         super().__init__()
         self.arithmetic = Arithmetic(noise, quantizes, compensates)
         self.shadows = Shadows(self.arithmetic.trace.formats, rounding)
+        self.masks = sources.Masks(masks)
         self._watcher = Watcher()
 
     @contextmanager
@@ -122,7 +124,7 @@ class Follower(torch_private.DispatchMode):
                 self.shadows.note_factors(result, *factors)
             return result
         if facts.is_pointwise and len(found.tensors) > 1:
-            found.source = sources.of_elementwise([(t, self.shadows.of(t).source) for t in found.tensors])
+            found.source = sources.of_elementwise([(t, self.shadows.of(t).source) for t in found.tensors], self.masks)
         if facts.name in ("add", "sub") and len(found.tensors) == 2 and args[0].shape == args[1].shape:
             wide_args = [self._as_an_update(*pair) for pair in zip(args, wide_args, strict=True)]
         if facts.name == "sub" and found.has_mean and self._is_centring(found):
@@ -166,7 +168,7 @@ class Follower(torch_private.DispatchMode):
             return None
         a, b = (self.shadows.lend(factor).to(wide_dtype(x.dtype)) for factor in factors)
         with self:
-            total = contraction.summed(a, b, dimensions, keepdim)
+            total = contraction.summed(a, b, dimensions, keepdim, self.masks)
             if total is not None and name == "mean":
                 total = total / (x.numel() // total.numel())
         if total is None:
@@ -183,7 +185,7 @@ class Follower(torch_private.DispatchMode):
 
     def _as_an_update(self, term: Tensor, values: Tensor) -> Tensor:
         """The values of a term of an addition. An outer product is a matrix product there, as it is in `addmm`."""
-        if not (factors := self.shadows.factors(term)) or not contraction.is_outer(*factors):
+        if not (factors := self.shadows.factors(term)) or not contraction.is_outer(*factors, self.masks):
             return values
         a, b = map(self.shadows.wide, factors)
         source = sources.coarsest(self.shadows.of(factor).source for factor in factors)
@@ -214,7 +216,7 @@ class Follower(torch_private.DispatchMode):
             if not any(isinstance(part, Tensor) and is_float(part.dtype) for part in torch_private.leaves(result)):
                 self.arithmetic.trace.has_edges = True
                 return result  # such as a comparison
-            if not facts.is_pointwise:
+            if found.tensors and not facts.is_pointwise:  # a window, say, is made from no data
                 raise CannotFollow(f"it has no model of how {operator} rounds")
             return self.arithmetic.run(Kind.FUNCTION, facts.name, operator, SINGLE, args, kwargs)
         for tensor in found.tensors:

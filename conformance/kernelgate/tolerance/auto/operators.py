@@ -37,7 +37,7 @@ _NAMES = {
         repeat tril triu diag_embed block_diag constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d
         replication_pad1d replication_pad2d replication_pad3d im2col pixel_shuffle pixel_unshuffle channel_shuffle
         upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d
-        reshape fill zero neg relu clamp clamp_min clamp_max hardtanh maximum minimum fmax fmin amax amin""",
+        _pack_padded_sequence reshape fill zero neg relu clamp clamp_min clamp_max hardtanh maximum minimum fmax fmin amax amin""",
     Kind.EXACT: """
         abs copysign nan_to_num frac frexp threshold threshold_backward hardtanh_backward hardshrink aminmax complex
         conj_physical _conj_physical remainder fmod full full_like new_full scalar_tensor _unique2 unique_dim

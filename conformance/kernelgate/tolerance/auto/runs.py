@@ -9,6 +9,7 @@ from kernelgate.tolerance.auto.arithmetic import Trace
 from kernelgate.tolerance.auto.following import Follower
 from kernelgate.tolerance.auto.noise import Noise
 from kernelgate.tolerance.auto.shadows import Rounding
+from kernelgate.tolerance.auto.sources import Masks
 
 # Calls the oracle with its operators followed, and gives its answer for each output that is wanted.
 Evaluate = Callable[[Follower], Mapping[str, Any]]
@@ -17,6 +18,7 @@ Evaluate = Callable[[Follower], Mapping[str, Any]]
 class Run(NamedTuple):
     values: dict[str, Any]  # of each output, before its final rounding
     trace: Trace
+    masks: Masks
 
 
 class Oracle(NamedTuple):
@@ -25,8 +27,8 @@ class Oracle(NamedTuple):
     quantizes: bool = True  # whether its casts to 8-bit floats round
     compensates: bool = False  # whether its infinite sums are NaN
 
-    def run(self, noise: Noise | None = None, rounding: Rounding | None = None) -> Run:
-        follower = Follower(noise, self.quantizes, self.compensates, rounding)
+    def run(self, noise: Noise | None = None, rounding: Rounding | None = None, exact: Run | None = None) -> Run:
+        follower = Follower(noise, self.quantizes, self.compensates, rounding, exact.masks if exact else None)
         answers = self.evaluate(follower)
         values = {name: follower.unrounded(answers[name], dtype) for name, dtype in self.dtypes.items()}
-        return Run(values, follower.arithmetic.trace)
+        return Run(values, follower.arithmetic.trace, follower.masks)

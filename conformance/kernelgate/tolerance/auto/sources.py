@@ -7,9 +7,25 @@ import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from kernelgate.tolerance.auto.precision import SINGLE, Format
+
+
+class Masks:
+    """Tells masks from data. Looking waits for the device, so a noisy run repeats the exact run's answers."""
+
+    def __init__(self, exact: "Masks | None" = None) -> None:
+        self._answers: list[tuple[torch.Size, bool]] = []
+        self._known = iter(exact._answers if exact else ())
+
+    def __call__(self, tensor: Tensor) -> bool:
+        shape, answer = next(self._known, (None, False))
+        if shape != tensor.shape:
+            answer = _is_mask(tensor)
+        self._answers.append((tensor.shape, answer))
+        return answer
 
 
 def coarsest(formats: Iterable[Format | None]) -> Format | None:
@@ -20,7 +36,7 @@ def coarsest(formats: Iterable[Format | None]) -> Format | None:
     return found
 
 
-def of_elementwise(operands: Sequence[tuple[Tensor, Format | None]]) -> Format | None:
+def of_elementwise(operands: Sequence[tuple[Tensor, Format | None]], is_mask: Masks) -> Format | None:
     """The source of an elementwise step's result, from its float operands and theirs."""
     source = coarsest(own for _, own in operands)
     if not _is_narrow(source):
@@ -47,7 +63,7 @@ def _size(tensor: Tensor) -> int:
     return math.prod(size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
 
 
-def is_mask(tensor: Tensor) -> bool:
+def _is_mask(tensor: Tensor) -> bool:
     """It is all ones, or zeros and one other value, as a mask that multiplies or is added is."""
     if tensor.is_complex() or not tensor.numel():
         return False
