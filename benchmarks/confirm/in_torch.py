@@ -13,6 +13,15 @@ def a_cpu_with_amx_reads_past_the_rows_of_a_bfloat16_matrix() -> str:
     return f"{spoilt} elements of a product of ones are NaN" if spoilt else ""
 
 
+def instance_norm_on_a_cpu_misreads_a_transposed_upstream_gradient() -> str:
+    x, upstream = torch.randn(2, 1, 1, 128, requires_grad=True), torch.randn(128, 2).T
+    [got], [due] = (
+        torch.autograd.grad(functional.instance_norm(x).squeeze(), x, each)
+        for each in (upstream, upstream.contiguous())
+    )
+    return f"the gradient is {error(got, due)}"
+
+
 def grouped_mm_has_no_backward_pass_after_a_sum() -> None:
     a, b = (draw(*shape, dtype=torch.bfloat16).requires_grad_() for shape in ((16, 8), (2, 8, 8)))
     torch._grouped_mm(a, b, torch.tensor([8, 16], dtype=torch.int32, device=DEVICE)).sum().backward()
@@ -49,5 +58,9 @@ if __name__ == "__main__":
         grouped_mm_takes_strided_offsets_for_dense,
         layer_norm_cannot_train_its_bias_alone_on_many_rows,
         a_mean_float16_loss_over_many_rows_has_no_gradient,
-        on_any_device=[a_cpu_with_amx_reads_past_the_rows_of_a_bfloat16_matrix, label_smoothing_overflows_float16],
+        on_any_device=[
+            a_cpu_with_amx_reads_past_the_rows_of_a_bfloat16_matrix,
+            instance_norm_on_a_cpu_misreads_a_transposed_upstream_gradient,
+            label_smoothing_overflows_float16,
+        ],
     )

@@ -431,3 +431,12 @@ def test_auto_follows_a_recurrent_layer(name, device):
     with torch.set_grad_enabled(name != "LSTM"):
         check(copy.deepcopy(oracle), oracle, args)
         assert "accuracy" in failure(wrong, oracle, args)
+
+
+def test_a_bias_behind_a_mean_may_add_its_equal_terms_one_by_one():
+    class Pooled(nn.ConvTranspose2d):
+        def forward(self, x):
+            return super().forward(x).mean((2, 3)).logsumexp(1)
+
+    layer = Pooled(3, 16, 3)
+    check(layer, layer, (torch.randn(2, 3, 32, 32),))

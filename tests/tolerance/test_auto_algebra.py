@@ -5,6 +5,8 @@ import torch
 from tests.tolerance.test_auto import BF16, FP16, FP32, passes
 from torch.nn import functional
 
+from kernelgate import check
+
 
 def test_exp_minus_one_passes_unless_all_values_are_tiny(draw):
     def elu(x):
@@ -159,3 +161,12 @@ def test_rounding_may_take_a_value_across_a_kink(draw, kink):
     assert passes(got, oracle, x, weight, operands="tf32")
     flat = oracle(x, weight) == oracle(x, weight * 1.001)
     assert not passes(got + 1e-3 * flat, oracle, x, weight, operands="tf32")
+
+
+def test_a_gelu_that_is_shut_may_give_no_gradient():
+    x = torch.randn(4, 64, generator=torch.Generator().manual_seed(0)) / 4 - 11
+
+    def rows(x, weight):
+        return functional.gelu(x * weight) + x
+
+    check(rows, rows, (x, torch.ones(4, 1, requires_grad=True)))

@@ -69,6 +69,8 @@ inferring(x, w)
 gradient(lambda x, w: (x @ w).softmax(-1), x, w)
 gradient(lambda x, v: F.layer_norm(x, (8,), v, v), x, v)
 gradient(F.conv2d, image, filters)
+gradient(lambda image: F.max_pool3d(image, 2, 1) + F.avg_pool3d(image, 2, 1), image)
+gradient(lambda image: F.adaptive_max_pool2d(image, 4) + F.adaptive_avg_pool3d(image, 4), image)
 """.strip().splitlines()
 
 

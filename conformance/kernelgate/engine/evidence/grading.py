@@ -151,7 +151,8 @@ def _for_a_right_formula(harness: Harness, names: list[str], code: _Code) -> Exp
     deeds = _described(code.signs) or [
         "a step loses digits, as a long chain of additions or a difference of close values does"
     ]
-    candidates = _candidates(harness, names)
+    has_exact_operands = code.is_all_torch and not (code.signs or code.is_partial)
+    candidates = [keys for keys in _candidates(harness, names) if not (has_exact_operands and "operands" in keys)]
     place = next((index for index, keys in enumerate(candidates) if "steps" in keys), 0)
     candidates[place:place] = [{"steps": 20}, {"steps": 16}]  # algebra that loses a few bits needs no 16-bit format
     if explanation := _by_trying(harness, names, candidates, [_IN_FLOAT64, *deeds]):

@@ -18,6 +18,7 @@ from kernelgate.tolerance.auto.precision import Format, coarser, format_of
 
 _MAY_BE_COMPENSATED = frozenset({"sum", "cumsum", "mm", "bmm", "convolution"})
 _MEETING = frozenset({"add", "sub", "rsub", "eq", "ne"})  # these can tell that two values are equal
+_BELOW_ONE = math.nextafter(1, 0)
 ROUNDING = (Kind.STEP, Kind.POWER, Kind.DIVISION, Kind.FUNCTION, Kind.EXPONENTIAL, Kind.SUM, Kind.PRODUCT)
 
 
@@ -126,6 +127,8 @@ def _with_errors(
             return noise.step(operator(*args, **kwargs))
         case Kind.DIVISION:
             return noise.step(args[0] * _reciprocal(noise, args[1]))
+        case Kind.FUNCTION if name == "erf":  # float64 reaches 1 long before the density beside it vanishes
+            return noise.function(operator(*args, **kwargs).clamp_(-_BELOW_ONE, _BELOW_ONE))
         case Kind.FUNCTION:
             return noise.function(operator(*args, **kwargs))
         case Kind.EXPONENTIAL | Kind.POWER:

@@ -42,6 +42,7 @@ class Terms(NamedTuple):
     last: Callable[[], Tensor] | None = None  # gives the last of them
     stages: int = 0  # after each of which a kernel may store the sum so far
     are_exact: bool = False  # the declared accumulator holds every partial sum, in any order
+    repeats: Tensor | None = None  # whether most of them equal the one before, and so round as it did
     most_additions: float | None = None  # a bound, which spares `length` a wait for the device
 
     @property
@@ -86,6 +87,8 @@ def _evenness(sums: Format, size: Tensor, terms: Terms) -> tuple[Tensor, Tensor]
     growth = terms.additions * sums.roundoff  # a partial sum's rounding, over one term
     unevenness = 1 - (size / terms.norm).square_().div_(count)
     are_equal = unevenness <= (2 * growth) ** 2 + 1e-12
+    if terms.repeats is not None:
+        return unevenness, terms.repeats.expand_as(are_equal)
     # Terms as far apart as uniform ones round alike only once a sum stops growing, as a narrow one soon does.
     return unevenness, are_equal if sums.bits < SINGLE.bits else are_equal & (unevenness < 0.2)
 

@@ -37,7 +37,8 @@ _NAMES = {
         repeat tril triu diag_embed block_diag constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d
         replication_pad1d replication_pad2d replication_pad3d im2col pixel_shuffle pixel_unshuffle channel_shuffle
         upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d
-        _pack_padded_sequence reshape fill zero neg relu clamp clamp_min clamp_max hardtanh maximum minimum fmax fmin amax amin""",
+        reshape fill zero neg relu clamp clamp_min clamp_max hardtanh maximum minimum fmax fmin amax amin
+        _pack_padded_sequence""",
     Kind.EXACT: """
         abs copysign nan_to_num frac frexp threshold threshold_backward hardtanh_backward hardshrink aminmax complex
         conj_physical _conj_physical remainder fmod full full_like new_full scalar_tensor _unique2 unique_dim
@@ -70,9 +71,11 @@ PRODUCTS: dict[str, Callable[..., Any]] = {
 }
 _SCATTERS = """
     index_add scatter_add index_put _index_put_impl _unsafe_index_put scatter put scatter_reduce index_reduce
-    segment_reduce bincount col2im embedding_dense_backward max_pool2d_with_indices_backward"""
+    segment_reduce bincount col2im embedding_dense_backward max_pool2d_with_indices_backward
+    max_pool3d_with_indices_backward adaptive_max_pool2d_backward adaptive_max_pool3d_backward"""
 _AVERAGES = """
-    avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d avg_pool2d_backward _adaptive_avg_pool2d_backward"""
+    avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d avg_pool2d_backward _adaptive_avg_pool2d_backward
+    avg_pool3d_backward _adaptive_avg_pool3d_backward"""
 SUMS: dict[str, Callable[..., Any]] = {
     "sum": sums.reduction,
     "cumsum": sums.running_sum,

@@ -95,10 +95,13 @@ def convolution_gradients(noise: Noise, operands: Format, operator: Operator, *a
     args = (upstream, x, weight, *args[3:])
     per_filter = math.prod(weight.shape[1:])
     counts = (per_filter * max(_ratio(upstream, x), 1), *[max(upstream.numel(), x.numel()) / len(weight)] * 2)
-    gradients = []
-    for total, squares, count in zip(operator(*args), _on(_squares, operator, args, {}), counts, strict=True):
+    # The bias adds up the upstream gradient itself, which is flat behind a mean.
+    repeats = (None, None, (upstream == upstream.roll(1, -1)).count_nonzero() * 2 > upstream.numel())
+    totals, gradients = operator(*args), []
+    for total, squares, count, same in zip(totals, _on(_squares, operator, args, {}), counts, repeats, strict=True):
         if total is not None:
-            total = noise.sum(total, Terms(count, squares.sqrt(), (squares * count).sqrt(), None, operands))
+            terms = Terms(count, squares.sqrt(), (squares * count).sqrt(), None, operands, repeats=same)
+            total = noise.sum(total, terms)
         gradients.append(total)
     return tuple(gradients)
 
