@@ -1,11 +1,13 @@
 """Expand a spec into cases."""
 
+import heapq
 import itertools
 import math
 import re
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernelgate.cases import domain
@@ -23,6 +25,7 @@ from kernelgate.spec.plans import Plan
 from kernelgate.spec.validation import validate
 
 MAX_CASES = 2_000_000  # of one spec, before `where`
+_THOROUGH = 12
 _SAMPLE = 64  # cases of a grid that loading plans, beyond those needed to reach every expression
 
 
@@ -33,6 +36,7 @@ class Case:
     implementation: str
     grid: str
     axes: Axes
+    is_thorough: bool = False  # one of the few of its implementation that get every config of a tuner, however many
 
     @classmethod
     def of(cls, spec: Spec, implementation: str, grid: str, axes: Axes) -> "Case":
@@ -56,6 +60,10 @@ class Case:
     @property
     def device(self) -> str:
         return self.kernel.device
+
+    @property
+    def has_all_configs(self) -> bool:
+        return self.is_thorough or self.spec.grid(self.grid).explored is not None
 
     def plan(self) -> Plan:
         try:
@@ -104,7 +112,14 @@ def expand(spec: Spec, wanted: Collection[str] | None = None) -> list[Case]:
             cases += kept
         if len(cases) == before and len(grids) == len(spec.grids):
             raise SpecError(implementation.place("where"), f"'{name}' has no cases: `where` keeps none")
+        for place in heapq.nsmallest(_THOROUGH, range(before, len(cases)), key=lambda place: _lot(cases[place])):
+            cases[place] = replace(cases[place], is_thorough=True)
     return cases
+
+
+def _lot(case: Case) -> int:
+    """Evenly spaced cases could all share some axis's value, and a new case would move them all."""
+    return zlib.crc32(case.id.partition("/")[2].encode(errors="replace")) + (case.large << 32)
 
 
 def spread(cases: Sequence[Case], most: int = 2000) -> Sequence[Case]:

@@ -30,6 +30,8 @@ def fingerprint(plan: Plan) -> str:
         text += _encode([sorted(plan.features), plan.clean_rejections])
     if plan.lacks:
         text += _encode(plan.lacks)
+    if plan.tuner:
+        text += _encode(plan.tuner.name)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kernelgate.cases import domain as domains
+from kernelgate.cases import other_sizes
 from kernelgate.cases.compile_cases import backend_for
 from kernelgate.cases.expansion import Case, expand, plans_of, spread
 from kernelgate.model.errors import SpecError
@@ -33,11 +34,12 @@ def complete_plan(case: Case) -> Plan:
     if plan.must_compile:
         plan = replace(plan, compiler=backend_for(case))
     larger = _larger_than(case, plan)
-    if plan.must_refuse or not (larger or plan.batch_axis or plan.is_stateful):
+    if plan.must_refuse:
         return plan
     slices = _slices(case, plan, plan.batch_axis) if plan.batch_axis else None
     other_lengths = _other_lengths(case, plan) if plan.is_stateful else None
-    return replace(plan, neighbours=Neighbours(larger, slices, other_lengths))
+    neighbours = Neighbours(larger, slices, other_lengths, find_others=other_sizes.finder(case))
+    return replace(plan, neighbours=neighbours, has_all_configs=case.has_all_configs)
 
 
 def _larger_than(case: Case, plan: Plan) -> Plan | None:

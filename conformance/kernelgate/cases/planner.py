@@ -113,6 +113,7 @@ class Planner:
             "max_capability": own.max_capability,
             "deterministic": own.deterministic,
             "step": own.plan,
+            "tuner": own.tuner,
             "must_compile": own.compile,
             "batch_axis": own.batch_invariant,
             "skip_checks": own.skip_checks,

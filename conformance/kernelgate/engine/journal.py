@@ -54,6 +54,17 @@ class Journal:
     def kernel_stage(self, label: str, limit: float | None = None) -> None:
         self._begin(Stage(label, self._checks_at_stake, limit))
 
+    @contextmanager
+    def aside(self, label: str) -> Iterator[None]:
+        """A step of the engine's own in the midst of another stage, whose clock then starts again."""
+        outer = self._stage
+        self.engine_stage(label)
+        try:
+            yield
+        finally:
+            if outer:
+                self._begin(outer)
+
     def stage_label(self) -> str:
         return self._stage.label if self._stage else ""
 

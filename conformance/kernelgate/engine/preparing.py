@@ -66,6 +66,7 @@ def make_harness(
     if plan.step:
         kernel.bound_step(arena, data)
     harness = Harness(kernel, device, arena, data, settings, journal)
+    harness.tuning.compiles_ahead &= not is_probe  # which launches only the first config
     harness.record_damage(list(damage_by_preparing(plan, data)), "")
     return harness
 

@@ -29,10 +29,12 @@ from kernelgate.engine.evidence import grading
 from kernelgate.engine.journal import Journal, Report
 from kernelgate.engine.memory import heap, pages
 from kernelgate.engine.memory.pages import Placement
-from kernelgate.engine.memory.poison import NO_POISON
+from kernelgate.engine.memory.poison import HARMLESS, NO_POISON
 from kernelgate.engine.oracle.reference import Reference
 from kernelgate.engine.outcomes import KernelRaised, LeftOut, NotRun, Skip, WrongForm
 from kernelgate.engine.paths import probing
+from kernelgate.engine.tuning import compiling
+from kernelgate.engine.tuning.choices import Way, together
 from kernelgate.engine.usercode import functions, importing, refusals
 from kernelgate.engine.usercode import settings as torch_settings
 from kernelgate.model import catalog
@@ -53,6 +55,11 @@ def run_case(plan: Plan, settings: Settings, mode: Mode, report: Report) -> Done
     with case.early_endings():
         case.run()
     case.clear_up()
+    if mode in (Mode.COMPILE, Mode.FINISH):
+        case.journal.engine_stage("waiting for a free core", limit=math.inf)
+        case.journal.update(builds=compiling.compile_in_the_background(case.builds))
+        if mode is Mode.FINISH:
+            compiling.wait_for_the_background()
     return Done(case.journal.verdict, case.device.needs_restart, case.device.faulted)
 
 
@@ -82,8 +89,11 @@ class CaseRun:
         self.to_save: tuple[Harness, Reference] | None = None
         self.kernel_names: set[str] = set()  # what it takes
         self.has_only_varying_bits = False
+        self.builds: list[compiling.Build] = []  # that a scout has found
 
     def run(self) -> None:
+        if self.mode is Mode.FINISH:
+            return
         self.device = preparing.open_device(self.plan, self.settings, self.journal, self.held)
         if self.mode is Mode.PREPARE:
             self._prepare()
@@ -103,14 +113,17 @@ class CaseRun:
                 self.journal.add(finding)
 
     def _run_once(self) -> None:
-        is_probe = self.mode is Mode.PROBE
+        is_probe = self.mode in (Mode.PROBE, Mode.COMPILE)
         harness = preparing.make_harness(
             self.plan, self.device, self.settings, self.journal, self._placement(), is_probe
         )
         if self.mode is Mode.SANITIZE:
-            pending = harness.loaded(harness.data, "the call under compute-sanitizer", NO_POISON, watch=Watch.NOTHING)
-            self._print_mark()
-            pending.start().wait()
+            self._call_for_the_sanitizer(harness)
+            return
+        if self.mode is Mode.COMPILE:
+            self.builds = harness.tuning.builds
+            with harness.tuning.choosing({}, Way.DRY):  # zeros stand for what its Triton kernels would have written
+                harness.call(harness.data, "a call that launches no Triton kernel", harness.poison(HARMLESS))
             return
         step_names = functions.imported(self.plan.step).names if self.plan.step else ()
         self.kernel_names = harness.kernel.names.union(step_names)
@@ -133,6 +146,18 @@ class CaseRun:
             raise Skip("dry run: the inputs, the oracle and the binding are fine; no kernel ran")
         self.run_checks(harness, lambda _: reference)
 
+    def _call_for_the_sanitizer(self, harness: Harness) -> None:
+        """Under every config, since one case may stand for many."""
+        label, tuning = "the call under compute-sanitizer", harness.tuning
+        tuning.plan = replace(tuning.plan, has_all_configs=True)
+        pending = harness.loaded(harness.data, label, NO_POISON, watch=Watch.NOTHING)
+        self._print_mark()
+        pending.start().wait()
+        for choice in together(list(tuning.launched)):
+            harness.arena.planned = None
+            with tuning.choosing(choice):
+                harness.launch(harness.data, label, NO_POISON, watch=Watch.NOTHING).wait()
+
     def _prepare(self) -> None:
         if (free := free_bytes(self.device)) is not None and free < _ROOM_FOR_A_SPARE:
             self.device.needs_restart = True  # which gives its context's memory back
@@ -154,14 +179,15 @@ class CaseRun:
 
     def run_checks(self, harness: Harness, reference_after: Callable[[Observation], Reference]) -> None:
         """`reference_after` gives the oracle's answer, once the first call has been made."""
-        checks = [
-            check for check in _LATER_CHECKS if not check.is_on_request or check.name in self.plan.requested_checks
-        ]
-        if reason := self._make_shared_calls(harness, reference_after):
+        reason = self._make_shared_calls(harness, reference_after)
+        requested = [*self.plan.requested_checks, *["configs"] * harness.tuning.is_tuned]
+        checks = [check for check in _LATER_CHECKS if not check.is_on_request or check.name in requested]
+        if reason:
             for check in checks:
                 self.journal.note_not_run(check.name, self._reason_to_omit(check) or reason)
             return
-        if finding := varying.within_the_tolerance(harness, self._grade_accuracy(harness)):
+        harness.declared = self._grade_accuracy(harness)
+        if finding := varying.within_the_tolerance(harness, harness.declared):
             self.journal.add(finding)
             self.has_only_varying_bits = True
             return

@@ -34,7 +34,8 @@ def plain_call(plan: Plan, settings: Settings, report: Report) -> Iterator[tuple
     with ExitStack() as held:
         device = preparing.open_device(plan, settings, journal, held)
         harness = preparing.make_harness(plan, device, settings, journal, Placement.BARE)
-        pending = harness.launch(harness.data, "the call", harness.poison(HARMLESS), watch=Watch.NOTHING)
+        with harness.tuning.as_in_use():
+            pending = harness.launch(harness.data, "the call", harness.poison(HARMLESS), watch=Watch.NOTHING)
         pending.wait()
         # The oracle comes second, so that its freed memory cannot lend the kernel an answer.
         yield pending.live_outputs, preparing.run_oracle(harness)

@@ -48,6 +48,7 @@ CHECKS = (
     Check("batch", since="0.2.0", is_often_not_promised=True, is_on_request=True),
     Check("distribution", since="0.2.0", is_on_request=True),
     Check("grad", since="0.2.0", is_on_request=True),
+    Check("configs", since="0.3.0", is_on_request=True),  # a kernel asks for it by launching a tuner
     Check("stream", since="0.1.0", needs=Feature.STREAMS),
     Check("overlap", since="0.2.0", needs=Feature.STREAMS, is_often_not_promised=True),
     Check("leak", since="0.2.0", needs=Feature.MEMORY_COUNT, is_often_not_promised=True),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from kernelgate.model import catalog
+from kernelgate.model.configs import Configs
 from kernelgate.model.errors import UsageError
 from kernelgate.model.findings import Fault, Finding, Grade, Symptom, implementation_of
 
@@ -16,6 +17,7 @@ INCONCLUSIVE = "inconclusive"
 EMPTY = "it is empty"  # why no element of an output was judged
 ILL_CONDITIONED = "it is too ill-conditioned for `auto`"
 
+COMPILING = "compiling ahead:"  # how the stage begins in which a worker compiles a tuner's configs together
 KERNEL_MARK = "kernelgate: calling the kernel"
 SANITIZER_LAG = 0.1  # seconds allowed for compute-sanitizer, another process, to print what it found
 
@@ -27,6 +29,8 @@ class Mode(enum.Enum):
     SANITIZE = enum.auto()  # call the kernel once, for compute-sanitizer to watch
     PROBE = enum.auto()  # find the kernel's path, and judge nothing
     PREPARE = enum.auto()  # for a spare worker: open the device and import the kernel, and call nothing
+    COMPILE = enum.auto()  # for a scout: find the case's Triton builds, and begin to compile them
+    FINISH = enum.auto()  # for a scout: wait until they are compiled
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Settings:
     bench: bool = False
     trace: bool = False  # also record the branches in the kernel's wrapper
     sanitize_cover: bool = False  # sanitize one case for each set of device kernels
+    configs: tuple[str, ...] = ()  # from --config
+    compiles_ahead: bool = True
 
 
 def time_limit(seconds: float) -> float:
@@ -129,6 +135,9 @@ class Verdict:
     is_engines_error: bool = False  # the error is a fault in kernelgate
     refusal: str = ""  # what the kernel raised, if its evidence is `rejected`
     kernels: tuple[str, ...] = ()  # the device kernels that a call launches, where they can be known
+    configs: Configs = field(default_factory=dict)  # of the tuners that it launched
+    config: tuple[str, ...] = ()  # those under which it failed
+    builds: int = 0  # of Triton's that were missing from its cache; at least so many
     trace: Trace | None = None
     after: tuple[str, ...] = ()  # it passes alone, and fails after these cases
     is_flaky: bool = False  # it failed, but not when it was run again

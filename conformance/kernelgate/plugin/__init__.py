@@ -87,7 +87,7 @@ def _order_for_cover(items: list[pytest.Item]) -> None:
 
 
 def pytest_collection_finish(session: pytest.Session) -> None:
-    session.config.stash[RUN].note_selected({item.case for item in session.items if isinstance(item, CaseItem)})
+    session.config.stash[RUN].note_selected([item.case for item in session.items if isinstance(item, CaseItem)])
 
 
 @pytest.hookimpl(optionalhook=True, tryfirst=True)

@@ -30,6 +30,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "case": ("only these ids; * is the wildcard", _REPEATED | {"metavar": "PATTERN"}),
     "kernel": ("run this function in place of the spec's own", {"metavar": "FUNCTION[@DEVICE]"}),
     "kernel-option": ("a key of that implementation, such as emulate=true", _REPEATED | {"metavar": "KEY=VALUE"}),
+    "config": ("only this config of a tuner; or `all`, each in every case", _REPEATED | {"metavar": "[KERNEL:]VALUES"}),
     "require": ("fail on a skip or emulation of it", _REPEATED | {"metavar": "DEVICE"}),
     "large": ("include the large grids", _SWITCH),
     "shard": ("only the I-th of N parts, from 1", {"metavar": "I/N"}),
@@ -44,6 +45,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "sanitize-cover": ("sanitize just one small case for each set of device kernels", _SWITCH),
     "save-failures": ("store each failing case's inputs, outputs and expected values", {"metavar": "DIR"}),
     "bench": ("time each case that passes; by default, a spec's grid `bench`", _SWITCH),
+    "no-compile-ahead": ("compile each Triton build only as it is launched", _SWITCH),
     "dry-run": ("make the inputs, run the oracle and bind; run no kernel", _SWITCH),
 }
 
@@ -94,7 +96,7 @@ def _spelling(config: pytest.Config, name: str) -> str:
     return f"--{name}" if config.getoption(f"--{name}", own) is own else f"--kernelgate-{name}"
 
 
-def reproduction(cases: Sequence[Case], config: pytest.Config, module: Path | None) -> str:
+def reproduction(cases: Sequence[Case], config: pytest.Config, module: Path | None, pins: Sequence[str] = ()) -> str:
     """One shell command that runs these cases again, in this order and in one worker, from the same folder."""
     given = values(config)
     program = "pytest" if module else "kernelgate"
@@ -113,6 +115,7 @@ def reproduction(cases: Sequence[Case], config: pytest.Config, module: Path | No
     valued = {
         "kernel": [given.kernel] if given.kernel else [],
         "kernel-option": given.kernel_option,
+        "config": pins or given.config,
         "require": given.require,
         "sanitize": given.sanitize,
         "case-seed": [given.case_seed] if given.case_seed != Settings.seed else [],

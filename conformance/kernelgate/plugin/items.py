@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +25,7 @@ from kernelgate.spec import lookup
 from kernelgate.spec.loading import Spec
 from kernelgate.worker import head_start
 from kernelgate.worker.runner import Result, Runner
+from kernelgate.worker.scout import Lookout
 from kernelgate.worker.supervisor import Supervisor
 
 _SKIPPING = ("skip", "skipif", "xfail")
@@ -37,6 +38,7 @@ class Run:
         self.options = options
         self.cases_of = options.selection.cases_of
         self.cases: list[Case] = []
+        self.selected: list[Case] = []  # in the order in which they run
         self.spec_errors: list[str] = []
         self.complaints: list[str] = []  # about the command line
         self.nothing_matched = False
@@ -64,7 +66,8 @@ class Run:
             except (UsageError, SpecError) as error:
                 yield path.stem, error
 
-    def note_selected(self, selected: Collection[Case]) -> None:
+    def note_selected(self, in_order: list[Case]) -> None:
+        self.selected, selected = in_order, set(in_order)
         for name, cases in coverage.by_implementation(self.cases).items():
             self.promises[name] = tuple(Promise.of(cases[0]))
             if all(case in selected or case.large for case in cases):
@@ -76,6 +79,10 @@ class Run:
         settings = self.options.settings
         needs_the_device_alone = settings.bench or self.options.selection.large
         return Runner(Supervisor(settings, keeps_a_spare=not needs_the_device_alone), self.terminal)
+
+    @cached_property
+    def lookout(self) -> Lookout:
+        return Lookout(self.runner.supervisor, self.selected, self.terminal)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, nextitem: pytest.Item | None) -> None:
@@ -89,6 +96,7 @@ class Run:
             if self.options.manifests:
                 self.options.manifests.take(upcoming)
             self.runner.plan_ahead(upcoming)
+        self.lookout.before(case)
         result = self.runner.judge_its_shape(case)
         if upcoming and not (result.verdict.findings or result.verdict.error):
             self.runner.send_ahead(upcoming)
@@ -96,6 +104,8 @@ class Run:
 
     def close(self) -> None:
         head_start.abandon()
+        if "lookout" in vars(self):
+            self.lookout.stop()
         if "runner" in vars(self):
             self.runner.supervisor.close()
         self.terminal.close()
@@ -176,7 +186,9 @@ class CaseItem(pytest.Item):
 
     def command(self, result: Result) -> str:
         module = self.getparent(pytest.Module)
-        return flags.reproduction([*result.after, result.case], self.config, module.path if module else None)
+        has_pins = not result.after and not {"configs", "run"}.isdisjoint(result.verdict.failures)
+        pins = result.verdict.config if has_pins else ()
+        return flags.reproduction([*result.after, result.case], self.config, module.path if module else None, pins)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         return str(excinfo.value) if isinstance(excinfo.value, _Unsuccessful) else super().repr_failure(excinfo)

@@ -86,6 +86,8 @@ def read(config: pytest.Config) -> Options:
                 folder,
                 bench=given.bench,
                 sanitize_cover=given.sanitize_cover,
+                configs=tuple(given.config),
+                compiles_ahead=not given.no_compile_ahead,
             ),
             loading.optional_candidate(given.kernel, config.invocation_params.dir, given.kernel_option),
             checked_build_id(given.build_id) or "",

@@ -135,6 +135,7 @@ def _drift(old: Record, new: Record) -> Iterator[tuple[str, str]]:
 def _path(old: Record, new: Record) -> Iterator[tuple[str, str]]:
     """Another model rightly has other kernels, and a report from before they were recorded has none."""
     then, now = set(old.verdict.kernels), set(new.verdict.kernels)
+    now = {bare if (bare := name.partition("<#")[0]) in then else name for name in now}  # 0.2.0 told no builds apart
     if old.device == new.device and then and now and then != now:
         changes = {"now launches": sorted(now - then), "no longer launches": sorted(then - now)}
         yield "path changed", "; ".join(f"{verb} {', '.join(names)}" for verb, names in changes.items() if names)

@@ -62,9 +62,10 @@ def shortfalls(case: Case, records: list[Record], model: str | None, policy: Pol
             because = f" ({first_line(best.verdict.not_run.get(check, ''))})" if is_inconclusive else ""
             yield Problem(f"did not run the check {check}{on}{because}", check, best.device)
         # Required checks may be spread over several runs, such as one for each sanitizer.
-        # `compile` is for a few cases alone, so proof.py looks for it.
+        # `compile` and `configs` are not for every case, so proof.py looks for them.
         for check in policy.file.require_checks:
-            if check not in (*missing, "compile") and _is_lacking(check, fit) and not cover.stands_in(check, fit):
+            is_due = check not in (*missing, "compile", "configs")
+            if is_due and _is_lacking(check, fit) and not cover.stands_in(check, fit):
                 yield Problem(f"did not run the required check {check}{on}", check, best.device)
     elif ran:
         yield Problem("ran only emulated, and the policy needs hardware", None, here[0].device)

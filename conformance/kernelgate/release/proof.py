@@ -3,11 +3,13 @@
 Refusals, waivers and comparisons of nothing do not. Each required model needs its own proof.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kernelgate.cases import stand_ins
 from kernelgate.cases.expansion import Case
 from kernelgate.cases.selection import matches
+from kernelgate.model import configs
+from kernelgate.model.errors import abridged, counted
 from kernelgate.model.records import Record
 from kernelgate.release.decision import Decision, Remark
 from kernelgate.release.policy import Policy
@@ -20,8 +22,8 @@ from kernelgate.report.coverage import DECLINED, NOT_COUNTED, Coverage, Promise,
 def require_proof(policy: Policy, records: dict[str, list[Record]], decision: Decision, rerun: Rerun) -> None:
     """Adds blockers for what was not proved, and notes of outputs that the policy does not ask about."""
 
-    def block(text: str, cases: list[Case], results: list[Record]) -> None:
-        decision.blockers.append(Remark(text, command=rerun.command(cases)))
+    def block(text: str, cases: list[Case], results: list[Record], flags: Sequence[str] = ()) -> None:
+        decision.blockers.append(Remark(text, command=rerun.command(cases, flags)))
         for record in results:
             decision.unproven.setdefault(record, []).append(text)
 
@@ -56,6 +58,8 @@ def require_proof(policy: Policy, records: dict[str, list[Record]], decision: De
                 gaps = [*tally.problems(absent, due), _uncompiled(found, cases[0], policy), covered.problem]
                 for gap in filter(None, gaps):
                     block(f"{title}: {gap}", cases, found)
+                if gap := _untuned(found, cases[0], policy):
+                    block(f"{title}: {gap}", cases, found, [f"--config={configs.ALL}"])
             elif any(record.outcome == "rejected" for record in found):
                 block(f"{title} rejected every case that it ran, so no answer was judged", cases, found)
     if not (decision.blockers or is_anything_judged):
@@ -71,6 +75,15 @@ def _trials(cases: list[Case], records: dict[str, list[Record]], fit: set[Record
                 if trial.outcome == DECLINED and not verdict.stand_in and stand_ins.has_any(case, verdict.left_out):
                     trial = trial._replace(outcome=NOT_COUNTED)
                 yield trial
+
+
+def _untuned(results: list[Record], case: Case, policy: Policy) -> str | None:
+    if never := configs.having(configs.merged(record.verdict.configs for record in results), configs.Status.DEFERRED):
+        return f"no gated case judged {counted(len(never), 'config')}: {abridged(never, 3)}"
+    is_due = case.kernel.tuner or "configs" in policy.file.require_checks
+    if is_due and not any("configs" in (*r.verdict.checks, *r.verdict.not_run) for r in results):
+        return "no gated case had the check configs, since none launched a tuner"
+    return None
 
 
 def _uncompiled(results: list[Record], case: Case, policy: Policy) -> str | None:

@@ -23,7 +23,7 @@ class Rerun:
     def __init__(self, policy: Policy, records: Mapping[str, Sequence[Record]], build_id: str | None) -> None:
         self.policy, self.records, self.build_id = policy, records, build_id
 
-    def command(self, cases: Sequence[Case]) -> str:
+    def command(self, cases: Sequence[Case], flags: Sequence[str] = ()) -> str:
         """From the current folder. A case that failed gets the same seed, and the earlier cases that it needed."""
         by_seed: defaultdict[int, dict[Case, None]] = defaultdict(dict)
         for case in cases:
@@ -33,17 +33,18 @@ class Rerun:
                 by_seed[record.seed] |= dict.fromkeys([*earlier, case])
             if not failed:
                 by_seed[Settings.seed][case] = None
-        return "; ".join(self._one_run(list(chosen), seed) for seed, chosen in by_seed.items())
+        return "; ".join(self._one_run(list(chosen), seed, flags) for seed, chosen in by_seed.items())
 
     @cached_property
     def _by_id(self) -> dict[str, Case]:
         return {case.id: case for case in (*self.policy.cases, *self.policy.left_out)}
 
-    def _one_run(self, cases: Sequence[Case], seed: int) -> str:
+    def _one_run(self, cases: Sequence[Case], seed: int, flags: Sequence[str]) -> str:
         """Where there are too many cases to name, it runs their whole grids."""
         paths = dict.fromkeys(case.spec.path for case in cases)
         words = ["kernelgate", "run", *(lookup.shortest_name(path, Path.cwd()) for path in paths)]
         words += [word for pattern in self._patterns(cases) for word in ("--case", pattern)]
+        words += flags
         words += ["--large"] if any(case.large for case in cases) else []
         if self.policy.file.evidence == "hardware":
             words += [f"--require={device}" for device in sorted({case.device for case in cases} - {"cpu"})]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from kernelgate.cases.expansion import Case
 from kernelgate.cases.planner import Scope
+from kernelgate.model import configs
 from kernelgate.model.errors import SpecError, abridged, counted
 from kernelgate.model.verdict import Verdict
 from kernelgate.spec.axes import Range, as_yaml
@@ -114,6 +115,7 @@ class Trial(NamedTuple):
     outcome: str
     is_in_another_form: bool = False  # only its shape was judged
     excuse: str = ""
+    configs: tuple[tuple[str, str], ...] = ()  # each with its status
 
     @classmethod
     def of(cls, case: Case, verdict: Verdict) -> "Trial":
@@ -123,7 +125,7 @@ class Trial(NamedTuple):
             with suppress(SpecError):
                 values = values | {name: scope[name] for name in missing if name in scope}
         if verdict.has_compared:
-            return cls(values, JUDGED)
+            return cls(values, JUDGED, configs=tuple((name, str(status)) for name, status in verdict.configs.items()))
         is_declined = verdict.evidence == "rejected" or bool(verdict.left_out and verdict.skip)
         excuse = _excuse(case, verdict) if is_declined else ""
         if verdict.is_shape_judged:
@@ -159,6 +161,7 @@ class Coverage:
         self._shapes: dict[str, bool] = {}  # whether each was judged
         self._values: defaultdict[str, dict[Any, bool]] = defaultdict(dict)  # likewise, for each axis
         self._excuses: Counter[str] = Counter()
+        self._configs: dict[tuple[str, str], None] = {}
         for trial in trials:
             self._add(trial)
 
@@ -167,6 +170,7 @@ class Coverage:
         if trial.outcome != NOT_COUNTED:
             shape = repr([trial.values.get(name) for name in ranges])
             self._shapes[shape] = is_judged or self._shapes.get(shape, False)
+        self._configs |= dict.fromkeys(trial.configs)
         if trial.excuse:
             self._excuses[trial.excuse] += 1
         for name, value in trial.values.items():
@@ -199,7 +203,10 @@ class Coverage:
         excused = [f"{excuse} ({counted(count)})" for excuse, count in self._excuses.items() if excuse != "`lacks`"]
         parts = {"judged": judged, "not judged": unjudged, "excused": [*self.promise.exceptions, *excused]}
         headline = f"{sum(self._shapes.values()):,} of {counted(len(self._shapes), 'shape')} judged"
-        return [headline, *(f"{title}: {'; '.join(items)}" for title, items in parts.items() if items)]
+        tuned = configs.summary(
+            configs.merged({name: configs.Status(status)} for name, status in sorted(self._configs))
+        )
+        return [headline, *(f"{title}: {'; '.join(items)}" for title, items in parts.items() if items), *tuned]
 
 
 def _spelt(value: Any) -> str:

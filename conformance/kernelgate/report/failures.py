@@ -3,10 +3,17 @@
 import textwrap
 from pathlib import Path
 
+from kernelgate.model.configs import Status, having
 from kernelgate.model.errors import first_line, printable, shown
 from kernelgate.model.verdict import Verdict
 
 _LIMIT = 3000  # characters of one check's message
+_TITLES = {
+    Status.FAILED: "configs that fail",
+    Status.PASSED: "configs that pass",
+    Status.NOT_APPLICABLE: "configs that are not applicable",
+    Status.UNJUDGED: "configs that were not judged",
+}
 
 
 def capped(text: str) -> str:
@@ -30,11 +37,20 @@ def _worst_first(verdict: Verdict) -> dict[str, str]:
     return {check: check if graded[check] is verdict.grade() else f"{check} ({graded[check]})" for check in checks}
 
 
+def _configs(verdict: Verdict) -> dict[str, str]:
+    """Where a tuner's choice may matter."""
+    parts = {"it failed with the config": "\n".join(verdict.config)} if "run" in verdict.failures else {}
+    if "configs" in verdict.failures or having(verdict.configs, Status.FAILED):
+        parts |= {title: "\n".join(having(verdict.configs, status)) for status, title in _TITLES.items()}
+    return parts
+
+
 def failure(verdict: Verdict, command: str | None = None) -> str:
     if verdict.bad_spec and not verdict.failures:
         return printable(str(verdict.error))
     parts = {title: verdict.failures[check] for check, title in _worst_first(verdict).items()}
     parts["error"] = verdict.error or ""
+    parts |= _configs(verdict)
     if verdict.after:
         parts["it passes alone, and fails in a process that has first run"] = "\n".join(verdict.after)
     if verdict.stand_in:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from kernelgate.model import catalog
+from kernelgate.model.configs import Status, having, judged_count
 from kernelgate.model.errors import first_line, printable
 from kernelgate.model.findings import AFTER_AN_EARLIER_CASE, Finding, Grade, Origin, without_numbers
 from kernelgate.model.records import Omission, Record
@@ -84,6 +85,9 @@ def _families(record: Record) -> Iterator[tuple[str, str]]:
     verdict = record.verdict
     if verdict.stand_in:
         yield "stand_in.judged", str(verdict.is_shape_judged).lower()
+    if configs := verdict.configs:
+        yield "configs", f"{judged_count(configs)}/{len(configs)}"
+        yield from ((f"configs.{s}", printable(" ".join(names))) for s in Status if (names := having(configs, s)))
     if fault := record.fault:
         yield "cause", fault.cause
     if grade := verdict.grade():
@@ -138,6 +142,7 @@ def decode(properties: Mapping[str, Any], results: Collection[str] = (), message
         versions=_shared(*families["version"].items()),
         figures=figures,
         judged=judged,
+        configs=_configs(*families["configs"].items()),
         error_maps=families["error_map"],
         timing=_timing(families["time"]),
         is_shape_judged=properties.get("stand_in.judged") == "true",
@@ -165,6 +170,11 @@ def _outputs(family: Mapping[str, str]) -> tuple[dict[str, dict[str, float]], di
         elif figure != "unjudged":
             figures.setdefault(output, {})[figure] = float(value)
     return figures, judged
+
+
+@_cached
+def _configs(*family: tuple[str, str]) -> dict[str, Status]:
+    return {name: Status(status) for status, names in family if status for name in names.split()}
 
 
 def _timing(family: Mapping[str, str]) -> Timing | None:

@@ -29,7 +29,7 @@ _LIKE_A_PATH = re.compile(r"[\w.*/+-][\w.*/+ -]{0,200}")
 def entry_points(implementation: Implementation) -> list[Path | str]:
     """The files and modules that a spec names for it, the kernel's first."""
     inputs = [tensor.source for tensor in implementation.inputs.values() if isinstance(tensor, Tensor)]
-    functions = [implementation.call, implementation.plan, *inputs]
+    functions = [implementation.call, implementation.plan, implementation.tuner, *inputs]
     return [*(function.module for function in functions if function), *implementation.requires]
 
 

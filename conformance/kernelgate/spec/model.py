@@ -281,6 +281,8 @@ class Implementation(Section):
     """Overrides and additions."""
     plan: Code | None = None
     """A step that runs before the kernel whenever the data changes, outside any graph's capture."""
+    tuner: Code | None = None
+    """For a tuner other than Triton's: a function that offers its variants, and selects the one that is chosen."""
     batch_invariant: Text | None = None
     """An axis along which any slice of the inputs gives the same bits alone."""
     deterministic: Flag = True

@@ -121,6 +121,7 @@ class Neighbours:
     slices: "tuple[Plan, ...] | None" = None  # shorter along the axis of `batch_invariant`
     other_lengths: "Plan | None" = None  # with the same shapes
     find_larger: "Callable[[], Plan | None] | None" = None  # for `larger`, where finding it takes runs of the oracle
+    find_others: "Callable[[], list[Plan]] | None" = None  # at other sizes, for a tuner that prunes its configs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,6 +160,8 @@ class Plan:
     clean_rejections: tuple[str, ...] = ()  # like `rejections`, from the domain
     must_refuse: bool = False  # with one of the `rejections`
     step: Function | None = None  # the implementation's `plan`
+    tuner: Function | None = None
+    has_all_configs: bool = True  # if not, a long list's launch options take turns with the other cases
     batch_axis: str | None = None
     neighbours: Neighbours = Neighbours()
     differentiated: tuple[str, ...] = ()  # inputs whose gradients are among the outputs. See gradients.py

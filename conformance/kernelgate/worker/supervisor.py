@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernelgate.model.findings import Kind, Symptom
-from kernelgate.model.verdict import Mode, Settings, Verdict
+from kernelgate.model.verdict import COMPILING, Mode, Settings, Verdict
 from kernelgate.spec.plans import Plan
 from kernelgate.worker import head_start
 from kernelgate.worker.protocol import Request
@@ -39,7 +40,7 @@ class KnownFaults:
 
 def _tenant(plan: Plan) -> object:
     """An implementation's own functions may override torch's operators, which then lasts as long as the worker."""
-    implementation = plan.id.split("/")[:2] if plan.step or plan.prepared else None
+    implementation = plan.id.split("/")[:2] if plan.step or plan.prepared or plan.tuner else None
     return plan.call.function, plan.call.requires, plan.device, plan.emulate, implementation
 
 
@@ -53,6 +54,7 @@ class Supervisor:
         self._has_room_for_a_spare = True
         self._sanitizers: dict[str, Sanitizer] = {}
         self._tenant: object = None
+        self.on_compiling: Callable[[], None] = lambda: None  # called, again and again, once Triton's cache proves cold
 
     def run(self, plan: Plan, known: KnownFaults | None = None) -> Verdict:
         known = known or KnownFaults()
@@ -126,14 +128,16 @@ class Supervisor:
         return answer, request
 
     def _ask(self, request: Request, known: KnownFaults) -> Answer:
-        if _needs_all_memory(request.plan):
+        if needs_all_memory(request.plan):
             self._drop_spare()
         worker = self.warm_worker_for(request.plan)
         if not worker or worker.unanswered not in (None, request):
             worker = self._new_worker(request)
         if not worker.unanswered:
             worker.send(request)
-        answer, was_used, worker.is_used = worker.answer(), worker.is_used, True
+        answer, was_used, worker.is_used = worker.answer(self.on_compiling), worker.is_used, True
+        if answer.verdict.error and worker.stage.label.startswith(COMPILING) and request.settings.compiles_ahead:
+            return self._ask(request._replace(settings=replace(request.settings, compiles_ahead=False)), known)
         if was_used and answer.died_early:  # an earlier case may have damaged the process
             return self._ask(request, known)
         if not was_used and answer.verdict.findings:
@@ -149,7 +153,7 @@ class Supervisor:
             self.restart()
             self._drop_spare()
             self._tenant, self._has_room_for_a_spare = _tenant(plan), True
-        if is_replacement and self.keeps_a_spare and self._has_room_for_a_spare and not _needs_all_memory(plan):
+        if is_replacement and self.keeps_a_spare and self._has_room_for_a_spare and not needs_all_memory(plan):
             # The next spare starts only once this worker has the device, which may admit just one process.
             self.worker, self._spare = self._spare or self._prepared_worker(request), None
             verdict = self.worker.answer().verdict
@@ -173,7 +177,7 @@ class Supervisor:
         self._spare = None
 
 
-def _needs_all_memory(plan: Plan) -> bool:
+def needs_all_memory(plan: Plan) -> bool:
     return plan.large or plan.declared_bytes > _LARGE
 
 

@@ -7,6 +7,7 @@ import signal
 import socket
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import NamedTuple
@@ -54,10 +55,12 @@ class Worker:
             self._connection.send(request)
         self._kills = kills_for_memory()
 
-    def answer(self) -> Answer:
+    def answer(self, on_compiling: Callable[[], None] = lambda: None) -> Answer:
         """Waits for it. A worker that cannot go on is stopped."""
         assert self.unanswered
-        answer = self._answer_to(self.unanswered)
+        answer = self._answer_to(self.unanswered, on_compiling)
+        if answer.verdict.builds:
+            on_compiling()
         self.unanswered = None
         return answer
 
@@ -66,7 +69,7 @@ class Worker:
         """Whether it is waiting for a request, and has not died meanwhile."""
         return self.is_alive and not self._news.poll(0)
 
-    def _answer_to(self, request: Request) -> Answer:
+    def _answer_to(self, request: Request, on_compiling: Callable[[], None]) -> Answer:
         if not self.pid:
             self.stop()
             return Answer(Verdict(error="the worker process did not start"))
@@ -75,6 +78,8 @@ class Worker:
             now, latest = time.monotonic(), self._look(latest)
             if latest.clock.is_overdue(now):
                 return self._time_out(latest, request)
+            if latest.verdict.builds:
+                on_compiling()
         with contextlib.suppress(EOFError, OSError):
             if self._connection.fileno() in ready:
                 done: Done = self._connection.recv()

@@ -30,7 +30,8 @@ _WRONG = "a timed call's result is wrong\n"
 def measure(harness: Harness) -> None:
     """Add the kernel's time to the verdict of a case that has passed. The last timed call is judged too."""
     try:
-        _measure(harness)
+        with harness.tuning.as_in_use():
+            _measure(harness)
     except WrongForm as error:
         harness.journal.add(error.finding("repeat", before=_WRONG))
     except Exception as error:
@@ -43,6 +44,8 @@ def _measure(harness: Harness) -> None:
     """On the case's own data, in ordinary memory."""
     arena = harness.arena.twin(dict.fromkeys(harness.arena.slots, Placement.BARE))
     poison, stopwatch = harness.poison(HARMLESS), _Stopwatch(harness.device)
+    if harness.tuning.is_tuned:
+        harness.launch(harness.data, "a call that tunes", poison, arena, Watch.NOTHING).wait()
     while True:
         pending = harness.launch(
             harness.data,

@@ -21,7 +21,8 @@ from kernelgate.engine.differences import same_bits
 from kernelgate.engine.memory.arena import Arena, Draw
 from kernelgate.engine.memory.poison import HARMLESS, HIGH, LOW, Poison
 from kernelgate.engine.oracle.reference import Reference
-from kernelgate.engine.outcomes import KernelRaised
+from kernelgate.engine.outcomes import KernelRaised, Skip
+from kernelgate.engine.tuning import other_sizes
 from kernelgate.engine.usercode.blame import is_clean_refusal
 from kernelgate.model.errors import OracleError
 from kernelgate.tolerance.comparison import problems
@@ -53,13 +54,31 @@ _LATER_CALLS = (
 def make_first_call(harness: Harness, reference_after: Callable[[Observation], Reference]) -> FirstCall:
     plan, settings = harness.plan, harness.settings
     seen = replace(harness.call(harness.data, "the first call"), live_outputs={})
+    if harness.tuning.unmet_pins():
+        seen = _call_as_pinned(harness)
+    harness.tuning.end_first_call()
     reference = reference_after(seen)
     comparisons = reference.judge(seen.copies)
     bitwise = plan.deterministic and "repeat" not in plan.skip_checks
     is_needed_again = settings.save_failures or settings.bench or seen.also_returned or plan.requested_checks
-    if bitwise and not (is_needed_again or problems(comparisons)):
+    if bitwise and not (is_needed_again or harness.tuning.is_tuned or problems(comparisons)):
         reference.forget_values()
     return FirstCall(seen, reference, comparisons, bitwise)
+
+
+def _call_as_pinned(harness: Harness) -> Observation:
+    """--config may name one that the case inherits from another size. If it has no such config, it is skipped."""
+    tuning = harness.tuning
+    other_sizes.borrow(harness, tuning.launched)
+    for site in tuning.launched:
+        site.due = tuning.due(site)
+    harness.arena.planned = None
+    tuning.launch_caches.clear()
+    seen = replace(harness.call(harness.data, "the first call"), live_outputs={})
+    if unmet := tuning.unmet_pins():
+        names = [name for site in tuning.launched for name in site.options if name not in site.unfit]
+        raise Skip(f"--config {unmet[0]} is none of this case's configs: {' '.join(names) or 'it launches no tuner'}")
+    return seen
 
 
 def make_later_calls(harness: Harness) -> Baseline:

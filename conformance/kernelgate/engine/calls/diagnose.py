@@ -83,13 +83,13 @@ def find_causes(
 def _find_unwritten(harness: Harness, reruns: Sequence[Observation]) -> Finding | None:
     """Elements that held the poison after each of two calls. A right value can equal one poison, but not two."""
     for earlier, later in itertools.pairwise([harness.first.seen, *reruns[:2]]):
-        if earlier.copies is not later.copies and (text := _describe_poisoned(harness, earlier, later)):
+        if earlier.copies is not later.copies and (text := describe_poisoned(harness, earlier, later)):
             when = "" if earlier is harness.first.seen else "in calls after the first, "
             return Finding("unwritten", Kind.DEPENDS_ON_POISON, None, when + text, outputs=later.copies)
     return None
 
 
-def _describe_poisoned(harness: Harness, earlier: Observation, later: Observation) -> str | None:
+def describe_poisoned(harness: Harness, earlier: Observation, later: Observation) -> str | None:
     def is_poison(seen: Observation, name: str, index: Index) -> Tensor:
         return (bits(seen.copies[name][index]) == word(seen.poison.byte, seen.copies[name].dtype)).all(-1)
 

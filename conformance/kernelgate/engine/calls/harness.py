@@ -23,6 +23,7 @@ from kernelgate.engine.memory.poison import NAN, Poison, Zone, spoil
 from kernelgate.engine.oracle.forms import output_forms
 from kernelgate.engine.oracle.reference import Reference
 from kernelgate.engine.oracle.spec_code import SpecCode
+from kernelgate.engine.tuning.choices import Tuning
 from kernelgate.engine.usercode.binding import Kernel
 from kernelgate.engine.usercode.calling import Call
 from kernelgate.model.findings import Finding
@@ -51,6 +52,8 @@ class Harness:
             for name, (shape, dtype) in output_forms(self.plan, data).items()
         }
         self.prepared = Call(device, kernel.settings)
+        self.tuning = Tuning(self.plan, settings, journal)
+        self.declared: Reference | None = None  # judges by the precision that an `imprecise` kernel is told to declare
         self.is_judged = True  # false for a neighbour
         self.inherited_buffers = device.live_buffers()  # those that the wrapper has kept from earlier cases
         self.buffer_sizes: list[int] = []  # of those that it allocated in the last call that watched them
@@ -151,7 +154,7 @@ class Harness:
             data = draw(arena, self.settings.seed)
         kernel.add_buffers(arena, data)
         other = Harness(kernel, self.device, arena, data, self.settings, self.journal)
-        other.is_judged = False
+        other.is_judged, other.tuning = False, self.tuning
         self.arena.planned = None  # the two may share an object
         return other
 

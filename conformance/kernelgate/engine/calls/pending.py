@@ -16,6 +16,7 @@ from kernelgate.engine.memory.guards import Headers, Snapshot
 from kernelgate.engine.memory.poison import HIGH, LOW, SHARED_MEMORY, THREAD_ORDER, Poison
 from kernelgate.engine.oracle.forms import check_forms
 from kernelgate.engine.outcomes import KernelRaised, LeftOut, WrongForm
+from kernelgate.engine.tuning.steering import Steering
 from kernelgate.engine.usercode.binding import AlsoReturned
 from kernelgate.engine.usercode.blame import blaming_kernel
 from kernelgate.model.findings import Finding, Kind
@@ -144,6 +145,8 @@ class Pending:
         blame: blaming_kernel,
         around: list[AbstractContextManager[object]],
     ) -> Any:
+        tuning = self.harness.tuning
+        code, around = tuning.with_its_tuner(code), [Steering(tuning, reference, self._emulation), *around]
         try:
             try:
                 result, changes = self.harness.prepared.run(code, reference, blame, self._emulation, around)

@@ -48,7 +48,8 @@ def check(harness: Harness) -> Iterator[Finding]:
     if plans is None:
         raise NotRun("no slices were planned")
     try:
-        yield from _compare_slices(harness, axis, plans)
+        with harness.tuning.otherwise_elsewhere():
+            yield from _compare_slices(harness, axis, plans)
     finally:
         if harness.baseline.shares_an_object and not harness.device.broken:
             harness.neighbour(harness.plan)  # which points it at the case's values again

@@ -8,6 +8,7 @@ from kernelgate.engine.device import launches
 from kernelgate.engine.device.devices import Device
 from kernelgate.engine.memory import pages
 from kernelgate.tensors import torch_private
+from kernelgate.toolchains import triton_builds
 
 
 class Graph:
@@ -15,6 +16,7 @@ class Graph:
         self.device = device
         self.captured = device.graph_class(keep_graph=True) if device.is_nvidia else device.graph_class()
         self.is_empty = False
+        self._builds: list[object] = []
 
     @contextlib.contextmanager
     def capturing(self) -> Iterator[None]:
@@ -26,7 +28,8 @@ class Graph:
             device.graph_pool = device.module.graph_pool_handle()
         self.captured.capture_begin(pool=device.graph_pool)
         try:
-            yield
+            with triton_builds.noting_launches(self._builds):
+                yield
         except BaseException:
             with contextlib.suppress(RuntimeError):
                 self.captured.capture_end()
@@ -37,7 +40,8 @@ class Graph:
         device.capture_failed, device.last_graph = False, self.captured
 
     def kernel_names(self) -> tuple[str, ...]:
-        return launches.in_graph(self.captured.raw_cuda_graph()) if self.device.is_nvidia else ()
+        names = launches.in_graph(self.captured.raw_cuda_graph()) if self.device.is_nvidia else ()
+        return triton_builds.told_apart(names, self._builds)
 
     def replay(self) -> None:
         self.captured.replay()

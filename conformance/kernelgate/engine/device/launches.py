@@ -14,6 +14,7 @@ import torch
 
 from kernelgate.engine.device.devices import Device
 from kernelgate.tensors import torch_private
+from kernelgate.toolchains import triton_builds
 from kernelgate.toolchains.cuda_launch import checked
 
 # As in `{ID | 0 (topoId: 2) | _Z5twicePf\<\<\<4,64,0\>\>\>}`
@@ -56,12 +57,14 @@ def in_drawing(text: str) -> tuple[str, ...]:
 def profiled(device: Device, names: list[str]) -> Iterator[None]:
     """Adds those of the block's own work to `names`."""
     device.synchronize()
-    with warnings.catch_warnings(action="ignore"):
+    builds: list[object] = []
+    with warnings.catch_warnings(action="ignore"), triton_builds.noting_launches(builds):
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             yield
             device.synchronize()
         on_device = [event.name for event in profile.events() if event.device_type.name == "CUDA"]
-    names += sorted({_short(name) for name in on_device if not name.startswith(("Memcpy", "Memset"))})
+    kernels = {_short(name) for name in on_device if not name.startswith(("Memcpy", "Memset"))}
+    names += triton_builds.told_apart(kernels, builds)
 
 
 @functools.cache
