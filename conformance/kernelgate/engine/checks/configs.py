@@ -216,6 +216,8 @@ class _Judge:
         """A result with the bits of the one that it is `like` shares its copies, to save memory."""
         harness.arena.planned = None  # a plan step is made under the same configs
         seen = replace(harness.call(harness.data, label, harness.poison(poison)), live_outputs={})
+        if seen.damage:  # a buffer whose guards stay damaged would count against the next config too
+            harness.device.kept_buffers = []
         is_alike = like and same_bits(seen.copies, like.copies, self.first.reference.masks)
         return replace(seen, copies=like.copies) if like and is_alike else seen
 
