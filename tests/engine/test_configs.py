@@ -8,9 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kernelgate.cases.expansion import expand
+from kernelgate.cases.neighbours import complete_plan
 from kernelgate.engine.tuning.choices import Option, Site, together
 from kernelgate.model.configs import Status, having, matches
+from kernelgate.model.verdict import Settings
 from kernelgate.report.failures import failure
+from kernelgate.spec import loading
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 
@@ -163,6 +167,22 @@ def test_a_pin_leaves_the_others_unjudged(tuned, passed):
     verdict = tuned("drops_the_tail", settings={"configs": ("BLOCK=128",)})
     assert passed(verdict) and having(verdict.configs, Status.PASSED) == [LARGE] and "configs" in verdict.not_run
     assert MIDDLE in tuned("right", settings={"configs": ("BLOCK=7",)}).skip
+
+
+def test_a_long_list_takes_turns_after_the_first_cases(spec, supervisor, device):
+    def judged(name, rank, **settings):
+        grids = {"main": {"axes": {"rows": [1], "n": list(range(33, 53))}}}
+        cases = expand(loading.load(spec(f"tuned.py:{name}", device, None, {"emulate": True}, grids=grids)))
+        supervisor.settings = Settings(**settings)
+        verdict = supervisor.run(complete_plan(next(case for case in cases if case.rank == rank)))
+        assert not verdict.failures and "configs" in verdict.checks and len(verdict.configs) == 24
+        return having(verdict.configs, Status.PASSED)
+
+    assert len(judged("many", 11)) == len(judged("many", 12, configs=("all",))) == 24
+    some = judged("many", 12)
+    assert len(some) <= 3 and {name.partition(",")[0] for name in some} == {"double:BLOCK=128", "double:BLOCK=256"}
+    turns = [judged("many_for_each_size", rank) for rank in (12, 12, 13, 14)]
+    assert {len(turn) for turn in turns} == {1} and turns[0] == turns[1] and len({turn[0] for turn in turns}) > 1
 
 
 def test_a_skipped_check_is_reported(tuned, passed):

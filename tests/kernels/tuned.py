@@ -68,7 +68,13 @@ has_an_unfit_config = wrapper(tuned(), FAULT="unfit")
 first_is_unfit = wrapper(tuned(), FAULT="unfit", AT=32)
 none_is_fit = wrapper(tuned(choices=[Config({"BLOCK": 64}, num_warps=n) for n in (2, 4)]), FAULT="unfit")
 too_many_threads = wrapper(tuned(choices=[*configs([32], num_warps=16), *configs((64, 128))]))
-many = wrapper(tuned(choices=[each for warps in (1, 2, 4, 8) for each in configs((128, 256), num_warps=warps)]))
+_MANY = [
+    each
+    for warps in (1, 2, 4, 8)
+    for stages in (1, 2, 3)
+    for each in configs((128, 256), num_warps=warps, num_stages=stages)
+]
+many = wrapper(tuned(choices=_MANY))
 even = triton.heuristics({"FAULT": lambda args: "" if args["BLOCK"] < 128 else "tail", "AT": lambda args: 128})
 wrong_heuristic = wrapper(triton.autotune(configs(), ["size"])(even(triton.jit(double))))
 outer_heuristic = wrapper(triton.heuristics({"FAULT": lambda args: "tail"})(tuned()))
@@ -76,6 +82,10 @@ outer_heuristic = wrapper(triton.heuristics({"FAULT": lambda args: "tail"})(tune
 
 def built_for_each_size(x, tuner=tuned(choices=configs((128, 256)))):  # noqa: B008
     return wrapper(tuner, AT=x.numel())(x)
+
+
+def many_for_each_size(x):
+    return wrapper(many.tuner, AT=x.numel())(x)
 
 
 def always_wrong(x):

@@ -12,7 +12,6 @@ from kernelgate.spec import loading
 from kernelgate.spec.vocabulary import CHECKS
 
 POLICY = "version: 1\nspecs: [double.yaml]\nevidence: emulated\n"
-SIZES = {"main": {"axes": {"rows": [1], "n": list(range(30, 46))}}}
 
 
 @pytest.fixture
@@ -47,14 +46,13 @@ def test_a_policy_can_insist_that_some_case_launches_a_tuner(blockers):
     assert "none launched a tuner" in blocker.text
 
 
-def test_launch_options_take_turns_and_a_pinned_run_does_not_ship(spec, run, write, command):
+def test_a_pinned_run_does_not_ship(spec, run, write, command):
     pytest.importorskip("triton")
-    path = spec("tuned.py:many", implementation={"emulate": True}, grids=SIZES)
+    path = spec("tuned.py:right", implementation={"emulate": True})
     write("release.yaml", POLICY)
-    counts = [case["configs"] for case in run(path).cases]
-    assert counts.count("8/8") == 12 and set(counts) <= {"8/8", "3/8", "2/8"}
+    assert run(path).cases[0]["configs"] == "3/3"
     assert command("kernelgate", "gate", "report.xml", "--policy=release.yaml").status == 0
-    assert {case["configs"] for case in run(path, "--config", "BLOCK=256,num_warps=2").cases} == {"1/8"}
+    assert run(path, "--config", "BLOCK=64").cases[0]["configs"] == "1/3"
     blocked = command("kernelgate", "gate", "report.xml", "--policy=release.yaml")
     assert blocked.status == 1 and "did not run the check configs" in blocked.output
 

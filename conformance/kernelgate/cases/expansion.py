@@ -25,7 +25,7 @@ from kernelgate.spec.plans import Plan
 from kernelgate.spec.validation import validate
 
 MAX_CASES = 2_000_000  # of one spec, before `where`
-_THOROUGH = 12
+_DRAWN = 128
 _SAMPLE = 64  # cases of a grid that loading plans, beyond those needed to reach every expression
 
 
@@ -36,7 +36,7 @@ class Case:
     implementation: str
     grid: str
     axes: Axes
-    is_thorough: bool = False  # one of the few of its implementation that get every config of a tuner, however many
+    lot: int = _DRAWN  # its place in a fixed draw among its implementation's cases, if that is near the front
 
     @classmethod
     def of(cls, spec: Spec, implementation: str, grid: str, axes: Axes) -> "Case":
@@ -62,8 +62,9 @@ class Case:
         return self.kernel.device
 
     @property
-    def has_all_configs(self) -> bool:
-        return self.is_thorough or self.spec.grid(self.grid).explored is not None
+    def rank(self) -> int:
+        """The lower, the more of a tuner's configs it gets. One that a search chose gets them all."""
+        return self.lot if self.spec.grid(self.grid).explored is None else 0
 
     def plan(self) -> Plan:
         try:
@@ -112,12 +113,13 @@ def expand(spec: Spec, wanted: Collection[str] | None = None) -> list[Case]:
             cases += kept
         if len(cases) == before and len(grids) == len(spec.grids):
             raise SpecError(implementation.place("where"), f"'{name}' has no cases: `where` keeps none")
-        for place in heapq.nsmallest(_THOROUGH, range(before, len(cases)), key=lambda place: _lot(cases[place])):
-            cases[place] = replace(cases[place], is_thorough=True)
+        drawn = heapq.nsmallest(_DRAWN, range(before, len(cases)), key=lambda place: _ticket(cases[place]))
+        for lot, place in enumerate(drawn):
+            cases[place] = replace(cases[place], lot=lot)
     return cases
 
 
-def _lot(case: Case) -> int:
+def _ticket(case: Case) -> int:
     """Evenly spaced cases could all share some axis's value, and a new case would move them all."""
     return zlib.crc32(case.id.partition("/")[2].encode(errors="replace")) + (case.large << 32)
 

@@ -39,7 +39,7 @@ def complete_plan(case: Case) -> Plan:
     slices = _slices(case, plan, plan.batch_axis) if plan.batch_axis else None
     other_lengths = _other_lengths(case, plan) if plan.is_stateful else None
     neighbours = Neighbours(larger, slices, other_lengths, find_others=other_sizes.finder(case))
-    return replace(plan, neighbours=neighbours, has_all_configs=case.has_all_configs)
+    return replace(plan, neighbours=neighbours, rank=case.rank)
 
 
 def _larger_than(case: Case, plan: Plan) -> Plan | None:

@@ -57,9 +57,7 @@ def run_case(plan: Plan, settings: Settings, mode: Mode, report: Report) -> Done
     case.clear_up()
     if mode in (Mode.COMPILE, Mode.FINISH):
         case.journal.engine_stage("waiting for a free core", limit=math.inf)
-        case.journal.update(builds=compiling.compile_in_the_background(case.builds))
-        if mode is Mode.FINISH:
-            compiling.wait_for_the_background()
+        case.journal.update(builds=compiling.compile_in_the_background(case.builds, is_last=mode is Mode.FINISH))
     return Done(case.journal.verdict, case.device.needs_restart, case.device.faulted)
 
 
@@ -149,7 +147,7 @@ class CaseRun:
     def _call_for_the_sanitizer(self, harness: Harness) -> None:
         """Under every config, since one case may stand for many."""
         label, tuning = "the call under compute-sanitizer", harness.tuning
-        tuning.plan = replace(tuning.plan, has_all_configs=True)
+        tuning.plan = replace(tuning.plan, rank=0)
         pending = harness.loaded(harness.data, label, NO_POISON, watch=Watch.NOTHING)
         self._print_mark()
         pending.start().wait()

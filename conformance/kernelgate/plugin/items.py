@@ -186,7 +186,7 @@ class CaseItem(pytest.Item):
 
     def command(self, result: Result) -> str:
         module = self.getparent(pytest.Module)
-        has_pins = not result.after and not {"configs", "run"}.isdisjoint(result.verdict.failures)
+        has_pins = not result.after and not {"accuracy", "configs", "run"}.isdisjoint(result.verdict.failures)
         pins = result.verdict.config if has_pins else ()
         return flags.reproduction([*result.after, result.case], self.config, module.path if module else None, pins)
 

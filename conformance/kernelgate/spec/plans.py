@@ -161,7 +161,7 @@ class Plan:
     must_refuse: bool = False  # with one of the `rejections`
     step: Function | None = None  # the implementation's `plan`
     tuner: Function | None = None
-    has_all_configs: bool = True  # if not, a long list's launch options take turns with the other cases
+    rank: int = 0  # among its implementation's cases. The first ones get every config of a tuner
     batch_axis: str | None = None
     neighbours: Neighbours = Neighbours()
     differentiated: tuple[str, ...] = ()  # inputs whose gradients are among the outputs. See gradients.py

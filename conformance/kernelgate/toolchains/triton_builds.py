@@ -45,15 +45,20 @@ def _name_of(build: Any) -> str:
 
 def name_when_interpreted(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
     """The interpreter builds nothing, so this follows the compiler's rules."""
-    given, annotations = dict(zip(kernel.arg_names, args, strict=False)) | kwargs, kernel.fn.__annotations__
+    given, constants = dict(zip(kernel.arg_names, args, strict=False)) | kwargs, constants_of(kernel.fn)
     general = kernel.kwargs.get("do_not_specialize") or ()
     traits = [given.get(name) for name in _OPTIONS]
     for place, name in enumerate(kernel.arg_names):
-        if "constexpr" in str(annotations.get(name)):
+        if name in constants:
             traits.append(_constant(given.get(name)))
         else:
             traits.append(_specialisation(given.get(name), is_general=name in general or place in general))
     return _name(kernel.fn.__name__, traits)
+
+
+def constants_of(function: Any) -> list[str]:
+    """Its parameters that are `tl.constexpr`."""
+    return [name for name, annotation in function.__annotations__.items() if "constexpr" in str(annotation)]
 
 
 def _specialisation(value: Any, is_general: bool) -> object:

@@ -44,6 +44,7 @@ class Lookout:
 
     def before(self, case: Case) -> None:
         if self._scout and (self._scout.implementation != implementation_of(case.id) or not _small_plans([case])):
+            self._scouted.discard(self._scout.implementation)
             self.stop()
         self._case = case
 
@@ -71,7 +72,7 @@ def _small_plans(cases: Iterable[Case]) -> list[Plan]:
     plans = []
     for case in cases:
         with suppress(SpecError):
-            plans.append(replace(case.plan(), has_all_configs=case.has_all_configs))
+            plans.append(replace(case.plan(), rank=case.rank))
     return [plan for plan in plans if not needs_all_memory(plan)]
 
 

@@ -52,7 +52,10 @@ def check(harness: Harness) -> Iterator[Finding]:
     if finding:
         yield finding
         return
-    journal.update(config=())
+    if having(journal.verdict.configs, Status.FAILED) and having(journal.verdict.configs, Status.DEFERRED):
+        journal.update(config=tuple(dict.fromkeys((tuning.first or {}).values())))  # the others may be right
+    else:
+        journal.update(config=())
     if tuning.pins:
         raise NotRun(f"{INCONCLUSIVE}: --config left the other configs out")
     if unjudged := having(journal.verdict.configs, Status.UNJUDGED):

@@ -17,7 +17,8 @@ from kernelgate.model.configs import Status
 from kernelgate.model.verdict import Settings
 from kernelgate.spec.plans import Plan
 
-_FEW = 6  # configs, all of which every case gets
+# Every config is judged in so many cases, or in as many as make so many launches.
+_LEAST_CASES, _LAUNCHES = 12, 256
 
 
 class Way(enum.Enum):
@@ -42,6 +43,7 @@ class Site:
     key: Hashable
     options: dict[str, Option]  # those that the tuner would consider, by name
     pruned: list[str] = field(default_factory=list)
+    is_built_for_this_size: bool = False  # so that other cases are unlikely to share its builds
     due: list[str] = field(default_factory=list)  # the options that this case is to judge
     unfit: set[str] = field(default_factory=set)  # those that turned out not to be applicable
     borrowed: dict[str, str] = field(default_factory=dict)  # for each that another size would choose, that size
@@ -111,16 +113,18 @@ class Tuning:
         return site
 
     def due(self, site: Site) -> list[str]:
-        """Every set of constants, and the first config. Over the cases, a long list's launch options take turns."""
+        """The first cases get every config. In the rest, configs take turns where that spares the most compiling."""
         names = list(site.options)
         if pinned := self.pinned_among(names):
             return [pinned]
-        if self.plan.has_all_configs or self.settings.configs or len(names) <= _FEW:
+        if self.settings.configs or self.plan.rank < max(_LEAST_CASES, _LAUNCHES // len(names)):
             return names
+        turn = zlib.crc32(ascii(self.plan.data_key).encode())
+        if site.is_built_for_this_size:
+            return [names[turn % len(names)]]
         alike: defaultdict[Hashable, list[str]] = defaultdict(list)
         for name, option in site.options.items():
             alike[option.constants].append(name)
-        turn = zlib.crc32(ascii(self.plan.id).encode())
         chosen = {group[(turn + place) % len(group)] for place, group in enumerate(alike.values())}
         return [name for name in names if name in chosen or name == names[0]]
 

@@ -24,15 +24,19 @@ from kernelgate.model.verdict import COMPILING
 
 _BYTES_FOR_EACH = 1 << 30  # of the host's memory, for one compiler
 _PATIENCE, _TICK = 60.0, 0.02  # seconds, of waiting for a build that another process has begun
+_BATCH = 8  # builds for one fork
 _NICENESS = 5
-
-_children: list[int] = []
-_begun: set[Path] = set()
 
 
 class Build(NamedTuple):
     folder: Path  # in Triton's cache
     compile: Callable[[], object]
+
+
+# Of a scout, which has one job for as long as it lives.
+_found: set[Path] = set()
+_waiting: list[Build] = []
+_children: list[int] = []
 
 
 class _Collector:
@@ -72,7 +76,7 @@ def compile_together(kernel: Any, args: tuple[Any, ...], launches: Iterable[dict
     if type(inner).__name__ != "JITFunction" or inner.pre_run_hooks:  # any other code might notice these calls
         return
     builds = [build for kwargs in launches for build in missing_builds(kernel.run, args, kwargs)]
-    if len(builds) < 2:
+    if not builds:
         return
     journal.update(builds=journal.verdict.builds + len(builds))
     driver = sys.modules["triton.runtime.driver"].driver.active
@@ -84,28 +88,35 @@ def compile_together(kernel: Any, args: tuple[Any, ...], launches: Iterable[dict
                 list(pool.map(functools.partial(_compile, deadline=time.monotonic() + patience), builds))
 
 
-def compile_in_the_background(builds: Sequence[Build]) -> int:
-    """In a fork, once a core is free. Gives how many of them are new. No process that judges a case calls this."""
-    new = {build.folder: build for build in builds if build.folder not in _begun}
-    if not new:
-        return 0
-    _begun.update(new)
-    wait_for_the_background(leaving=_room() - 1)
+def compile_in_the_background(builds: Sequence[Build], is_last: bool) -> int:
+    """For a scout. Gives how many of them are new. After the last, it waits until all are compiled."""
+    new = {build.folder: build for build in builds if build.folder not in _found}
+    _found.update(new)
+    _waiting.extend(new.values())
+    while len(_waiting) >= (1 if is_last else _BATCH):
+        _wait_for_children(leaving=_room() - 1)
+        _children.append(_fork_to_compile(_waiting[:_BATCH]))
+        del _waiting[:_BATCH]
+    if is_last:
+        _wait_for_children(leaving=0)
+    return len(new)
+
+
+def _fork_to_compile(builds: Sequence[Build]) -> int:
     driver = sys.modules["triton.runtime.driver"].driver.active
     target = driver.get_current_target()
     if pid := os.fork():
-        _children.append(pid)
-        return len(new)
+        return pid
     try:
         os.nice(_NICENESS)
         driver.get_current_target = lambda: target  # a fork cannot ask the device
-        for build in new.values():
+        for build in builds:
             _compile(build, deadline=0)
     finally:
         os._exit(0)
 
 
-def wait_for_the_background(leaving: int = 0) -> None:
+def _wait_for_children(leaving: int) -> None:
     while True:
         _children[:] = [pid for pid in _children if not os.waitpid(pid, os.WNOHANG)[0]]
         if len(_children) <= leaving:

@@ -17,6 +17,8 @@ from kernelgate.engine.tuning import compiling
 from kernelgate.engine.tuning.choices import Option, Site, Tuning, Way, label_of, unique
 from kernelgate.engine.tuning.patches import replaced
 from kernelgate.model import configs
+from kernelgate.spec.plans import Plan
+from kernelgate.toolchains import triton_builds
 
 MODULE = "triton.runtime.autotuner"
 _REMEMBERED = ("cache", "best_config", "nargs")
@@ -117,7 +119,8 @@ class Tuners:
             for name, config in named.items()
             if config == wanted
         }
-        site = tuning.add(Site(tuner, key, options, [name for name in named if name not in options]))
+        pruned = [name for name in named if name not in options]
+        site = tuning.add(Site(tuner, key, options, pruned, _has_a_constant_size(tuner, kwargs, tuning.plan)))
         shadow.ours.add(key)
         if tuning.compiles_ahead and tuning.first is None and tuning.way is Way.CHOSEN and not tuning.pins:
             launches = [kwargs | options[name].value.all_kwargs() for name in site.due]
@@ -167,6 +170,14 @@ def _constants(tuner: Any, config: Any) -> Hashable:
     sees_all = config.pre_hook or tuner.fn.fn is not tuner.base_fn
     seen = {key: value for key, value in config.all_kwargs().items() if sees_all or key in tuner.arg_names}
     return repr(seen), config.pre_hook
+
+
+def _has_a_constant_size(tuner: Any, kwargs: dict[str, Any], plan: Plan) -> bool:
+    """Whether it takes a size of the case as a `tl.constexpr`. A power of two may be a block that many sizes share."""
+    sizes = {size for shape in plan.shapes.values() for size in shape if size & (size - 1)}
+    given = tuner.nargs | kwargs
+    constants = (given.get(name) for name in triton_builds.constants_of(tuner.base_fn))
+    return any(type(value) is int and value in sizes for value in constants)
 
 
 def _launch(site: Site, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
