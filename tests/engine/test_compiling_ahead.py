@@ -53,6 +53,26 @@ def test_later_cases_are_compiled_while_earlier_ones_run(compiled):
     assert (outcome.status, builds) == (0, {"thread": 2, "fork": 6}), outcome.output
 
 
+def test_a_warm_cache_calls_for_no_scout_and_a_scout_times_nothing_for_another_tuner(compiled, tmp_path):
+    code = f"""
+        import sys, triton
+        sys.path.append({str(KERNELS)!r})
+        import tuned
+        plain = triton.jit(tuned.double)
+        print(file=open("imports", "a"))
+        def kernel(x):
+            for _ in range(10):
+                plain[(1,)](x, y := torch.zeros_like(x), x.numel(), 32)
+            print(bool(y.any()), file=open("timed", "a"))
+            time.sleep(0.2 * (x.numel() == 5))
+            return y
+    """
+    for imports in (2, 3):
+        outcome, _ = compiled("kernel", sizes=(2, 3, 4, 5), code=code)
+        assert outcome.status == 0 and len((tmp_path / "imports").read_text()) == imports, outcome.output
+    assert set((tmp_path / "timed").read_text().split()) == {"True"}
+
+
 def test_a_crash_in_compiling_ahead_changes_no_verdict(compiled):
     outcome, builds = compiled("built_for_each_size", sizes=(1, 2, 3, 4), CRASH="1")
     assert (outcome.status, builds) == (0, {"launch": 8}), outcome.output

@@ -255,7 +255,7 @@ def test_check_judges_every_config_and_leaves_the_process_as_it_was(write, comma
         for kernel in kernels:
             kernelgate.check(kernel, lambda x: 2 * x, (x,))
         assert state() == before
-        for kernel in tuned.drops_the_tail, tuned.not_restored:
+        for kernel in tuned.drops_the_tail, tuned.not_restored, tuned.wide_only_when_large:
             with pytest.raises(AssertionError, match="wrong: configs failed"):
                 kernelgate.check(kernel, lambda x: 2 * x, (x,))
     """

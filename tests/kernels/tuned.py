@@ -104,6 +104,10 @@ def _dividing(choices, named, **_):
 
 pruned = wrapper(tuned(prune_configs_by={"early_config_prune": _dividing}), FAULT="tail")
 pruned_by_more_than_its_key = wrapper(tuned(key=(), prune_configs_by={"early_config_prune": _dividing}), FAULT="tail")
+wide_only_when_large = wrapper(
+    tuned(key=(), prune_configs_by={"early_config_prune": lambda choices, named, **_: choices[: named["size"] // 200]}),
+    FAULT="tail",
+)
 modelled = wrapper(tuned(prune_configs_by={"perf_model": lambda BLOCK, **_: BLOCK == 64, "top_k": 2}), FAULT="tail")
 
 

@@ -41,7 +41,17 @@ from kernelgate.model import catalog
 from kernelgate.model.errors import OracleError, SpecError
 from kernelgate.model.findings import Finding, Grade, Kind
 from kernelgate.model.narrator import narrating
-from kernelgate.model.verdict import KERNEL_MARK, SANITIZER_LAG, SKIPPED_BY_SPEC, Done, Judged, Mode, Settings, Verdict
+from kernelgate.model.verdict import (
+    KERNEL_MARK,
+    SANITIZER_LAG,
+    SKIPPED_BY_SPEC,
+    WAITING_FOR_A_CORE,
+    Done,
+    Judged,
+    Mode,
+    Settings,
+    Verdict,
+)
 from kernelgate.spec.plans import Plan
 
 _LATER_CHECKS = [check for check in catalog.CHECKS if check.name not in ("accuracy", "run")]
@@ -56,7 +66,7 @@ def run_case(plan: Plan, settings: Settings, mode: Mode, report: Report) -> Done
         case.run()
     case.clear_up()
     if mode in (Mode.COMPILE, Mode.FINISH):
-        case.journal.engine_stage("waiting for a free core", limit=math.inf)
+        case.journal.engine_stage(WAITING_FOR_A_CORE, limit=math.inf)
         case.journal.update(builds=compiling.compile_in_the_background(case.builds, is_last=mode is Mode.FINISH))
     return Done(case.journal.verdict, case.device.needs_restart, case.device.faulted)
 

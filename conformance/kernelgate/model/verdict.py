@@ -18,6 +18,7 @@ EMPTY = "it is empty"  # why no element of an output was judged
 ILL_CONDITIONED = "it is too ill-conditioned for `auto`"
 
 COMPILING = "compiling ahead:"  # how the stage begins in which a worker compiles a tuner's configs together
+WAITING_FOR_A_CORE = "waiting for a free core"  # the stage of a scout in which none of the kernel's code runs
 KERNEL_MARK = "kernelgate: calling the kernel"
 SANITIZER_LAG = 0.1  # seconds allowed for compute-sanitizer, another process, to print what it found
 

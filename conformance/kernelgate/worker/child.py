@@ -26,7 +26,6 @@ from kernelgate.worker.protocol import ProgressWriter, Request
 _SAMPLE = 0.1  # seconds between looks for a compiler
 _COMPILER_MODULES = (
     *("kernelgate.toolchains.cache", "kernelgate.toolchains.nvrtc", "kernelgate.toolchains.pyasc"),
-    "kernelgate.engine.tuning.compiling",
     *("triton.compiler", "triton.runtime.build", "torch.utils.cpp_extension", "torch._dynamo.convert_frame"),
     *("cutlass.base_dsl.compiler", "cupy.cuda.compiler", "numba.core.compiler", "asc.runtime.compiler"),
 )

@@ -17,7 +17,7 @@ from typing import TextIO
 from kernelgate.cases.expansion import Case
 from kernelgate.model.errors import SpecError, counted, printable
 from kernelgate.model.findings import implementation_of
-from kernelgate.model.verdict import Mode, Settings
+from kernelgate.model.verdict import WAITING_FOR_A_CORE, Mode, Settings
 from kernelgate.spec.plans import Plan
 from kernelgate.worker.launcher import Launcher
 from kernelgate.worker.processes import kill_group
@@ -26,7 +26,7 @@ from kernelgate.worker.supervisor import Supervisor, needs_all_memory
 from kernelgate.worker.worker import Worker
 
 _LEAST_CASES, _MOST_CASES = 3, 2000
-_BETWEEN_LINES = 5.0  # seconds
+_BETWEEN_LINES, _GRACE = 5.0, 10.0  # seconds
 
 
 class Lookout:
@@ -87,10 +87,12 @@ class Scout:
         self._thread.start()
 
     def stop(self) -> None:
-        self._is_stopped = True
+        """It may finish an import or a call. One that is cut short can leave a lock, as torch's extensions do."""
+        self._is_stopped, worker, deadline = True, self._worker, time.monotonic() + _GRACE
         while self._thread.is_alive():
-            if self._worker.is_alive and self._worker.pid:
-                kill_group(self._worker.pid)
+            may_be_cut_short = worker.stage.label == WAITING_FOR_A_CORE or time.monotonic() > deadline
+            if may_be_cut_short and worker.is_alive and worker.pid:
+                kill_group(worker.pid)
             self._thread.join(0.05)
 
     def _run(self, folder: str) -> None:

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from kernelgate.engine.journal import Journal
+from kernelgate.engine.tuning.patches import knobs
 from kernelgate.model.errors import counted
 from kernelgate.model.verdict import COMPILING
 
@@ -65,7 +66,7 @@ def missing_builds(run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
             run(*args, **kwargs | {"warmup": True})
         finally:
             mode.reset(token)
-    return [] if sys.modules["triton.knobs"].compilation.always_compile else collector.builds
+    return [] if getattr(knobs("compilation"), "always_compile", False) else collector.builds
 
 
 def compile_together(kernel: Any, args: tuple[Any, ...], launches: Iterable[dict[str, Any]], journal: Journal) -> None:

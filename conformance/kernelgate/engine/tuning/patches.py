@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 
@@ -19,6 +19,11 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
     finally:
         if vars(owner).get(name) is value:
             setattr(owner, name, before) if had_it else delattr(owner, name)
+
+
+def knobs(group: str) -> Any:
+    """Some of Triton's settings. A vendor's fork of an older Triton has none."""
+    return getattr(sys.modules.get("triton.knobs"), group, None) or SimpleNamespace()
 
 
 class on_import:

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
@@ -10,11 +11,13 @@ from typing import Any
 from kernelgate.engine.outcomes import NotRun
 from kernelgate.engine.tuning import compiling
 from kernelgate.engine.tuning.choices import Tuning, Way
-from kernelgate.engine.tuning.patches import on_import, replaced
+from kernelgate.engine.tuning.patches import knobs, on_import, replaced
 from kernelgate.engine.tuning.triton_tuners import MODULE, Tuners, chain
 from kernelgate.tensors import torch_private
 from kernelgate.toolchains import triton_builds
 from kernelgate.toolchains.state import Emulation
+
+_MOST_REPEATS = 4  # of one kernel in a dry call
 
 Run = Callable[[Any, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]  # a kernel, its `run`, the arguments
 
@@ -25,6 +28,7 @@ class Steering:
     def __init__(self, tuning: Tuning, function: object, emulation: Emulation) -> None:
         self.tuning, self.function, self.emulation = tuning, function, emulation
         self._undoing, self._is_over = ExitStack(), False
+        self._dry_launches: Counter[object] = Counter()
 
     def __enter__(self) -> None:
         if MODULE in sys.modules:
@@ -37,7 +41,7 @@ class Steering:
         self._undoing.close()
 
     def _take_over(self) -> None:
-        interface, compilation = sys.modules[MODULE].KernelInterface, sys.modules["triton.knobs"].compilation
+        interface, compilation = sys.modules[MODULE].KernelInterface, knobs("compilation")
         self._tuners = Tuners(self.tuning, self._undoing)
         self._undoing.callback(self._tuners.note_warm_ups, self.function)
         for kind in _descendants(interface):
@@ -50,7 +54,7 @@ class Steering:
                 self._take_over_class(kind)
 
         self._undoing.enter_context(replaced(interface, "__init_subclass__", classmethod(adopt)))  # type: ignore[arg-type]
-        if not compilation.listener:
+        if not getattr(compilation, "listener", None):
             self._undoing.enter_context(replaced(compilation, "listener", self._note_build))
 
     def _take_over_class(self, kind: type) -> None:
@@ -85,6 +89,9 @@ class Steering:
     def _find_builds(
         self, kernel: Any, usual: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
+        self._dry_launches[kernel] += 1
+        if self._dry_launches[kernel] > self._tuners.dry_launches + _MOST_REPEATS:
+            raise SystemExit("some other tuner may be timing these launches, and would keep what it found")
         self.tuning.builds += compiling.missing_builds(functools.partial(usual, kernel), args, kwargs)
 
     def _without_its_cache(

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 
 from kernelgate.engine.tuning import compiling
 from kernelgate.engine.tuning.choices import Option, Site, Tuning, Way, label_of, unique
-from kernelgate.engine.tuning.patches import replaced
+from kernelgate.engine.tuning.patches import knobs, replaced
 from kernelgate.model import configs
 from kernelgate.spec.plans import Plan
 from kernelgate.toolchains import triton_builds
@@ -49,6 +49,7 @@ class Tuners:
 
     def __init__(self, tuning: Tuning, undoing: ExitStack) -> None:
         self.tuning, self._undoing, self._shadowed = tuning, undoing, set[Any]()
+        self.dry_launches = 0
         self._counts: Counter[Site] = Counter()
         self._tritons_run = sys.modules[MODULE].Autotuner.run
         for tuner in list(_shadows) if tuning.way is not Way.OWN else ():
@@ -87,6 +88,7 @@ class Tuners:
         tuning = self.tuning
         self._counts[site] += 1
         if tuning.way is Way.DRY:
+            self.dry_launches += len(site.due)
             return [_launch(site, name, args, kwargs) for name in reversed(site.due)][-1]
         if tuning.way is Way.COLD and site not in tuning.launched and would_tune(site):
             tuning.note_launch(site, site.usable[0])
@@ -112,14 +114,9 @@ class Tuners:
         if key in tuner.cache and key not in shadow.ours:  # as fla reads one from a file
             shadow.given[key] = tuner.cache[key]
         considered = [*tuner.prune_configs(kwargs), *filter(None, [shadow.given.get(key)])]
-        named = _named(tuner, [*tuner.configs, *considered])
-        options = {
-            name: Option(config, _constants(tuner, config))
-            for wanted in considered
-            for name, config in named.items()
-            if config == wanted
-        }
-        pruned = [name for name in named if name not in options]
+        names = _names(tuner, [*tuner.configs, *considered])
+        options = {names[config]: Option(config, _constants(tuner, config)) for config in considered}
+        pruned = [name for name in names.values() if name not in options]
         site = tuning.add(Site(tuner, key, options, pruned, _has_a_constant_size(tuner, kwargs, tuning.plan)))
         shadow.ours.add(key)
         if tuning.compiles_ahead and tuning.first is None and tuning.way is Way.CHOSEN and not tuning.pins:
@@ -153,16 +150,16 @@ def _key(tuner: Any, given: dict[str, Any]) -> Hashable:
     return *(arguments[name] for name in tuner.keys if name in arguments), *dtypes
 
 
-def _named(tuner: Any, candidates: list[Any]) -> dict[str, Any]:
+def _names(tuner: Any, candidates: list[Any]) -> dict[Any, str]:
     """A name has a config's constants, its `num_warps`, and any other option in which the tuner's configs differ."""
     usual, named = tuner.configs[0].all_kwargs(), dict[str, Any]()
-    varied = {key for config in candidates for key, value in config.all_kwargs().items() if value != usual.get(key)}
-    for config in candidates:
-        if config not in named.values():
-            shown = {*config.kwargs, "num_warps", *varied}
-            label = ",".join(f"{key}={label_of(value)}" for key, value in config.all_kwargs().items() if key in shown)
-            named[unique(configs.name_of(tuner.base_fn.__name__, label), named)] = config
-    return named
+    values = {config: config.all_kwargs() for config in candidates}
+    varied = {key for own in values.values() for key, value in own.items() if value != usual.get(key)}
+    for config, own in values.items():
+        shown = {*config.kwargs, "num_warps", *varied}
+        label = ",".join(f"{key}={label_of(value)}" for key, value in own.items() if key in shown)
+        named[unique(configs.name_of(tuner.base_fn.__name__, label), named)] = config
+    return {config: name for name, config in named.items()}
 
 
 def _constants(tuner: Any, config: Any) -> Hashable:
@@ -205,7 +202,7 @@ def _tune(site: Site, run: Callable[..., Any], args: tuple[Any, ...], kwargs: di
     own = {"cache": {}, "cache_results": False, "do_bench": stopped_clock, "prune_configs": lambda _: usable}
     vars(plain).update(vars(tuner) | own)
     tuner.best_config = usable[0]
-    with replaced(sys.modules["triton.knobs"].autotuning, "listener", None):
+    with replaced(knobs("autotuning"), "listener", None):
         return run(plain, *args, **kwargs)
 
 
