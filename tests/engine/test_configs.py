@@ -51,6 +51,7 @@ def test_a_right_kernel_passes_under_every_config(tuned, passed, name):
     [
         ("drops_the_tail", "still hold the poison"),
         ("reads_its_output", "elements are wrong"),
+        ("through_a_workspace", "elements are wrong"),
         ("outer_heuristic", "still hold the poison"),
         ("wrong_extended", "still hold the poison"),
         ("wrong_rewritten", "still hold the poison"),

@@ -88,6 +88,12 @@ def many_for_each_size(x):
     return wrapper(many.tuner, AT=x.numel())(x)
 
 
+def through_a_workspace(x, kept={}):  # noqa: B006
+    workspace = kept.setdefault((x.shape, x.device), torch.zeros_like(x))
+    drops_the_tail.tuner[grid_of(x)](x, workspace, x.numel(), FAULT="tail")
+    return workspace.clone()
+
+
 def always_wrong(x):
     return right(x) + 1
 

@@ -37,7 +37,7 @@ def _at_the_ends(case: Case) -> Iterator[Plan]:
     domain = domains.declared(case.spec, case.implementation)
     for axis in domain.ranges:
         powers = [axis.at_least(1 << bits) for bits in range(axis.high.bit_length())]
-        found = {}
+        found: dict[int, Plan] = {}
         for sizes in (powers, [axis.at_least(axis.high), *reversed(powers)], reversed(powers)):
             plans = ((size, domain.plan_if_sound(axis.moved(case.axes, size))) for size in sizes)
             found |= next(({size: plan} for size, plan in plans if plan and _is_usable(plan)), {})

@@ -58,8 +58,8 @@ def require_proof(policy: Policy, records: dict[str, list[Record]], decision: De
                 gaps = [*tally.problems(absent, due), _uncompiled(found, cases[0], policy), covered.problem]
                 for gap in filter(None, gaps):
                     block(f"{title}: {gap}", cases, found)
-                if gap := _untuned(found, cases[0], policy):
-                    block(f"{title}: {gap}", cases, found, [f"--config={configs.ALL}"])
+                if untuned := _untuned(found, cases[0], policy):
+                    block(f"{title}: {untuned}", cases, found, [f"--config={configs.ALL}"])
             elif any(record.outcome == "rejected" for record in found):
                 block(f"{title} rejected every case that it ran, so no answer was judged", cases, found)
     if not (decision.blockers or is_anything_judged):

@@ -16,6 +16,7 @@ from kernelgate.engine.calls.harness import Harness
 from kernelgate.engine.calls.observations import FirstCall, Observation
 from kernelgate.engine.differences import describe_difference, same_bits
 from kernelgate.engine.evidence import grading
+from kernelgate.engine.memory.arena import Draw
 from kernelgate.engine.memory.poison import HIGH, LOW, NAN
 from kernelgate.engine.oracle.reference import Reference
 from kernelgate.engine.outcomes import CallFailed, NotRun
@@ -67,9 +68,8 @@ def _passes(harness: Harness) -> Iterator[Harness]:
     """A wrapper may launch other kernels where no gradient is needed."""
     kernel = harness.kernel
     yield harness.with_kernel(kernel)
-    if kernel.passes and not (
-        "grad" in harness.plan.skip_checks or harness.tuning.pins or harness.journal.verdict.findings
-    ):
+    is_right = harness.journal.verdict.grade() in (None, Grade.LIMITED)
+    if kernel.passes and is_right and "grad" not in harness.plan.skip_checks and not harness.tuning.pins:
         yield harness.with_kernel(kernel.with_passes(replace(kernel.passes, wanted=(), mode=torch.no_grad)))
 
 
@@ -96,8 +96,10 @@ class _Sweep:
         if not failed:
             return self._cold(first)
         # If all fail alike the config is not the cause, and other checks say what is.
-        if len({trial.flaw and (trial.flaw.grade, trial.flaw.check) for trial in self.trials}) == 1 and not tuning.pins:
-            return None if self.harness.journal.verdict.findings else self._blame(first)
+        are_alike = len({trial.flaw and (trial.flaw.grade, trial.flaw.check) for trial in self.trials}) == 1
+        known_grade = self.harness.journal.verdict.grade()
+        if are_alike and first.flaw and known_grade and known_grade.rank <= first.flaw.grade.rank and not tuning.pins:
+            return None
         # A failure that the first config shares may be waived, so one that it lacks comes first.
         usual = first.flaw and first.flaw.check
 
@@ -126,6 +128,7 @@ class _Sweep:
 
     def _try(self, choice: Choice) -> _Trial:
         tuning = self.tuning
+        self.judge.spoil_workspaces(self.harness)
         with tuning.choosing(choice):
             names = list(dict.fromkeys(tuning.chosen(site) for site in choice or tuning.first or ()))
             self.harness.journal.update(config=self._pins(names))
@@ -189,6 +192,15 @@ class _Judge:
         self.declared: list[Reference] = [*filter(None, [harness.declared])]  # the precisions that are advised
         self.seeks_evidence = harness.journal.verdict.grade("accuracy") is not Grade.WRONG
 
+    def spoil_workspaces(self, harness: Harness) -> None:
+        """No poison reaches a buffer that the wrapper keeps, so the last config's right values would fill any gaps."""
+        harness.journal.update(config=())
+        other = harness.baseline.on_other_data[0].seen
+        try:
+            self._call(harness, "a call on other data", other.poison.byte, data=other.data)
+        except CallFailed as error:
+            self._of_error(harness, error)
+
     def flaw(self, harness: Harness, label: str) -> Finding | None:
         try:
             calls = [self._call(harness, label, NAN)]
@@ -215,10 +227,12 @@ class _Judge:
             return self._of_error(harness, error)
         return self._damage(harness, seen) or self._of_values(harness, seen)
 
-    def _call(self, harness: Harness, label: str, poison: int, like: Observation | None = None) -> Observation:
+    def _call(
+        self, harness: Harness, label: str, poison: int, like: Observation | None = None, data: Draw | None = None
+    ) -> Observation:
         """A result with the bits of the one that it is `like` shares its copies, to save memory."""
         harness.arena.planned = None  # a plan step is made under the same configs
-        seen = replace(harness.call(harness.data, label, harness.poison(poison)), live_outputs={})
+        seen = replace(harness.call(data or harness.data, label, harness.poison(poison)), live_outputs={})
         if seen.damage:  # a buffer whose guards stay damaged would count against the next config too
             harness.device.kept_buffers = []
         is_alike = like and same_bits(seen.copies, like.copies, self.first.reference.masks)

@@ -47,13 +47,13 @@ class Steering:
         for kind in _descendants(interface):
             self._take_over_class(kind)
 
-        def adopt(kind: type, /, **keywords: Any) -> None:
+        def adopt(kind: Any, /, **keywords: Any) -> None:
             """A class that the call itself imports."""
             super(interface, kind).__init_subclass__(**keywords)
             if not self._is_over:
                 self._take_over_class(kind)
 
-        self._undoing.enter_context(replaced(interface, "__init_subclass__", classmethod(adopt)))  # type: ignore[arg-type]
+        self._undoing.enter_context(replaced(interface, "__init_subclass__", classmethod(adopt)))
         if not getattr(compilation, "listener", None):
             self._undoing.enter_context(replaced(compilation, "listener", self._note_build))
 
@@ -101,7 +101,7 @@ class Steering:
         own, tuner = vars(kernel).get("kernel_cache"), sys.modules[MODULE].Autotuner
         if not isinstance(own, dict | tuple | list) or not any(isinstance(each, tuner) for each in chain(kernel)):
             return usual(kernel, *args, **kwargs)
-        empty = {} if isinstance(own, dict) else [{} for _ in own]  # one for each device
+        empty: object = {} if isinstance(own, dict) else [{} for _ in own]  # one for each device
         with replaced(kernel, "kernel_cache", self.tuning.launch_caches.setdefault(kernel, empty)):
             return usual(kernel, *args, **kwargs)
 
@@ -111,6 +111,6 @@ class Steering:
 
 
 def _descendants(kind: type) -> Iterator[type]:
-    for child in kind.__subclasses__():
+    for child in list[type](kind.__subclasses__()):
         yield child
         yield from _descendants(child)
