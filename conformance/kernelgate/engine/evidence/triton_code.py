@@ -5,12 +5,12 @@ nothing. A line of it looks like `%2 = arith.truncf %1 : tensor<32xf32> to tenso
 """
 
 import re
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from kernelgate.engine.evidence.signs import Sign, at
+from kernelgate.toolchains import triton_builds
 
 _OPERATION = re.compile(r'^\s*(%[\w.$-]+)\S* = "?([\w.]+)"?(.*?)(?: loc\((#loc\d*)\))?$', re.MULTILINE)
 _NARROW = {"f16": "float16", "bf16": "bfloat16", "f8E4M3FN": "float8_e4m3fn", "f8E5M2": "float8_e5m2"}
@@ -23,22 +23,11 @@ _WIDER_SUMS = "cast its operands to float16. A small `max_num_imprecise_acc` onl
 
 @contextmanager
 def noting_launches(codes: list[str]) -> Iterator[None]:
-    """Adds the IR of each build that is launched inside. Every launch asks its build for `launch_metadata`."""
-    build: Any = getattr(sys.modules.get("triton.compiler.compiler"), "CompiledKernel", None)
-    if not (usual := getattr(build, "launch_metadata", None)):
+    """Adds the IR of each build that is launched inside."""
+    builds: list[Any] = []
+    with triton_builds.noting_launches(builds):
         yield
-        return
-
-    def noting(self: Any, *args: Any, **kwargs: Any) -> Any:
-        with suppress(Exception):
-            codes.append(str(self.asm["ttir"]))
-        return usual(self, *args, **kwargs)
-
-    build.launch_metadata = noting
-    try:
-        yield
-    finally:
-        build.launch_metadata = usual
+    codes += (str(build.asm["ttir"]) for build in builds if "ttir" in build.asm)
 
 
 def signs_in(code: str) -> Iterator[Sign]:
