@@ -1,4 +1,4 @@
-"""Triton's compiler really runs here, for an H100, behind a driver that interprets the launches."""
+"""Triton's compiler really runs here. On a CPU it builds for an H100, behind a driver that interprets the launches."""
 
 import importlib.util
 from collections import Counter
@@ -12,16 +12,19 @@ KERNELS = Path(__file__).parents[1] / "kernels"
 
 
 @pytest.fixture
-def compiled(spec, run, tmp_path):
+def compiled(spec, run, tmp_path, device):
     """Gives the run's outcome, and how many builds were compiled in each way. All its runs share one cache."""
 
     def compiled(name, *words, sizes=(37,), code=None, **variables):
         grids = {"main": {"axes": {"rows": [1], "n": list(sizes)}}}
         call = f"{'ops' if code else 'tuned'}.py:{name}"
-        path = spec(call, code=code, implementation={"requires": [f"{KERNELS}/stub_driver.py"]}, grids=grids)
+        skipped = dict.fromkeys(["graph", "stream", "overlap"], "some of these kernels wait for the device")
+        path = spec(
+            call, device, code, {"requires": [f"{KERNELS}/stub_driver.py"], "skip_checks": skipped}, grids=grids
+        )
         (log := tmp_path / "builds").write_text("")
         variables |= {"BUILDS": str(log), "TRITON_CACHE_DIR": str(tmp_path / "cache"), "TRITON_INTERPRET": "0"}
-        return run(path, *words, **variables), Counter(log.read_text().split())
+        return run(path, *words, DEVICE=device, **variables), Counter(log.read_text().split())
 
     return compiled
 
@@ -83,7 +86,7 @@ def test_compiling_ahead_can_be_turned_off_and_a_config_that_needs_too_much_is_l
     outcome, builds = compiled("too_many_threads", "--no-compile-ahead")
     [case] = outcome.cases
     assert (outcome.status, builds, case["configs"]) == (0, {"launch": 3}, "2/3"), outcome.output
-    assert "configs not applicable: double:BLOCK=32,num_warps=16" in outcome.output
+    assert "configs not applicable: double:BLOCK=32,num_warps=64" in outcome.output
 
 
 def test_builds_that_differ_in_a_constant_or_a_specialisation_have_other_names(write, command, tmp_path):

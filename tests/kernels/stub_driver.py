@@ -2,6 +2,7 @@
 
 The variable BUILDS names a file, which gets a word for each build: whether a fork, a thread or a launch compiled it.
 With CRASH set, a compiler crashes unless it is the one that a launch waits for.
+With DEVICE=cuda, the real driver stays.
 """
 
 import os
@@ -13,7 +14,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import ASTSource
 from triton.runtime.interpreter import InterpretedFunction
 
-_MOST_THREADS, _OWNER = 256, os.getpid()
+_MOST_THREADS, _OWNER = 1024, os.getpid()
 
 
 def _launcher(source, metadata):
@@ -33,18 +34,18 @@ def _noted(source, *args, usual=ASTSource.make_ir):
 
 
 ASTSource.make_ir = _noted
-triton.runtime.driver.set_active(
-    SimpleNamespace(
-        get_current_device=lambda: 0,
-        set_current_device=lambda _: None,
-        get_current_stream=lambda _: 0,
-        get_current_target=lambda: GPUTarget("cuda", 90, 32),
-        get_benchmarker=lambda: lambda call, quantiles: [call() or 1.0] * 3,
-        launcher_cls=_launcher,
-        utils=SimpleNamespace(
-            get_device_properties=lambda _: {"max_shared_mem": 232448},
-            load_binary=lambda *_: (1, 1, 0, 0, _MOST_THREADS),
-            unload_module=lambda _: None,
-        ),
-    )
+_STUB = SimpleNamespace(
+    get_current_device=lambda: 0,
+    set_current_device=lambda _: None,
+    get_current_stream=lambda _: 0,
+    get_current_target=lambda: GPUTarget("cuda", 90, 32),
+    get_benchmarker=lambda: lambda call, quantiles: [call() or 1.0] * 3,
+    launcher_cls=_launcher,
+    utils=SimpleNamespace(
+        get_device_properties=lambda _: {"max_shared_mem": 232448},
+        load_binary=lambda *_: (1, 1, 0, 0, _MOST_THREADS),
+        unload_module=lambda _: None,
+    ),
 )
+if os.environ.get("DEVICE") != "cuda":
+    triton.runtime.driver.set_active(_STUB)

@@ -67,7 +67,7 @@ crashes = wrapper(tuned(), FAULT="far")
 has_an_unfit_config = wrapper(tuned(), FAULT="unfit")
 first_is_unfit = wrapper(tuned(), FAULT="unfit", AT=32)
 none_is_fit = wrapper(tuned(choices=[Config({"BLOCK": 64}, num_warps=n) for n in (2, 4)]), FAULT="unfit")
-too_many_threads = wrapper(tuned(choices=[*configs([32], num_warps=16), *configs((64, 128))]))
+too_many_threads = wrapper(tuned(choices=[*configs([32], num_warps=64), *configs((64, 128))]))
 _MANY = [
     each
     for warps in (1, 2, 4, 8)
