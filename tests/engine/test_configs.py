@@ -210,6 +210,18 @@ def test_triton_may_be_imported_by_the_first_call(judge):
     assert judge(code=code, implementation={"emulate": True}).config == (MIDDLE,)
 
 
+def test_a_tuner_behind_a_graph_break_is_judged(judge):
+    code = f"""
+        import sys
+        sys.path.append({str(KERNELS)!r})
+        from tuned import wrong_cached
+        compiled = torch.compile(wrong_cached, backend="eager")
+        def kernel(x):
+            return compiled(x)
+    """
+    assert judge(code=code, implementation={"emulate": True}).config == (MIDDLE,)
+
+
 def test_a_kernel_with_no_tuner_has_no_such_check_and_imports_no_triton(judge, passed):
     verdict = judge(code="import sys\ndef kernel(x):\n    assert 'triton' not in sys.modules\n    return x * 2")
     assert passed(verdict) and not verdict.configs and "configs" not in (*verdict.checks, *verdict.not_run)

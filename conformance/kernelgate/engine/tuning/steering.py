@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
+import torch
+
 from kernelgate.engine.outcomes import NotRun
 from kernelgate.engine.tuning import compiling
 from kernelgate.engine.tuning.choices import Tuning, Way
@@ -62,7 +64,9 @@ class Steering:
             return
 
         def run(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return usual(kernel, *args, **kwargs) if self._is_over else ours(kernel, usual, args, kwargs)
+            if torch.compiler.is_dynamo_compiling() or self._is_over:  # Dynamo is to trace none of this
+                return usual(kernel, *args, **kwargs)
+            return ours(kernel, usual, args, kwargs)
 
         torch_private.never_compile(run.__code__)
         self._undoing.enter_context(replaced(kind, "run", run))
