@@ -35,6 +35,7 @@ class Narrator:
             self._subjects.pop()
 
     def close(self) -> None:
+        self._stage = str  # a daemon thread that frees a tensor while Python exits aborts the process
         self._closed.set()
 
     def _watch(self) -> None:
