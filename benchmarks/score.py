@@ -37,7 +37,8 @@ _SLIPS = (
     "UnboundLocalError",
     "KeyError",
 )
-_OF_PRECISION = ("extra rounding", "narrow accumulator", "cancellation")  # the only kinds that may be `imprecise`
+# The kinds whose formula is right. No other may be graded `imprecise`.
+_OF_PRECISION = ("extra rounding", "narrow accumulator", "cancellation", "overflow in 16 bits", "near-ties")
 
 
 @dataclass

@@ -39,6 +39,7 @@ def test_a_right_kernel_passes_every_check(cuda_kernel, passed, device, way):
         "batch",
         "grad",
         "compile",
+        "configs",
         "distribution",
         *(["stream", "overlap", "leak", "graph"] * (device == "cpu")),
     }

@@ -5,6 +5,7 @@ kernel. Here both are queued behind a delay, and run back to back. Every case do
 whether the GPU is shared: a turn that wipes the poison can take under 0.3 ms.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from kernelgate.engine.calls.delaying import delay_to_cover
@@ -44,24 +45,26 @@ class _DelayedCalls:
 
     def effect_of(self, byte: int) -> Difference | None:
         """How this poison changes the result, if it does so in the same way twice, and zeros do not."""
-        differ = self.harness.first.find_difference
-        clean, spoilt = self.after(HARMLESS), self.after(byte)
+        differ, after = self.harness.first.find_difference, functools.partial(self.after, is_settled=True)
+        clean, spoilt = after(HARMLESS), after(byte)
         if not (difference := differ(spoilt, clean)):
             return None
-        return None if differ(self.after(HARMLESS), clean) or differ(self.after(byte), spoilt) else difference
+        return None if differ(after(HARMLESS), clean) or differ(after(byte), spoilt) else difference
 
-    def after(self, byte: int) -> Observation:
-        """A call that finds this byte in shared memory."""
-        seen, outlasted_host = self._attempt(byte, self.seconds)
+    def after(self, byte: int, is_settled: bool = False) -> Observation:
+        """A call that finds this byte in shared memory. Another stream may miss inputs that have not settled."""
+        seen, outlasted_host = self._attempt(byte, self.seconds, is_settled)
         if not outlasted_host and not self.may_wait_for_the_device:
-            seen, outlasted_host = self._attempt(byte, self.seconds + _FOR_A_BUSY_HOST)
+            seen, outlasted_host = self._attempt(byte, self.seconds + _FOR_A_BUSY_HOST, is_settled)
             self.may_wait_for_the_device = not outlasted_host
         return seen
 
-    def _attempt(self, byte: int, seconds: float) -> tuple[Observation, bool]:
+    def _attempt(self, byte: int, seconds: float, is_settled: bool) -> tuple[Observation, bool]:
         harness, device = self.harness, self.harness.device
         pending = harness.loaded(harness.data, "a later call", watch=Watch.NOTHING)
         pending.run_step()
+        if is_settled:
+            device.synchronize()
         end = device.start_delay(device.current_stream(), seconds)
         device.fill_shared_memory(byte)
         pending.start(extra_seconds=seconds)
