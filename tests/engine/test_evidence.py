@@ -138,6 +138,30 @@ def test_a_rounded_operand_is_found_behind_a_relu():
     advised(kernel, lambda a, b: (a @ b).relu(), args, {"operands": "float16"})
 
 
+def test_an_intermediate_that_compiled_code_stores_in_16_bits():
+    def fill(buffer, function, *args):
+        with torch.utils._python_dispatch._disable_current_modes():
+            bits = function(*(each.float() for each in args)).to(buffer.dtype).view(torch.int16)
+            buffer.view(torch.int16).numpy()[:] = bits.numpy()
+        return buffer
+
+    def in_two_launches(a, b, scale=1):
+        product = fill(a.new_empty(len(a), len(b)), lambda a, b: a @ b.T * scale, a, b)
+        return fill(torch.empty_like(product), functional.silu, product)
+
+    def in_one_launch(a, b):
+        return fill(a.new_empty(len(a), len(b)), lambda a, b: functional.silu((a @ b.T).to(BF16).float()), a, b)
+
+    def oracle(a, b):
+        return functional.silu(a @ b.T)
+
+    args = (torch.randn(64, 128) / 4).to(BF16), (torch.randn(96, 128) / 4).to(BF16)
+    message = advised(in_two_launches, oracle, args, {"steps": "bfloat16"})
+    assert f"made at tests/engine/test_evidence.py:{in_two_launches.__code__.co_firstlineno + 1} rounds" in message
+    assert failure(lambda a, b: in_two_launches(a, b, 1.008), oracle, args).startswith("wrong")
+    assert failure(in_one_launch, oracle, args).startswith("wrong")
+
+
 def test_eager_steps():
     assert "`pow` at " in advised(rms, rms, (torch.randn(16, 300).to(BF16),), {"steps": "bfloat16"})
 

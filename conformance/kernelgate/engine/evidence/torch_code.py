@@ -48,6 +48,7 @@ class Reader(torch_private.DispatchMode):
         self._kinds: set[Kind] = set()
         self._signs: dict[str, Sign] = {}
         self._behind: WeakKeyDictionary[torch.UntypedStorage, set[str]] = WeakKeyDictionary()  # the last roundings
+        self._blank: WeakKeyDictionary[torch.UntypedStorage, str] = WeakKeyDictionary()  # that torch has not written
         self._used: set[str] = set()  # those whose results were computed with
 
     @property
@@ -69,6 +70,9 @@ class Reader(torch_private.DispatchMode):
         self.is_partial |= reads_bits or not facts.is_torchs
         if results and not facts.is_view:
             self._kinds.add(kind)
+        if "empty" in facts.name and results and results[0].numel() and results[0].itemsize < self.itemsize:
+            self._note_buffer(results[0])
+            return result
         if not (operands and results) or (facts.is_view and not is_cast):
             return result
         behind, dtype = self._roundings(operands), results[0].dtype
@@ -86,7 +90,14 @@ class Reader(torch_private.DispatchMode):
             self._note(Sign.of_fp8_sums(f"`{facts.name}`{_place()}", "multiply in 16 bits"))
         for tensor in results:
             self._behind[tensor.untyped_storage()] = behind
+            self._signs.pop(self._blank.pop(tensor.untyped_storage(), ""), None)  # torch writes it, and that is seen
         return result
+
+    def _note_buffer(self, tensor: Tensor) -> None:
+        """Compiled code rounds what it stores there, which its own text shows as no more than a final rounding."""
+        sign = Sign.of_rounding(f"storing to the buffer that is made{_place()}", name_of(tensor.dtype), False)
+        self._blank[tensor.untyped_storage()] = self._note(sign)
+        self._behind[tensor.untyped_storage()] = {sign.deed}
 
     def _note_rounding(self, subject: str, dtype: str) -> str:
         sign = Sign.of_rounding(subject + _place(), dtype, may_accumulate=subject != "a cast")
