@@ -10,7 +10,7 @@ from kernelgate.model.errors import SpecError, unknown
 from kernelgate.model.findings import Grade, Kind
 from kernelgate.model.verdict import ILL_CONDITIONED, INCONCLUSIVE, Verdict
 from kernelgate.report.failures import failure
-from kernelgate.spec.vocabulary import AUTO_KEYS, CHECKS, SKIPPABLE_CHECKS
+from kernelgate.spec.vocabulary import AUTO_KEYS, CHECKS, SKIPPABLE_CHECKS, VARIED
 
 _precision: dict[str, Any] = {}
 
@@ -36,6 +36,7 @@ def check(
     skip_checks: Iterable[str] | None = None,
     require_checks: Iterable[str] | None = None,
     may_overwrite: Iterable[str] | None = None,
+    vary: bool | Iterable[str] = False,
 ) -> None:
     """Raise AssertionError unless `kernel(*args, **kwargs)` is right, where `oracle(*args, **kwargs)` says what is.
 
@@ -43,7 +44,8 @@ def check(
     oracle writes in place is an output too, and so is the gradient of one that requires it. `tolerance` is written as
     in a spec, such as `{"auto": {"steps": torch.bfloat16}}`. `skip_checks` names checks that the kernel need not pass.
     A kernel that is right but `limited`, as when its bits vary, only warns, unless `require_checks` names the check.
-    `may_overwrite` names arguments whose values the kernel may destroy.
+    `may_overwrite` names arguments whose values the kernel may destroy. With `vary=True`, or some of "shapes",
+    "layouts", "values" and "parameters", it also tries other calls that the oracle accepts.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     from kernelgate.capture.running import run_call  # imports torch
@@ -57,19 +59,33 @@ def check(
         raise TypeError(f"kwargs must be a dict, not {type(kwargs).__name__}")
     skipped = _skipped(skip_checks)
     required = _required(require_checks, skipped)
-    try:
-        verdict = run_call(
-            kernel, oracle, tuple(args), dict(kwargs or {}), _declared(tolerance), skipped, _names(may_overwrite)
-        )
-    except SpecError as error:
-        raise ValueError(f"tolerance: {error.cause}") from None
-    is_tolerated = verdict.grade() is Grade.LIMITED and required.isdisjoint(verdict.failures)
-    if problem := _problem(replace(verdict, findings=()) if is_tolerated else verdict):
+    kinds, overwritten = _varied(vary), _names(may_overwrite)
+    args, kwargs = tuple(args), dict(kwargs or {})
+
+    def judge(args: tuple[Any, ...], kwargs: dict[str, Any], is_varied: bool = True) -> Verdict:
+        try:
+            return run_call(kernel, oracle, args, kwargs, _declared(tolerance), skipped, overwritten, is_varied)
+        except SpecError as error:
+            raise ValueError(f"tolerance: {error.cause}") from None
+
+    def is_tolerated(verdict: Verdict) -> bool:
+        return verdict.grade() in (None, Grade.LIMITED) and required.isdisjoint(verdict.failures)
+
+    verdict = judge(args, kwargs, is_varied=False)
+    if problem := _problem(replace(verdict, findings=()) if is_tolerated(verdict) else verdict):
         raise AssertionError(problem)
-    if is_tolerated:
+    if verdict.findings:
         warnings.warn(
             f"{_problem(verdict)}\n\nTo make this an error, pass require_checks={verdict.failed_checks}.", stacklevel=2
         )
+    if kinds:
+        from kernelgate.examples.varying import Variations
+
+        variations = Variations(kernel, oracle, args, kwargs, judge)
+        if found := variations.simplest_failure(kinds, is_tolerated):
+            raise AssertionError(f"{_problem(found.verdict)}\n\n{found.words}")
+        for note in variations.notes(kinds, are_named=vary is not True):
+            warnings.warn(note, stacklevel=2)
     if not any(judged.elements for judged in verdict.judged.values()):
         reasons = "; ".join(f"{name}: {judged.why_none}" for name, judged in verdict.judged.items())
         warnings.warn(f"kernelgate compared nothing ({reasons})", stacklevel=2)
@@ -89,6 +105,13 @@ def _declared(tolerance: str | Mapping[str, Any]) -> str | Mapping[str, Any]:
 
 def _names(given: Iterable[str] | None) -> list[str]:
     return [given] if isinstance(given, str) else list(given or ())
+
+
+def _varied(given: bool | Iterable[str] | None) -> list[str]:
+    names = list(VARIED) * given if isinstance(given, bool) else _names(given)
+    if wrong := [name for name in names if name not in VARIED]:
+        raise ValueError(f"vary: {unknown('kind', wrong[0], VARIED)}")
+    return names
 
 
 def _skipped(given: Iterable[str] | None) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kernelgate.audit import confined, survivors
 from kernelgate.audit.blind_spots import blind_spots
 from kernelgate.cases.expansion import Case, expand
-from kernelgate.model.errors import counted, printable
+from kernelgate.model.errors import UsageError, counted, printable
 from kernelgate.model.narrator import narrating
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.plans import Function
@@ -29,6 +29,8 @@ def audit(specs: Iterable[Spec], seed: int) -> bool:
     for spec in specs:
         for warning in spec.warnings:
             print(printable(f"warning: {warning}"))
+        if spec.examples:
+            raise UsageError(f"{spec.name} has `examples`, and `audit` needs a spec that states its outputs")
         with narrating(f"trying faults on the cases of {spec.name}"):
             every = [case for case in expand(_with_stand_ins(spec)) if not case.large and not case.plan().must_refuse]
             groups = itertools.groupby(every, lambda case: case.implementation)

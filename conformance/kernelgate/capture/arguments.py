@@ -47,8 +47,10 @@ class Arguments:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         in_inference_mode: bool = False,
+        names: list[str] | None = None,
     ) -> None:
-        positional = [p.name for p in parameters_of(kernel) or () if p.kind != inspect.Parameter.KEYWORD_ONLY]
+        """`names` are for `args`, in place of those in the kernel's signature."""
+        positional = names or [p.name for p in parameters_of(kernel) or () if p.kind != inspect.Parameter.KEYWORD_ONLY]
         names = [positional[i] if i < len(positional) else f"argument {i + 1}" for i in range(len(args))]
         if clash := set(names) & kwargs.keys():
             raise TypeError(f"the argument '{clash.pop()}' is in both args and kwargs")
@@ -152,7 +154,7 @@ class Arguments:
             if all(tensors[name].is_contiguous() for name in names):  # the kernel may rely on their strides
                 longer = {name: _dressed(torch.cat([plain(tensors[name])] * _LONGER), tensors[name]) for name in names}
                 args, kwargs = self._built(Copies(longer, {}, {}))
-                other = Arguments(self.kernel, self.oracle, args, kwargs, self.in_inference_mode)
+                other = Arguments(self.kernel, self.oracle, args, kwargs, self.in_inference_mode, list(self._args))
                 other.modules = self.modules
                 yield other
 

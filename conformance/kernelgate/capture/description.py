@@ -57,7 +57,9 @@ class Description:
         rules: Mapping[str, Expression],
         skip_checks: dict[str, str],
         may_overwrite: Collection[str] = (),
+        is_varied: bool = False,
     ) -> None:
+        self.is_varied = is_varied  # kernelgate made these arguments from an example, so nobody has vouched for them
         self.arguments, self.rules, self.skip_checks = arguments, rules, skip_checks
         self.results, operands = _results_and_flagged_operands(arguments, rules)
         self._flagged = {"operands": operands} if operands else {}
@@ -83,7 +85,7 @@ class Description:
         }
         outputs = {name: _dense_like(example) for name, example in results.returned.items()}
         outputs |= {name: arguments.plans[name] for name in results.written}
-        wanted = [name for name in self._trainable() if name not in arguments.enclosed] + list(parameters)
+        wanted = [name for name in self.trainable() if name not in arguments.enclosed] + list(parameters)
         roots, reached = results.find_gradients(wanted) if wanted else ({}, [])
         has_floats = any(output.dtype in FLOATS for output in outputs.values())
         if wanted and has_floats and not (roots or parameters):
@@ -104,6 +106,9 @@ class Description:
             given={name: replace(arguments.given[name], stays=self._stays(name)) for name in inputs},
             open_dtypes=tuple(results.returned),
             advice=_ADVICE,
+            is_unlisted=self.is_varied,
+            has_unusual_data=self.is_varied,
+            may_refuse=self.is_varied,
         )
         return self._with_gradients(plan, wanted, roots, reached) if wanted else plan
 
@@ -112,12 +117,12 @@ class Description:
 
         One that the kernel reaches by another way, as through a closure, has no stand-in to get a gradient.
         """
-        tensors, enclosed, trainable = self.arguments.tensors, self.arguments.enclosed, self._trainable()
+        tensors, enclosed, trainable = self.arguments.tensors, self.arguments.enclosed, self.trainable()
         if not self._graphs_leaves and enclosed.issuperset(trainable):
             return []
         return [name for name in trainable if name in enclosed and id(tensors[name]) not in (self._graphs_leaves or ())]
 
-    def _trainable(self) -> list[str]:
+    def trainable(self) -> list[str]:
         """A leaf that is written in place, as by an optimizer, gets no gradient."""
         tensors, results = self.arguments.tensors, self.results
         if "grad" in self.skip_checks or not torch.is_grad_enabled() or self.arguments.in_inference_mode:

@@ -35,6 +35,7 @@ def run_call(
     tolerance: str | Mapping[str, Any],
     skip_checks: dict[str, str],
     may_overwrite: Collection[str] = (),
+    is_varied: bool = False,
 ) -> Verdict:
     """Raises SpecError if the rules do not suit the outputs."""
     rules, in_inference_mode = rules_of(tolerance), torch.is_inference_mode_enabled()
@@ -47,7 +48,7 @@ def run_call(
         restoring.enter_context(heap.reusing_large_blocks(on_the_cpu))
         try:
             with narrating("check: running the oracle, to find its outputs"):
-                call = Description(arguments, rules, skip_checks, may_overwrite)
+                call = Description(arguments, rules, skip_checks, may_overwrite, is_varied)
             verdict = _run(call)
         except OracleError as error:
             return Verdict(error=str(error))
@@ -107,6 +108,14 @@ def _is_blind(device: torch.device) -> bool:
         return not (verdict.failures or verdict.error)
 
     return any(itertools.starmap(misses, itertools.product((_PLANTED, -_PLANTED), ("auto", {"atol": _PLANTED / 10}))))
+
+
+@contextmanager
+def as_the_caller_left_it(device: torch.device | None) -> Iterator[None]:
+    """For other runs of the caller's oracle than a case's."""
+    with _outside_inference_mode(), ExitStack() as restoring:
+        _keep_random_state(device, restoring)
+        yield
 
 
 def _keep_random_state(device: torch.device | None, restoring: ExitStack) -> None:

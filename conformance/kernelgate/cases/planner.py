@@ -8,6 +8,7 @@ from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
+from kernelgate.cases import examples
 from kernelgate.cases.gradients import with_gradients
 from kernelgate.cases.tensors import is_true, plan_precision, plan_tensor
 from kernelgate.model.errors import SpecError
@@ -132,7 +133,8 @@ class Planner:
         for name in self.varying:
             scope[name]  # evaluates it
         spelt = {"": ""} | {name: repr(value) for name, value in axes.items()}  # "" keys a tensor with no axis
-        inputs = {name: tensors.plan(scope, spelt) for name, tensors in self.inputs.items()}
+        is_as_it_stands = self.spec.examples and axes.keys() <= examples.NAMING_AXES
+        inputs = {name: None if is_as_it_stands else each.plan(scope, spelt) for name, each in self.inputs.items()}
         outputs, derived = {}, {}
         for name, output in self.spec.outputs.items():
             tensor = self.outputs[name].plan(scope, spelt) if inputs.get(name, True) else None
@@ -144,7 +146,7 @@ class Planner:
                 derived[name] = tensor
                 if tensor.against and not inputs[tensor.against]:
                     raise SpecError(output.place("against"), f"the input '{tensor.against}' is absent")
-        if not derived and not any(tensor and tensor.tolerance for tensor in outputs.values()):
+        if not (derived or self.spec.examples) and not any(tensor and tensor.tolerance for tensor in outputs.values()):
             raise SpecError(next(iter(self.spec.outputs.values())).place(), "no output is judged")
         changed = variations.varied(axes)
         variant = variant_of(axes) if changed and self.is_unlisted else 0
@@ -172,6 +174,8 @@ class Planner:
         if self.has_gradients and not plan.must_refuse:
             plan = self._for_training(plan, scope)
         declared = plan_precision(self.implementation.precision, scope)
+        if self.spec.examples:
+            return examples.with_example(plan, self.spec.examples, self.implementation)
         return _with_precision(plan, declared) if declared else plan
 
     def _for_training(self, plan: Plan, scope: Scope) -> Plan:

@@ -59,9 +59,9 @@ _ROOM_FOR_A_SPARE = 16 << 30  # free bytes on the device, which many workers may
 _AFTER_A_FAILED_CALL = "an earlier call failed"
 
 
-def run_case(plan: Plan, settings: Settings, mode: Mode, report: Report) -> Done:
+def run_case(plan: Plan, settings: Settings, mode: Mode, report: Report, kind: "type[CaseRun] | None" = None) -> Done:
     """`report` gets each stage, and the verdict so far, in case the process does not live to return."""
-    case = CaseRun(plan, settings, mode, Journal(report))
+    case = (kind or CaseRun)(plan, settings, mode, Journal(report))
     with case.early_endings():
         case.run()
     case.clear_up()

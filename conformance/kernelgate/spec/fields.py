@@ -103,6 +103,10 @@ def lacked(node: Node) -> tuple[str, ...]:
     return tuple(sorted(set(map(text, expect(node, list, "a list of features, such as [nan]")))))
 
 
+def names(node: Node) -> tuple[str, ...]:
+    return tuple(map(text, expect(node, list, "a list of names")))
+
+
 def expressions(node: Node) -> tuple[Expression, ...]:
     return tuple(map(Expression.of, expect(node, list, "a list of expressions")))
 

@@ -11,7 +11,7 @@ from kernelgate.spec import document, fields, lookup, slips
 from kernelgate.spec.axes import Range
 from kernelgate.spec.document import Node
 from kernelgate.spec.expressions import Expression
-from kernelgate.spec.model import DomainKeys, Grid, Implementation, Output, Section, SpecFile, Tensor
+from kernelgate.spec.model import DomainKeys, Examples, Grid, Implementation, Output, Section, SpecFile, Tensor
 from kernelgate.spec.plans import Function
 
 S = TypeVar("S", bound=Section | Expression)
@@ -41,6 +41,7 @@ class Spec:
     has_own_grids: bool = True
     files: tuple[Path, ...] = ()  # its own, and those that it extends
     features: dict[str, Expression] = field(default_factory=dict)
+    examples: Examples | None = None
 
     @cached_property
     def name(self) -> str:
@@ -156,7 +157,10 @@ def _kernel_option(text: str) -> tuple[str, Node]:
 
 def load(path: Path, children: tuple[Path, ...] = ()) -> Spec:
     """Read a spec and its ancestors. `cases.expand` checks that the result makes sense."""
-    root = document.read(path)
+    return from_document(document.read(path), path, children)
+
+
+def from_document(root: Node, path: Path, children: tuple[Path, ...] = ()) -> Spec:
     fields.check_version(root)
     if isinstance(root.value, dict) and "specs" in root.value and not root.value.keys() & {"oracle", "extends"}:
         advice = "name the specs that it lists, and give this file to --policy"
@@ -184,6 +188,7 @@ def load(path: Path, children: tuple[Path, ...] = ()) -> Spec:
         warnings=(*base.warnings, *warnings, *_unreached_ends(file.domain)),
         files=(path, *base.files),
         features=_merged(base.features, file.features),
+        examples=file.examples or base.examples,
         domain=file.domain if "domain" in file.model_fields_set else base.domain,
     )
     _check_order(file.params, {*base.params, *spec.axes})

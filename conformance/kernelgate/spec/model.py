@@ -86,6 +86,7 @@ Gradient = Annotated[
 Requirements = Annotated[
     tuple[Path | str, ...], ReadBy(fields.requirements), _schema({"type": "array", "items": STRING})
 ]
+Names = Annotated[tuple[str, ...], ReadBy(fields.names), _schema({"type": "array", "items": STRING})]
 S = TypeVar("S")
 Removable = Annotated[S | None, WrapValidator(fields.removal)]
 _VARIABLES = BeforeValidator(fields.named(fields.variable))
@@ -188,6 +189,8 @@ class Grid(Section):
     """Runs only with --large."""
     may_reject: MayReject | None = None
     must_reject: MustReject | None = None
+    other_sizes: Flag = False
+    """Its sizes may not have been promised, so a fault that only such grids show is reported apart."""
     explored: Text | None = None
     """The implementation for which `explore --save` wrote this grid."""
 
@@ -202,6 +205,21 @@ class Grid(Section):
     @property
     def names(self) -> dict[str, Place]:
         return {name: axis.place for axis in self.axes for name in axis.names}
+
+
+class Examples(Section):
+    recorded: Text | None = None
+    """The folder of calls that `kernelgate record` wrote. The axis `call` picks one."""
+    source: Code | None = Field(None, alias="from")
+    """A function that gives a call's arguments, as a list."""
+    init: Code | None = None
+    """The oracle and the kernels are classes of modules, and this function gives their constructors' arguments."""
+    tolerance: Rules | None = None
+    """For every output; by default `auto`."""
+    keep: Names = ()
+    """Inputs whose values kernelgate does not vary."""
+    may_overwrite: Names = ()
+    """Arguments whose values the kernel may destroy."""
 
 
 class Tensor(Section):
@@ -307,6 +325,8 @@ class SpecFile(Section):
     """A spec's path, or a bundled spec's name."""
     oracle: Code | None = None
     """The function that gives the right outputs."""
+    examples: Examples | None = None
+    """Calls that the cases start from. `inputs` then describes changes to them, and the oracle tells the outputs."""
     implementations: Annotated[dict[str, Removable[Implementation]], _LABELS] | None = None
     params: Params = {}
     """Evaluated in order. An axis of the same name overrides one."""

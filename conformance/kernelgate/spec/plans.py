@@ -98,6 +98,18 @@ class Given:
     stays: bool = False  # at one address in every call
 
 
+@dataclass(frozen=True, eq=False)
+class ExamplePlan:
+    """Where a case's call comes from, in a spec with `examples`. The worker learns its outputs from the oracle."""
+
+    place: Place
+    origin: Path | Function | None  # a recorded call, or what gives the arguments. None if the caller has them
+    init: Function | None
+    rules: dict[str, Expression]
+    may_overwrite: tuple[str, ...]
+    has_gradients: bool
+
+
 @dataclass(frozen=True)
 class Advice:
     """How a user declares something, in words that end a failure's message."""
@@ -151,6 +163,7 @@ class Plan:
     # Every input's values, if they are not drawn. Nothing then says what data is valid, so other data is made by small
     # changes to these, and the oracle gets the same layouts as the kernel.
     given: dict[str, Given] | None = None
+    example: ExamplePlan | None = None  # the inputs are then changes to its tensors, and there are no outputs yet
     open_dtypes: tuple[str, ...] = ()  # outputs that may be narrower than stated. The first call settles their dtypes
     joined: frozenset[str] = frozenset()  # the outputs and gradients that autograd is known to join, in the oracle
     advice: Advice = Advice()

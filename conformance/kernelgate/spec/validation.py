@@ -4,12 +4,16 @@ from collections.abc import Mapping
 
 from kernelgate.model.errors import Place, SpecError, unknown
 from kernelgate.spec.loading import Spec
-from kernelgate.spec.model import Implementation, Output, Tensor
+from kernelgate.spec.model import Examples, Implementation, Output, Section, Tensor
 from kernelgate.spec.variations import NAN, is_variation
+
+_KEYS_OF_A_CHANGE = ("shape", "dtype", "fill", "strides", "offset", "when")  # to an example's tensor
 
 
 def validate(spec: Spec) -> None:
-    for key in ("oracle", "grids", "outputs"):
+    if spec.examples:
+        _check_examples(spec, spec.examples)
+    for key in ("oracle", "grids", "examples" if spec.examples else "outputs"):
         if not getattr(spec, key):
             raise SpecError(Place(spec.path, 1), f"the spec has no '{key}'")
     generated = [grid for grid in spec.grids.values() if grid.generate]
@@ -37,6 +41,26 @@ def validate_domain(spec: Spec) -> None:
     for variant in spec.variants.values():
         for expression in spec.domain.expressions():
             expression.check_names([*variant.axes, *variant.params, *variant.variation_names])
+
+
+def _check_examples(spec: Spec, examples: Examples) -> None:
+    """A key that would have no effect is refused."""
+    if examples.recorded and (examples.source or examples.init):
+        raise SpecError(examples.place("recorded"), "'recorded' goes with neither 'from' nor 'init'")
+    if examples.tolerance == {}:
+        raise SpecError(examples.place("tolerance"), "`none` would compare nothing")
+    for output in spec.outputs.values():
+        raise SpecError(output.place(), "with `examples`, the oracle tells the outputs; put a `tolerance` there")
+    for name in examples.keep:
+        if name not in spec.inputs:
+            raise SpecError(examples.place("keep"), unknown("input", name, spec.inputs))
+    sections: list[tuple[Section, set[str]]] = [
+        *((own, {"args", "kwargs", "inputs", "plan", "batch_invariant"}) for own in spec.implementations.values()),
+        *((tensor, tensor.places.keys() - {"", *_KEYS_OF_A_CHANGE}) for tensor in spec.inputs.values()),
+    ]
+    for section, unfit in sections:
+        for key in sorted(unfit & section.places.keys()):
+            raise SpecError(section.place(key), f"'{key}' does not apply in a spec with `examples`")
 
 
 def _check_variations(spec: Spec, axes: Mapping[str, Place]) -> None:

@@ -15,6 +15,8 @@ PLAIN_RULES = ("auto", "exact", "fma", "one_of", "bound", "distribution")
 SEED = "seed"  # the param that the check `distribution` varies
 RULES_WITH_LIMIT = ("lsb", "ulp", "atol", "rtol", "exact_fraction", "cosine", "relative_l2")
 
+VARIED = ("values", "parameters", "layouts", "shapes")  # what may be varied in an example, the simplest first
+
 DEVICES = ("cpu", "cuda", "npu", "xpu", "mps", "hpu", "xla", "mtia", "musa", "mlu")
 
 # A module under `requires`, and the extra of this package that brings it.

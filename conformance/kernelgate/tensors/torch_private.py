@@ -103,6 +103,11 @@ def operator_arguments(operator: Any) -> list[Any] | None:
     return list(operator._schema.arguments)
 
 
+def is_transformed(tensor: Tensor) -> bool:
+    """Whether it stands for another tensor inside `vmap`, `grad` or functionalization, and has no memory."""
+    return torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor)
+
+
 def edit_count(tensor: Tensor) -> int:
     """Grows whenever torch writes to the tensor, or to a view of it."""
     return tensor._version

@@ -18,6 +18,7 @@ from typing import Any
 
 import torch
 
+from kernelgate.capture.example_cases import run_example
 from kernelgate.engine import keep_overrides_apart, run_case
 from kernelgate.model.verdict import Stage, Verdict
 from kernelgate.worker.processes import has_descendant
@@ -110,7 +111,8 @@ def serve(descriptor: int, progress_file: int, log: int) -> None:
             return
         os.chdir(request.folder)
         progress.begin(request)
-        done = run_case(request.plan, request.settings, request.mode, report)
+        run = run_example if request.plan.example else run_case
+        done = run(request.plan, request.settings, request.mode, report)
         progress.end()
         libc.fflush(None)
         connection.send(done)

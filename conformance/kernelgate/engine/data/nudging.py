@@ -42,6 +42,11 @@ def changed(tensor: Tensor) -> Tensor | None:
     return None if _is_wide_integer(tensor) else _halved(_moved(tensor))
 
 
+def has_pattern(tensor: Tensor) -> bool:
+    """Whether a kernel could rightly rely on something in these floats, which new values would lack."""
+    return _has_positions(tensor) or _has_scale(tensor)
+
+
 def _is_wide_integer(tensor: Tensor) -> bool:
     return tensor.itemsize > 1 and is_integer(tensor.dtype)
 

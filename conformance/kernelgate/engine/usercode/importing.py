@@ -4,6 +4,7 @@ import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -39,8 +40,8 @@ def import_requirements(plan: Plan) -> None:
 
 def import_kernel(reference: Function) -> tuple[functions.Callee, settings.Values]:
     """The kernel, and the settings to call it with."""
-    if reference.given:
-        return functions.load(reference), {}
+    if reference.given:  # it may stand for one that was imported
+        return functions.load(reference), _settings_of.get(replace(reference, given=None, takes=()), {})
     if reference not in _imported:
         with _importing(reference, reference):
             functions.load(reference, under_test=True)

@@ -4,12 +4,9 @@ import itertools
 import json
 import os
 import re
-import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-import yaml
 
 from kernelgate.cases.domain import MOST
 from kernelgate.cases.expansion import Case, product
@@ -18,7 +15,7 @@ from kernelgate.report import targets
 from kernelgate.search.explore.causes import Cause
 from kernelgate.search.explore.search import Findings
 from kernelgate.search.explore.summary import simplest
-from kernelgate.spec import loading, lookup, variations
+from kernelgate.spec import editing, loading, lookup, variations
 from kernelgate.spec.axes import Axes, as_yaml, spelt
 from kernelgate.spec.loading import EXPLORED, Spec
 from kernelgate.spec.model import Implementation
@@ -36,7 +33,7 @@ def check_target(target: Path, spec: Spec) -> None:
         raise UsageError(f"--save: {shown(target)} exists, and `explore` did not write it, so it is not overwritten")
     if target.exists():
         _saved_before(target, spec)
-        _with_grids(_text_of(target), [[]], spec, target)
+        _with_grids(editing.text_of(target), [[]], spec, target)
     targets.check_folder("--save", target.parent)
 
 
@@ -47,8 +44,9 @@ def save(target: Path, searches: Sequence[tuple[Findings, Sequence[Cause]]], ker
     known = set(map(_identity, before))
     found = (grid for findings, causes in searches for grid in _grids(findings, causes))
     new = [cases for cases in found if not known.issuperset(map(_identity, cases))]
-    text = _text_of(target) if target.exists() else _opening(spec, kernel_options, target)
-    _replace(target, _with_grids(text, [list(_grid(cases)) for cases in new], spec, target) if new else text)
+    text = editing.text_of(target) if target.exists() else _opening(spec, kernel_options, target)
+    grids = [list(_grid(cases)) for cases in new]
+    editing.replace(target, _with_grids(text, grids, spec, target) if new else text)
     return len(before) + sum(map(len, new))
 
 
@@ -66,47 +64,8 @@ def _candidate(spec: Spec) -> Implementation | None:
     return spec.implementations["candidate"] if is_given else None
 
 
-def _text_of(target: Path) -> str:
-    return target.read_bytes().decode()
-
-
 def _with_grids(text: str, grids: Sequence[Sequence[str]], spec: Spec, target: Path) -> str:
-    """The text, with more grids after its last. Each is given as its lines."""
-    root = yaml.compose(text, yaml.BaseLoader)
-    assert isinstance(root, yaml.MappingNode)  # it has loaded as a spec
-    own = next((value for key, value in root.value if key.value == "grids"), None)
-    if root.flow_style or (own and own.flow_style):
-        raise UsageError(f"--save cannot add to {shown(target)}: write its `grids` one below another, with no braces")
-    taken = {*spec.grids, *(key.value for key, _ in (own.value if own else ()))}
-    names = (f"{EXPLORED}-{number}" if number > 1 else EXPLORED for number in itertools.count(1))
-    margin = " " * root.value[0][0].start_mark.column
-    indent = " " * own.value[0][0].start_mark.column if own else f"{margin}  "
-    added = [] if own else [f"{margin}grids:"]
-    for lines, name in zip(grids, (name for name in names if name not in taken), strict=False):
-        added += [f"{indent}{name}:", *(f"{indent}  {line}" for line in lines)]
-    # A mapping ends where the next key starts, so step back over the comments that belong to that key.
-    old, end = re.findall(r".*\n|.+", text), (own or root).end_mark
-    line = len(old) if end.index >= len(text) else end.line
-    while own and line < len(old) and old[line - 1].startswith(("#", "\n", "\r")):
-        line -= 1
-    newline = "\r\n" if "\r\n" in text else "\n"
-    head = "".join(old[:line])
-    return head + ("" if head.endswith("\n") else newline) + newline.join([*added, ""]) + "".join(old[line:])
-
-
-def _replace(target: Path, text: str) -> None:
-    """In one step, so that a full disk or an interrupt leaves the old file whole."""
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(text.encode())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    except OSError as error:
-        raise UsageError(f"cannot write {shown(target)}: {error.strerror}") from None
-    finally:
-        draft.unlink(missing_ok=True)
+    return editing.with_grids(text, grids, EXPLORED, spec.grids, target)
 
 
 def _saved_before(target: Path, spec: Spec) -> list[Case]:

@@ -1,0 +1,176 @@
+"""In a worker: run a case of a spec with `examples`. Its call is made up, and described as `check` describes one."""
+
+import functools
+import random
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from kernelgate.capture import parameters, stored
+from kernelgate.capture.arguments import Arguments
+from kernelgate.capture.description import Description
+from kernelgate.capture.example import Example
+from kernelgate.cases import examples
+from kernelgate.engine.journal import Report
+from kernelgate.engine.outcomes import KernelRaised
+from kernelgate.engine.overrides import switching
+from kernelgate.engine.run import CaseRun, run_case
+from kernelgate.engine.usercode import functions, importing, settings
+from kernelgate.engine.usercode.blame import blaming_kernel, blaming_spec
+from kernelgate.model.errors import SpecError, shown, unknown
+from kernelgate.model.findings import Kind
+from kernelgate.model.verdict import Done, Mode, Settings
+from kernelgate.spec.plans import Advice, ExamplePlan, Function, Plan
+from kernelgate.tensors.bits import name_of
+from kernelgate.tensors.seeds import seed_for
+
+_MAY_OVERWRITE = "If the kernel may destroy those values, give `examples` the key `may_overwrite: [{name}]`."
+_ADVICE = Advice(
+    in_place=f"If the kernel is meant to work in place, let the oracle write {{name}} too. {_MAY_OVERWRITE}",
+    in_an_object=_MAY_OVERWRITE,
+    no_gradient="If it has no backward pass, give its implementation `forward_only: true`",
+    constant="If no launch ever writes an argument, as with weights, pass it as a torch.nn.Parameter.",
+)
+# The fields of a plan that come from describing the call.
+_DESCRIBED = (
+    *("inputs", "outputs", "positions", "oracle", "values", "unclaimed", "given", "joined", "neighbours"),
+    *("differentiated", "upstreams", "has_unusual_data", "is_unlisted", "may_refuse"),
+)
+
+
+def run_example(plan: Plan, settings: Settings, mode: Mode, report: Report) -> Done:
+    return run_case(plan, settings, mode, report, _ExampleRun)
+
+
+class _ExampleRun(CaseRun):
+    def run_on_its_device(self) -> None:
+        plan, seed, device = self.plan, self.settings.seed, self.device.torch
+        assert (source := plan.example)
+        self.journal.engine_stage("importing the oracle")
+        oracle = functions.imported(plan.oracle).function
+        is_training = bool(plan.values.get(examples.TRAINING, True))
+        if source.init:
+            with blaming_spec(plan.oracle), settings.Applied():
+                oracle = make_module(oracle, source.init, seed).to(device).train(is_training)
+        self.journal.kernel_stage("importing the kernel")
+        with self.device.stream_kept():
+            kernel = _kernel(plan.call.function, source.init, oracle, seed, device)
+        self.journal.engine_stage("making the example")
+        usual = _example(plan, source, seed, device, kernel, oracle)
+        example = usual.changed(plan.inputs, seed)
+        is_moved = plan.values.get(examples.PARAMETERS) == examples.MOVED
+        with ExitStack() as restoring:
+            restoring.enter_context(torch.set_grad_enabled(source.has_gradients))
+            restoring.enter_context(
+                parameters.moved(parameters.movable(kernel, oracle, example) if is_moved else {}, seed)
+            )
+            self.journal.engine_stage("running the oracle, to find its outputs")
+            arguments = Arguments(kernel, oracle, example.args, example.kwargs, names=list(example.arguments))
+            restoring.callback(arguments.modules.restart)
+            self.plan = _described(plan, source, arguments, is_varied=is_moved or example is not usual)
+            if self.settings.dry_run or self.mode is Mode.SAVE:  # no call is made that could settle them
+                self.plan = replace(self.plan, open_dtypes=())
+            super().run_on_its_device()
+
+
+def _described(plan: Plan, source: ExamplePlan, arguments: Arguments, is_varied: bool) -> Plan:
+    try:
+        call = Description(arguments, source.rules, plan.skip_checks, source.may_overwrite, is_varied)
+    except ValueError as error:  # a name under `may_overwrite`
+        raise SpecError(source.place, str(error)) from None
+    described = call.plan([name for name in call.trainable() if name in arguments.enclosed])
+    if source.init:  # a problem asks for what `forward` returns, and not for running statistics
+        state = [name for name in described.outputs if name in arguments.modules.tensors]
+        scratch = {name: replace(each, scratch=True) for name in state if (each := described.inputs.get(name))}
+        outputs = {name: output for name, output in described.outputs.items() if name not in state}
+        described = replace(described, inputs=described.inputs | scratch, outputs=outputs, positions=tuple(outputs))
+    function = described.call.function
+    function = replace(plan.call.function, given=function.given, takes=function.takes)
+    floats = {*map(name_of, arguments.floats)}
+    return replace(
+        plan,
+        **{name: getattr(described, name) for name in _DESCRIBED},
+        call=replace(described.call, function=function),
+        open_dtypes=tuple(name for name in described.open_dtypes if {described.tensors[name].dtype} != floats),
+        advice=_ADVICE,
+    )
+
+
+def _kernel(reference: Function, init: Function | None, oracle: Any, seed: int, device: torch.device) -> Any:
+    if not init:
+        return importing.import_kernel(reference)[0].function
+    try:
+        callee, own_settings = importing.import_kernel(reference)
+    except SpecError as error:  # one of many candidates lacks the class, which is no mistake in the spec
+        raise KernelRaised(error.cause, Kind.IMPORT_ERROR, error) from None
+    with (
+        blaming_kernel(f"constructing {reference}", Kind.IMPORT_ERROR),
+        settings.Applied(own_settings),
+        switching.running(reference, keeps_modes=True),
+    ):
+        module = make_module(callee.function, init, seed).to(device).train(oracle.training)
+        # Otherwise it has other names for its weights, and the seed alone makes them equal.
+        if _shapes_of(module) == _shapes_of(oracle):
+            module.load_state_dict(oracle.state_dict())
+    return module
+
+
+def _shapes_of(module: nn.Module) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in module.state_dict().items()}
+
+
+def make_module(kind: Callable[..., nn.Module], init: Function, seed: int) -> nn.Module:
+    arguments = _seeded(init, seed)
+    _seed(seed_for(f"{seed} weights"))
+    return kind(*arguments)
+
+
+def _seeded(reference: Function, seed: int, occasion: object = "") -> list[Any]:
+    function = functions.imported(reference).function
+    _seed(seed_for(f"{seed} {reference.name} {occasion}"))
+    with blaming_spec(reference), settings.Applied():
+        if not isinstance(arguments := function(), list | tuple):
+            raise SpecError(reference.place, f"{reference} gave {type(arguments).__name__}, not a list of arguments")
+    return list(arguments)
+
+
+def _seed(seed: int) -> None:
+    torch.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+
+
+@functools.lru_cache(1)
+def make_arguments(reference: Function, seed: int, number: Any, device: torch.device) -> tuple[Any, ...]:
+    """The cases of one spec follow one another, and each takes only copies."""
+    example = Example.of(_seeded(reference, seed, number), {})
+    return example.mapped(lambda leaf: leaf.to(device) if isinstance(leaf, Tensor) else leaf).args
+
+
+def _example(plan: Plan, source: ExamplePlan, seed: int, device: torch.device, *functions: Any) -> Example:
+    """An axis or a param with the name of an argument takes its place."""
+    if isinstance(origin := source.origin, Function):
+        args = make_arguments(origin, seed, plan.values.get(examples.CALL), device)
+        example = Example.of(args, {}, *reversed(functions))
+    elif origin:
+        example = read_call(origin, device, source)
+    else:
+        raise SpecError(source.place, "`examples` needs 'recorded' or 'from'")
+    for name, place in plan.unclaimed.items():
+        if name in plan.values and name not in (*example.arguments, *examples.NAMES):
+            raise SpecError(place, f"nothing uses '{name}': {unknown('argument', name, example.arguments)}")
+    given = {name: plan.values[name] for name in plan.unclaimed if name in plan.values.keys() - examples.NAMES}
+    return replace(example, arguments=example.arguments | given)
+
+
+def read_call(file: Path, device: torch.device, source: ExamplePlan) -> Example:
+    try:
+        return Example(*stored.read(file, device))
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise SpecError(source.place, f"cannot read the call in {shown(file)}: {error}") from None

@@ -1,0 +1,233 @@
+"""Ask the oracle what may change in an example: which sizes go together, how far each may go, and which values.
+
+An oracle takes much that a kernel rightly does not. So whatever may be part of a contract that it does not enforce
+stays as it is: lengths and offsets, sizes that are also passed as numbers, and data with a pattern.
+"""
+
+import itertools
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from kernelgate.capture.arguments import PLACE
+from kernelgate.capture.example import Example
+from kernelgate.capture.parameters import corner_of, is_constant
+from kernelgate.engine.data.nudging import has_pattern
+from kernelgate.engine.data.objects import private_copy
+from kernelgate.engine.oracle.reads import unread
+from kernelgate.engine.usercode import settings
+from kernelgate.engine.usercode.blame import blaming_spec
+from kernelgate.model.errors import OracleError
+from kernelgate.spec.plans import TensorPlan
+from kernelgate.tensors import torch_private, views
+from kernelgate.tensors.bits import name_of
+from kernelgate.tensors.trees import leaves_of_result
+
+Place = tuple[str, int]  # a tensor's name, and one of its dimensions
+
+_MOST_GROUPS = 200  # of one number of places, that are tried
+_STEPS = (1, 2, 4, 8, 16, 32, 64, 128)
+_LEAST_REACH = 130  # past two tiles of 64
+
+
+class Size(NamedTuple):
+    """An axis."""
+
+    places: tuple[Place, ...]
+    usual: int  # in the example
+    low: int
+    high: int
+    step: int
+
+
+@dataclass(frozen=True)
+class Freedom:
+    tensors: dict[str, TensorPlan]  # those that may change at all, as they are in the example
+    sizes: dict[str, Size]
+    free: list[str]  # the floats among them that may take any values
+    kept: list[str]  # the other floats
+    unread: list[str]  # if the oracle ignores a tensor, the others may have to agree with it. Only layouts are free
+    is_random: bool  # whether the oracle gives another answer each time
+
+
+def of(oracle: Callable[..., Any], example: Example) -> Freedom:
+    """Raises OracleError if the oracle does not take the example itself."""
+    with torch.no_grad(), torch_private.without_compiling(), warnings.catch_warnings(action="ignore"):
+        return _Search(oracle, example).run()
+
+
+class _Search:
+    """Once an axis is found it stays small, so that the oracle's later runs are cheap."""
+
+    def __init__(self, oracle: Callable[..., Any], example: Example) -> None:
+        self.oracle, self.example = oracle, example
+        groups = [group for group in views.by_storage(example.tensors) if len(group) > 1]
+        entangled = {name for group in groups if views.share_elements([*group.values()]) for name in group}
+        self.tensors = {n: t for n, t in example.tensors.items() if n not in entangled and t.numel() and not vars(t)}
+        self.usual = {n: TensorPlan(PLACE, tuple(t.shape), name_of(t.dtype)) for n, t in self.tensors.items()}
+        self.plans = dict(self.usual)
+        self.floats = {n: t for n, t in self.tensors.items() if t.is_floating_point() and t.itemsize > 1}
+        self.patterned = [n for n, t in self.floats.items() if not is_constant(t) and has_pattern(corner_of(t))]
+        self.limits = dict(self._limits())
+        self.ranks: list[int] | None = None  # of the outputs
+
+    def run(self) -> Freedom:
+        self._cut_the_batch()
+        first = self._answer(self.plans)
+        self.ranks = [output.dim() for output in first]
+        again = self._answer(self.plans)
+        is_random = not all(map(_are_close, first, again))
+        if ignored := self._unread():
+            return Freedom(self.usual, {}, [], list(self.floats), ignored, is_random)
+        groups = sorted(self._groups(), key=lambda group: [*self.limits].index(group[0]))
+        sizes = {f"{group[0][0]}_dim{group[0][1]}": self._size(group) for group in groups}
+        kept = [name for name in self.floats if not self._takes_any_values(name)]
+        return Freedom(self.usual, sizes, [name for name in self.floats if name not in kept], kept, [], is_random)
+
+    def _limits(self) -> Iterator[tuple[Place, tuple[int, float]]]:
+        """The dimensions that might change, each with the least and the most that is safe whatever the oracle says."""
+        fixed = {leaf for leaf in self._numbers() if leaf > 1}
+        indices = {name: t for name, t in self.tensors.items() if _is_wide_integer(t)}
+        for tensor in indices.values():
+            fixed |= {int(tensor.sum())}  # they may be lengths
+            if tensor.numel() > 2 and bool((tensor.flatten().diff() >= 0).all()):  # or offsets
+                fixed |= {*tensor.shape, tensor.numel() - 1, int(tensor.max())}
+        fixed |= {int(t.max()) for t in indices.values() if t.numel() <= 2}
+        reaches = [int(tensor.max()) + 1 for tensor in indices.values()]
+        for name, tensor in self.tensors.items():
+            is_unique = (
+                name in indices and len(tensor.unique()) == tensor.numel()
+            )  # as a scatter's places may have to be
+            for dimension, size in enumerate(tensor.shape):
+                is_in_a_number = any(math.prod(tensor.shape[start:]) in fixed for start in range(dimension + 1))
+                is_in_a_pattern = name in self.patterned and tensor.dim() > 1 and dimension == tensor.dim() - 1
+                if size not in fixed and not (is_in_a_number or is_in_a_pattern or self._is_broadcast(name, dimension)):
+                    indexed = [min(reach, size) for reach in reaches if reach <= size + 1 and name not in indices]
+                    yield (name, dimension), (max([1, *indexed]), size if is_unique else math.inf)
+
+    def _numbers(self) -> Iterator[int]:
+        for leaf in self.example.leaves.values():
+            yield from leaf if isinstance(leaf, torch.Size) else [leaf] if type(leaf) is int else []
+
+    def _is_broadcast(self, name: str, dimension: int) -> bool:
+        """A size of 1 may be, unless it is plainly a batch of one."""
+        tensor, others = self.tensors[name], [each for key, each in self.tensors.items() if key != name]
+        is_batch = dimension == 0 and tensor.dim() > max([1, *(other.dim() for other in others)])
+        return tensor.shape[dimension] == 1 and not is_batch
+
+    def _cut_the_batch(self) -> None:
+        """So that even the first run is cheap."""
+        leading = [place for place in self.limits if place[1] == 0]
+        batch = [place for place in leading if self._usual(place) == self._usual(leading[0])]
+        if batch and self._usual(batch[0]) > 8 and self._takes(batch, 7):
+            self.plans = self._with(batch, 7)
+
+    def _groups(self) -> Iterator[tuple[Place, ...]]:
+        """The smallest sets of dimensions that can change together. Two that are equal by chance come out apart."""
+        by_size: defaultdict[int, list[Place]] = defaultdict(list)
+        for place in self.limits:
+            by_size[self._usual(place)].append(place)
+        taken = {1, *(size for plan in self.plans.values() for size in plan.shape or ())}
+        for size, places in by_size.items():
+            for count in range(1, len(places) + 1):
+                groups = itertools.combinations(list(places), count)
+                for group in groups if math.comb(len(places), count) <= _MOST_GROUPS else ():
+                    if set(group) <= set(places) and (other := self._other_size(group, size, taken)):
+                        self.plans = self._with(group, other) if other < size else self.plans
+                        taken.add(other)
+                        places[:] = [place for place in places if place not in group]
+                        yield group
+
+    def _other_size(self, group: Sequence[Place], size: int, taken: set[int]) -> int | None:
+        """One that no other dimension has, or the two would seem tied."""
+        small = next(each for each in itertools.count(3) if each not in taken)
+        others = [each for each in (small, size - 1, size + 3, size // 2, 2 * size) if each not in taken]
+        return next((other for other in others if self._takes(group, other)), None)
+
+    def _size(self, group: tuple[Place, ...]) -> Size:
+        usual = self._usual(group[0])
+        least, most = max(self.limits[place][0] for place in group), min(self.limits[place][1] for place in group)
+        near = min(usual, (self.plans[group[0][0]].shape or ())[group[0][1]]) if most > usual else usual
+        steps = (step for step in _STEPS if self._takes(group, near + (step if most > usual else -step)))
+        step = next(steps, usual // 2 if self._takes(group, usual // 2) and usual % 2 == 0 else usual)
+        lows = sorted({max(least, each) + (usual - max(least, each)) % step for each in (*_STEPS, 3, near)})
+        low = next((each for each in lows if each < usual and self._takes(group, each)), usual)
+        high = usual + (max(4 * usual, _LEAST_REACH) - usual) // step * step
+        return Size(group, usual, low, high if most > usual and self._takes(group, high) else usual, step)
+
+    def _takes_any_values(self, name: str) -> bool:
+        """Not if they bring NaN or Inf, as a negative variance does."""
+        if name in self.patterned or self.floats[name].numel() == 1:
+            return False
+        try:
+            drawn = self._answer(self.plans | {name: replace(self.plans[name], fill=("normal", ()))})
+            return _are_finite(drawn) or not _are_finite(self._answer(self.plans))
+        except OracleError:
+            return False
+
+    def _usual(self, place: Place) -> int:
+        return self.tensors[place[0]].shape[place[1]]
+
+    def _with(self, group: Iterable[Place], size: int) -> dict[str, TensorPlan]:
+        sizes = dict.fromkeys(group, size)
+        return {
+            name: replace(plan, shape=tuple(sizes.get((name, i), n) for i, n in enumerate(plan.shape or ())))
+            for name, plan in self.plans.items()
+        }
+
+    def _takes(self, group: Sequence[Place], size: int) -> bool:
+        """Not if an output loses a dimension, as with `squeeze`."""
+        if not all(self.limits[place][0] <= size <= self.limits[place][1] for place in group):
+            return False
+        try:
+            ranks = [output.dim() for output in self._answer(self._with(group, size))]
+        except OracleError:
+            return False
+        return self.ranks in (None, ranks)
+
+    def _call(self, plans: Mapping[str, TensorPlan]) -> tuple[Example, Callable[[], Any]]:
+        """On copies, since the oracle may change its arguments or its module."""
+        example = self.example.changed(plans).mapped(private_copy)
+        oracle = private_copy(self.oracle, self._weights())
+
+        def call() -> Any:
+            with blaming_spec("the oracle"), settings.Applied():
+                return oracle(*example.args, **example.kwargs)
+
+        return example, call
+
+    def _weights(self) -> dict[int, Tensor]:
+        """Too large to copy for each run."""
+        module = getattr(self.oracle, "__self__", self.oracle)
+        return {id(each): each for each in module.parameters()} if isinstance(module, torch.nn.Module) else {}
+
+    def _answer(self, plans: Mapping[str, TensorPlan]) -> list[Tensor]:
+        example, call = self._call(plans)
+        returned = [leaf for leaf in leaves_of_result(call()).values() if isinstance(leaf, Tensor)]
+        return returned or list(example.tensors.values())
+
+    def _unread(self) -> list[str]:
+        example, call = self._call(self.plans)
+        return unread({name: tensor for name, tensor in example.tensors.items() if tensor.numel()}, call)
+
+
+def _is_wide_integer(tensor: Tensor) -> bool:
+    return tensor.dtype in (torch.int16, torch.int32, torch.int64)
+
+
+def _are_finite(tensors: Iterable[Tensor]) -> bool:
+    return all(tensor.double().isfinite().all() for tensor in tensors if tensor.is_floating_point())
+
+
+def _are_close(a: Tensor, b: Tensor) -> bool:
+    """Atomics may move the last bits."""
+    if a.shape != b.shape or not a.is_floating_point():
+        return a.equal(b)
+    a, b = a.double().nan_to_num(0, 0, 0), b.double().nan_to_num(0, 0, 0)
+    return bool((a - b).norm() <= 1e-3 * a.norm())

@@ -1,0 +1,85 @@
+"""Move the parameters of a kernel and its oracle alike. A new norm scales by 1 and adds 0, so it need not use either."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kernelgate.capture.example import Example
+from kernelgate.engine.data.nudging import has_pattern
+from kernelgate.tensors.seeds import seed_for
+from kernelgate.tensors.trees import is_plain_tensor, tensors_in
+
+_STATISTICS = ("running_mean", "running_var")
+
+
+def movable(kernel: Callable[..., Any], oracle: Callable[..., Any], example: Example) -> dict[str, list[Tensor]]:
+    """Each parameter or running statistic, with its copies: one of an argument, or the kernel's and the oracle's.
+
+    If one of the two modules has other values too, those may have been computed from its parameters, as a packed
+    weight is. Then none of theirs can move.
+    """
+    found: defaultdict[str, list[Tensor]] = defaultdict(list)
+    own, other = (_floats_in("self", getattr(function, "__self__", function)) for function in (kernel, oracle))
+    own, other = ({path.replace("._orig_mod", ""): t for path, t in each.items()} for each in (own, other))
+    shared = [path for path in own if path in other and _are_equal(own[path], other[path])]
+    paired = {id(each[path]) for each in (own, other) for path in shared}
+    if all(id(tensor) in paired or is_constant(tensor) for tensor in (*own.values(), *other.values())):
+        found.update({path: [own[path], other[path]] for path in shared})
+    for name, value in example.arguments.items():
+        for path, tensor in _floats_in(name, value).items():
+            found[path].append(tensor)
+    return {path: tensors for path, tensors in found.items() if _may_move(path, tensors[0])}
+
+
+@contextmanager
+def moved(tensors: dict[str, list[Tensor]], seed: int) -> Iterator[None]:
+    """In place, so that their views follow. Afterwards they have their own values again."""
+    before = [(tensor, tensor.detach().clone()) for copies in tensors.values() for tensor in copies]
+    new = {path: _moved(path, copies, seed) for path, copies in tensors.items()}
+    try:
+        for path, copies in tensors.items():
+            for tensor in copies:
+                tensor.data.copy_(new[path])
+        yield
+    finally:
+        for tensor, values in before:
+            tensor.data.copy_(values)
+
+
+def _moved(path: str, copies: list[Tensor], seed: int) -> Tensor:
+    """In the narrowest of their dtypes, so that all hold the same values."""
+    old = min(copies, key=lambda tensor: tensor.itemsize).detach()
+    generator = torch.Generator().manual_seed(seed_for(f"{seed} {path}"))
+    noise = torch.randn(old.shape, generator=generator, device="cpu").to(old.device)
+    if path.endswith("running_var"):
+        return (old * (noise / 2).exp()).to(old.dtype)
+    return (old + noise / 2 * (1 if is_constant(old) else old.float().std())).to(old.dtype)
+
+
+def is_constant(tensor: Tensor) -> bool:
+    return not tensor.numel() or bool((tensor == tensor[(0,) * tensor.dim()]).all())
+
+
+def _may_move(path: str, tensor: Tensor) -> bool:
+    is_learnt = isinstance(tensor, nn.Parameter) or path.endswith(_STATISTICS)
+    return is_learnt and tensor.numel() > 0 and (is_constant(tensor) or not has_pattern(corner_of(tensor)))
+
+
+def corner_of(tensor: Tensor) -> Tensor:
+    """Enough to show a pattern: whole rows, or the corner of a square."""
+    is_square = tensor.dim() > 1 and tensor.shape[-1] == tensor.shape[-2]
+    limits = [*[8] * tensor.dim(), 256, 256 if is_square else None]
+    return tensor.detach()[tuple(map(slice, limits[len(limits) - tensor.dim() :]))]
+
+
+def _floats_in(name: str, value: Any) -> dict[str, Tensor]:
+    found = tensors_in(name, value).items()
+    return {path: t for path, t in found if is_plain_tensor(t) and t.is_floating_point() and t.itemsize > 1}
+
+
+def _are_equal(a: Tensor, b: Tensor) -> bool:
+    return (a.shape, a.device) == (b.shape, b.device) and bool((a == b).all())
