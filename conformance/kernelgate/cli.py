@@ -36,6 +36,7 @@ Large = Annotated[bool, typer.Option("--large", help="Include the large grids.")
 Kernel = Annotated[str | None, typer.Option(metavar="FUNCTION[@DEVICE]", help="As for `run`.")]
 KernelOptions = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="As for `run`.")]
 BuildId = Annotated[str | None, typer.Option(metavar="TEXT", help="Accept reports of this build only.")]
+Output = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the specs.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="The data's seed.")]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="The limit on each call of a kernel.")]
 
@@ -71,6 +72,20 @@ def bench(context: typer.Context) -> None:
 def explore(context: typer.Context) -> None:
     """Search for failures among the shapes, layouts and values that SPEC... does not list. Takes `run`'s options."""
     _pytest("-p", "kernelgate.plugin.explore", *context.args)
+
+
+@app.command("import")
+def import_problems(
+    problems: Annotated[list[Path], typer.Argument(metavar="PROBLEM", help="Files, or folders of them.")],
+    output: Output,
+    kernel: Annotated[list[Path] | None, typer.Option(metavar="PATH", help="A candidate, or a folder of them.")] = None,
+    device: Annotated[str, typer.Option(metavar="TYPE", help="Where the candidates run.")] = "cuda",
+    other_sizes: Annotated[bool, typer.Option("--other-sizes", help="Also for a format that names no axes.")] = False,
+) -> None:
+    """Write specs from KernelBench problems, or from flashinfer-bench's and SOL-ExecBench's definitions."""
+    from kernelgate.problems.command import import_problems
+
+    raise typer.Exit(import_problems(problems, kernel or [], output, device, other_sizes))
 
 
 @app.command("list")
@@ -217,7 +232,9 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
 
 @app.command()
-def schema(kind: Annotated[str, typer.Argument(help="spec or policy.")] = "spec") -> None:
+def schema(
+    kind: Annotated[str, typer.Argument(help="spec, policy, or verdict for a line of `run --json`.")] = "spec",
+) -> None:
     """Print a JSON Schema, for editors."""
     from kernelgate import schemas
 

@@ -1,14 +1,16 @@
-"""JSON Schemas for specs and policies, by which editors complete and check them."""
+"""JSON Schemas for specs and policies, by which editors complete and check them; and for `run --json`."""
 
 import json
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
 from kernelgate.release.policy import PolicyFile
-from kernelgate.spec.model import Section, SpecFile
+from kernelgate.report.verdicts import Line
+from kernelgate.spec.model import SpecFile
 
-MODELS: dict[str, type[Section]] = {"spec": SpecFile, "policy": PolicyFile}
+MODELS: dict[str, type[BaseModel]] = {"spec": SpecFile, "policy": PolicyFile, "verdict": Line}
 
 
 class _Plain(GenerateJsonSchema):

@@ -1,6 +1,7 @@
 """One call's arguments by name, and that call with other sizes, layouts or values."""
 
 import inspect
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -90,7 +91,7 @@ def _changed(name: str, old: Tensor, plan: TensorPlan, seed: int) -> Tensor:
     assert plan.shape is not None
     if len(plan.shape) != old.dim() or (all(plan.shape) and not old.numel() and not _is_drawn(plan)):
         raise SpecError(plan.place, f"{name} is {list(old.shape)} in the example, so it cannot be {list(plan.shape)}")
-    values = fill(plan, seed, old.device) if _is_drawn(plan) else _resized(old.detach(), plan.shape, seed)
+    values = fill(plan, seed, old.device) if _is_drawn(plan) else _resized(old.detach(), plan, seed)
     layout = Layout.of(plan)
     if not plan.layout and plan.strides is None:
         layout = replace(layout, strides=_strides_like(old, plan.shape))
@@ -99,15 +100,25 @@ def _changed(name: str, old: Tensor, plan: TensorPlan, seed: int) -> Tensor:
     return as_in_autograd(new, old.requires_grad, old.is_leaf, isinstance(old, torch.nn.Parameter))
 
 
-def _resized(tensor: Tensor, shape: tuple[int, ...], seed: int) -> Tensor:
-    """Each dimension is cut short, or repeats some of its slices. So the values keep their range and their order."""
-    generator = torch.Generator().manual_seed(seed)
-    words = bits(tensor.resolve_conj().resolve_neg()[tuple(map(slice, shape))])
-    for dimension, (old, new) in enumerate(zip(tensor.shape, shape, strict=True)):
-        if new > old > 0:
-            repeated = torch.randint(old, (new - old,), generator=generator, device="cpu")
-            picks = torch.cat([torch.arange(old, device="cpu"), repeated]).sort().values
-            words = words.index_select(dimension, picks.to(tensor.device))
+def _resized(tensor: Tensor, plan: TensorPlan, seed: int) -> Tensor:
+    """It is cut short, or grows with more of its own values, so they keep their range.
+
+    Data that is kept grows by whole slices, in order. Other floats do not, as equal rows would round alike.
+    """
+    shape, generator = plan.shape or (), torch.Generator().manual_seed(seed)
+
+    def picks(bound: int, count: int) -> Tensor:
+        return torch.randint(bound, (count,), generator=generator, device="cpu").to(tensor.device)
+
+    tensor = tensor.resolve_conj().resolve_neg()
+    words = bits(tensor[tuple(map(slice, shape))])
+    if words.shape[:-1] != shape and tensor.is_floating_point() and plan.fill != examples.KEPT:
+        words = bits(tensor).flatten()[picks(tensor.numel(), math.prod(shape))]
+    else:
+        for dimension, (old, new) in enumerate(zip(tensor.shape, shape, strict=True)):
+            if new > old > 0:
+                order = torch.cat([torch.arange(old, device=tensor.device), picks(old, new - old)]).sort().values
+                words = words.index_select(dimension, order)
     return words.flatten().contiguous().view(tensor.dtype).view(shape)
 
 

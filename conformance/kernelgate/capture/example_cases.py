@@ -53,11 +53,7 @@ class _ExampleRun(CaseRun):
         plan, seed, device = self.plan, self.settings.seed, self.device.torch
         assert (source := plan.example)
         self.journal.engine_stage("importing the oracle")
-        oracle = functions.imported(plan.oracle).function
-        is_training = bool(plan.values.get(examples.TRAINING, True))
-        if source.init:
-            with blaming_spec(plan.oracle), settings.Applied():
-                oracle = make_module(oracle, source.init, seed).to(device).train(is_training)
+        oracle = make_oracle(plan.oracle, source.init, seed, device, bool(plan.values.get(examples.TRAINING, True)))
         self.journal.kernel_stage("importing the kernel")
         with self.device.stream_kept():
             kernel = _kernel(plan.call.function, source.init, oracle, seed, device)
@@ -102,6 +98,12 @@ def _described(plan: Plan, source: ExamplePlan, arguments: Arguments, is_varied:
     )
 
 
+def make_oracle(reference: Function, init: Function | None, seed: int, device: torch.device, is_training: bool) -> Any:
+    oracle = functions.imported(reference).function
+    with blaming_spec(reference), settings.Applied():
+        return _module(oracle, init, seed).to(device).train(is_training) if init else oracle
+
+
 def _kernel(reference: Function, init: Function | None, oracle: Any, seed: int, device: torch.device) -> Any:
     if not init:
         return importing.import_kernel(reference)[0].function
@@ -114,7 +116,7 @@ def _kernel(reference: Function, init: Function | None, oracle: Any, seed: int, 
         settings.Applied(own_settings),
         switching.running(reference, keeps_modes=True),
     ):
-        module = make_module(callee.function, init, seed).to(device).train(oracle.training)
+        module = _module(callee.function, init, seed).to(device).train(oracle.training)
         # Otherwise it has other names for its weights, and the seed alone makes them equal.
         if _shapes_of(module) == _shapes_of(oracle):
             module.load_state_dict(oracle.state_dict())
@@ -125,7 +127,7 @@ def _shapes_of(module: nn.Module) -> dict[str, torch.Size]:
     return {name: tensor.shape for name, tensor in module.state_dict().items()}
 
 
-def make_module(kind: Callable[..., nn.Module], init: Function, seed: int) -> nn.Module:
+def _module(kind: Callable[..., nn.Module], init: Function, seed: int) -> nn.Module:
     arguments = _seeded(init, seed)
     _seed(seed_for(f"{seed} weights"))
     return kind(*arguments)

@@ -18,6 +18,7 @@ from torch import Tensor
 from kernelgate.capture.arguments import PLACE
 from kernelgate.capture.example import Example
 from kernelgate.capture.parameters import corner_of, is_constant
+from kernelgate.cases.examples import KEPT
 from kernelgate.engine.data.nudging import has_pattern
 from kernelgate.engine.data.objects import private_copy
 from kernelgate.engine.oracle.reads import unread
@@ -71,9 +72,9 @@ class _Search:
         entangled = {name for group in groups if views.share_elements([*group.values()]) for name in group}
         self.tensors = {n: t for n, t in example.tensors.items() if n not in entangled and t.numel() and not vars(t)}
         self.usual = {n: TensorPlan(PLACE, tuple(t.shape), name_of(t.dtype)) for n, t in self.tensors.items()}
-        self.plans = dict(self.usual)
         self.floats = {n: t for n, t in self.tensors.items() if t.is_floating_point() and t.itemsize > 1}
         self.patterned = [n for n, t in self.floats.items() if not is_constant(t) and has_pattern(corner_of(t))]
+        self.plans = self.usual | {name: replace(self.usual[name], fill=KEPT) for name in self.patterned}
         self.limits = dict(self._limits())
         self.ranks: list[int] | None = None  # of the outputs
 
@@ -138,11 +139,17 @@ class _Search:
             for count in range(1, len(places) + 1):
                 groups = itertools.combinations(list(places), count)
                 for group in groups if math.comb(len(places), count) <= _MOST_GROUPS else ():
-                    if set(group) <= set(places) and (other := self._other_size(group, size, taken)):
+                    if self._may_be_an_axis(group, places) and (other := self._other_size(group, size, taken)):
                         self.plans = self._with(group, other) if other < size else self.plans
                         taken.add(other)
                         places[:] = [place for place in places if place not in group]
                         yield group
+
+    def _may_be_an_axis(self, group: Sequence[Place], places: Sequence[Place]) -> bool:
+        """Indices go with the rows beside them, though `gather` would take fewer."""
+        indexed = {dimension for name, dimension in places if _is_wide_integer(self.tensors[name])}
+        tied = ({place for place in places if place[1] == dimension} for dimension in indexed)
+        return set(group) <= set(places) and all(some <= set(group) or some.isdisjoint(group) for some in tied)
 
     def _other_size(self, group: Sequence[Place], size: int, taken: set[int]) -> int | None:
         """One that no other dimension has, or the two would seem tied."""

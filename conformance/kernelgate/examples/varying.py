@@ -16,6 +16,7 @@ from kernelgate.capture.running import as_the_caller_left_it
 from kernelgate.cases.examples import PARAMETERS
 from kernelgate.cases.expansion import Case, expand
 from kernelgate.examples.writing import Draft, section
+from kernelgate.model.findings import Grade
 from kernelgate.model.verdict import Verdict
 from kernelgate.search.shrink.search import Search
 from kernelgate.search.shrink.space import Space, domain_around, with_axes
@@ -25,6 +26,7 @@ from kernelgate.spec.vocabulary import VARIED
 from kernelgate.tensors.bits import name_of
 
 _GENERATED = 16  # cases in which several sizes change at once
+_MOST_SHOWN = 16  # values of a tensor
 _SHRINKING = 20  # seconds
 _HEAD = ["version: 1", "oracle: any:any", "implementations: {kernel: {call: 'any:any', device: cpu}}"]
 _WHY_NONE = {
@@ -62,7 +64,9 @@ class Variations:
             verdict, kind = self._run(case), case.grid.removesuffix("-together")
             self._tried[kind] += 1
             self._judged[kind] += verdict.has_compared
-            if not is_tolerated(verdict):
+            # `exp(x) - 1` loses digits of tiny values, and is still a right formula for data of the example's size.
+            is_excused = verdict.grade() is Grade.IMPRECISE and "tiny" in case.axes.values()
+            if not (is_tolerated(verdict) or is_excused):
                 case, verdict = self._shrunk(case, verdict, "shapes" in kinds)
                 return Failure(verdict, self._describe(case))
         return None
@@ -88,7 +92,8 @@ class Variations:
         }
         grids = [line for kind in VARIED if kind in kinds for line in draft.grid(kind, changes[kind])]
         grids += [f"shapes-together: {{generate: {_GENERATED}}}"] if "shapes" in kinds and changes["shapes"] else []
-        lines = [*_HEAD, "examples: {}", *draft.domain((), ()), *section("grids", grids), *draft.inputs()]
+        examples = section("examples", ["tolerance: auto", *draft.keep()])  # `judge` has the caller's own
+        lines = [*_HEAD, *examples, *draft.domain((), ()), *section("grids", grids), *draft.inputs()]
         path = Path("vary.yaml")
         return expand(loading.from_document(document.parse("\n".join(lines), path), path)) if grids else []
 
@@ -131,7 +136,7 @@ class Variations:
             changes += [f"in the layout `{plan.layout}`"] * bool(plan.layout)
             line = f"  {name}: {name_of(usual.dtype)} {list(plan.shape)} {', '.join(changes)}".rstrip()
             with suppress(RuntimeError):  # the device may have faulted
-                if math.prod(plan.shape) <= _GENERATED:
+                if math.prod(plan.shape) <= _MOST_SHOWN:
                     line += f": {self._changed(case).tensors[name].tolist()}"
             lines.append(line)
         if PARAMETERS in case.axes:

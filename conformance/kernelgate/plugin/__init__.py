@@ -12,6 +12,7 @@ from kernelgate.model.errors import SpecError
 from kernelgate.plugin import flags, options, worker_count
 from kernelgate.plugin.items import RUN, CaseItem, Run, SpecCollector
 from kernelgate.plugin.summary import Summary
+from kernelgate.plugin.verdicts import Verdicts
 from kernelgate.suite import Suite
 from kernelgate.worker import head_start
 from kernelgate.worker.processes import die_with_parent
@@ -39,7 +40,9 @@ def pytest_configure(config: pytest.Config) -> None:
     if getattr(config, "workerinput", {}).get("kernelgate_controller") == os.getppid():
         die_with_parent()
     config.pluginmanager.register(run, "kernelgate-run")
-    config.pluginmanager.register(Summary(config, run), "kernelgate-summary")
+    config.pluginmanager.register(summary := Summary(config, run), "kernelgate-summary")
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Verdicts(config, summary), "kernelgate-verdicts")
 
 
 def pytest_pycollect_makeitem(collector: pytest.Collector, obj: object) -> list[SpecCollector] | None:

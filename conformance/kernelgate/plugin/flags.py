@@ -44,6 +44,7 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "sanitize": ("also run under compute-sanitizer", _REPEATED | {"choices": SANITIZERS}),
     "sanitize-cover": ("sanitize just one small case for each set of device kernels", _SWITCH),
     "save-failures": ("store each failing case's inputs, outputs and expected values", {"metavar": "DIR"}),
+    "json": ("write a line of JSON for each implementation", {"metavar": "FILE"}),
     "bench": ("time each case that passes; by default, a spec's grid `bench`", _SWITCH),
     "no-compile-ahead": ("compile each Triton build only as it is launched", _SWITCH),
     "dry-run": ("make the inputs, run the oracle and bind; run no kernel", _SWITCH),

@@ -21,6 +21,7 @@ from kernelgate.plugin import flags
 from kernelgate.plugin.options import Options
 from kernelgate.report import coverage, failures, properties
 from kernelgate.report.coverage import Promise, Trial
+from kernelgate.report.verdicts import Context
 from kernelgate.spec import lookup
 from kernelgate.spec.loading import Spec
 from kernelgate.worker import head_start
@@ -204,6 +205,7 @@ class CaseItem(pytest.Item):
             report.outcome, report.wasxfail = "skipped", printable(f"waived: {reason}\n{report.longrepr}")
         if verdict:
             vars(report)["trial"] = tuple(Trial.of(self.case, verdict))
+            vars(report)["context"] = tuple(Context.of(self.case, verdict))
         if verdict and verdict.bad_spec:
             vars(report)["spec_error"] = verdict.error
         if verdict and report.skipped and isinstance(report.longrepr, tuple):

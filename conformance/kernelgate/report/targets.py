@@ -28,6 +28,7 @@ _PROLOGUE = rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?"
 JUNIT = Format("a JUnit report", (".xml",), _PROLOGUE + rb"<testsuite")
 MERGED = JUNIT._replace(opening=_PROLOGUE + rb'<testsuites name="kernelgate"')
 MARKDOWN = Format("Markdown", (".md", ".markdown", ""), rb"## kernelgate: (DO NOT )?SHIP")  # a job's summary has none
+VERDICTS = Format("lines of JSON", (), rb'\{"spec":')
 PAGE = Format("an HTML page", (".html", ".htm"), rb"\s*<!doctype html>.{0,500}<title>kernelgate: ")
 
 

@@ -1,0 +1,1 @@
+"""`kernelgate import`: specs from the problems and candidates of public benchmarks."""
