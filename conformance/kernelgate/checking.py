@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from kernelgate.model.errors import SpecError, unknown
@@ -24,6 +25,19 @@ def set_precision(**keys: Any) -> None:
         raise ValueError(f"set_precision: {unknown('key', wrong[0], AUTO_KEYS)}")
     _precision.clear()
     _precision.update(keys)
+
+
+def oracle_of(spec: str | Path) -> Callable[..., Any]:
+    """The oracle of a standard spec, such as "rms_norm", or of the spec in a file."""
+    from kernelgate.capture.example_cases import import_oracle  # imports torch
+    from kernelgate.spec import loading, lookup
+
+    path = spec if isinstance(spec, Path) else lookup.bundled().get(spec, Path(spec))
+    if not path.is_file():
+        raise ValueError(f"oracle_of: {unknown('spec', spec, lookup.bundled())}")
+    if not (oracle := loading.load(path.resolve()).oracle):
+        raise ValueError(f"oracle_of: {spec} has no oracle")
+    return import_oracle(oracle)[1]
 
 
 def check(
@@ -48,7 +62,8 @@ def check(
     "layouts", "values" and "parameters", it also tries other calls that the oracle accepts.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
-    from kernelgate.capture.running import run_call  # imports torch
+    from kernelgate.capture.foreign import with_tensors  # these import torch
+    from kernelgate.capture.running import run_call
 
     for role, function in (("kernel", kernel), ("oracle", oracle)):
         if not callable(function):
@@ -60,7 +75,8 @@ def check(
     skipped = _skipped(skip_checks)
     required = _required(require_checks, skipped)
     kinds, overwritten = _varied(vary), _names(may_overwrite)
-    args, kwargs = tuple(args), dict(kwargs or {})
+    kernel, oracle, args, kwargs, unfit = with_tensors(kernel, oracle, tuple(args), dict(kwargs or {}))
+    skipped = unfit | skipped
 
     def judge(args: tuple[Any, ...], kwargs: dict[str, Any], is_varied: bool = True) -> Verdict:
         try:

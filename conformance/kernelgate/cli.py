@@ -74,6 +74,31 @@ def explore(context: typer.Context) -> None:
     _pytest("-p", "kernelgate.plugin.explore", *context.args)
 
 
+@app.command(context_settings={"allow_interspersed_args": False})
+def record(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="Such as python serve.py, or pytest.")],
+    kernel: Annotated[
+        list[str] | None, typer.Option(metavar="FUNCTION", help="With none, list what is called.")
+    ] = None,
+    oracle: Annotated[list[str] | None, typer.Option(metavar="FUNCTION", help="One for each --kernel.")] = None,
+    extends: Annotated[list[str] | None, typer.Option(metavar="SPEC", help="Take the oracle from this spec.")] = None,
+    output: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder for the specs.")] = None,
+    max_calls: Annotated[int, typer.Option(min=1, metavar="N", help="For each kernel and process.")] = 1000,
+    max_data: Annotated[int, typer.Option(min=0, metavar="MIB", help="Room for real values.")] = 512,
+) -> None:
+    """Run a command, and write a spec of the calls that it makes to each kernel. Exit as the command does."""
+    if not kernel and (oracle or extends):
+        raise UsageError("--oracle and --extends need a --kernel")
+    from kernelgate.record.command import list_calls, record
+
+    if not kernel:
+        raise typer.Exit(list_calls(command))
+    if not output:
+        raise UsageError("--kernel needs --output DIR, the folder for its spec")
+    limits = {"most_calls": max_calls, "most_bytes": max_data << 20}
+    raise typer.Exit(record(command, kernel, oracle or [], extends or [], output, limits))
+
+
 @app.command("import")
 def import_problems(
     problems: Annotated[list[Path], typer.Argument(metavar="PROBLEM", help="Files, or folders of them.")],

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.capture.stored import as_in_autograd, write_through
+from kernelgate.capture.stored import as_in_autograd, names_for, write_through
 from kernelgate.cases import examples
 from kernelgate.engine.data.fills import fill
 from kernelgate.engine.memory.slots import Layout, on_storage
@@ -36,9 +36,8 @@ class Example:
     def of(cls, args: Sequence[Any], kwargs: Mapping[str, Any], *functions: Callable[..., Any]) -> "Example":
         """The first of the functions that has a signature names the arguments."""
         parameters = next(filter(None, map(parameters_of, functions)), ())
-        names = [p.name for p in parameters if p.kind != inspect.Parameter.KEYWORD_ONLY and p.name not in kwargs]
-        names += [f"argument{number + 1}" for number in range(len(names), len(args))]
-        return cls(dict(zip(names, args, strict=False)) | dict(kwargs), len(args))
+        names = names_for(args, kwargs, (p.name for p in parameters if p.kind != inspect.Parameter.KEYWORD_ONLY))
+        return cls(dict(zip(names, args, strict=True)) | dict(kwargs), len(args))
 
     @property
     def args(self) -> tuple[Any, ...]:

@@ -27,6 +27,7 @@ from kernelgate.model.errors import SpecError, shown, unknown
 from kernelgate.model.findings import Kind
 from kernelgate.model.verdict import Done, Mode, Settings
 from kernelgate.spec.plans import Advice, ExamplePlan, Function, Plan
+from kernelgate.tensors import arrays
 from kernelgate.tensors.bits import name_of
 from kernelgate.tensors.seeds import seed_for
 
@@ -67,6 +68,7 @@ class _ExampleRun(CaseRun):
                 parameters.moved(parameters.movable(kernel, oracle, example) if is_moved else {}, seed)
             )
             self.journal.engine_stage("running the oracle, to find its outputs")
+            kernel = arrays.on_tensors(kernel, plan.call.arrays) if plan.call.arrays else kernel
             arguments = Arguments(kernel, oracle, example.args, example.kwargs, names=list(example.arguments))
             restoring.callback(arguments.modules.restart)
             self.plan = _described(plan, source, arguments, is_varied=is_moved or example is not usual)
@@ -96,6 +98,14 @@ def _described(plan: Plan, source: ExamplePlan, arguments: Arguments, is_varied:
         open_dtypes=tuple(name for name in described.open_dtypes if {described.tensors[name].dtype} != floats),
         advice=_ADVICE,
     )
+
+
+def import_oracle(reference: Function) -> tuple[Function, Callable[..., Any]]:
+    """A module's class stands for its `forward`, which then gets the recorded module as `self`."""
+    found = functions.imported(reference).function
+    if isinstance(found, type) and issubclass(found, nn.Module):
+        return import_oracle(replace(reference, name=f"{reference.name}.forward"))
+    return reference, found
 
 
 def make_oracle(reference: Function, init: Function | None, seed: int, device: torch.device, is_training: bool) -> Any:
@@ -161,7 +171,7 @@ def _example(plan: Plan, source: ExamplePlan, seed: int, device: torch.device, *
         args = make_arguments(origin, seed, plan.values.get(examples.CALL), device)
         example = Example.of(args, {}, *reversed(functions))
     elif origin:
-        example = read_call(origin, device, source)
+        example = _read_call(origin, device, source)
     else:
         raise SpecError(source.place, "`examples` needs 'recorded' or 'from'")
     for name, place in plan.unclaimed.items():
@@ -171,7 +181,7 @@ def _example(plan: Plan, source: ExamplePlan, seed: int, device: torch.device, *
     return replace(example, arguments=example.arguments | given)
 
 
-def read_call(file: Path, device: torch.device, source: ExamplePlan) -> Example:
+def _read_call(file: Path, device: torch.device, source: ExamplePlan) -> Example:
     try:
         return Example(*stored.read(file, device))
     except (OSError, ValueError, LookupError, TypeError) as error:

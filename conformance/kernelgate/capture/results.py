@@ -22,7 +22,7 @@ from kernelgate.engine.overrides import watching
 from kernelgate.engine.usercode import settings
 from kernelgate.engine.usercode.blame import blaming_spec
 from kernelgate.model.errors import OracleError, counted
-from kernelgate.tensors import torch_private, trees
+from kernelgate.tensors import arrays, torch_private, trees
 from kernelgate.tensors.bits import name_of
 from kernelgate.tensors.rounding import is_integer, round_once
 from kernelgate.tensors.views import form
@@ -170,7 +170,7 @@ class Results:
         """Those that the kernel returns, as tensors with no subclass."""
         outputs = self._by_name(result, copies)
         for name, value in outputs.items():
-            if is_number := isinstance(value, _NUMBER):
+            if is_number := isinstance(value := arrays.as_tensor(value), _NUMBER):
                 dtype = torch.float64 if type(value) is float and {*self._arguments.floats} == {torch.float64} else None
                 value = torch.full((), value, dtype=dtype, device=self.device)
             if name in self.returned and isinstance(value, Tensor):

@@ -12,7 +12,7 @@ import math
 import os
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +20,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernelgate.tensors import torch_private, views
+from kernelgate.tensors import arrays, torch_private, views
 from kernelgate.tensors.bits import bits, dense_copy, name_of
 from kernelgate.tensors.trees import is_plain_tensor
 
 VERSION = 1
 BYTES = "bytes"  # the folder of those files, beside the calls
-_SAMPLE = 1 << 16  # bytes that are kept of a tensor for which there is no room
+_SAMPLE = 1 << 14  # bytes that are kept of a tensor for which there is no room
 _DEPTH = 24
 _INDICES = (torch.int16, torch.int32, torch.int64, torch.bool)
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "Size": torch.Size, "set": set, "frozenset": frozenset}
@@ -44,6 +44,7 @@ class Writer:
         self.tensors: list[Tensor] = []
         self._numbers: dict[int, int] = {}
         self._above: list[int] = []
+        self.library: str | None = None  # of the arrays that were taken for tensors
 
     def describe(self, value: Any) -> Any:
         if value is None or type(value) in (bool, int, float, str):
@@ -59,6 +60,9 @@ class Writer:
     def _tagged(self, value: Any) -> dict[str, Any]:
         kind = type(value)
         named = [kind.__module__, kind.__qualname__]
+        if library := arrays.library_of(value):
+            self.library = library
+            return self._tagged(arrays.as_tensor(value))
         if isinstance(value, Tensor):
             if not is_plain_tensor(value) or value.is_meta or torch_private.is_transformed(value):
                 raise CannotStore("it takes a tensor that is fake, sparse, of a subclass, or under a transform")
@@ -114,6 +118,12 @@ class Writer:
         ]
 
 
+def names_for(args: Sequence[Any], kwargs: Collection[str], parameters: Iterable[str]) -> list[str]:
+    """For the positional arguments."""
+    names = [name for name in parameters if name not in kwargs][: len(args)]
+    return names + [f"argument{number + 1}" for number in range(len(names), len(args))]
+
+
 def store(tensor: Tensor, folder: Path, room: int) -> tuple[str, int, bool]:
     """Gives the file's name, the bytes that it added, and whether it has all the values. Indices always do."""
     values = tensor.detach().resolve_conj().resolve_neg()
@@ -126,7 +136,6 @@ def store(tensor: Tensor, folder: Path, room: int) -> tuple[str, int, bool]:
     data = dense_copy(values, torch.device("cpu")).view(-1).view(torch.uint8).numpy()
     file = folder / BYTES / hashlib.sha256(data).hexdigest()[:24]
     if is_new := not file.exists():
-        file.parent.mkdir(parents=True, exist_ok=True)
         (draft := file.with_suffix(f".{os.getpid()}")).write_bytes(data)
         draft.replace(file)
     return file.name, len(data) * is_new, is_whole
@@ -143,10 +152,10 @@ def read(file: Path, device: torch.device) -> tuple[dict[str, Any], int]:
     for form in forms:
         if (number := form["storage"]) not in storages:
             size = max(views.extent(_view(each, None)).stop for each in forms if each["storage"] == number)
-            place = "cpu" if has_a_device and form["device"] == "cpu" else device
+            place = "cpu" if has_a_device and form["device"] == "cpu" and device.type != "meta" else device
             storages[number] = torch.zeros(size, dtype=torch.uint8, device=place).untyped_storage()
         tensors.append(tensor := _view(form, storages[number]))
-        if tensor.numel():
+        if tensor.numel() and not tensor.is_meta:
             write_through(tensor, _values(file.parent / BYTES / Path(form["values"]).name, tensor))
     tensors = [
         as_in_autograd(tensor, form["requires_grad"], form["is_leaf"], form["is_parameter"])

@@ -32,6 +32,8 @@ def fingerprint(plan: Plan) -> str:
         text += _encode(plan.lacks)
     if plan.tuner:
         text += _encode(plan.tuner.name)
+    if plan.call.arrays:
+        text += plan.call.arrays
     if example := plan.example:
         origin = example.origin.read_text() if isinstance(example.origin, Path) else example.origin
         text += _encode([origin, example.init, example.rules, example.may_overwrite, example.has_gradients])

@@ -17,7 +17,7 @@ from kernelgate.spec.expressions import Expression
 from kernelgate.spec.loading import EXPLORED, Spec
 from kernelgate.spec.model import Implementation, MayReject, MustReject, Tensor
 from kernelgate.spec.plans import Call, Function, Plan, TensorPlan
-from kernelgate.spec.vocabulary import PRECISIONS
+from kernelgate.spec.vocabulary import NOT_FOR_JAX, PRECISIONS
 
 _KNOWN_PLANS = 4096  # of one tensor. This bounds their memory
 
@@ -117,7 +117,7 @@ class Planner:
             "tuner": own.tuner,
             "must_compile": own.compile,
             "batch_axis": own.batch_invariant,
-            "skip_checks": own.skip_checks,
+            "skip_checks": (NOT_FOR_JAX if own.arrays == "jax" and own.device != "cpu" else {}) | own.skip_checks,
             "lacks": own.lacks,
             "unclaimed": {name: place for name, place in declared.items() if name not in exempt and name[0] != "_"},
             "functions": _functions(spec.inputs, spec.outputs),
@@ -173,9 +173,9 @@ class Planner:
         )
         if self.has_gradients and not plan.must_refuse:
             plan = self._for_training(plan, scope)
-        declared = plan_precision(self.implementation.precision, scope)
         if self.spec.examples:
             return examples.with_example(plan, self.spec.examples, self.implementation)
+        declared = plan_precision(self.implementation.precision, scope)
         return _with_precision(plan, declared) if declared else plan
 
     def _for_training(self, plan: Plan, scope: Scope) -> Plan:
@@ -250,8 +250,8 @@ def _patterns(scope: Scope, *rules: MayReject | MustReject | None) -> tuple[str,
     return tuple(rule.match for rule in rules if rule and is_true(rule.when, scope))
 
 
-def _call(implementation: Implementation) -> Call:
-    return Call(implementation.call, implementation.requires, implementation.args, implementation.kwargs)
+def _call(own: Implementation) -> Call:
+    return Call(own.call, own.requires, own.args, own.kwargs, own.arrays)
 
 
 def _functions(*groups: Mapping[str, Any]) -> tuple[Function, ...]:

@@ -61,19 +61,31 @@ class Draft:
             name: [axes.get((name, dimension), size) for dimension, size in enumerate(tensor.shape or ())]
             for name, tensor in freedom.tensors.items()
         }
+        self.sizes = dict(freedom.sizes)
+        self.most_elements = max([_LEAST_ELEMENTS, *(3 * count for count in self._elements(self.usual))])
 
     def keep(self) -> list[str]:
         """For `examples`."""
         return [f"keep: {as_yaml(self.freedom.kept)}"] if self.freedom.kept else []
 
+    def dtype_of(self, name: str) -> str:
+        return DTYPE if (dtype := str(self.freedom.tensors[name].dtype)) in self.dtypes[:1] else dtype
+
     def inputs(self) -> list[str]:
-        dtypes = {n: DTYPE if t.dtype in self.dtypes[:1] else str(t.dtype) for n, t in self.freedom.tensors.items()}
-        keys = {name: {"shape": as_yaml(shape), "dtype": dtypes[name]} for name, shape in self.shapes.items()}
+        keys = {name: {"shape": as_yaml(shape), "dtype": self.dtype_of(name)} for name, shape in self.shapes.items()}
         return section("inputs", [f"{name}: {flow(each)}" for name, each in keys.items()])
+
+    def reach(self, cases: Iterable[Axes]) -> None:
+        """Widen the domain to the sizes of other calls."""
+        for case in cases:
+            self.most_elements = max([self.most_elements, *self._elements(case)])
+            for name, size in self.sizes.items():
+                if case[name] and (case[name] - size.usual) % size.step == 0:
+                    self.sizes[name] = size._replace(low=min(size.low, case[name]), high=max(size.high, case[name]))
 
     def domain(self, layouts: Sequence[str] = LAYOUTS, values: Sequence[str] = VALUES) -> list[str]:
         axes = [f"{CALL}: [{self.usual[CALL]}]"]
-        for name, size in self.freedom.sizes.items():
+        for name, size in self.sizes.items():
             step = {"step": str(size.step)} if size.step > 1 else {}
             axes.append(f"{name}: {flow({'range': as_yaml([size.low, size.high])} | step)}")
         axes += [f"{DTYPE}: {as_yaml(self.dtypes)}"] if self.dtypes else []
@@ -81,10 +93,6 @@ class Draft:
         where = " and ".join(f"{product} <= {self.most_elements}" for product in sorted(products))
         kinds = [f"layouts: {as_yaml(['dense', *layouts])}", f"values: {as_yaml(['normal', *values])}"]
         return section("domain", [*section("axes", axes), *([f"where: {where}"] if where else []), *kinds])
-
-    @property
-    def most_elements(self) -> int:
-        return max([_LEAST_ELEMENTS, *(3 * count for count in self._elements(self.usual))])
 
     def _elements(self, axes: Axes) -> Iterator[int]:
         return (math.prod(axes.get(size, size) for size in shape) for shape in self.shapes.values())
@@ -113,7 +121,7 @@ class Draft:
     def other_sizes(self, is_thorough: bool) -> list[Axes]:
         """Each axis alone, a step short of the example's, and past twice that. To be thorough, also aligned."""
         changes = []
-        for name, size in self.freedom.sizes.items():
+        for name, size in self.sizes.items():
             usual, step = size.usual, size.step
             others = [usual - step, 2 * usual + step]
             others += [size.low, usual + step, usual // 2, 2 * usual, 3 * usual] if is_thorough else []

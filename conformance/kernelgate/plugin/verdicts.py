@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -50,8 +50,9 @@ class Verdicts:
             lines.append(verdicts.line_for(name, results, problems).model_dump_json() + "\n")
         targets.write(self.file, "".join(lines).encode())
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None]:
+        yield  # so that these lines come last
         for line in self._lines():
             terminalreporter.write_line(printable(line), red=True)
 

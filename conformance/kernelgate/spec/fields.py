@@ -87,6 +87,12 @@ def device(node: Node) -> str:
     return name
 
 
+def library(node: Node) -> str:
+    if (name := text(node)) not in vocabulary.ARRAYS:
+        raise SpecError(node.place, unknown("library of arrays", name, vocabulary.ARRAYS))
+    return name
+
+
 def requirements(node: Node) -> tuple[Path | str, ...]:
     return tuple(map(_requirement, expect(node, list, "a list of module names or files")))
 

@@ -25,6 +25,7 @@ from kernelgate.spec.document import Node
 from kernelgate.spec.expressions import Expression
 from kernelgate.spec.plans import Function
 from kernelgate.spec.vocabulary import (
+    ARRAYS,
     AUTO_KEYS,
     DEVICES,
     DTYPES,
@@ -281,6 +282,8 @@ class Implementation(Section):
     """Positional arguments, for a signature whose names differ or cannot be read."""
     kwargs: Params = {}
     """Keyword arguments, likewise."""
+    arrays: Annotated[str, ReadBy(fields.library), _schema({"enum": ARRAYS})] | None = None
+    """The library whose arrays the kernel takes, in place of tensors."""
     requires: Requirements = ()
     """Modules to import first, or paths of .py and .so files. If one is absent, the cases skip."""
     min_capability: Annotated[float, ReadBy(fields.number), _schema({"type": "number"})] | None = None

@@ -86,6 +86,7 @@ class Call:
     requires: tuple[Path | str, ...]  # files, and names of modules
     args: tuple[Expression, ...] | None
     kwargs: dict[str, Expression]
+    arrays: str | None = None  # the library whose arrays it takes, if not torch
 
 
 @dataclass(frozen=True, eq=False)

@@ -82,6 +82,7 @@ def _check_names(spec: Spec, implementation: Implementation) -> None:
             raise SpecError(tensor.place(), f"'{name}' is already the name of an axis or a param")
     # An inherited grid may hold an axis that a vendor's own grids lack; planning reports that.
     known = values | spec.inherited - set(spec.inputs)
+    known |= {"dtype"} if spec.examples else set()  # in a precision, it is that of the example's floats
     arguments = [*(implementation.args or ()), *implementation.kwargs.values()]
     for expression in arguments:
         expression.check_names(known | {name for name, _ in tensors})

@@ -17,6 +17,9 @@ RULES_WITH_LIMIT = ("lsb", "ulp", "atol", "rtol", "exact_fraction", "cosine", "r
 
 VARIED = ("values", "parameters", "layouts", "shapes")  # what may be varied in an example, the simplest first
 
+ARRAYS = ("numpy", "jax", "cupy")
+NOT_FOR_JAX = dict.fromkeys(("stream", "overlap", "graph"), "JAX chooses its own streams")  # checks, on a device
+
 DEVICES = ("cpu", "cuda", "npu", "xpu", "mps", "hpu", "xla", "mtia", "musa", "mlu")
 
 # A module under `requires`, and the extra of this package that brings it.

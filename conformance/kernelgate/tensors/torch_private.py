@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import gc
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -16,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 HOOK_KEY_NAME = "TESTING_ONLY_GenericMode"  # a dispatch key that torch itself leaves unused
 MODULE_TABLES = ("_parameters", "_buffers", "_modules")  # where a module keeps those attributes
+MODULE_CALL = "_call_impl"  # the method that calls a module's `forward`
 _HOOK_KEY = torch._C._dispatch_key_parse(HOOK_KEY_NAME)
 _HOOK_KEYS = torch._C.DispatchKeySet(_HOOK_KEY)
 _EAGER_KEYS = _HOOK_KEYS.add(torch._C.DispatchKey.BackendSelect).add(torch._C.DispatchKey.ADInplaceOrView)
@@ -90,6 +92,41 @@ def demangled(symbol: str) -> str:
 
 def is_operator(target: object) -> bool:
     return isinstance(getattr(target, "_opoverload", target), torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+
+
+def operator_name(operator: Any) -> str:
+    """Such as `mylib::norm`, for any of its overloads."""
+    operator = getattr(operator, "_opoverload", operator)
+    return str(getattr(operator, "_overloadpacket", operator)._qualified_op_name)
+
+
+def intercept_operators(runner_for: Callable[[str], Callable[..., Any] | None]) -> None:
+    """From now on, a call from Python goes to `runner(operator, call, args, kwargs)`, if its name has a runner."""
+
+    def intercept(kind: Any, name_of: Callable[[Any], str]) -> None:
+        usual = kind.__call__
+
+        def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if runner := runner_for(name_of(self)):
+                return runner(self, functools.partial(usual, self), args, kwargs)
+            return usual(self, *args, **kwargs)
+
+        never_compile(call.__code__)
+        kind.__call__ = call
+
+    intercept(torch._ops.OpOverload, lambda operator: operator._overloadpacket._qualified_op_name)
+    intercept(torch._ops.OpOverloadPacket, lambda operator: operator._qualified_op_name)
+
+
+def files_that_register(operator: str) -> list[str]:
+    if custom := torch._library.custom_ops.OPDEFS.get(operator):
+        return [custom._init_fn.__code__.co_filename]
+    return re.findall(r"registered at (\S+\.py):", describe_kernels(operator))
+
+
+def keep_in_graphs(operator: Any) -> None:
+    """Though it returns nothing, no compiler may drop it."""
+    torch.fx.node.has_side_effect(operator)
 
 
 def operator_arguments(operator: Any) -> list[Any] | None:

@@ -20,6 +20,7 @@ from kernelgate.engine.usercode.gradients import Passes, differentiate
 from kernelgate.model.errors import SpecError, counted, suggestion
 from kernelgate.spec.plans import Plan, TensorPlan, gradient_of, unsuited_rule, upstream_of
 from kernelgate.spec.vocabulary import SEED
+from kernelgate.tensors import arrays
 from kernelgate.tensors.bits import name_of
 from kernelgate.tensors.trees import is_plain_tensor, last_key, leaves, leaves_of_result, root_of
 from kernelgate.tensors.views import form
@@ -35,6 +36,8 @@ class Kernel:
         self.passes = Passes.of(plan)
         self.plan, self.forward, call = plan, plan.forward, plan.call
         self.callee, self.settings = importing.import_kernel(call.function)
+        if call.arrays:
+            self.callee = replace(self.callee, function=arrays.on_tensors(self.callee.function, call.arrays))
         if self.callee.parameters is None and call.args is None and not call.kwargs:
             raise SpecError(call.function.place, f"the signature of {call.function} names nothing; give `args`")
         available = [*plan.values, *self.forward.inputs, *self.forward.outputs]
@@ -122,8 +125,8 @@ class Kernel:
         """Where each output is, after a call that gave `result`."""
         outputs = self._returned_by_forward(result.result if self.passes else result)
         outputs |= result.gradients if self.passes else {}
-        for name, value in outputs.items():
-            if not isinstance(value, Tensor) or value.layout != torch.strided:
+        for name, given in outputs.items():
+            if not isinstance(value := arrays.as_tensor(given), Tensor) or value.layout != torch.strided:
                 raise WrongForm(f"{name}: the kernel returned {type(value).__name__}, not a dense tensor")
             if value.device != arena.device:
                 raise WrongForm(f"{name}: the kernel returned a tensor on {value.device}, not on {arena.device}")

@@ -1,0 +1,47 @@
+"""A call whose arguments are another library's arrays, as a call with tensors."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from kernelgate.capture.example import Example
+from kernelgate.capture.running import as_the_caller_left_it
+from kernelgate.engine.data.objects import private_copy
+from kernelgate.spec.vocabulary import NOT_FOR_JAX
+from kernelgate.tensors import arrays
+from kernelgate.tensors.trees import leaves_of_result, tensors_in
+
+
+class WithTensors(NamedTuple):
+    kernel: Callable[..., Any]
+    oracle: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    skipped: dict[str, str]  # checks that cannot apply
+
+
+def with_tensors(
+    kernel: Callable[..., Any], oracle: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> WithTensors:
+    """An array beside tensors stays as it is. The oracle gets tensors if it takes them, since `auto` follows those."""
+    given = Example.of(args, kwargs)
+    libraries = set(map(arrays.library_of, given.leaves.values())) - {None}
+    if not libraries or tensors_in("", (args, kwargs)):
+        return WithTensors(kernel, oracle, args, kwargs, {})
+    library = str(min(libraries, key=lambda name: name == "numpy"))  # the others take numpy's arrays too
+    example = given.mapped(lambda leaf: arrays.as_tensor(leaf) if arrays.library_of(leaf) == library else leaf)
+    device = next((tensor.device for tensor in example.tensors.values() if not tensor.is_cpu), None)
+    with as_the_caller_left_it(device):
+        oracle = oracle if _takes_tensors(oracle, example) else arrays.on_tensors(oracle, library)
+    skipped = NOT_FOR_JAX if library == "jax" and device else {}
+    return WithTensors(arrays.on_tensors(kernel, library), oracle, example.args, example.kwargs, skipped)
+
+
+def _takes_tensors(oracle: Callable[..., Any], example: Example) -> bool:
+    """numpy's functions take them too, but answer with arrays."""
+    copies = example.mapped(private_copy)
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        result = private_copy(oracle)(*copies.args, **copies.kwargs)
+        return not any(map(arrays.library_of, leaves_of_result(result).values()))
+    return False

@@ -1,0 +1,1 @@
+"""`kernelgate record`: a spec of the calls that a program makes."""
