@@ -34,6 +34,7 @@ Place = tuple[str, int]  # a tensor's name, and one of its dimensions
 
 _MOST_GROUPS = 200  # of one number of places, that are tried
 _STEPS = (1, 2, 4, 8, 16, 32, 64, 128)
+_SMALL = range(7, 17)  # sizes at which the search goes on
 _LEAST_REACH = 130  # past two tiles of 64
 
 
@@ -79,7 +80,7 @@ class _Search:
         self.ranks: list[int] | None = None  # of the outputs
 
     def run(self) -> Freedom:
-        self._cut_the_batch()
+        self._cut_down()
         first = self._answer(self.plans)
         self.ranks = [output.dim() for output in first]
         again = self._answer(self.plans)
@@ -107,7 +108,10 @@ class _Search:
             )  # as a scatter's places may have to be
             for dimension, size in enumerate(tensor.shape):
                 is_in_a_number = any(math.prod(tensor.shape[start:]) in fixed for start in range(dimension + 1))
-                is_in_a_pattern = name in self.patterned and tensor.dim() > 1 and dimension == tensor.dim() - 1
+                is_a_row = (
+                    tensor.dim() > 1 and dimension >= tensor.dim() - 2 and size == tensor.shape[-1]
+                )  # or a square
+                is_in_a_pattern = name in self.patterned and is_a_row
                 if size not in fixed and not (is_in_a_number or is_in_a_pattern or self._is_broadcast(name, dimension)):
                     indexed = [min(reach, size) for reach in reaches if reach <= size + 1 and name not in indices]
                     yield (name, dimension), (max([1, *indexed]), size if is_unique else math.inf)
@@ -122,26 +126,38 @@ class _Search:
         is_batch = dimension == 0 and tensor.dim() > max([1, *(other.dim() for other in others)])
         return tensor.shape[dimension] == 1 and not is_batch
 
-    def _cut_the_batch(self) -> None:
-        """So that even the first run is cheap."""
-        leading = [place for place in self.limits if place[1] == 0]
-        batch = [place for place in leading if self._usual(place) == self._usual(leading[0])]
-        if batch and self._usual(batch[0]) > 8 and self._takes(batch, 7):
-            self.plans = self._with(batch, 7)
+    def _cut_down(self) -> None:
+        """So that even the first run is cheap: all the sizes at once, or else the batch and then each of the others."""
+        by_size = {size: places for size, places in self._by_size().items() if size > _SMALL[-1]}
+        small = dict(zip(by_size, (size for size in _SMALL if size not in self._sizes()), strict=False))
+        cuts = [dict.fromkeys(by_size[size], other) for size, other in small.items()]
+        everything = {place: size for cut in cuts for place, size in cut.items()}
+        batch = [{place: size for place, size in cut.items() if place[1] == 0} for cut in cuts[:1]]
+        for cut in (everything, *batch, *cuts):
+            if (plans := self._with(cut)) != self.plans and self._takes_all(cut):
+                self.plans = plans
+
+    def _by_size(self) -> dict[int, list[Place]]:
+        found: defaultdict[int, list[Place]] = defaultdict(list)
+        for place in self.limits:
+            found[self._usual(place)].append(place)
+        return found
+
+    def _sizes(self) -> set[int]:
+        return {size for plan in self.plans.values() for size in plan.shape or ()}
+
+    def _present(self, place: Place) -> int:
+        return (self.plans[place[0]].shape or ())[place[1]]
 
     def _groups(self) -> Iterator[tuple[Place, ...]]:
         """The smallest sets of dimensions that can change together. Two that are equal by chance come out apart."""
-        by_size: defaultdict[int, list[Place]] = defaultdict(list)
-        for place in self.limits:
-            by_size[self._usual(place)].append(place)
-        taken = {1, *(size for plan in self.plans.values() for size in plan.shape or ())}
-        for size, places in by_size.items():
+        for places in self._by_size().values():
             for count in range(1, len(places) + 1):
                 groups = itertools.combinations(list(places), count)
                 for group in groups if math.comb(len(places), count) <= _MOST_GROUPS else ():
-                    if self._may_be_an_axis(group, places) and (other := self._other_size(group, size, taken)):
-                        self.plans = self._with(group, other) if other < size else self.plans
-                        taken.add(other)
+                    if self._may_be_an_axis(group, places) and (other := self._other_size(group)):
+                        if other < self._present(group[0]):
+                            self.plans = self._with(dict.fromkeys(group, other))
                         places[:] = [place for place in places if place not in group]
                         yield group
 
@@ -151,16 +167,17 @@ class _Search:
         tied = ({place for place in places if place[1] == dimension} for dimension in indexed)
         return set(group) <= set(places) and all(some <= set(group) or some.isdisjoint(group) for some in tied)
 
-    def _other_size(self, group: Sequence[Place], size: int, taken: set[int]) -> int | None:
+    def _other_size(self, group: Sequence[Place]) -> int | None:
         """One that no other dimension has, or the two would seem tied."""
-        small = next(each for each in itertools.count(3) if each not in taken)
-        others = [each for each in (small, size - 1, size + 3, size // 2, 2 * size) if each not in taken]
+        size, taken = self._present(group[0]), self._sizes() | {1}
+        small, larger = (next(n for n in itertools.count(start) if n not in taken) for start in (3, size + 1))
+        others = [each for each in (small, size // 2, larger, 2 * size) if each not in taken]
         return next((other for other in others if self._takes(group, other)), None)
 
     def _size(self, group: tuple[Place, ...]) -> Size:
         usual = self._usual(group[0])
         least, most = max(self.limits[place][0] for place in group), min(self.limits[place][1] for place in group)
-        near = min(usual, (self.plans[group[0][0]].shape or ())[group[0][1]]) if most > usual else usual
+        near = self._present(group[0]) if most > usual else usual
         steps = (step for step in _STEPS if self._takes(group, near + (step if most > usual else -step)))
         step = next(steps, usual // 2 if self._takes(group, usual // 2) and usual % 2 == 0 else usual)
         lows = sorted({max(least, each) + (usual - max(least, each)) % step for each in (*_STEPS, 3, near)})
@@ -181,19 +198,21 @@ class _Search:
     def _usual(self, place: Place) -> int:
         return self.tensors[place[0]].shape[place[1]]
 
-    def _with(self, group: Iterable[Place], size: int) -> dict[str, TensorPlan]:
-        sizes = dict.fromkeys(group, size)
+    def _with(self, sizes: Mapping[Place, int]) -> dict[str, TensorPlan]:
         return {
             name: replace(plan, shape=tuple(sizes.get((name, i), n) for i, n in enumerate(plan.shape or ())))
             for name, plan in self.plans.items()
         }
 
     def _takes(self, group: Sequence[Place], size: int) -> bool:
+        return self._takes_all(dict.fromkeys(group, size))
+
+    def _takes_all(self, sizes: Mapping[Place, int]) -> bool:
         """Not if an output loses a dimension, as with `squeeze`."""
-        if not all(self.limits[place][0] <= size <= self.limits[place][1] for place in group):
+        if not all(self.limits[place][0] <= size <= self.limits[place][1] for place, size in sizes.items()):
             return False
         try:
-            ranks = [output.dim() for output in self._answer(self._with(group, size))]
+            ranks = [output.dim() for output in self._answer(self._with(sizes))]
         except OracleError:
             return False
         return self.ranks in (None, ranks)

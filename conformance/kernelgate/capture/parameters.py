@@ -61,7 +61,8 @@ def _moved(path: str, copies: list[Tensor], seed: int) -> Tensor:
 
 
 def is_constant(tensor: Tensor) -> bool:
-    return not tensor.numel() or bool((tensor == tensor[(0,) * tensor.dim()]).all())
+    """By a corner of it, since it may be huge."""
+    return not tensor.numel() or bool((corner_of(tensor) == tensor[(0,) * tensor.dim()]).all())
 
 
 def _may_move(path: str, tensor: Tensor) -> bool:
