@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import pytest
@@ -136,7 +137,7 @@ def test_indices_stay_in_range_and_distinct():
 
 def test_offsets_keep_the_sizes_that_they_describe():
     def sums(x, offsets):
-        return torch.stack([x[start:end].sum(0) for start, end in zip(offsets, offsets[1:], strict=False)])
+        return torch.stack([x[start:end].sum(0) for start, end in itertools.pairwise(offsets)])
 
     assert axes(sums, torch.randn(20, 32), torch.tensor([0, 3, 11, 20])) == {(("x", 1),)}
 

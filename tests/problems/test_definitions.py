@@ -101,7 +101,7 @@ def run(x, negated):
     )
     write(
         "op/workload.jsonl",
-        json.dumps({"axes": {"n": 64}, "inputs": dict.fromkeys(["x", "negated"], {"type": "custom"})}),
+        json.dumps({"axes": {"n": 64}, "inputs": {name: {"type": "custom"} for name in keys["inputs"]}}),
     )
     write("right.py", "def run(x, negated): return 2 * x")
     write("wrong.py", "def run(x, negated, y): y.copy_(2 * negated)")

@@ -4,7 +4,6 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-
 SCHEMA = json.loads((Path(__file__).parents[2] / "schemas/verdict.json").read_text())
 PROBLEM = """
     import torch

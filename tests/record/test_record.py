@@ -77,7 +77,8 @@ def cases(tmp_path):
 
 
 def arguments(case):
-    return stored.read(case.plan().example.origin, torch.device("cpu"))[0]
+    file = case.plan().example.origin
+    return stored.read(json.loads(file.read_text()), file.parent, torch.device("cpu"))[0]
 
 
 def test_real_data_shows_a_norm_that_squares_in_half_and_the_first_layer_is_named(

@@ -125,6 +125,6 @@ def _strides_like(tensor: Tensor, shape: tuple[int, ...]) -> tuple[int, ...]:
     """Dense, in the tensor's order of dimensions, such as channels last."""
     if tensor.is_contiguous() or 0 in tensor.stride():
         return dense_strides(shape)
-    order = sorted(range(tensor.dim()), key=lambda dimension: -tensor.stride(dimension))
+    order = sorted(range(tensor.dim()), key=lambda dimension: -tensor.stride()[dimension])
     strides = dense_strides(tuple(shape[dimension] for dimension in order))
     return tuple(strides[order.index(dimension)] for dimension in range(tensor.dim()))

@@ -1,6 +1,7 @@
 """In a worker: run a case of a spec with `examples`. Its call is made up, and described as `check` describes one."""
 
 import functools
+import json
 import random
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -41,7 +42,7 @@ _ADVICE = Advice(
 # The fields of a plan that come from describing the call.
 _DESCRIBED = (
     *("inputs", "outputs", "positions", "oracle", "values", "unclaimed", "given", "joined", "neighbours"),
-    *("differentiated", "upstreams", "has_unusual_data", "is_unlisted", "may_refuse"),
+    *("differentiated", "upstreams", "has_unusual_data", "is_unlisted"),
 )
 
 
@@ -52,7 +53,8 @@ def run_example(plan: Plan, settings: Settings, mode: Mode, report: Report) -> D
 class _ExampleRun(CaseRun):
     def run_on_its_device(self) -> None:
         plan, seed, device = self.plan, self.settings.seed, self.device.torch
-        assert (source := plan.example)
+        source = plan.example
+        assert source
         self.journal.engine_stage("importing the oracle")
         oracle = make_oracle(plan.oracle, source.init, seed, device, bool(plan.values.get(examples.TRAINING, True)))
         self.journal.kernel_stage("importing the kernel")
@@ -96,6 +98,7 @@ def _described(plan: Plan, source: ExamplePlan, arguments: Arguments, is_varied:
         **{name: getattr(described, name) for name in _DESCRIBED},
         call=replace(described.call, function=function),
         open_dtypes=tuple(name for name in described.open_dtypes if {described.tensors[name].dtype} != floats),
+        may_refuse=plan.may_refuse or plan.is_unlisted or any(each and each.layout for each in plan.inputs.values()),
         advice=_ADVICE,
     )
 
@@ -183,6 +186,6 @@ def _example(plan: Plan, source: ExamplePlan, seed: int, device: torch.device, *
 
 def _read_call(file: Path, device: torch.device, source: ExamplePlan) -> Example:
     try:
-        return Example(*stored.read(file, device))
+        return Example(*stored.read(json.loads(file.read_text()), file.parent, device))
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise SpecError(source.place, f"cannot read the call in {shown(file)}: {error}") from None

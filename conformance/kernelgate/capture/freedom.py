@@ -9,6 +9,7 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -60,15 +61,26 @@ class Freedom:
 
 def of(oracle: Callable[..., Any], example: Example) -> Freedom:
     """Raises OracleError if the oracle does not take the example itself."""
-    with torch.no_grad(), torch_private.without_compiling(), warnings.catch_warnings(action="ignore"):
-        return _Search(oracle, example).run()
+    with torch_private.without_compiling(), warnings.catch_warnings(action="ignore"):
+        if not all(tensor.is_cpu for tensor in example.tensors.values()):
+            with suppress(OracleError):  # on a GPU, a size that sends an index astray would end the process
+                return _Search(oracle, example, _on_the_cpu).run()
+        return _Search(oracle, example, lambda value: value).run()
+
+
+def _on_the_cpu(value: Any) -> Any:
+    """A module is moved in place, so it must be a copy."""
+    if isinstance(module := getattr(value, "__self__", value), torch.nn.Module):
+        module.cpu()
+    return value.cpu() if isinstance(value, Tensor) else value
 
 
 class _Search:
     """Once an axis is found it stays small, so that the oracle's later runs are cheap."""
 
-    def __init__(self, oracle: Callable[..., Any], example: Example) -> None:
-        self.oracle, self.example = oracle, example
+    def __init__(self, oracle: Callable[..., Any], example: Example, move: Callable[[Any], Any]) -> None:
+        self.oracle = move(private_copy(oracle))
+        self.example = example.mapped(lambda leaf: move(leaf if isinstance(leaf, Tensor) else private_copy(leaf)))
         groups = [group for group in views.by_storage(example.tensors) if len(group) > 1]
         entangled = {name for group in groups if views.share_elements([*group.values()]) for name in group}
         self.tensors = {n: t for n, t in example.tensors.items() if n not in entangled and t.numel() and not vars(t)}
@@ -229,7 +241,7 @@ class _Search:
         return example, call
 
     def _weights(self) -> dict[int, Tensor]:
-        """Too large to copy for each run."""
+        """Those of the search's own copy. They are too large to copy for each run."""
         module = getattr(self.oracle, "__self__", self.oracle)
         return {id(each): each for each in module.parameters()} if isinstance(module, torch.nn.Module) else {}
 

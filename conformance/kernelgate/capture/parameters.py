@@ -1,4 +1,4 @@
-"""Move the parameters of a kernel and its oracle alike. A new norm scales by 1 and adds 0, so it need not use either."""
+"""Move the parameters of a kernel and its oracle alike. A new norm scales by 1 and adds 0, which hides both."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator

@@ -7,7 +7,6 @@ called. The recorded program imports this module, so it stays clear of the engin
 import collections
 import enum
 import hashlib
-import json
 import math
 import os
 import sys
@@ -58,8 +57,9 @@ class Writer:
             self._above.pop()
 
     def _tagged(self, value: Any) -> dict[str, Any]:
-        kind = type(value)
-        named = [kind.__module__, kind.__qualname__]
+        kind: Any = type(value)
+        script = getattr(sys.modules["__main__"], "__file__", "")  # which a spec imports by its path
+        named = [Path(script).stem if kind.__module__ == "__main__" else kind.__module__, kind.__qualname__]
         if library := arrays.library_of(value):
             self.library = library
             return self._tagged(arrays.as_tensor(value))
@@ -133,7 +133,7 @@ def store(tensor: Tensor, folder: Path, room: int) -> tuple[str, int, bool]:
         while values.dim() > 1 and values[0].numel() >= count:
             values = values[0]
         values = values[: max(count // values[0].numel(), 1)]
-    data = dense_copy(values, torch.device("cpu")).view(-1).view(torch.uint8).numpy()
+    data = dense_copy(values, torch.device("cpu")).view(-1).view(torch.uint8).numpy().data
     file = folder / BYTES / hashlib.sha256(data).hexdigest()[:24]
     if is_new := not file.exists():
         (draft := file.with_suffix(f".{os.getpid()}")).write_bytes(data)
@@ -141,9 +141,8 @@ def store(tensor: Tensor, folder: Path, room: int) -> tuple[str, int, bool]:
     return file.name, len(data) * is_new, is_whole
 
 
-def read(file: Path, device: torch.device) -> tuple[dict[str, Any], int]:
+def read(call: Mapping[str, Any], folder: Path, device: torch.device) -> tuple[dict[str, Any], int]:
     """The arguments by name, and how many go by position. Tensors that were on the host beside a device stay there."""
-    call = json.loads(file.read_text())
     if call["version"] != VERSION:
         raise ValueError(f"it has version {call['version']}, and this kernelgate reads {VERSION}")
     forms = call["tensors"]
@@ -156,7 +155,7 @@ def read(file: Path, device: torch.device) -> tuple[dict[str, Any], int]:
             storages[number] = torch.zeros(size, dtype=torch.uint8, device=place).untyped_storage()
         tensors.append(tensor := _view(form, storages[number]))
         if tensor.numel() and not tensor.is_meta:
-            write_through(tensor, _values(file.parent / BYTES / Path(form["values"]).name, tensor))
+            write_through(tensor, _values(folder / BYTES / Path(form["values"]).name, tensor))
     tensors = [
         as_in_autograd(tensor, form["requires_grad"], form["is_leaf"], form["is_parameter"])
         for tensor, form in zip(tensors, forms, strict=True)
@@ -180,7 +179,7 @@ def _dtype(name: str) -> torch.dtype:
 def _values(file: Path, like: Tensor) -> Tensor:
     """A sample is repeated."""
     data = np.fromfile(file, np.uint8)
-    if not hashlib.sha256(data).hexdigest().startswith(file.name):
+    if not hashlib.sha256(data.data).hexdigest().startswith(file.name):
         raise ValueError(f"{file} is damaged")
     repeated = torch.from_numpy(data).to(like.device).repeat(math.ceil(like.nbytes / len(data)))
     return repeated[: like.nbytes].view(like.dtype).view(like.shape)
@@ -224,7 +223,7 @@ def _built(value: Any, tensors: list[Tensor], device: torch.device) -> Any:
                 raise ValueError(f"{'.'.join(value['class'])} is not imported; list its module under `requires`")
             return kind[content]
         case "dict" | "OrderedDict":
-            return (dict if tag == "dict" else collections.OrderedDict)(map(build, pair) for pair in content)
+            return (dict if tag == "dict" else collections.OrderedDict)((build(a), build(b)) for a, b in content)
         case "module" | "object":
             return _object(kind, tag == "module", {name: build(item) for name, item in content.items()})
     items = list(map(build, content))

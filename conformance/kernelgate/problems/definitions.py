@@ -36,6 +36,8 @@ _OTHER_SIZES = (5, 24, 17, 8, 12)
 def write(job: Job) -> Iterator[str]:
     """Runs none of its code. Gives remarks."""
     translation = _Translation(job, formats.parse(Definition, job.problem.read_bytes(), job.problem))
+    if not re.search(r"^(def run\(|run =)", translation.definition.reference, re.MULTILINE):
+        raise UsageError("its reference has no function `run`")
     folder = job.folder / job.name
     files.write(
         {
@@ -50,7 +52,7 @@ def write(job: Job) -> Iterator[str]:
     elif translation.missing:
         yield f"{counted(len(translation.missing), 'file')} of saved data not found, so that data is made up"
     if translation.large:
-        yield f"{counted(len(translation.large), 'workload')} of {len(translation.workloads)} will run only with --large"
+        yield f"{counted(len(translation.large), 'workload')} of {len(translation.workloads)} run only with --large"
 
 
 class _Translation:

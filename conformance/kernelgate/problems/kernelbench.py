@@ -21,6 +21,7 @@ def is_problem(file: Path) -> bool:
     return file.suffix == ".py" and b"get_inputs" in (source := file.read_bytes()) and b"class ModelNew" not in source
 
 
+@torch.no_grad()
 def write(job: Job) -> Iterator[str]:
     """Runs the problem's model, on the CPU. Gives remarks."""
     kind, inputs, init = (

@@ -53,7 +53,7 @@ def record(
     calls = folder.resolve() / journal.CALLS
     with _locked(calls), tempfile.TemporaryDirectory() as notes:
         journal.put(Path(notes, journal.KNOWN), specs.identities(wanted, calls))
-        named = {target.name: [str(target.kernel.module), target.kernel.name] for target in wanted}
+        named = {target.name: _awaited(target.kernel) for target in wanted}
         status = _run(command, {"kernels": named, "notes": notes, "calls": str(calls), **limits})
         counts = journal.counts(Path(notes))
         new = specs.number_new_calls(wanted, calls)
@@ -83,6 +83,13 @@ def _targets(kernels: Sequence[str], oracles: Sequence[str], extends: Sequence[s
     for target in found:
         target.check()
     return found
+
+
+def _awaited(kernel: Function) -> list[str]:
+    """A module, and the kernel's name in it. A part of torch can be watched only once all of torch is imported."""
+    top, _, rest = str(kernel.module).partition(".")
+    is_part_of_torch = top == "torch" and rest and kernel.module in sys.modules
+    return ["torch", f"{rest}.{kernel.name}"] if is_part_of_torch else [str(kernel.module), kernel.name]
 
 
 def _function(option: str, text: str) -> Function:

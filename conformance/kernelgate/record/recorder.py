@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
@@ -119,9 +119,9 @@ class Recorder:
         return (each for each in os.scandir(self.folder / stored.BYTES) if "." not in each.name)  # others are drafts
 
 
-def _key(value: Any, addresses: list[int], depth: int = 4) -> Hashable:
+def _key(value: Any, addresses: list[int], depth: int = 4) -> Any:
     """All of a value but its tensors' contents. A weight counts by its identity too."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is Tensor or kind is nn.Parameter:
         try:
             addresses.append(value.data_ptr())
@@ -154,7 +154,7 @@ def _serial(module: nn.Module) -> int:
 
 def _caller() -> FrameType:
     """The nearest frame of the program's own."""
-    frame = sys._getframe(3)
+    frame = sys._getframe(2)
     while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_PROGRAMS):
         frame = frame.f_back
     return frame

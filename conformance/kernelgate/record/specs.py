@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.capture import freedom, stored
-from kernelgate.capture.example import DTYPE, Example
+from kernelgate.capture.example import Example
 from kernelgate.capture.example_cases import import_oracle
 from kernelgate.cases.examples import CALL, LAYER, call_file
 from kernelgate.examples import writing
@@ -43,6 +43,12 @@ class Target:
     def name(self) -> str:
         name = self.kernel.name.removeprefix("ops.") if self.kernel.module == "torch" else self.kernel.name
         return writing.label(name.removesuffix(".apply").removesuffix(".forward").removesuffix(".default"))
+
+    @property
+    def module(self) -> str:
+        """The last part of its name, which is the same however it is spelt."""
+        module = self.kernel.module
+        return module.stem if isinstance(module, Path) else module.rpartition(".")[2]
 
     @property
     def spec(self) -> Path:
@@ -78,14 +84,14 @@ class Target:
 @dataclass(frozen=True)
 class Recorded:
     number: int
-    file: Path
+    folder: Path
     content: dict[str, Any]
 
     @cached_property
     def example(self) -> Example:
         """With no values. It is empty if some argument cannot be made without the kernel's imports."""
         try:
-            return Example(*stored.read(self.file, torch.device("meta")))
+            return Example(*stored.read(self.content, self.folder, torch.device("meta")))
         except ValueError:
             return Example({}, 0)
 
@@ -132,27 +138,21 @@ def _content(file: Path) -> dict[str, Any]:
 
 def identities(targets: Sequence[Target], calls: Path) -> list[str]:
     """A call that its user has taken out of a spec stays known, and so stays out."""
-    names = {target.name for target in targets if target.spec.exists()}
-    return [content["identity"] for content in map(_content, _numbered(calls)) if content["kernel"] in names]
+    modules = {target.name: target.module for target in targets if target.spec.exists()}
+    known = [content for content in map(_content, _numbered(calls)) if content["kernel"] in modules]
+    for content in (content for content in known if content["module"] != modules[content["kernel"]]):
+        raise UsageError(f"--output has a spec of {content['module']}'s {content['kernel']}; name another folder")
+    return [content["identity"] for content in known]
 
 
 def number_new_calls(targets: Sequence[Target], calls: Path) -> dict[str, list[Recorded]]:
     """In the program's order, across its kernels and processes. Those of a command that was killed come too."""
     found: dict[str, list[Recorded]] = {target.name: [] for target in targets}
     number = max((int(file.stem) for file in _numbered(calls)), default=0)
-    waiting = {file: _content(file) for file in (calls / journal.NEW).glob("*.json")}
-    for file, content in sorted(waiting.items(), key=lambda item: item[1]["time"]):
+    for content in sorted(map(_content, (calls / journal.NEW).glob("*.json")), key=lambda content: content["time"]):
         if content["kernel"] in found:
-            found[content["kernel"]].append(Recorded(number := number + 1, file, content))
-    return {name: [_moved(call, calls) for call in some] for name, some in found.items()}
-
-
-def _moved(call: Recorded, calls: Path) -> Recorded:
-    """Without what only the writing of its spec needs, such as this machine's paths."""
-    file = call_file(calls, call.number)
-    journal.put(file, {key: value for key, value in call.content.items() if key not in ("about", "time")})
-    call.file.unlink()
-    return replace(call, file=file)
+            found[content["kernel"]].append(Recorded(number := number + 1, calls, content))
+    return found
 
 
 def clear_up(calls: Path) -> None:
@@ -162,16 +162,22 @@ def clear_up(calls: Path) -> None:
             folder.rmdir()
 
 
-def write(target: Target, calls: Sequence[Recorded]) -> Iterator[str]:
+def write(target: Target, calls: Sequence[Recorded]) -> list[str]:
     """Gives remarks."""
     remarks: list[str] = []
-    if target.spec.exists():
-        text = editing.text_of(target.spec)
-    else:
-        text = "\n".join([*_opening(target, calls, remarks), ""])
+    is_new = not target.spec.exists()
+    text = "\n".join([*_opening(target, calls, remarks), ""]) if is_new else editing.text_of(target.spec)
     spec = loading.from_document(document.parse(text, target.spec), target.spec)
-    editing.replace(target.spec, editing.with_grids(text, list(_grids(spec, calls)), _GRID, spec.grids, target.spec))
-    yield from remarks
+    text = editing.with_grids(text, list(_grids(spec, calls)), _GRID, spec.grids, target.spec)
+    for call in calls:  # without this machine's paths
+        kept = {key: value for key, value in call.content.items() if key not in ("about", "time")}
+        journal.put(call_file(call.folder, call.number), kept | {"module": target.module})
+    editing.replace(target.spec, text)
+    for call in calls:
+        (call.folder / journal.NEW / f"{call.content['identity']}.json").unlink()
+    if target.oracle and spec.oracle and not spec.oracle.name.startswith(target.oracle.name):
+        remarks.append(f"it keeps its own oracle, {spec.oracle}")
+    return remarks
 
 
 def _grids(spec: Spec, calls: Sequence[Recorded]) -> Iterator[list[str]]:
@@ -231,7 +237,7 @@ def _draft(oracle: Any, calls: Sequence[Recorded]) -> Draft:
 
     [(commonest, _)] = Counter(map(form, calls)).most_common(1)
     base = min((call for call in calls if form(call) == commonest), key=unfitness)
-    found = freedom.of(oracle, Example(*stored.read(base.file, torch.device(base.device))))
+    found = freedom.of(oracle, Example(*stored.read(base.content, base.folder, torch.device(base.device))))
     dtypes = dict.fromkeys(call.dtype for call in (base, *calls) if call.dtype and form(call) == commonest)
     draft = Draft(found, base.number, [*dtypes])
     inputs = {name: (shape, draft.dtype_of(name)) for name, shape in draft.shapes.items()}

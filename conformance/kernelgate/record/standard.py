@@ -41,7 +41,7 @@ def write_adapter(file: Path, name: str, calls: Sequence[Call]) -> Iterator[str]
     is_bundled = lookup.bundled().get(name) == spec.path
     where = repr(name) if is_bundled else f"Path(__file__).parent / {os.path.relpath(spec.path, file.parent)!r}"
     lines = [
-        f'"""The oracle of {spec.name}, for the arguments of the recorded kernel. See that they are joined rightly."""\n',
+        f'"""The oracle of {spec.name}, for the recorded arguments. See that they are joined rightly."""\n',
         *([] if is_bundled else ["from pathlib import Path\n"]),
         *(["import torch\n"] if "=torch." in passed else []),
         f"import kernelgate\n\nstandard = kernelgate.oracle_of({where})\n\n",

@@ -170,7 +170,7 @@ def _count_operators(count: Callable[[str, str], None]) -> None:
 
 
 def _count_autograd_functions(count: Callable[[str, str], None]) -> None:
-    def on_new_class(function: Any, **_: Any) -> None:
+    def on_new_class(function: Any, /, **_: Any) -> None:
         if function.__module__.startswith("torch.") or not isinstance(vars(function).get("forward"), staticmethod):
             return
         forward, name = function.forward, _spelt(vars(sys.modules.get(function.__module__, sys)), function.__qualname__)

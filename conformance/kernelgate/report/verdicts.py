@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from pydantic import BaseModel, ConfigDict
 
@@ -42,7 +42,7 @@ class Result(NamedTuple):
     def grade(self) -> Failing:
         """Of a case that has failed."""
         grade = self.record.verdict.grade()
-        return "error" if self.context.did_not_load or not grade else grade.value
+        return "error" if self.context.did_not_load or not grade else cast(Failing, grade.value)
 
 
 class _Model(BaseModel):
@@ -128,6 +128,6 @@ def _fault(group: groups.Group, smallest: Result) -> Fault:
 
 
 def first_failing_call(results: Iterable[Result]) -> Result | None:
-    """In the order of the recorded program. A `limited` kernel's answers are right, so any other failure comes first."""
+    """In the recorded program's order. A `limited` kernel's answers are right, so any other failure comes first."""
     failed = [result for result in results if result.context.call is not None and result.record.verdict.findings]
     return min(failed, key=lambda result: (result.grade == "limited", result.context.call), default=None)

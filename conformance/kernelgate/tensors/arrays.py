@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from kernelgate.tensors.bits import bits, name_of
 from kernelgate.tensors.trees import map_leaves
@@ -36,7 +37,7 @@ def as_tensor(value: Any) -> Any:
             return torch.from_numpy(value)
         case "jax":
             value.block_until_ready()
-    return torch.from_dlpack(value)
+    return from_dlpack(value)
 
 
 def _as_array(tensor: Tensor, library: str) -> Any:

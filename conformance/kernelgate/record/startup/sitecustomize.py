@@ -3,6 +3,8 @@
 It only waits for the modules that define the kernels. A process that imports none of them imports no torch.
 """
 
+from __future__ import annotations  # the command may start an older Python too
+
 import importlib
 import importlib.machinery
 import importlib.util
