@@ -33,6 +33,12 @@ def test_a_numpy_oracle_needs_a_tolerance_of_its_own():
         check(softmax, softmax, (X,))
 
 
+def test_an_oracle_that_means_another_formula_in_torch_gets_arrays():
+    check(lambda x: np.var(x, -1), lambda x: x.var(axis=-1), (X,), tolerance={"ulp": 4})
+    with pytest.raises(AssertionError, match=r"^wrong"):
+        check(lambda x: np.var(x, -1, ddof=1), lambda x: x.var(axis=-1), (X,), tolerance={"ulp": 4})
+
+
 def test_a_write_in_place_is_judged_and_the_callers_array_stays():
     x = X.copy()
     check(lambda x: np.multiply(x, 2, out=x), lambda x: x.mul_(2), (x,))

@@ -5,7 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import torch
+from torch import Tensor
+
 from kernelgate.capture.example import Example
+from kernelgate.capture.freedom import are_close
 from kernelgate.capture.running import as_the_caller_left_it
 from kernelgate.engine.data.objects import private_copy
 from kernelgate.spec.vocabulary import NOT_FOR_JAX
@@ -33,15 +37,27 @@ def with_tensors(
     example = given.mapped(lambda leaf: arrays.as_tensor(leaf) if arrays.library_of(leaf) == library else leaf)
     device = next((tensor.device for tensor in example.tensors.values() if not tensor.is_cpu), None)
     with as_the_caller_left_it(device):
-        oracle = oracle if _takes_tensors(oracle, example) else arrays.on_tensors(oracle, library)
+        oracle = oracle if _takes_tensors(oracle, example, library) else arrays.on_tensors(oracle, library)
     skipped = NOT_FOR_JAX if library == "jax" and device else {}
     return WithTensors(arrays.on_tensors(kernel, library), oracle, example.args, example.kwargs, skipped)
 
 
-def _takes_tensors(oracle: Callable[..., Any], example: Example) -> bool:
-    """numpy's functions take them too, but answer with arrays."""
+def _takes_tensors(oracle: Callable[..., Any], example: Example, library: str) -> bool:
+    """numpy's functions take them, but answer with arrays. And `x.var()` is another formula for each."""
+    by_tensors, by_arrays = (_answer(each, example) for each in (oracle, arrays.on_tensors(oracle, library)))
+    if by_tensors is None or any(map(arrays.library_of, by_tensors)):
+        return False
+    return by_arrays is None or (len(by_arrays) == len(by_tensors) and all(map(_agree, by_tensors, by_arrays)))
+
+
+def _answer(oracle: Callable[..., Any], example: Example) -> list[Any] | None:
     copies = example.mapped(private_copy)
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        result = private_copy(oracle)(*copies.args, **copies.kwargs)
-        return not any(map(arrays.library_of, leaves_of_result(result).values()))
-    return False
+        return list(leaves_of_result(private_copy(oracle)(*copies.args, **copies.kwargs)).values())
+    return None
+
+
+def _agree(a: Any, b: Any) -> bool:
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
+        return type(a) is type(b)
+    return are_close(a, b, 32 * torch.finfo(a.dtype).eps if a.is_floating_point() else 0)

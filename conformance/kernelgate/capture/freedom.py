@@ -96,7 +96,7 @@ class _Search:
         first = self._answer(self.plans)
         self.ranks = [output.dim() for output in first]
         again = self._answer(self.plans)
-        is_random = not all(map(_are_close, first, again))
+        is_random = not all(map(are_close, first, again))
         if ignored := self._unread():
             return Freedom(self.usual, {}, [], list(self.floats), ignored, is_random)
         groups = sorted(self._groups(), key=lambda group: [*self.limits].index(group[0]))
@@ -263,9 +263,9 @@ def _are_finite(tensors: Iterable[Tensor]) -> bool:
     return all(tensor.double().isfinite().all() for tensor in tensors if tensor.is_floating_point())
 
 
-def _are_close(a: Tensor, b: Tensor) -> bool:
-    """Atomics may move the last bits."""
+def are_close(a: Tensor, b: Tensor, limit: float = 1e-3) -> bool:
+    """As two answers by one formula are, though their last bits differ."""
     if a.shape != b.shape or not a.is_floating_point():
         return a.equal(b)
     a, b = a.double().nan_to_num(0, 0, 0), b.double().nan_to_num(0, 0, 0)
-    return bool((a - b).norm() <= 1e-3 * a.norm())
+    return bool((a - b).norm() <= limit * a.norm())

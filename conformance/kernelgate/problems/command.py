@@ -19,13 +19,12 @@ import torch
 
 from kernelgate.cases.expansion import expand
 from kernelgate.examples.writing import label
-from kernelgate.model.errors import OracleError, SpecError, UsageError, counted, first_line, printable, shown, unknown
+from kernelgate.model.errors import OracleError, Place, SpecError, UsageError, counted, first_line, printable, shown
 from kernelgate.problems import definitions, files, kernelbench
 from kernelgate.problems.files import Job
 from kernelgate.report import targets
-from kernelgate.spec import loading, lookup
-from kernelgate.spec.fields import is_device_type
-from kernelgate.spec.vocabulary import DEVICES
+from kernelgate.spec import fields, loading, lookup
+from kernelgate.spec.document import Node
 
 _MEMORY = 6 << 30  # bytes that one problem's model and inputs may well take
 _LIMIT = 600  # seconds for one problem
@@ -41,8 +40,10 @@ def import_problems(
     given: Sequence[Path], kernels: Sequence[Path], folder: Path, device: str, other_sizes: bool
 ) -> int:
     """Gives the exit status: 1 if some problem or candidate was left out."""
-    if not is_device_type(device):
-        raise UsageError(f"--device: {unknown('device type', device, DEVICES)}")
+    try:
+        fields.device(Node(device, Place(Path("--device"), 0), device))
+    except SpecError as error:
+        raise UsageError(str(error)) from None
     targets.check_folder("--output", folder)
     problems = [file for file in _files(given) if file in given or _is_problem(file)]
     if not problems:

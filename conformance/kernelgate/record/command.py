@@ -60,7 +60,6 @@ def record(
         for target in wanted:
             own = Counter({what: count for (name, what), count in counts.items() if name == target.name})
             _say(*_report(target, new[target.name], own))
-        specs.clear_up(calls)
     if any(target.spec.exists() for target in wanted):
         _say(f"Run: kernelgate run {shlex.quote(shown(folder))}")
     return status
@@ -103,15 +102,14 @@ def _function(option: str, text: str) -> Function:
 def _locked(calls: Path) -> Iterator[None]:
     for name in (journal.NEW, stored.BYTES):
         (calls / name).mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(calls, os.O_RDONLY)
-    try:
+    with ExitStack() as held:
+        held.callback(os.close, descriptor := os.open(calls, os.O_RDONLY))
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UsageError(f"--output: another command is recording into {shown(calls.parent)}") from None
+        held.callback(specs.clear_up, calls)
         yield
-    finally:
-        os.close(descriptor)
 
 
 def _run(command: Sequence[str], settings: Mapping[str, Any]) -> int:

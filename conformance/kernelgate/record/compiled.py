@@ -83,7 +83,7 @@ def _layer(number: int, text: str, tensors: Sequence[Tensor]) -> str:
                     _owners[weight.data_ptr()] = name.replace("_orig_mod.", "").rpartition(".")[0]
         frame = frame.f_back
     owners = (_owners.get(tensor.data_ptr()) for tensor in tensors if is_plain_tensor(tensor))
-    return next(filter(None, owners), "torch.compile")
+    return next(filter(None, owners), "compiled code")
 
 
 _parsed = functools.cache(ast.literal_eval)
