@@ -111,6 +111,18 @@ def run(x, negated):
     }
 
 
+def test_only_an_input_that_the_reference_assigns_may_be_written(write, grades):
+    tensor = {"shape": ["n"], "dtype": "float32"}
+    keys = {"axes": {"n": {"type": "var"}}, "inputs": {"x": tensor, "cache": tensor}, "outputs": {"y": tensor}}
+    reference = write("right.py", "def run(x, cache):\n    cache[:] = x\n    return 2 * x").read_text()
+    write("op.json", json.dumps({"name": "op", "reference": reference} | keys))
+    write("wrong.py", "def run(x, cache): return x.mul_(2).clone()")
+    assert grades("op.json", "--kernel=right.py", "--kernel=wrong.py") == {
+        "right": ("passed", 0),
+        "wrong": ("wrong", 0),
+    }
+
+
 def test_a_sampler_is_judged_by_its_distribution(write, grades):
     reference = "import torch\ndef run(probs):\n    return torch.cat([torch.multinomial(row, 1) for row in probs])"
     keys = {

@@ -145,9 +145,14 @@ class _Search:
         cuts = [dict.fromkeys(by_size[size], other) for size, other in small.items()]
         everything = {place: size for cut in cuts for place, size in cut.items()}
         batch = [{place: size for place, size in cut.items() if place[1] == 0} for cut in cuts[:1]]
+        before = self.plans
         for cut in (everything, *batch, *cuts):
             if (plans := self._with(cut)) != self.plans and self._takes_all(cut):
                 self.plans = plans
+        # A height may equal a number of channels, which cannot change.
+        alone = ({place: size} for place, size in reversed(everything.items()) if self._present(place) > size)
+        if self.plans == before and (first := next(filter(self._takes_all, alone), None)):
+            self.plans = self._with(first)
 
     def _by_size(self) -> dict[int, list[Place]]:
         found: defaultdict[int, list[Place]] = defaultdict(list)

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import re
 import shlex
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -184,6 +185,7 @@ def _failure(cause: object) -> _Outcome:
 
 def _import(job: Job, pipe: Connection) -> None:
     torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
     try:
         if job.problem.suffix not in (".py", ".json"):
             raise UsageError("a problem is a .py file, or a definition's .json file")

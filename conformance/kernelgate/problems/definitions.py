@@ -1,5 +1,6 @@
 """A definition names its axes and tensors, so it is nearly a spec. It lacks ranges, and valid data for its indices."""
 
+import ast
 import math
 import os
 import re
@@ -29,7 +30,8 @@ _INTEGERS = {
 }
 _FLOATS = {"probs": ("probabilities(shape)",), "top_p": ("fractions(shape)",)}
 # Sizes where no workload gives any: fewer sequences than queries, than keys, than room for them.
-_SIZES = {"batch_size|num_seqs": 3, "total_q|total_seq_len": 19, "total_kv|num_kv_indices": 37, _POOL: 53}
+_SIZES = {"batch_size|num_seqs": 3, "len_indptr": 4, "seq_len": 5, "total_q|total_seq_len": 19}
+_SIZES |= {"total_kv|num_kv_indices": 37, "num_pages|max_seq_len": 53, "pool_size|state_cache_size": 7}
 _OTHER_SIZES = (5, 24, 17, 8, 12)
 
 
@@ -74,11 +76,12 @@ class _Translation:
         self.missing: set[str] = set()
         self.saved = {name: found for name in self.tensors if (found := dict(self._saved(name)))}
         self.made = {name: code for name in self.tensors if name not in self.custom and (code := self._maker(name))}
+        self.written = _written_by(definition.reference) & self.tensors.keys()
         self.derived = self._derived()
         self.free = [name for name, axis in definition.axes.items() if axis.type == "var" and name not in self.derived]
         cases = [self._case(number, workload) for number, workload in enumerate(self.workloads, 1)]
         self.cases = sorted(cases, key=self._elements) or [self._case(0, Workload(axes=self._made_up_sizes()))]
-        self.large = [case for case in self.cases if self._elements(case) > self._elements(self.cases[0]) + _MOST]
+        self.large = [case for case in self.cases if self._is_large(case)]
 
     def _derived(self) -> dict[str, str]:
         """The axes that follow from others. Some definitions leave it unsaid that offsets outnumber their sequences."""
@@ -166,6 +169,8 @@ class _Translation:
             inputs[name] = _keys(self.tensors[name]) if name in self.tensors else {}
             if name in (*self.custom, *self.saved, *self.made):
                 inputs[name]["from"] = job.reference(glue, f"make_{name}")
+            if name in self.written:  # it is no output of the definition's, so it is not judged
+                inputs[name] |= {"scratch": "true"} | ({} if "from" in inputs[name] else {"fill": "normal"})
         rule = {"tolerance": "distribution"} if self.is_sampler else {}
         own = {name: solutions.implementation(job, name, self.definition, [*self.outputs]) for name in job.candidates}
         return [
@@ -206,6 +211,9 @@ class _Translation:
         tensors = (*self.tensors.values(), *self.outputs.values())
         return sum(math.prod(sizes.get(str(size), 1) for size in tensor.shape or ()) for tensor in tensors)
 
+    def _is_large(self, case: Axes) -> bool:
+        return self._elements(case) > self._elements(self.cases[0]) + _MOST
+
     def _grids(self, cases: list[Axes]) -> Iterator[str]:
         def grid(name: str, some: list[Axes], *keys: str) -> list[str]:
             return section(name, [*keys, *section("axes", rows(some))]) if some else []
@@ -217,14 +225,16 @@ class _Translation:
             name for name, tensor in self.tensors.items() if tensor.dtype in PRECISIONS and "8" not in tensor.dtype
         )
         # A scale or a weight stays as it is: an outlier in each factor of a product would overflow.
-        varied = [name for name in plain if name not in (*self.custom, *self.saved, *self.made)][:1]
+        varied = [name for name in plain if name not in (*self.custom, *self.saved, *self.made, *self.written)][:1]
         yield from grid("values", [cases[0] | {f"{name}.values": kind} for name in varied for kind in files.VALUES])
         if self.saved.keys() <= self.made.keys():
             # All the axes grow together, which keeps any order among them.
             made_up, first = self._made_up_sizes(), cases[0] | ({_WORKLOAD: 0} if self.saved else {})
-            others = [{name: first[name] + 1 for name in self.free}, dict.fromkeys(self.free, 1), made_up]
+            least = {name: 2 if name == "len_indptr" else 1 for name in self.free}
+            others = [{name: first[name] + 1 for name in self.free}, least, made_up]
             others.append({name: 4 * size + 1 for name, size in made_up.items()})
             new = [first | sizes for sizes in others if not any(sizes.items() <= case.items() for case in cases)]
+            new = [case for case in new if not self._is_large(case)]
             yield from grid("sizes", new, *files.OTHER_SIZES, *self._where())
 
     def _where(self, *more: str) -> list[str]:
@@ -257,6 +267,13 @@ def _workloads(definition: Path) -> list[Workload]:
     return (
         [formats.parse(Workload, line, file) for line in file.read_bytes().splitlines() if line.strip()] if file else []
     )
+
+
+def _written_by(reference: str) -> set[str]:
+    """The names whose elements it assigns, as in `cache[i] = ...`, and which it gives no other tensor."""
+    stores = [node for node in files.nodes_of(reference) if isinstance(getattr(node, "ctx", None), ast.Store)]
+    indexed = {ast.unparse(node.value) for node in stores if isinstance(node, ast.Subscript)}
+    return indexed - {node.id for node in stores if isinstance(node, ast.Name)}
 
 
 def _has_tensors(file: Path) -> bool:

@@ -49,9 +49,13 @@ def implementations(keys: Mapping[str, Mapping[str, str]]) -> list[str]:
 
 
 def syntax_of(file: Path) -> list[ast.AST]:
-    """Every node, without running the file. None if it does not parse, which will show when it is loaded."""
+    return nodes_of(file.read_bytes())
+
+
+def nodes_of(source: str | bytes) -> list[ast.AST]:
+    """Empty if it does not parse, which will show when it is loaded."""
     try:
-        return list(ast.walk(ast.parse(file.read_bytes())))
+        return list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError):
         return []
 
