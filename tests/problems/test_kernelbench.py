@@ -4,6 +4,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from kernelgate.schemas import schema
+
 SCHEMA = json.loads((Path(__file__).parents[2] / "schemas/verdict.json").read_text())
 PROBLEM = """
     import torch
@@ -142,3 +144,7 @@ def test_a_run_that_judged_nothing_is_no_pass_and_json_replaces_no_other_file(sp
     run(path, "--json=verdicts.jsonl", "--dry-run")
     line = json.loads((tmp_path / "verdicts.jsonl").read_text())
     assert line["grade"] == "error" and line["not_judged"][0].startswith("dry run")
+
+
+def test_the_published_schema_of_a_verdict_is_current():
+    assert json.loads(schema("verdict")) == SCHEMA, "run: kernelgate schema verdict > schemas/verdict.json"

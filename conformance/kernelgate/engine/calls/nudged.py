@@ -22,7 +22,7 @@ from kernelgate.tolerance.comparison import has_judged_any, problems
 
 _HEADLINE = (
     "it is right on your data, and wrong once rows are moved along and floats are halved: does it keep something from "
-    'an earlier call, or ignore an argument? If such data is not valid for it, pass skip_checks=["repeat"]'
+    "an earlier call, or ignore an argument? If such data is not valid for it, "
 )
 # A hand-set tolerance was chosen for the caller's data. Missing it on other data counts only if the relative error
 # is at least this large, and this many times that on the caller's.
@@ -71,7 +71,8 @@ def find_wrong_result(harness: Harness, seen: Observation) -> Iterator[Finding]:
     try:
         if problem := _problem(harness, _call_keeping_patterns(harness)):
             _require_no_derived_argument(harness)
-            yield Finding("repeat", Kind.STALE, None, f"{_HEADLINE}\n{problem}")
+            mend = harness.plan.advice.skip.format(name="repeat")
+            yield Finding("repeat", Kind.STALE, None, f"{_HEADLINE}{mend}\n{problem}")
     except _NotJudged as cause:
         harness.journal.note_not_run("repeat", f"{INCONCLUSIVE}: {cause}, so a stale result would not show")
 
