@@ -149,6 +149,10 @@ def test_an_intermediate_that_compiled_code_stores_in_16_bits():
         product = fill(a.new_empty(len(a), len(b)), lambda a, b: a @ b.T * scale, a, b)
         return fill(torch.empty_like(product), functional.silu, product)
 
+    def by_one_line(a, b):
+        product, result = (a.new_empty(len(a), len(b)) for _ in range(2))
+        return fill(result, functional.silu, fill(product, lambda a, b: a @ b.T, a, b))
+
     def in_one_launch(a, b):
         return fill(a.new_empty(len(a), len(b)), lambda a, b: functional.silu((a @ b.T).to(BF16).float()), a, b)
 
@@ -156,8 +160,10 @@ def test_an_intermediate_that_compiled_code_stores_in_16_bits():
         return functional.silu(a @ b.T)
 
     args = (torch.randn(64, 128) / 4).to(BF16), (torch.randn(96, 128) / 4).to(BF16)
+    importlib.import_module("torch._dynamo")  # which puts a hook between the kernel and `empty`
+    advised(by_one_line, oracle, args, {"steps": "bfloat16"})
     message = advised(in_two_launches, oracle, args, {"steps": "bfloat16"})
-    assert f"made at tests/engine/test_evidence.py:{in_two_launches.__code__.co_firstlineno + 1} rounds" in message
+    assert f"test_evidence.py:{in_two_launches.__code__.co_firstlineno + 1} rounds" in message
     assert failure(lambda a, b: in_two_launches(a, b, 1.008), oracle, args).startswith("wrong")
     assert failure(in_one_launch, oracle, args).startswith("wrong")
 

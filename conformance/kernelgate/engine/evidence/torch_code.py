@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from kernelgate.tolerance.auto.operators import Kind, kind_of
 from kernelgate.tolerance.auto.shadows import is_float
 
 _TORCH, _ENGINE = (Path(module.__file__ or "").parent for module in (torch, kernelgate))
+_ON_THE_WAY = (__file__, torch_private.__file__)  # from a kernel's line to its operator
 _EXACT = (Kind.UNFOLLOWED, Kind.MOVE, Kind.EXACT, Kind.JUMP, Kind.ORDER, Kind.SORT)
 # Each of torch's flags for fp32 products, and the operators that obey it. In inference mode composites arrive whole.
 _FLAGS = {
@@ -49,6 +51,7 @@ class Reader(torch_private.DispatchMode):
         self._signs: dict[str, Sign] = {}
         self._behind: WeakKeyDictionary[torch.UntypedStorage, set[str]] = WeakKeyDictionary()  # the last roundings
         self._blank: WeakKeyDictionary[torch.UntypedStorage, str] = WeakKeyDictionary()  # that torch has not written
+        self._buffers = Counter[str]()
         self._used: set[str] = set()  # those whose results were computed with
 
     @property
@@ -58,7 +61,8 @@ class Reader(torch_private.DispatchMode):
 
     def signs(self, outputs: Iterable[Tensor]) -> list[Sign]:
         """Without the final rounding of an output."""
-        final = self._roundings(tensor for tensor in outputs if tensor.itemsize < self.itemsize) - self._used
+        last = Counter(deed for each in outputs if each.itemsize < self.itemsize for deed in self._roundings([each]))
+        final = last.keys() - self._used - (self._buffers - last).keys()  # one line may make other buffers too
         return [sign for deed, sign in self._signs.items() if deed not in final]
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -98,6 +102,7 @@ class Reader(torch_private.DispatchMode):
         sign = Sign.of_rounding(f"storing to the buffer that is made{_place()}", name_of(tensor.dtype), False)
         self._blank[tensor.untyped_storage()] = self._note(sign)
         self._behind[tensor.untyped_storage()] = {sign.deed}
+        self._buffers[sign.deed] += 1
 
     def _note_rounding(self, subject: str, dtype: str) -> str:
         sign = Sign.of_rounding(subject + _place(), dtype, may_accumulate=subject != "a cast")
@@ -129,7 +134,7 @@ def _is_exact(tensor: Tensor, dtype: torch.dtype) -> bool:
 def _place() -> str:
     """The line of the kernel that is running. Autograd's own steps have none."""
     frame = inspect.currentframe()
-    while frame and (frame.f_code.co_filename == __file__ or Path(frame.f_code.co_filename).is_relative_to(_TORCH)):
+    while frame and (frame.f_code.co_filename in _ON_THE_WAY or Path(frame.f_code.co_filename).is_relative_to(_TORCH)):
         frame = frame.f_back
     if frame and (not (path := Path(frame.f_code.co_filename)).is_relative_to(_ENGINE) or "bundled" in path.parts):
         return at(str(path), frame.f_lineno)
