@@ -413,6 +413,19 @@ def test_an_interruption_reaches_the_caller():
         check(kernel, double, (torch.ones(3),))
 
 
+@pytest.mark.parametrize("run", range(4))
+def test_an_interruption_in_any_run_of_the_oracle_reaches_the_caller(run):
+    runs = iter(range(100))
+
+    def oracle(x):
+        if next(runs) == run:
+            raise KeyboardInterrupt
+        return x * 2
+
+    with pytest.raises(KeyboardInterrupt):
+        check(double, oracle, (torch.randn(3, 4),))
+
+
 def test_a_wrapper_may_resize_its_buffer(draw):
     check(lambda x: torch.mul(x, 2, out=x.new_empty(1).resize_(x.shape)), double, (draw(64),))
 

@@ -56,7 +56,7 @@ def blaming_spec(label: object) -> Iterator[None]:
     """For the code that defines a case: its oracle and its `from` functions."""
     try:
         yield
-    except _TYPED:
+    except (*_TYPED, KeyboardInterrupt):
         raise
     except BaseException as error:
         _skip_if_the_machine_is_at_fault(error)
