@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from tests.tolerance.test_auto import BF16, FP16, FP32, passes
+from tests.tolerance.test_auto import BF16, FP16, FP32, passes, ruling
 from torch.nn import functional
 
 from kernelgate import check
@@ -170,3 +170,17 @@ def test_a_gelu_that_is_shut_may_give_no_gradient():
         return functional.gelu(x * weight) + x
 
     check(rows, rows, (x, torch.ones(4, 1, requires_grad=True)))
+
+
+@pytest.mark.parametrize("dimension", [0, 1])
+def test_topk_may_take_other_ties_than_the_start_of_a_sort(dimension):
+    def oracle(x):
+        return x.sort(dimension, descending=True).indices.narrow(dimension, 0, 6)
+
+    x = torch.randint(3, (200, 300), generator=torch.Generator().manual_seed(0)).float()
+    chosen = x.topk(6, dimension).indices
+    assert passes(chosen, oracle, x)
+    repeated, lesser = chosen.clone(), chosen.clone()
+    repeated[0, 0] = repeated[1 - dimension, dimension]
+    lesser[0, 0] = x.argmin(dimension)[0]
+    assert not any(ruling(each, oracle, x).margin <= 1 for each in (repeated, lesser))

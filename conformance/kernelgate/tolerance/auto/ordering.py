@@ -30,9 +30,13 @@ def reordered(
     best = operator(*args, **kwargs)[0]
     indices = operator(_nudged(noise, x.double()), *rest, **kwargs)[1]
     theirs = noise.kernels_answer
-    if theirs is None or theirs.is_floating_point() or theirs.numel() != indices.numel() or not x.dim():
+    if theirs is None or theirs.is_floating_point() or not x.dim():
         return best, indices
     dimension = dimension_of(name, rest, kwargs)
+    if indices.shape == x.shape and _is_a_slice(theirs, indices, dimension):
+        theirs = _completed(theirs.to(indices), indices, dimension)
+    if theirs.numel() != indices.numel():
+        return best, indices
     theirs = theirs.to(indices).reshape(indices.shape).clamp(0, x.shape[dimension] - 1)
     picked, wanted = x.gather(dimension, theirs).double(), best.double()
     if name == "topk" and rest[3:] == (False,):  # not sorted
@@ -40,6 +44,20 @@ def reordered(
     are_distinct = theirs.sort(dimension).values.diff(dim=dimension).all(dimension, keepdim=True)
     is_as_good = _may_be_equal(noise, picked, wanted).all(dimension, keepdim=True) & are_distinct
     return best, torch.where(is_as_good, theirs, indices)
+
+
+def _is_a_slice(part: Tensor, whole: Tensor, dimension: int) -> bool:
+    if part.dim() != whole.dim() or not 0 < part.numel() < whole.numel():
+        return False
+    return part.select(dimension, 0).shape == whole.select(dimension, 0).shape
+
+
+def _completed(first: Tensor, order: Tensor, dimension: int) -> Tensor:
+    """For an oracle that keeps the start of a whole order: these indices, and then the rest as they were."""
+    first, order = first.movedim(dimension, -1), order.movedim(dimension, -1)
+    ahead = torch.arange(-first.shape[-1], 0, device=order.device).expand_as(first)
+    places = order.argsort(-1).scatter_(-1, first.clamp(0, order.shape[-1] - 1), ahead)
+    return places.argsort(-1).movedim(-1, dimension)
 
 
 def _may_be_equal(noise: Noise, a: Tensor, b: Tensor) -> Tensor:
