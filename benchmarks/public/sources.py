@@ -87,4 +87,5 @@ def hard(folder: Path) -> Found:
         for solution in sorted(folder.glob(f"public/runs/h100/*_{problem.name}_solution.py.txt")):
             text = solution.read_text(encoding="utf-8")
             if "triton.jit" in text and not any(word in text for word in _OTHER_LANGUAGES):
-                yield f"{problem.name}/{solution.name[:15]}", partial(_against_its_reference, problem, solution)
+                run = solution.name.removesuffix(f"_{problem.name}_solution.py.txt")
+                yield f"{problem.name}/{run}", partial(_against_its_reference, problem, solution)
