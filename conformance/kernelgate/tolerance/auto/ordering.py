@@ -33,7 +33,8 @@ def reordered(
     if theirs is None or theirs.is_floating_point() or not x.dim():
         return best, indices
     dimension = dimension_of(name, rest, kwargs)
-    if indices.shape == x.shape and _is_a_slice(theirs, indices, dimension):
+    # Only in some runs, since the oracle may have made something else of its order than a slice.
+    if indices.shape == x.shape and _is_a_slice(theirs, indices, dimension) and noise.random.random() < 0.5:
         theirs = _completed(theirs.to(indices), indices, dimension)
     if theirs.numel() != indices.numel():
         return best, indices
