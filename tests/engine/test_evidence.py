@@ -312,6 +312,27 @@ def test_a_mistake_does_not_hide_behind_a_rounding_in_compiled_code(build, dtype
     assert message.startswith("wrong") and "passes" not in message
 
 
+def test_a_narrow_sum_of_fp8_products_is_imprecise_and_a_lost_block_is_wrong(build):
+    built = build("tl.dot(b.to(tl.float8e4nv), b.to(tl.float8e4nv))")
+    args = torch.randn(32, 512).to(torch.float8_e4m3fn), torch.randn(512, 32).to(torch.float8_e4m3fn)
+
+    def kernel(start):
+        def product(a, b):
+            total = torch.zeros(32, 32)
+            for k in range(start, 512, 32):
+                total = total + a[:, k : k + 32].float() @ b[k : k + 32].float()
+                total = (total.view(torch.int32) & -1024).view(FP32)
+            return total
+
+        return lambda a, b: (built.launch_metadata((1,), 0), unreadable(product)(a.float(), b.float()))[1]
+
+    def oracle(a, b):
+        return a.float() @ b.float()
+
+    assert "narrow accumulator" in advised(kernel(0), oracle, args, {"sums": 14})
+    assert failure(kernel(32), oracle, args).startswith("wrong")
+
+
 def test_only_the_triton_builds_that_a_kernel_launches_count(build):
     built, args = build("tl.dot(a, a)"), (torch.randn(32, 256), torch.randn(256, 32))
 

@@ -21,7 +21,9 @@ class Sign(NamedTuple):
     @classmethod
     def of_rounding(cls, subject: str, dtype: str, may_accumulate: bool) -> "Sign":
         """Rounding to nearest errs afresh on each input. But an accumulator may lose small terms again and again."""
+        keys: tuple[Keys, ...]
         keys = ({"operands": dtype}, {"steps": dtype}, {"sums": dtype}, {"steps": dtype, "sums": dtype})
+        keys = keys[:1] if dtype.startswith("float8") else keys  # steps so coarse would let almost any mistake pass
         wide = "float64" if dtype == "float32" else "float32"
         remedy = f"keep its values in {wide}, and round only the output"
         return cls(f"{subject} rounds to {dtype}", remedy, keys, keys[2:] if may_accumulate else ())
