@@ -61,6 +61,11 @@ class Example:
                 found.setdefault(id(leaf), (f"{name}_" if name in _NAMES_OF_AXES else name, leaf))
         return dict(found.values())
 
+    @property
+    def accelerator(self) -> torch.device | None:
+        """The device of its first tensor that is not on the CPU."""
+        return next((tensor.device for tensor in self.tensors.values() if not tensor.is_cpu), None)
+
     def mapped(self, change: Callable[[Any], Any]) -> "Example":
         """What is passed twice is changed once."""
         known = {id(leaf): change(leaf) for leaf in {id(leaf): leaf for leaf in self.leaves.values()}.values()}

@@ -35,10 +35,9 @@ def with_tensors(
         return WithTensors(kernel, oracle, args, kwargs, {})
     library = str(min(libraries, key=lambda name: name == "numpy"))  # the others take numpy's arrays too
     example = given.mapped(lambda leaf: arrays.as_tensor(leaf) if arrays.library_of(leaf) == library else leaf)
-    device = next((tensor.device for tensor in example.tensors.values() if not tensor.is_cpu), None)
-    with as_the_caller_left_it(device):
+    with as_the_caller_left_it(example.accelerator):
         oracle = oracle if _takes_tensors(oracle, example, library) else arrays.on_tensors(oracle, library)
-    skipped = NOT_FOR_JAX if library == "jax" and device else {}
+    skipped = NOT_FOR_JAX if library == "jax" and example.accelerator else {}
     return WithTensors(arrays.on_tensors(kernel, library), oracle, example.args, example.kwargs, skipped)
 
 

@@ -62,7 +62,7 @@ class Freedom:
 def of(oracle: Callable[..., Any], example: Example) -> Freedom:
     """Raises OracleError if the oracle does not take the example itself."""
     with torch_private.without_compiling(), warnings.catch_warnings(action="ignore"):
-        if not all(tensor.is_cpu for tensor in example.tensors.values()):
+        if example.accelerator:
             with suppress(OracleError):  # on a GPU, a size that sends an index astray would end the process
                 return _Search(oracle, example, _on_the_cpu).run()
         return _Search(oracle, example, lambda value: value).run()

@@ -30,7 +30,7 @@ class Modules:
         self.has_lost_a_tensor = False  # some call has put another in a stand-in's place
         # Tensors in attributes, which are no parameters or buffers. They are not inputs, and may be caches.
         registered = known | set(map(id, self._oracles.values()))
-        items = [item for table in self._tables() for _, item in _items(table) if id(item) not in registered]
+        items = [item for item in self._attributes() if id(item) not in registered]
         self._loose = [item for item in items if is_plain_tensor(item) and not item.requires_grad]
 
     def checkpoint(self) -> Callable[[], None]:
@@ -81,15 +81,17 @@ class Modules:
         """Gives a function that tells whether an attribute has been replaced or written since now."""
 
         def state() -> list[tuple[Any, int]]:
-            items = [item for table in self._tables() for _, item in _items(table)]
-            return [(item, torch_private.edit_count(item) if _is_counted(item) else 0) for item in items]
+            return [(item, torch_private.edit_count(item) if _is_counted(item) else 0) for item in self._attributes()]
 
         before = state()
         return lambda: [(id(item), edits) for item, edits in before] != [(id(item), edits) for item, edits in state()]
 
     def holds_a_graph(self) -> bool:
         """Whether an attribute has been computed from a parameter, such as a cached transpose."""
-        return any(isinstance(item, Tensor) and item.grad_fn for table in self._tables() for _, item in _items(table))
+        return any(isinstance(item, Tensor) and item.grad_fn for item in self._attributes())
+
+    def _attributes(self) -> Iterator[Any]:
+        return (item for table in self._tables() for _, item in _items(table))
 
     def _tables(self) -> Iterator[_Table]:
         for part in self._parts:

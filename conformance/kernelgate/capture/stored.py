@@ -136,9 +136,14 @@ def store(tensor: Tensor, folder: Path, room: int) -> tuple[str, int, bool]:
     data = dense_copy(values, torch.device("cpu")).view(-1).view(torch.uint8).numpy().data
     file = folder / BYTES / hashlib.sha256(data).hexdigest()[:24]
     if is_new := not file.exists():
-        (draft := file.with_suffix(f".{os.getpid()}")).write_bytes(data)
-        draft.replace(file)
+        write_at_once(file, data)
     return file.name, len(data) * is_new, is_whole
+
+
+def write_at_once(file: Path, data: bytes | memoryview) -> None:
+    """Another process finds all of it or none, even if this one is killed."""
+    (draft := file.with_suffix(f".{os.getpid()}")).write_bytes(data)
+    draft.replace(file)
 
 
 def read(call: Mapping[str, Any], folder: Path, device: torch.device) -> tuple[dict[str, Any], int]:

@@ -53,7 +53,7 @@ class Variations:
     ) -> None:
         self._example, self._judge = Example.of(args, kwargs, kernel, oracle), judge
         self._movable = parameters.movable(kernel, oracle, self._example)
-        with as_the_caller_left_it(next((t.device for t in self._example.tensors.values() if not t.is_cpu), None)):
+        with as_the_caller_left_it(self._example.accelerator):
             self._draft = Draft(freedom.of(oracle, self._example))
         self._tried: Counter[str] = Counter()  # by kind
         self._judged: Counter[str] = Counter()

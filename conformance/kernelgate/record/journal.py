@@ -9,6 +9,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from kernelgate.capture.stored import write_at_once
+
 CALLS = "calls"  # the folder of recorded calls, beside their specs
 NEW = "new"  # inside it: those that are in no spec yet
 WATCHED = "watched"  # counted once in each process that has found a kernel
@@ -16,9 +18,7 @@ KNOWN = "known.json"  # among the notes: the identities of the calls that the sp
 
 
 def put(file: Path, content: Any) -> None:
-    """In one step."""
-    (draft := file.with_suffix(f".{os.getpid()}")).write_text(json.dumps(content))
-    draft.replace(file)
+    write_at_once(file, json.dumps(content).encode())
 
 
 def count(notes: str, subject: str, what: str) -> None:

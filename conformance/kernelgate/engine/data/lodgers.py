@@ -5,7 +5,7 @@ moved between guards once, and stay at that address. One whose address the objec
 """
 
 import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import is_dataclass
 
 import torch
@@ -32,9 +32,10 @@ def lodge(arena: Arena, written_by_the_oracle: Callable[[], Collection[str]]) ->
         for place, value in leaves(name, arena.template[name]).items():
             # What an implementation keeps in an object of its own is its business, unless that is plainly data.
             is_private = name in plan.prepared and not is_dataclass(value)
-            addresses = _possible_addresses(value)
-            for path, tensor in tensors_in(place, value).items():
-                if is_plain_tensor(tensor) and tensor.device == arena.device and _can_move(tensor, arena):
+            held = {path: tensor for path, tensor in tensors_in(place, value).items() if is_plain_tensor(tensor)}
+            addresses = _possible_addresses(value, held.values()) if held and not is_state else set()
+            for path, tensor in held.items():
+                if tensor.device == arena.device and _can_move(tensor, arena):
                     tensors[path] = tensor
                     is_input = isinstance(tensor, torch.nn.Parameter) or not (is_private or _is_blank(tensor))
                     if is_state or not is_input or tensor.data_ptr() in addresses:
@@ -45,10 +46,10 @@ def lodge(arena: Arena, written_by_the_oracle: Callable[[], Collection[str]]) ->
             arena.lodge(group)
 
 
-def _possible_addresses(value: object) -> set[int]:
+def _possible_addresses(value: object, tensors: Iterable[Tensor]) -> set[int]:
     """The whole numbers that an object holds, also in a table of pointers."""
-    tables = [each for each in tensors_in("", value).values() if is_plain_tensor(each) and each.dtype in _POINTERS]
-    rows = [table.flatten()[:_MOST_POINTERS].tolist() for table in tables if not table.is_meta]
+    tables = [each for each in tensors if each.dtype in _POINTERS and not each.is_meta]
+    rows = [table.flatten()[:_MOST_POINTERS].tolist() for table in tables]
     return {*held_in("", value, (int,)).values(), *itertools.chain(*rows)}
 
 
