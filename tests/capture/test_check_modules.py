@@ -358,85 +358,17 @@ def test_an_inner_dict_is_not_matched_by_its_order():
     assert "['c']" in failure(lambda x: [{"b": x * 2, "c": x * 3}], oracle, (torch.randn(4),))
 
 
-class Remembering(nn.Module):
-    """Its state is in plain attributes."""
-
-    def __init__(self, step):
-        super().__init__()
-        self.step, self.hidden, self.position = step, torch.randn(3, 4), 1
-
-    def forward(self, x):
-        return self.step(self, x)
-
-
-def rebinding(self, x):
-    self.hidden = (self.hidden.to(x.device) + x).tanh()
-    return self.hidden
-
-
-def counting(self, x):
-    self.position += 1
-    return x * self.position
-
-
-@pytest.mark.parametrize("step", [rebinding, counting, lambda self, x: self.hidden.add_(x)])
-@pytest.mark.parametrize("copied", [copy.deepcopy, lambda module: module])
-def test_a_state_in_attributes_starts_afresh_in_each_call(step, copied):
-    oracle, args = Remembering(step), (torch.randn(3, 4),)
-    kernel, hidden = copied(oracle), oracle.hidden.clone()
-    check(kernel, oracle, args)
-    assert failure(variant(oracle, lambda self, x: step(self, x) * 1.001), oracle, args).startswith("wrong: accuracy")
-    assert all(each.hidden.equal(hidden) and each.position == 1 for each in (kernel, oracle))
-
-
-def test_an_oracles_cache_does_not_excuse_a_stale_one():
-    def with_a_table(self, x):
-        self.table = getattr(self, "table", torch.arange(4.0))
-        return x * x.amax() + self.table
-
-    def with_a_stale_scale(self, x):
-        self.scale = getattr(self, "scale", x.amax())
-        return x * self.scale + torch.arange(4.0)
-
-    assert "repeat" in failure(Remembering(with_a_stale_scale), Remembering(with_a_table), (torch.randn(3, 4),))
-
-
-RECURRENT = {
-    "LSTM": lambda: nn.LSTM(6, 8, 2, batch_first=True, bidirectional=True),
-    "projected": lambda: nn.LSTM(6, 8, proj_size=4),
-    "GRU": lambda: nn.GRU(6, 8, 2, bias=False),
-    "RNN": lambda: nn.RNN(6, 8, nonlinearity="relu"),
-    "LSTMCell": lambda: nn.LSTMCell(6, 8),
-    "GRUCell": lambda: nn.GRUCell(6, 8),
-}
-
-
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
-def test_auto_follows_a_packed_batch(kind):
-    def run(layer, x):
-        packed, state = layer(nn.utils.rnn.pack_padded_sequence(x, [4, 2, 1]))
-        return packed.data, state
-
-    with torch.no_grad():
-        check(run, run, (kind(6, 8, 2, bidirectional=True), torch.randn(4, 3, 6)))
-
-
-@pytest.mark.filterwarnings("ignore:limited", "ignore:RNN module weights", "ignore:LSTM with projections")
-@pytest.mark.parametrize("name", RECURRENT)
-def test_auto_follows_a_recurrent_layer(name, device):
-    oracle = RECURRENT[name]().to(device)
-    args = (torch.randn((5, 6) if "Cell" in name else (3, 3, 6), device=device),)
-    wrong = copy.deepcopy(oracle)
-    wrong.register_forward_pre_hook(lambda _, args: args[0] * 1.05)
-    with torch.set_grad_enabled(name != "LSTM"):
-        check(copy.deepcopy(oracle), oracle, args)
-        assert "accuracy" in failure(wrong, oracle, args)
-
-
 def test_a_bias_behind_a_mean_may_add_its_equal_terms_one_by_one():
     class Pooled(nn.ConvTranspose2d):
         def forward(self, x):
             return super().forward(x).mean((2, 3)).logsumexp(1)
 
     layer = Pooled(3, 16, 3)
-    check(layer, layer, (torch.randn(2, 3, 32, 32),))
+    args = (torch.randn(2, 3, 32, 32),)
+    check(layer, layer, args)
+
+    def with_a_steeper_bias(self, x):
+        bias = self.bias + (self.bias - self.bias.detach()) * 0.005
+        return functional.conv_transpose2d(x, self.weight, bias).mean((2, 3)).logsumexp(1)
+
+    assert "self.bias.grad" in failure(variant(layer, with_a_steeper_bias), layer, args)

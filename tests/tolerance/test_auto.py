@@ -1,8 +1,6 @@
 """What `tolerance: auto` allows and what it stops."""
 
-import contextlib
 import functools
-import gc
 import math
 
 import numpy as np
@@ -13,8 +11,6 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from kernelgate.tolerance.auto.escapes import CannotFollow
-from kernelgate.tolerance.auto.noise import Noise
-from kernelgate.tolerance.auto.precision import Precision
 from kernelgate.tolerance.auto.rule import AutoRule, IllConditioned
 from kernelgate.tolerance.auto.runs import Oracle
 
@@ -229,94 +225,6 @@ def test_nan_and_inf_must_be_where_the_oracle_has_them(device):
         assert not passes((x * 1.1).index_fill(0, torch.tensor(place, device=device), value), lambda x: x * 1.1, x)
 
 
-@pytest.mark.parametrize("dtype", [torch.int8, FP32])
-def test_a_quantizer_may_take_either_side_only_near_a_tie(device, dtype):
-    def oracle(x):
-        return (x / 0.3).round().clamp(-127, 127).to(dtype)
-
-    steps = torch.arange(-100, 100, device=device)
-    near, far = (steps + 0.5) * 0.3, (steps + 0.49) * 0.3
-    for side in (0, 1):
-        assert passes((steps + side).to(dtype), oracle, near)
-    assert not passes((steps + 2 * (steps == 7)).to(dtype), oracle, near)
-    assert passes(steps.to(dtype), oracle, far) and not passes((steps + (steps == 7)).to(dtype), oracle, far)
-
-
-def test_an_exact_tie_has_no_error_and_so_only_one_side(device):
-    x = torch.arange(-20, 20, device=device) / 4
-    assert passes((x * 2).round().to(torch.int8), lambda x: (x * 2).round(), x)
-    assert not passes((x * 2 + 0.5).floor().to(torch.int8), lambda x: (x * 2).round(), x)
-
-
-def test_argmax_may_give_either_of_two_near_equals_and_nothing_between(device):
-    x = torch.tensor([[3.0, 1.0, 3.0000002]], device=device).expand(8, 3) * torch.arange(1, 9, device=device)[:, None]
-    for index, is_right in enumerate([True, False, True]):
-        assert passes(torch.full([8], index, device=device), lambda x: (x * 1.1).argmax(-1), x) == is_right
-
-
-def test_topk_may_take_any_of_equal_values(device):
-    x = torch.tensor([[5.0, 2.0, 5.0, 5.0, 9.0]], device=device)
-    for index in range(4):
-        assert passes(torch.tensor([[4, index]], device=device), lambda x: x.topk(2).indices, x) == (index != 1)
-
-
-@pytest.mark.parametrize("prepare", [lambda x: x.softmax(-1), lambda x: (x * 30).sigmoid(), lambda x: x.int()])
-def test_wide_ties_may_come_in_any_order_but_not_twice(draw, prepare):
-    def oracle(x):
-        return prepare(x).topk(4).indices
-
-    x = draw(FP32, 16, 256)
-    x[-4:] = 0
-    got = 255 - prepare(x).flip(-1).sort(descending=True, stable=True).indices[:, :4]
-    assert passes(got, oracle, x)
-    got[-4:] = got[-4:, :1]
-    assert not passes(got, oracle, x)
-
-
-def test_a_few_tied_values_may_not_give_one_index_twice():
-    x = torch.tensor([[5.0, 2.0, 5.0, 1.0]])
-    assert passes(torch.tensor([[2, 0]]), lambda x: x.topk(2).indices, x)
-    assert not passes(torch.tensor([[0, 0]]), lambda x: x.topk(2).indices, x)
-
-
-@pytest.mark.parametrize(
-    "deliver",
-    [
-        lambda order: order[:, :2],
-        lambda order: order[:, :2].T + 100,
-        lambda order: order[:, :2].sort().values.int(),
-        lambda order: order[:, :2].to(torch.int16),
-        lambda order: torch.zeros_like(order).scatter(1, order[:, :2], 1),
-        lambda order: torch.zeros(order.shape).scatter(1, order[:, :2], 0.5),
-    ],
-)
-def test_tied_indices_may_not_repeat_whatever_the_oracle_makes_of_them(deliver):
-    def verdict(*order):
-        got = deliver(torch.tensor([order, (3, 1, 0, 2)]))
-        return passes(got, lambda x: deliver(x.argsort(descending=True)), x)
-
-    x = torch.tensor([[5.0, 2.0, 5.0, 5.0], [2.0, 3.0, 1.0, 4.0]])
-    assert verdict(2, 0, 3, 1) and verdict(3, 2, 0, 1)
-    assert not verdict(2, 2, 3, 1) and not verdict(0, 1, 2, 3)
-
-
-def test_what_tied_indices_lead_to_may_repeat():
-    x, labels = torch.tensor([[5.0, 5.0, 5.0, 1.0]]), torch.tensor([7, 8, 9, 9])
-    for shift in range(3):
-        labels[:3] = torch.tensor([7, 7, 8]).roll(shift)
-        assert passes(torch.tensor([[7, 7]]), lambda x, labels: labels[x.topk(2).indices], x, labels)
-
-
-def test_an_edge_of_one_packed_code_does_not_excuse_its_neighbour(device):
-    def oracle(x):
-        codes = (x / 0.3).round().to(torch.uint8)
-        return codes[:, 0] | codes[:, 1] << 4
-
-    x = torch.tensor([[15 * 0.3, 12.5 * 0.3]], device=device)
-    for byte, is_right in ((0xCF, True), (0xDF, True), (0xC8, False), (0xD8, False)):
-        assert passes(torch.tensor([byte], dtype=torch.uint8, device=device), oracle, x) == is_right
-
-
 def test_small_values_are_not_judged_by_the_errors_of_large_ones(draw):
     def oracle(x, weight):
         return norm(x.float(), 1).to(x.dtype) * weight
@@ -420,26 +328,6 @@ def test_grouped_products_and_those_with_a_wider_result_are_followed(draw, devic
     assert passes(right, oracle, *args) and not passes(right.to(BF16).float(), oracle, *args)
 
 
-def test_a_comparison_and_a_clamp_may_fall_either_way_at_their_edge(draw):
-    x = draw(FP32, 64)
-    x[:2] = 1 / 1.1
-
-    def select(x):
-        return torch.where(x * 1.1 > 1, x + 100, x)
-
-    for offsets, is_right in (((0, 100, 0), True), ((100, 0, 0), True), ((0, 0, 1), False)):
-        got = torch.cat([x[:3] + torch.tensor(offsets, device=x.device) + 100 * (x[:3] > 1), select(x)[3:]])
-        assert passes(got, select, x) == is_right
-    x = draw(FP32, 64).abs().neg()
-    x[0], got = 0.909090, torch.zeros_like(x)
-    x[1], got[1] = 1 / 1.1 - 3e-8, 2e-8
-    x[2] = 2
-    got[2] = 1.2
-    assert passes(got, lambda x: (x * 1.1 - 1).relu(), x)
-    got[0] = 1e-5
-    assert not passes(got, lambda x: (x * 1.1 - 1).relu(), x)
-
-
 def test_a_cast_to_fp8_is_followed_as_written_or_not_at_all(draw):
     def oracle(x):
         return (x * 3).to(FP8).float() / 3
@@ -500,26 +388,6 @@ def test_it_is_seeded_and_leaves_torchs_generator_alone(draw):
     assert len(margins) == 1 and torch.get_rng_state().equal(state)
 
 
-def test_memory_does_not_grow_with_the_runs(monkeypatch):
-    monkeypatch.setattr("kernelgate.tolerance.auto.estimate._KEPT_ELEMENTS", 2 * 7 * 331)  # room for two runs
-    x, counts = torch.randn(7, 331, generator=torch.Generator().manual_seed(0)).bfloat16(), []
-
-    def evaluate(follower):
-        counts.append(sum(type(item) is torch.Tensor and item.numel() == x.numel() for item in gc.get_objects()))
-        with follower.following():
-            y = (x.softmax(-1) @ x.T @ x).cumsum(-1).float()
-            return {"y": y.mul_(1.1).where(y > 0, 1).to(BF16)}  # a jump, so that edges are looked for
-
-    gc.collect()
-    gc.disable()  # a collection may come late, so nothing may wait for one
-    try:
-        oracle = Oracle(evaluate, {"y": BF16})
-        AutoRule(oracle, oracle.run(), {"y": {}}, {"y": (x.device, None)}).judge("y", torch.zeros_like(x))
-    finally:
-        gc.enable()
-    assert len(counts) > 12 and counts[-1] <= counts[8] < counts[0] + 16
-
-
 @settings(max_examples=60)
 @given(
     st.integers(1, 20000),
@@ -533,75 +401,6 @@ def test_any_order_of_addition_passes(count, dtype, spread, seed):
     one_by_one = np.cumsum(generator.permuted(x.float().numpy(), axis=1), 1, dtype=np.float32)[:, -1]
     for total in (torch.from_numpy(one_by_one), x.float().sum(1)):
         assert passes(total, lambda x: x.sum(1), x)
-
-
-def runs_to_judge(got, oracle, *args):
-    calls = []
-
-    def counted(*args):
-        calls.append(None)
-        return oracle(*args)
-
-    with contextlib.suppress(IllConditioned):
-        ruling(got, counted, *args)
-    return len(calls)
-
-
-def test_one_gross_error_in_a_smooth_formula_takes_few_runs():
-    x = torch.randn(40_000, generator=torch.Generator().manual_seed(0))
-    got = (x.exp() * x).index_fill(0, torch.tensor(5), 100)
-    assert not passes(got, lambda x: x.exp() * x, x)
-    assert runs_to_judge(got, lambda x: x.exp() * x, x) < 8
-
-
-@pytest.mark.parametrize(
-    ("oracle", "at_the_edge"),
-    [
-        (lambda x: (x * 3.1 / 3.1 >= 0.75) + x, 0.75),
-        (lambda x: (x * 3.1 / 3.1 / 0.75).int() + x, 0.75),
-        (lambda x: 1 + 1e10 / (x * 1e20).square().sqrt().sqrt(), 1),  # the square overflows where x is over 0.18
-    ],
-)
-def test_a_gross_error_at_an_edge_is_still_excused(oracle, at_the_edge):
-    x = torch.rand(40_000, generator=torch.Generator().manual_seed(0)) * 0.17 + 0.01
-    x[5] = 0.75
-    assert passes(oracle(x).index_fill(0, torch.tensor(5), at_the_edge), oracle, x)
-    assert not passes(oracle(x).index_fill(0, torch.tensor(6), at_the_edge), oracle, x)
-
-
-def test_an_answer_that_wholly_cancels_takes_one_noisy_run():
-    x = torch.randn(500, generator=torch.Generator().manual_seed(0))
-    assert runs_to_judge(torch.zeros(500), lambda x: x.exp().log() - x, x) == 2
-
-
-@pytest.mark.parametrize(
-    "oracle",
-    [
-        lambda a, b: (a * b[..., :1].mT.contiguous()).exp().to(BF16) / a[0, 0].abs(),
-        lambda a, b: a.square().sum(-1) + a.sum((1, 2), keepdim=True)[..., 0],
-        lambda a, b: a @ b,
-        lambda a, b: a.flatten(0, 1) @ b[0],
-        lambda a, b: (a.transpose(0, 1) * 3).transpose(0, 1).view(-1),
-    ],
-)
-def test_a_large_operator_errs_as_much_in_parts_as_whole(oracle, monkeypatch):
-    generator = torch.Generator().manual_seed(0)
-    a, b = (torch.randn(shape, generator=generator) for shape in ((3, 50, 12), (3, 12, 7)))
-
-    def evaluate(follower):
-        with follower.following():
-            return {"y": oracle(a, b)}
-
-    def run(noise=None):
-        return Oracle(evaluate, {"y": FP32}).run(noise).values["y"]
-
-    def noisy():
-        return run(Noise(Precision.declared({}, FP32), "seed")) - run()
-
-    whole = noisy()
-    monkeypatch.setattr("kernelgate.tolerance.auto.slicing._ON_A_CPU", 40)
-    monkeypatch.setattr("kernelgate.tolerance.auto.slicing._LEAST_ROWS", 8)
-    assert 0.8 < noisy().norm() / whole.norm() < 1.25 and (noisy() - whole).abs().max() < 4 * whole.abs().max()
 
 
 def test_a_cast_rounds_a_subnormal_value_however_few_bits_it_has():

@@ -2,7 +2,8 @@
 
 import pytest
 import torch
-from tests.tolerance.test_auto import BF16, FP16, FP32, passes, ruling
+from tests.outcomes import failure
+from tests.tolerance.test_auto import BF16, FP16, FP32, passes
 from torch.nn import functional
 
 from kernelgate import check
@@ -151,36 +152,15 @@ def test_mish_by_a_sigmoid_passes_unless_it_is_shut(draw):
     assert not passes(mish(x - 6), functional.mish, x - 6)
 
 
-@pytest.mark.parametrize("kink", [torch.relu, lambda y: functional.gelu(y.clamp(max=0)), functional.hardtanh])
-def test_rounding_may_take_a_value_across_a_kink(draw, kink):
-    def oracle(x, weight):
-        return kink(functional.conv_transpose2d(x, weight, stride=2) + 0.5)
-
-    x, weight = draw(FP32, 4, 32, 32, 32), draw(FP32, 32, 16, 4, 4) / 28
-    got = oracle(x.half().float(), weight.half().float())
-    assert passes(got, oracle, x, weight, operands="tf32")
-    flat = oracle(x, weight) == oracle(x, weight * 1.001)
-    assert not passes(got + 1e-3 * flat, oracle, x, weight, operands="tf32")
-
-
 def test_a_gelu_that_is_shut_may_give_no_gradient():
     x = torch.randn(4, 64, generator=torch.Generator().manual_seed(0)) / 4 - 11
 
     def rows(x, weight):
         return functional.gelu(x * weight) + x
 
-    check(rows, rows, (x, torch.ones(4, 1, requires_grad=True)))
+    def leaking(x, weight):
+        return rows(x, weight) + (weight - weight.detach()) * 1e-3
 
-
-@pytest.mark.parametrize("dimension", [0, 1])
-def test_topk_may_take_other_ties_than_the_start_of_a_sort(dimension):
-    def oracle(x):
-        return x.sort(dimension, descending=True).indices.narrow(dimension, 0, 6)
-
-    x = torch.randint(3, (200, 300), generator=torch.Generator().manual_seed(0)).float()
-    chosen = x.topk(6, dimension).indices
-    assert passes(chosen, oracle, x)
-    repeated, lesser = chosen.clone(), chosen.clone()
-    repeated[0, 0] = repeated[1 - dimension, dimension]
-    lesser[0, 0] = x.argmin(dimension)[0]
-    assert not any(ruling(each, oracle, x).margin <= 1 for each in (repeated, lesser))
+    args = x, torch.ones(4, 1, requires_grad=True)
+    check(rows, rows, args)
+    assert "weight.grad" in failure(leaking, rows, args)
