@@ -121,6 +121,37 @@ def test_a_backward_pass_may_read_its_rounded_output(judge, passed, device, dtyp
     assert passed(judge(code=code, device=device, oracle="ops.py:oracle", **keys))
 
 
+@pytest.mark.parametrize("is_centred", [False, True])
+def test_a_backward_pass_may_read_a_stored_sum_that_its_forward_pass_used_unrounded(is_centred):
+    def statistics(total):
+        mean = total.mean(-1, keepdim=True) * is_centred
+        return mean, ((total - mean).square().mean(-1, keepdim=True) + 1e-6).rsqrt()
+
+    def oracle(x, residual, _):
+        total = (x.float() + residual).to(x.dtype)
+        mean, scale = statistics(total.float())
+        return (total.float() - mean) * scale, total
+
+    class Fused(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, residual, dtype_of_scale):
+            mean, scale = statistics(total := x.float() + residual)
+            context.save_for_backward(total.to(x.dtype), mean, scale.to(dtype_of_scale))
+            return ((total - mean) * scale).to(x.dtype), total.to(x.dtype)
+
+        @staticmethod
+        def backward(context, dy, dtotal):
+            total, mean, scale = context.saved_tensors
+            y, dy = (total.float() - mean) * scale, dy.float()
+            dx = (dy - y * (y * dy).mean(-1, keepdim=True) - is_centred * dy.mean(-1, keepdim=True)) * scale + dtotal
+            return dx.to(total.dtype), None, None
+
+    x, residual = torch.randn(2, 3000, 3, generator=torch.Generator().manual_seed(0)).half()
+    kernelgate.check(Fused.apply, oracle, (x.requires_grad_(), residual, torch.float32))
+    with pytest.raises(AssertionError, match=r"argument 1\.grad"):
+        kernelgate.check(Fused.apply, oracle, (x, residual, torch.bfloat16))
+
+
 def test_softmax_may_round_the_product_of_its_result_and_the_upstream_gradient(judge, passed):
     code = """
         def oracle(x):
