@@ -61,3 +61,18 @@ def test_a_librarys_vague_error_counts_only_on_a_full_device(monkeypatch, free, 
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (free, 2**36))
     assert capacity.is_out_of_memory(RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR")) == is_short
     assert not capacity.is_out_of_memory(RuntimeError("cuDNN error: CUDNN_STATUS_BAD_PARAM"))
+
+
+def test_a_case_that_lacks_memory_beside_others_is_judged_alone(judge, passed):
+    code = """
+        import fcntl, tempfile
+
+        def kernel(x):
+            with open(f"{tempfile.gettempdir()}/kernelgate-fake.lock") as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:  # no other worker could have a turn
+                    return 2 * x
+            raise torch.OutOfMemoryError("CUDA out of memory")
+    """
+    assert passed(judge(code=code, device="fake"))

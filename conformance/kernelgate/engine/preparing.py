@@ -30,7 +30,7 @@ def open_device(plan: Plan, settings: Settings, journal: Journal, held: ExitStac
         return devices.device_of("cpu")
     journal.engine_stage("opening the device")
     kind = devices.choose(plan, plan.device in settings.require)
-    alone = settings.bench or plan.large or capacity.is_large(plan)
+    alone = settings.alone or settings.bench or plan.large or capacity.is_large(plan)
     if alone or kind != "cpu":
         name = devices.identity(kind)
         journal.engine_stage("waiting for its turn on the device", limit=math.inf)

@@ -377,7 +377,8 @@ class CaseRun:
         if device.needs_restart:
             return  # the turn on the device ends with the process, and so does its hold on memory
         self.to_save = journal.later_outputs = None
-        if journal.verdict.device != "none" and (journal.verdict.skip or capacity.is_large(self.plan)):
+        has_held_much = journal.verdict.skip or self.settings.alone or capacity.is_large(self.plan)
+        if journal.verdict.device != "none" and has_held_much:
             device.last_graph = None
             gc.collect()
         pages.release()

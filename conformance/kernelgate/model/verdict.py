@@ -18,6 +18,7 @@ EMPTY = "it is empty"  # why no element of an output was judged
 ILL_CONDITIONED = "it is too ill-conditioned for `auto`"
 
 COMPILING = "compiling ahead:"  # how the stage begins in which a worker compiles a tuner's configs together
+TOO_LITTLE_MEMORY = "too little memory"  # how the reason for such a skip starts
 WAITING_FOR_A_CORE = "waiting for a free core"  # the stage of a scout in which none of the kernel's code runs
 KERNEL_MARK = "kernelgate: calling the kernel"
 SANITIZER_LAG = 0.1  # seconds allowed for compute-sanitizer, another process, to print what it found
@@ -49,6 +50,7 @@ class Settings:
     sanitize_cover: bool = False  # sanitize one case for each set of device kernels
     configs: tuple[str, ...] = ()  # from --config
     compiles_ahead: bool = True
+    alone: bool = False  # the case waits until no other worker uses the device
 
 
 def time_limit(seconds: float) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernelgate.model.findings import Kind, Symptom
-from kernelgate.model.verdict import COMPILING, Mode, Settings, Verdict
+from kernelgate.model.verdict import COMPILING, TOO_LITTLE_MEMORY, Mode, Settings, Verdict
 from kernelgate.spec.plans import Plan
 from kernelgate.worker import head_start
 from kernelgate.worker.protocol import Request
@@ -116,6 +116,10 @@ class Supervisor:
     def _judge(self, request: Request, known: KnownFaults) -> tuple[Answer, Request]:
         """Asks again where the engine's own arrangements got in the way. Also gives what was asked last."""
         answer = self._ask(request, known)
+        if (answer.verdict.skip or "").startswith(TOO_LITTLE_MEMORY) and _shares_a_device(request.plan, answer.verdict):
+            self._drop_spare()
+            request = request._replace(settings=replace(request.settings, alone=True))
+            answer = self._ask(request, known)
         if answer.verdict.has_finding(Kind.RESIZED_BUFFER):
             self.restart()  # a guarded buffer cannot grow, and the wrapper may have kept one
             request = request._replace(settings=replace(request.settings, guard_allocations=False))
@@ -179,6 +183,11 @@ class Supervisor:
 
 def needs_all_memory(plan: Plan) -> bool:
     return plan.large or plan.declared_bytes > _LARGE
+
+
+def _shares_a_device(plan: Plan, verdict: Verdict) -> bool:
+    """Other workers may then have held the memory that it lacked."""
+    return verdict.evidence == "hardware" and plan.device != "cpu" and not needs_all_memory(plan)
 
 
 def _has_fences(plan: Plan) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from kernelgate.engine.outcomes import CallFailed
+from kernelgate.model.verdict import TOO_LITTLE_MEMORY
 from kernelgate.spec.plans import Plan
 
 _LARGE = 1 << 28  # bytes
@@ -46,7 +47,7 @@ def _is_device_full() -> bool:
 
 def reason(error: BaseException) -> str:
     sentences = str(error).partition("\n")[0].split(". ")
-    return f"too little memory: {'. '.join(sentences[:2]) or type(error).__name__}"
+    return f"{TOO_LITTLE_MEMORY}: {'. '.join(sentences[:2]) or type(error).__name__}"
 
 
 def describe_excess(error: BaseException, case_bytes: int) -> str | None:
