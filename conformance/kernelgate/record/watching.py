@@ -85,7 +85,7 @@ def _watcher(function: Callable[..., Any], recorder: Recorder, skipped: int = 0,
     @functools.wraps(function)
     def watcher(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
-            if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+            if torch.compiler.is_dynamo_compiling() and not torch_private.is_exporting():
                 compiled.note(number, args[skipped:], kwargs, is_forward or torch.is_grad_enabled())
             return function(*args, **kwargs)
         if getattr(inside, "is_running", False):  # as when it splits its work, and calls itself

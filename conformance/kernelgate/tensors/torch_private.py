@@ -124,6 +124,11 @@ def files_that_register(operator: str) -> list[str]:
     return re.findall(r"registered at (\S+\.py):", describe_kernels(operator))
 
 
+def is_exporting() -> bool:
+    """In torch 2.11, Dynamo takes `torch.compiler.is_exporting()` to be true under torch.compile too."""
+    return torch.compiler._is_exporting_flag
+
+
 def keep_in_graphs(operator: Any) -> None:
     """Though it returns nothing, no compiler may drop it."""
     torch.fx.node.has_side_effect(operator)
