@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import torch
 
 import kernelgate
-from benchmarks.public import sources
+from benchmarks.public import sources, usual_rule
 
 _GRADES = ("wrong", "imprecise", "limited")
 _TOO_LARGE = "too large"
@@ -42,9 +42,13 @@ def _check(call: sources.Call, tolerance: Any = "auto") -> Result:
     return Result("limited" if any(text.startswith("limited") for text in said) else "passed", "\n".join(said))
 
 
-def _grade(make: sources.Maker, has_gradients: bool) -> Result:
-    call = make("cuda" if torch.cuda.is_available() else "cpu")
-    with torch.set_grad_enabled(has_gradients):
+def _grade(make: sources.Maker, options: argparse.Namespace) -> Result:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    if options.usual_rule:
+        difference = usual_rule.first_difference(make, device)
+        return Result("failed", difference) if difference else Result("passed")
+    call = make(device)
+    with torch.set_grad_enabled(options.gradients):
         result = _check(call)
         if result.grade == "imprecise" and (advice := re.search(r"pass tolerance=(\{.*\})", result.message)):
             again = _check(call, ast.literal_eval(advice[1]))
@@ -52,12 +56,12 @@ def _grade(make: sources.Maker, has_gradients: bool) -> Result:
     return result
 
 
-def _grade_and_clear_up(make: sources.Maker, has_gradients: bool, share: float) -> tuple[Result, bool]:
+def _grade_and_clear_up(make: sources.Maker, options: argparse.Namespace, share: float) -> tuple[Result, bool]:
     """Within a share of the GPU's memory. Also tells whether the process can go on."""
     if has_a_gpu := torch.cuda.is_available():
         torch.cuda.set_per_process_memory_fraction(share)
     try:
-        result = _grade(make, has_gradients)
+        result = _grade(make, options)
     except Exception:
         result = Result("not loaded", traceback.format_exc(limit=-2))
     if "CUDA out of memory" in result.message:
@@ -80,7 +84,7 @@ def _grade_all(kernels: Mapping[str, sources.Maker], jobs: int, options: argpars
         pool = None
         for name, make in waiting:
             pool, start = pool or _CONTEXT.Pool(1), time.monotonic()
-            task = pool.apply_async(_grade_and_clear_up, (make, options.gradients, options.memory / jobs))
+            task = pool.apply_async(_grade_and_clear_up, (make, options, options.memory / jobs))
             try:
                 result, can_go_on = task.get(options.limit)
             except multiprocessing.TimeoutError:
@@ -106,6 +110,7 @@ def main() -> None:
     parser.add_argument("--hard", type=Path, help="a checkout of kernelbench.com")
     parser.add_argument("--only", default="", help="a regular expression to find in 'SOURCE, HALF: KERNEL'")
     parser.add_argument("--gradients", action="store_true", help="judge those of the parameters too")
+    parser.add_argument("--usual-rule", action="store_true", help="judge DLBlas's by KernelBench's rule instead")
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 12))
     parser.add_argument("--memory", type=float, default=0.8, help="the share of the GPU's that all jobs may take")
     parser.add_argument("--limit", type=float, default=300, help="seconds for one kernel")

@@ -34,8 +34,8 @@ def _model(kind: Any, problem: Any, device: str) -> Any:
     return kind(*problem.get_init_inputs()).to(device).eval()
 
 
-def _inputs(problem: Any, device: str) -> list[Any]:
-    torch.manual_seed(1)
+def inputs_of(problem: Any, device: str, seed: int = 1) -> list[Any]:
+    torch.manual_seed(seed)
     return [each.to(device) if isinstance(each, torch.Tensor) else each for each in problem.get_inputs()]
 
 
@@ -48,7 +48,7 @@ def _against_itself(path: Path, device: str) -> Call:
     torch.backends.cudnn.allow_tf32 = True  # as it is by default
     problem = _load(path, "problem")
     model = _model(problem.Model, problem, device)
-    return model, copy.deepcopy(model), _inputs(problem, device)
+    return model, copy.deepcopy(model), inputs_of(problem, device)
 
 
 def kernelbench(folder: Path) -> Found:
@@ -60,7 +60,7 @@ def _against_its_problem(path: Path, solution: Path, device: str) -> Call:
     torch.backends.cudnn.allow_tf32 = False  # it would excuse TF32 in the solution's own code too
     problem = _load(path, "problem")
     kernel = _model(_load(solution, "solution").ModelNew, problem, device)
-    return kernel, _model(problem.Model, problem, device), _inputs(problem, device)
+    return kernel, _model(problem.Model, problem, device), inputs_of(problem, device)
 
 
 def dlblas(folder: Path, problems: Path) -> Found:
@@ -78,7 +78,7 @@ def _against_its_reference(problem: Path, solution: Path, device: str) -> Call:
         oracle = _model(reference.Model, reference, device)
         kernel = _model(_load(solution, "solution").Model, reference, device)
     kernel.load_state_dict(oracle.state_dict())
-    return kernel, oracle, _inputs(reference, device)
+    return kernel, oracle, inputs_of(reference, device)
 
 
 def hard(folder: Path) -> Found:
