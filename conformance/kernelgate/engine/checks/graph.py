@@ -123,7 +123,8 @@ def _call_larger(harness: Harness) -> str | None:
         with harness.journal.at_stake():
             if not (larger := harness.larger()):
                 return None
-            larger.launch(larger.data, "a call on a larger shape", watch=Watch.NOTHING).wait()
+            with harness.tuning.taking_the_turns_of(larger.plan):
+                larger.launch(larger.data, "a call on a larger shape", watch=Watch.NOTHING).wait()
     except (CallFailed, OracleError, SpecError, Skip) as error:
         if isinstance(error, CallFailed) and error.kind == Kind.RESIZED_BUFFER:
             raise

@@ -22,6 +22,7 @@ from kernelgate.model.errors import OracleError
 from kernelgate.spec.plans import TensorPlan
 from kernelgate.spec.vocabulary import CHAIN
 from kernelgate.tensors import torch_private
+from kernelgate.tensors.bits import pieces
 from kernelgate.tensors.rounding import widen
 from kernelgate.tolerance.auto.diagnosis import Keys
 from kernelgate.tolerance.auto.precision import format_of
@@ -116,8 +117,12 @@ def _is_near(result: Comparison) -> bool:
 
 def _has_stray_nan(got: torch.Tensor, reference: Reference, name: str) -> bool:
     """Whether it has NaN or Inf in other places than the oracle."""
-    differs = widen(got.cpu()).isfinite() != widen(reference.expected[name].first().cpu()).isfinite()
-    return bool((differs & ~reference.masks[name].cpu() if name in reference.masks else differs).any())
+    expected, ignored = reference.expected[name].first(), reference.masks.get(name)
+    for index in pieces(got.shape):
+        differs = widen(got[index].to(expected.device)).isfinite() != widen(expected[index]).isfinite()
+        if (differs if ignored is None else differs & ~ignored[index].to(expected.device)).any():
+            return True
+    return False
 
 
 def _may_be_rounding(result: Comparison) -> bool:

@@ -3,11 +3,12 @@
 import enum
 import inspect
 import itertools
+import sys
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from kernelgate.engine.journal import Journal
@@ -106,6 +107,15 @@ class Tuning:
             yield
         finally:
             self.on_new_site, self.choice = lambda _: None, {}
+
+    @contextmanager
+    def taking_the_turns_of(self, other: Plan) -> Iterator[None]:
+        """Inside, a key that is new to the case gets a config that the other case compiles anyway."""
+        own, self.plan = self.plan, replace(other, rank=sys.maxsize)
+        try:
+            yield
+        finally:
+            self.plan = own
 
     def add(self, site: Site) -> Site:
         self.is_tuned, self.sites[site.tuner, site.key], site.due = True, site, self.due(site)
