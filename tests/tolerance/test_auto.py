@@ -202,14 +202,6 @@ def test_a_result_at_the_edge_of_overflow_may_fall_on_either_side(device):
     assert not verdict(1000, 65504, math.inf, 65504) and not verdict(math.inf, 65504, math.inf, math.inf)
 
 
-def test_a_step_may_overflow_only_in_its_declared_format(draw):
-    x, weight = draw(FP16, 4, 64, scale=300), draw(FP16, 64)
-    assert not passes(norm(x, weight), norm, x, weight)
-    assert passes(norm(x, weight), norm, x, weight, steps="float16")
-    x = draw(FP32, 4, 64, scale=1e25)
-    assert passes(norm(x, weight.float()), norm, x, weight.float())
-
-
 def test_exp_may_not_overflow_even_if_the_oracle_would(draw):
     def naive(x):
         return x.exp() / x.exp().sum(-1, keepdim=True)

@@ -40,6 +40,19 @@ def excused_elements(got: Tensor, spread: Spread, pieces: Sequence[Index], runs:
     return excused
 
 
+def lost_elements(got: Tensor, spread: Spread, excused: Tensor, out_of_range: Tensor) -> int:
+    """How many excused elements have no right digit, and have none in a run whose only fault is to leave a range."""
+    lost = 0
+    for index in spread.exact.pieces():
+        errors = Errors(got, spread, index, None)
+        limit = errors.size.clamp(min=errors.size.nan_to_num(0, 0).mean()) / 2  # as in the conditioning
+        is_usable = ((errors.got_wide - errors.values).abs() <= limit) | (
+            (out_of_range[index] - errors.values).abs() <= limit
+        )
+        lost += int((excused[index] & ~is_usable & errors.values.isfinite()).sum())
+    return lost
+
+
 def _reaches(errors: Errors, run: Tensor) -> Tensor:
     """Whether the kernel's value is this run's, or lies on the way there."""
     got = errors.got

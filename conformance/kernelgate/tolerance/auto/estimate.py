@@ -123,6 +123,16 @@ class Estimate:
         """Right ones, in which ties are taken in other orders and edges are crossed."""
         return (run for run in self._edge_runs(name, got) if run is not None)
 
+    def lost_to_a_range(self, name: str, got: Tensor, outcome: Outcome) -> int:
+        """The elements that were excused with no right digit, as the formula itself overflows or underflows."""
+        if outcome.excused is None or outcome.spread.exact.is_discrete or not self._has_left_a_range:
+            return 0
+        noise = Noise(self.precision, "range", gain=0)
+        noise.limits_range = noise.flushes = True
+        run = self._unless_it_fails(noise) if outcome.excused.any() else None
+        values = None if run is None else _like(run.values[name], outcome.spread.exact)
+        return 0 if values is None else edges.lost_elements(got, outcome.spread, outcome.excused, values)
+
     def _may_be_at_an_edge(self, name: str, got: Tensor, shares: Shares) -> bool:
         """For a gross error. A smooth formula, if well-conditioned and in range, has no edge to explain one."""
         spread = self.spreads[name]
@@ -202,14 +212,17 @@ class Estimate:
         noise = Noise(self.precision, f"edge {number}", edges.GAIN if number > 1 else 0)
         noise.limits_range, noise.keeps_scalars, noise.kernels_answer = number % 2 == 1, number % 4 in (1, 2), got
         noise.cancels, noise.flushes = number % 4 in (0, 3), number % 8 != 3
-        try:
-            run = self.oracle.run(noise, exact=self.exact)
-        except OracleError:
-            run = None
+        run = self._unless_it_fails(noise)
         self._has_left_a_range |= noise.has_left_a_range or run is None
         if len(self._kept_runs) < self._most_kept:
             self._kept_runs[number] = run
         return run
+
+    def _unless_it_fails(self, noise: Noise) -> Run | None:
+        try:
+            return self.oracle.run(noise, exact=self.exact)
+        except OracleError:
+            return None
 
 
 def _are_few(got: Tensor, spread: Spread, shares: Shares) -> bool:

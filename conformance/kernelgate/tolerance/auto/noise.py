@@ -58,7 +58,8 @@ class Noise:
         return self._rounded(values, self.precision.steps, _ONE_STEP)
 
     def cast(self, values: Tensor, target: Format) -> Tensor:
-        return self._rounded(values, target, _ONE_ROUNDING, is_true=self.casts_truly)
+        """One that the oracle writes. Only such a rounding may overflow where the working format does not."""
+        return self._limited(self._rounded(values, target, _ONE_ROUNDING, is_true=self.casts_truly), target, target)
 
     def operand(self, values: Tensor, target: Format) -> Tensor:
         """A factor of a matrix product. A kernel scales values into the range of an 8-bit format."""
@@ -87,7 +88,7 @@ class Noise:
         """The result of a function such as exp."""
         target = coarser(self.precision.steps, self.precision.functions)
         # A careful kernel keeps exp in range, as softmax does by subtracting the maximum.
-        if self.limits_range and (values.isfinite() & (values.abs() > self.precision.steps.largest)).any():
+        if self.limits_range and (values.isfinite() & (values.abs() > self.precision.working.largest)).any():
             self.limits_range, self.has_left_a_range = False, True
         return self._flushed(self._rounded(values, target, _ONE_STEP))
 
@@ -204,18 +205,19 @@ class Noise:
         moved = torch.where(is_inexact, moved, values)
         return moved if is_scaled else self._limited(moved, target)
 
-    def _limited(self, values: Tensor, target: Format) -> Tensor:
+    def _limited(self, values: Tensor, target: Format, ceiling: Format | None = None) -> Tensor:
+        """A declared format permits its rounding, also of subnormal values, but not its overflow."""
         if not self.limits_range or values.is_complex():
             return values
         least = 2 * target.roundoff * target.tiny
-        is_tiny, is_huge = self._outside(values, target)
+        is_tiny, is_huge = self._outside(values, target, ceiling or self.precision.working)
         values = torch.where(is_tiny, (values / least).round() * least, values) if least else values
         return torch.where(is_huge, values * math.inf, values)
 
-    def _outside(self, values: Tensor, target: Format) -> tuple[Tensor, Tensor]:
-        """Which values lie below the format's normal range, and which above."""
+    def _outside(self, values: Tensor, floor: Format, ceiling: Format) -> tuple[Tensor, Tensor]:
+        """Which values lie below the one format's normal range, and which above the other's."""
         size = values.abs()
-        is_tiny, is_huge = (size < target.tiny) & (size > 0), size > target.largest * (1 + target.roundoff / 2)
+        is_tiny, is_huge = (size < floor.tiny) & (size > 0), size > ceiling.largest * (1 + ceiling.roundoff / 2)
         self.has_left_a_range = self.has_left_a_range or bool((is_tiny | is_huge).any())
         return is_tiny, is_huge
 
@@ -223,7 +225,7 @@ class Noise:
         """Hardware's functions give zero in place of a subnormal result. A library's round it."""
         if not (self.limits_range and self.flushes):
             return values
-        return values * ~self._outside(values, self.precision.working)[0]
+        return values * ~self._outside(values, self.precision.working, self.precision.working)[0]
 
 
 def _finite(errors: Tensor) -> Tensor:

@@ -55,6 +55,12 @@ class AutoRule:
                 raise IllConditioned(self._describe_conditioning(name, outcome))
             if fault := _fault_of_the_whole(name, got, estimate, outcome):
                 return ruling._replace(margin=math.inf, lines=[fault])
+            if lost := estimate.lost_to_a_range(name, got, outcome):
+                raise IllConditioned(
+                    f"{name} cannot be judged by the rule {self._title(name)}: {lost:,} of its elements have no right "
+                    "digit, but a step of the oracle's own formula overflows or underflows on this data. "
+                    "Choose data that keeps every step in range, or write the formula so that it stays there"
+                )
             return ruling
         lines = list(self._describe_failure(name, got, outcome, wrong))
         # A lean shows in more than a few elements.
