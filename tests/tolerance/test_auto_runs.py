@@ -100,3 +100,14 @@ def test_a_large_operator_errs_as_much_in_parts_as_whole(oracle, monkeypatch):
     monkeypatch.setattr("kernelgate.tolerance.auto.slicing._ON_A_CPU", 40)
     monkeypatch.setattr("kernelgate.tolerance.auto.slicing._LEAST_ROWS", 8)
     assert 0.8 < noisy().norm() / whole.norm() < 1.25 and (noisy() - whole).abs().max() < 4 * whole.abs().max()
+
+
+@pytest.mark.parametrize("shut", [torch.relu, lambda y: y.masked_fill(y < 0, -torch.inf)])
+def test_a_clear_pass_takes_one_noisy_run_though_most_elements_are_shut_off(shut):
+    def oracle(a, b):
+        return shut(a @ b - 1)
+
+    a, b = torch.randn(2, 192, 192, generator=torch.Generator().manual_seed(0))
+    assert runs_to_judge(oracle(a, b), oracle, a, b) == 2
+    assert not passes(oracle(a, b) * 1.0001, oracle, a, b)
+    assert not passes(oracle(a, b).nan_to_num(0, 0, 0) + 1e-7, oracle, a, b)

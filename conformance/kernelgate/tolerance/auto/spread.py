@@ -61,7 +61,7 @@ class Spread:
         self._squares = torch.zeros_like(exact.values, dtype=torch.float64, memory_format=torch.contiguous_format)
         self._leans = 0.0  # the sum of each run's squared lean
         self._sizes = self._squared_sizes = 0.0  # of each run's total deviation
-        self._typical: float | None = None  # the median spread
+        self._medians: tuple[float, float] | None = None
         # Squares of float64 values can overflow or vanish, so deviations are stored in this unit.
         self._unit = _unit_of(exact)
 
@@ -75,7 +75,7 @@ class Spread:
             self._squares[index].addcmul_(deviation, deviation)
             own_lean, own_size = torch.stack([(deviation * exact.sign()).nansum(), deviation.abs().sum()]).tolist()
             lean, size = lean + own_lean, size + own_size
-        self.runs, self._typical = self.runs + 1, None
+        self.runs, self._medians = self.runs + 1, None
         self._leans += lean * lean
         self._sizes, self._squared_sizes = self._sizes + size, self._squared_sizes + size * size
 
@@ -85,23 +85,30 @@ class Spread:
 
     def floored(self, own: Tensor, size: Tensor) -> Tensor:
         """The spreads of a piece, raised toward the median, but not where that would let a small value be anything."""
-        if self._typical is None:
-            self._typical = self._unit * math.sqrt(float(self._sample(self._squares).median()) / self.runs)
+        of_all, of_the_live = self._medians = self._medians or self._median_spreads()
         floors, usual_size = self.floors, self._median_size
-        floor = max(_FLOOR, _FLOOR_OF_ONE_RUN / self.runs**0.4) * self._typical
+        floor = max(_FLOOR, _FLOOR_OF_ONE_RUN / self.runs**0.4) * of_the_live
         plausible = torch.maximum(own * (1 + 30 / self.runs), size / 32).clamp_(max=floor)
         if own.dim() and own.shape[-1] >= _ROW:
             plausible = torch.minimum(plausible, own.mean(-1, keepdim=True) * 2)
         # A kernel's own formula may round a value of the usual size where the oracle's happens to be exact.
         for_all = max(min(floor, 2 * floors.roundoff * usual_size), floors.least)
-        if usual_size < self._typical:  # the values are only what rounding leaves of terms that cancel
-            for_all = max(for_all, self._typical)
+        if usual_size < of_all:  # the values are only what rounding leaves of terms that cancel
+            for_all = max(for_all, of_all)
         if floors.has_functions:  # hardware's are approximate even where the answer is round, as exp(0) / 1 is
             plausible = torch.maximum(plausible, size.nan_to_num(0, 0).mul_(floors.roundoff / 2))
         if self.negligible:  # rows may differ in size. By their roots, a few peaks count for little
             typical = size.nan_to_num(0, 0).sqrt_().mean(-1, keepdim=True).square_().clamp_(min=self._upper_size)
             plausible = torch.maximum(plausible, typical.mul_(self.negligible))
         return torch.maximum(own, plausible).clamp_(min=for_all)
+
+    def _median_spreads(self) -> tuple[float, float]:
+        """Of all elements, and of those that no ReLU or mask has shut off, which may be the fewer."""
+        squares, sizes = self._sample(self._squares), self._sample(self.exact.values)
+        is_shut = (squares == 0) & ((sizes == 0) | sizes.isinf())
+        medians = torch.stack([squares.median(), squares.masked_fill(is_shut, math.nan).nanmedian().nan_to_num(0)])
+        of_all, of_the_live = (self._unit * math.sqrt(median / self.runs) for median in medians.tolist())
+        return of_all, of_the_live
 
     @cached_property
     def _median_size(self) -> float:

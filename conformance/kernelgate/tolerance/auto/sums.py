@@ -49,7 +49,7 @@ def matrix_product(noise: Noise, operands: Format, operator: Operator, a: Tensor
     terms = Terms(count, norm, norm * count**0.5, midway, operands, last=lambda: a[..., -1:] @ b[..., -1:, :])
     if (sums := noise.precision.sums).bits < SINGLE.bits:
         terms = terms._replace(are_exact=_add_up_exactly(sums, operator, a, b))
-    return noise.sum(operator(a, b), terms)
+    return noise.sum(operator(a[..., half:], b[..., half:, :]).add_(midway), terms)
 
 
 def _add_up_exactly(sums: Format, operator: Operator, a: Tensor, b: Tensor) -> bool:
