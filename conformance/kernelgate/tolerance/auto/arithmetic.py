@@ -11,7 +11,7 @@ from torch import Tensor
 
 from kernelgate.tensors import torch_private
 from kernelgate.tensors.rounding import round_once
-from kernelgate.tolerance.auto import operators, ordering, slicing, sums
+from kernelgate.tolerance.auto import contraction, operators, ordering, slicing, sums
 from kernelgate.tolerance.auto.noise import Noise
 from kernelgate.tolerance.auto.operators import Kind
 from kernelgate.tolerance.auto.precision import Format, coarser, format_of
@@ -82,10 +82,21 @@ class Arithmetic:
         rounded = sums.rounded_operands(noise, _operand_format(noise, source), a, b, 1)
         return product + (torch.mul(*rounded) - a * b).nan_to_num_(0, 0, 0)
 
-    def before_centring(self, values: Tensor) -> Tensor:
+    def of_row_dots(self, terms: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        """The products of `a` and `b`, about to be summed. Only a declaration lets a kernel round them as operands."""
+        if not ((noise := self.noise) and (operands := noise.precision.operands)) or a.shape != b.shape:
+            return terms
+        return terms + (noise.operand(a, operands) * noise.operand(b, operands) - a * b).nan_to_num_(0, 0, 0)
+
+    def before_centring(self, values: Tensor, mean: Tensor, needs_gradients: bool) -> Tensor:
         if not (noise := self.noise):
             return values
-        return _in_parts(noise, lambda args: noise.before_centring(args[0]), "sub", True, [values])  # type: ignore[no-any-return]
+        args = [values]
+        if needs_gradients and (dimensions := contraction.broadcast_along(mean, values)):
+            total = values.sum(dimensions, True)
+            error = sums.reduction(noise, torch.sum, values, dimensions, True) - total
+            args.append(error.abs() * (total.numel() / values.numel()))
+        return _in_parts(noise, lambda args: noise.before_centring(*args), "sub", True, args)  # type: ignore[no-any-return]
 
     def with_stored_scalars(self, args: list[Any], dtype: torch.dtype) -> list[Any]:
         """torch rounds a scalar to a tensor's dtype to store it there or compare with it. A kernel may not."""

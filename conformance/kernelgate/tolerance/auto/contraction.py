@@ -35,5 +35,11 @@ def is_outer(a: Tensor, b: Tensor, is_mask: Masks) -> bool:
     return bool(of_a - of_b and of_b - of_a) and not (is_mask(a) or is_mask(b))
 
 
+def broadcast_along(a: Tensor, b: Tensor) -> list[int]:
+    """The dimensions of `b` along which it varies and `a` does not."""
+    wide_a, wide_b = torch.broadcast_tensors(a, b)
+    return sorted(dimension - wide_b.dim() for dimension in _varying(wide_b) - _varying(wide_a))
+
+
 def _varying(x: Tensor) -> set[int]:
     return {dimension for dimension, size in enumerate(x.shape) if size > 1 and x.stride(dimension)}

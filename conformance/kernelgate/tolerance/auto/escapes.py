@@ -8,6 +8,8 @@ from torch.overrides import TorchFunctionMode
 
 from kernelgate.model.errors import OracleError
 from kernelgate.tolerance.auto import formulas
+from kernelgate.tolerance.auto.maxima import Maxima
+from kernelgate.tolerance.auto.row_dots import RowDots
 from kernelgate.tolerance.auto.shadows import is_float
 
 _MEND = (
@@ -32,9 +34,9 @@ class CannotFollow(OracleError):
 class Watcher(TorchFunctionMode):
     """Sees the calls that never reach the dispatcher, or not whole."""
 
-    def __init__(self) -> None:
+    def __init__(self, maxima: Maxima) -> None:
         super().__init__()
-        self._floats_read = 0
+        self._floats_read, self._row_dots, self._maxima = 0, RowDots(), maxima
 
     @property
     def has_read_data(self) -> bool:
@@ -46,4 +48,6 @@ class Watcher(TorchFunctionMode):
             raise CannotFollow(f"it passes a float tensor to {_EXITS[function]}")
         if function in _READS and is_float(args[0].dtype):
             self._floats_read += args[0].numel()
-        return formulas.FUNCTIONS.get(function, function)(*args, **(kwargs or {}))
+        result = self._row_dots.call(formulas.FUNCTIONS.get(function, function), args, kwargs or {})
+        self._maxima.watch(function, result)
+        return result

@@ -184,7 +184,7 @@ class Estimate:
     def _extend(self, runs: int) -> None:
         while self.runs < runs:
             noise = Noise(self.precision, f"run {self.runs}")
-            noise.casts_truly = self.runs % 8 == 3
+            noise.casts_truly, noise.simplifies = self.runs % 8 == 3, self.runs % 2 == 0
             try:
                 run = self.oracle.run(noise, exact=self.exact)
             except CannotFollow:

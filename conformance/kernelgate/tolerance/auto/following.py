@@ -12,9 +12,10 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kernelgate.tensors import torch_private
-from kernelgate.tolerance.auto import contraction, formulas, operators, sources
+from kernelgate.tolerance.auto import contraction, formulas, operators, shifts, sources
 from kernelgate.tolerance.auto.arithmetic import ROUNDING, Arithmetic
 from kernelgate.tolerance.auto.escapes import CannotFollow, Watcher
+from kernelgate.tolerance.auto.maxima import Maxima
 from kernelgate.tolerance.auto.noise import Noise
 from kernelgate.tolerance.auto.operators import Kind
 from kernelgate.tolerance.auto.precision import SINGLE, Format
@@ -55,12 +56,14 @@ class Follower(torch_private.DispatchMode):
         compensates: bool = False,
         rounding: Rounding | None = None,
         masks: sources.Masks | None = None,
+        maxima: Maxima | None = None,
     ) -> None:
         super().__init__()
         self.arithmetic = Arithmetic(noise, quantizes, compensates)
         self.shadows = Shadows(self.arithmetic.trace.formats, rounding)
-        self.masks = sources.Masks(masks)
-        self._watcher = Watcher()
+        self.masks, self.maxima = sources.Masks(masks), Maxima(maxima)
+        self._watcher = Watcher(self.maxima)
+        self._needs_gradients = False
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -108,8 +111,10 @@ class Follower(torch_private.DispatchMode):
             return operator(*args, **kwargs)
         found = _Operands()
         wide_args, wide_kwargs = self._widened(args, kwargs, found)
-        if facts.name in ("sum", "mean") and (total := self._as_a_product(facts.name, found, *args)) is not None:
-            return total
+        if facts.name in ("sum", "mean") and found.tensors and (factors := self.shadows.factors(args[0])):
+            if (total := self._as_a_product(facts.name, found, factors, *args)) is not None:
+                return total
+            wide_args[0] = self.arithmetic.of_row_dots(wide_args[0], *map(self.shadows.wide, factors))
         found.depth += kind in ROUNDING
         if not found.tensors and kind is not Kind.SORT:
             self.arithmetic.trace.has_packed |= "shift" in facts.name
@@ -127,8 +132,8 @@ class Follower(torch_private.DispatchMode):
             found.source = sources.of_elementwise([(t, self.shadows.of(t).source) for t in found.tensors], self.masks)
         if facts.name in ("add", "sub") and len(found.tensors) == 2 and args[0].shape == args[1].shape:
             wide_args = [self._as_an_update(*pair) for pair in zip(args, wide_args, strict=True)]
-        if facts.name == "sub" and found.has_mean and self._is_centring(found):
-            wide_args[0] = self.arithmetic.before_centring(wide_args[0])
+        if facts.name == "sub" and found.has_mean and len(found.tensors) == 2:
+            wide_args = self._centred(found, wide_args)
         if facts.name in operators.WITH_STORED_SCALARS:
             wide_args = self.arithmetic.with_stored_scalars(wide_args, found.result_dtype())
         if facts.name == "nan_to_num":
@@ -142,18 +147,20 @@ class Follower(torch_private.DispatchMode):
                 values = self.arithmetic.run(kind, facts.name, operator, found.source or SINGLE, wide_args, wide_kwargs)
         if facts.name == "add" and found.terms and kind is Kind.STEP:
             values = self._started_from_the_bias(values, found)
+        if facts.name == "sum" and found.tensors and (noise := self.arithmetic.noise):
+            values = shifts.with_factor(self.shadows, noise, found.tensors[0], values)
         before_cast = None
         if kind is Kind.MOVE and found.were_cast:
             wide_args, wide_kwargs = self._widened(args, kwargs, _Operands(), found.result_dtype())
             before_cast = operator(*wide_args, **wide_kwargs)
-        result = self._real(values, found, before_cast)
-        if kind is Kind.COMPOSITE:
-            for wide, real in zip(values, result, strict=True) if isinstance(values, tuple) else [(values, result)]:
-                if isinstance(real, Tensor) and is_float(real.dtype):
-                    self.shadows.of(real).is_mean = self.shadows.of(wide).is_mean
+        result = (
+            self._real_of_a_formula(values, found) if kind is Kind.COMPOSITE else self._real(values, found, before_cast)
+        )
+        if self._needs_gradients and Kind.PRODUCT in self.arithmetic.trace.kinds:
+            shifts.follow(self.shadows, facts.name, found.tensors, result)
         if facts.name in ("mm", "bmm"):
             return self._with_terms(result, args[0].shape[-1])
-        if facts.name == "mul" and len(found.tensors) == 2 and _sizes_differ(*found.tensors):
+        if facts.name == "mul" and len(found.tensors) == 2 and self._may_be_operands(*found.tensors):
             self.shadows.note_factors(result, *found.tensors)
         is_multiple = facts.name in ("mul", "div", "neg", "clone") and sum(t.numel() > 1 for t in found.tensors) <= 1
         if (facts.name == "sum" or (is_multiple and found.has_mean)) and is_float(result.dtype):
@@ -161,11 +168,9 @@ class Follower(torch_private.DispatchMode):
         return self._with_terms(result, found.terms) if is_multiple else result
 
     def _as_a_product(
-        self, name: str, found: _Operands, x: Tensor, dimensions: Any = None, keepdim: bool = False
+        self, name: str, found: _Operands, factors: Any, x: Tensor, dimensions: Any = None, keepdim: bool = False
     ) -> Tensor | None:
         """A sum or mean, if it is a matrix product by another spelling."""
-        if not (found.tensors and (factors := self.shadows.factors(x))):
-            return None
         a, b = (self.shadows.lend(factor).to(wide_dtype(x.dtype)) for factor in factors)
         with self:
             total = contraction.summed(a, b, dimensions, keepdim, self.masks)
@@ -177,11 +182,22 @@ class Follower(torch_private.DispatchMode):
         found.source, found.depth = shadow.source, shadow.depth
         return self._with_terms(self._real(total, found), shadow.terms)  # type: ignore[no-any-return]
 
-    def _is_centring(self, found: _Operands) -> bool:
-        if len(found.tensors) != 2:
+    def _may_be_operands(self, a: Tensor, b: Tensor) -> bool:
+        """Neither is a scalar. One is broadcast over the other, or they differ and `operands` is declared."""
+        if min(a.numel(), b.numel()) <= 1:
             return False
-        x, mean = found.tensors
-        return self.shadows.of(mean).is_mean and x.numel() > mean.numel()
+        if a.shape != b.shape or 0 in a.stride() + b.stride():
+            return True
+        noise = self.arithmetic.noise
+        is_square = self.shadows.of(a) is self.shadows.of(b) and a.storage_offset() == b.storage_offset()
+        return bool(noise and noise.precision.operands) and not is_square
+
+    def _centred(self, found: _Operands, wide_args: list[Any]) -> list[Any]:
+        """The arguments of a subtraction, one of which may be the other's mean."""
+        for position, (x, mean) in enumerate((found.tensors, found.tensors[::-1])):
+            if self.shadows.of(mean).is_mean and sources.size_of(x) > sources.size_of(mean):
+                wide_args[position] = self.arithmetic.before_centring(wide_args[position], mean, self._needs_gradients)
+        return wide_args
 
     def _as_an_update(self, term: Tensor, values: Tensor) -> Tensor:
         """The values of a term of an addition. An outer product is a matrix product there, as it is in `addmm`."""
@@ -209,8 +225,6 @@ class Follower(torch_private.DispatchMode):
         if not facts.is_torchs:
             raise CannotFollow(f"it calls {operator}, whose steps cannot be seen")
         formula = formulas.OPERATORS.get(facts.name) if facts.is_aten else None
-        if Kind.PRODUCT in self.arithmetic.trace.kinds and any(tensor.requires_grad for tensor in found.tensors):
-            formula = formulas.IN_ATTENTION.get(facts.name, formula)
         if not (formula := formula or torch_private.decomposition(operator)):
             result = operator(*args, **kwargs)
             if not any(isinstance(part, Tensor) and is_float(part.dtype) for part in torch_private.leaves(result)):
@@ -295,6 +309,7 @@ class Follower(torch_private.DispatchMode):
         if isinstance(value, Tensor) and is_float(value.dtype):
             shadow = self.shadows.of(value)
             found.tensors.append(value)
+            self._needs_gradients |= value.requires_grad
             found.source = sources.coarsest((found.source, shadow.source))
             found.were_cast |= shadow.before_cast is not None
             found.has_mean |= shadow.is_mean
@@ -308,6 +323,16 @@ class Follower(torch_private.DispatchMode):
             found.asked_for = value
             return wide_dtype(value)
         return value
+
+    def _real_of_a_formula(self, values: Any, found: _Operands) -> Any:
+        """A mean stays known as one."""
+        if isinstance(values, tuple):
+            return tuple(self._real_of_a_formula(item, found) for item in values)
+        is_mean = isinstance(values, Tensor) and is_float(values.dtype) and self.shadows.of(values).is_mean
+        result = self._real(values, found)
+        if is_mean:
+            self.shadows.of(result).is_mean = True
+        return result
 
     def _real(self, values: Any, found: _Operands, before_cast: Tensor | None = None) -> Any:
         """A result as the oracle is to see it."""
@@ -324,11 +349,6 @@ class Follower(torch_private.DispatchMode):
         trace = self.arithmetic.trace
         trace.depth = max(trace.depth, found.depth)
         return self.shadows.new(values, dtype, found.source, before_cast, found.depth)
-
-
-def _sizes_differ(a: Tensor, b: Tensor) -> bool:
-    """One of them is broadcast over the other, and is more than a scalar."""
-    return min(a.numel(), b.numel()) > 1 and (a.shape != b.shape or 0 in a.stride() + b.stride())
 
 
 def _with_limits(

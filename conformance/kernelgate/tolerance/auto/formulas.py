@@ -28,20 +28,7 @@ def softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
 
 
 def safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
-    return _zero_if_masked(x.softmax(dim), x, dim)
-
-
-def _zero_if_masked(weights: Tensor, x: Tensor, dim: int) -> Tensor:
-    return weights.masked_fill((x == -math.inf).all(dim, keepdim=True), 0)
-
-
-def recomputed_softmax(x: Tensor, dim: int, _: Any = None) -> Tensor:
-    """Fused attention's backward pass finds the weights again, as exp2(x * c - lse * c).
-
-    Large scores then leave a factor on a whole row, even one with a single key. In the exact run it is 1.
-    """
-    scores, lse = (_largest(x, dim).nan_to_num(0, 0, 0) * math.log2(math.e) for _ in range(2))
-    return softmax(x, dim) * (1 + (scores - lse).tanh())
+    return x.softmax(dim).masked_fill((x == -math.inf).all(dim, keepdim=True), 0)
 
 
 def softmax_gradient(gradient: Tensor, weights: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
@@ -187,7 +174,7 @@ def embedding_bag(
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
-    return torch.mm(a[None], b[:, None])[0, 0]
+    return (a * b).sum()
 
 
 def mv(a: Tensor, b: Tensor) -> Tensor:
@@ -254,12 +241,6 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "_embedding_bag_forward_only": embedding_bag,
     "dot": dot,
     "mv": mv,
-}
-
-# In place of those, after a matrix product whose gradient is needed.
-IN_ATTENTION: dict[str, Callable[..., Any]] = {
-    "_softmax": recomputed_softmax,
-    "_safe_softmax": lambda x, dim, dtype=None: _zero_if_masked(recomputed_softmax(x, dim), x, dim),
 }
 
 # These never reach it whole: torch first chooses among fused kernels, or adds casts that the oracle did not write.

@@ -29,6 +29,7 @@ class Noise:
         """`gain` multiplies every error."""
         self.precision, self.gain = precision, gain
         self.casts_truly = False  # to the format's own grid, which may pull many values the same way
+        self.simplifies = False  # a gradient that vanishes in the exact run is left out
         # These are for the runs that look for edges.
         self.cancels = False  # values that only rounding keeps apart are equal
         self.limits_range = False  # values overflow and underflow
@@ -65,9 +66,17 @@ class Noise:
         """A factor of a matrix product. A kernel scales values into the range of an 8-bit format."""
         return self._rounded(values, target, _ONE_ROUNDING, is_scaled=target.bits < 8, is_true=self.casts_truly)
 
-    def before_centring(self, values: Tensor) -> Tensor:
-        """Values whose mean is subtracted. Welford's running means round each once, as scaling them first does."""
-        return values + _finite(self._within(values.abs() * (_ONE_STEP * self.precision.working.roundoff), values))
+    def before_centring(self, values: Tensor, of_the_mean: Tensor | None = None) -> Tensor:
+        """Values whose mean is subtracted. Welford's running means round each once, as scaling them first does.
+
+        Autograd cancels the mean's own error, which a backward pass that holds the mean fixed keeps. Given the size of
+        that error, each value errs by as much, and equal ones err apart, so that nothing cancels it.
+        """
+        width = values.abs() * (_ONE_STEP * self.precision.working.roundoff)
+        if of_the_mean is not None:
+            places = torch.arange(values.numel(), dtype=width.dtype, device=width.device).view(values.shape)
+            width = (width + of_the_mean) * (1 + places.sqrt_() * 2.0**-20)
+        return values + _finite(self._within(width, values))
 
     def may_be_equal(self, a: Tensor, b: Tensor | float) -> Tensor:
         """Where rounding could make one value of two. No random error ever lands on that."""

@@ -7,6 +7,7 @@ import torch
 
 from kernelgate.tolerance.auto.arithmetic import Trace
 from kernelgate.tolerance.auto.following import Follower
+from kernelgate.tolerance.auto.maxima import Maxima
 from kernelgate.tolerance.auto.noise import Noise
 from kernelgate.tolerance.auto.shadows import Rounding
 from kernelgate.tolerance.auto.sources import Masks
@@ -19,6 +20,7 @@ class Run(NamedTuple):
     values: dict[str, Any]  # of each output, before its final rounding
     trace: Trace
     masks: Masks
+    maxima: Maxima
 
 
 class Oracle(NamedTuple):
@@ -28,7 +30,8 @@ class Oracle(NamedTuple):
     compensates: bool = False  # whether its infinite sums are NaN
 
     def run(self, noise: Noise | None = None, rounding: Rounding | None = None, exact: Run | None = None) -> Run:
-        follower = Follower(noise, self.quantizes, self.compensates, rounding, exact.masks if exact else None)
+        masks, maxima = exact.masks if exact else None, exact.maxima if exact and noise and noise.simplifies else None
+        follower = Follower(noise, self.quantizes, self.compensates, rounding, masks, maxima)
         answers = self.evaluate(follower)
         values = {name: follower.unrounded(answers[name], dtype) for name, dtype in self.dtypes.items()}
-        return Run(values, follower.arithmetic.trace, follower.masks)
+        return Run(values, follower.arithmetic.trace, follower.masks, follower.maxima)

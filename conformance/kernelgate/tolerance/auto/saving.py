@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from kernelgate.tensors import torch_private
-from kernelgate.tolerance.auto.nodes import step_of
+from kernelgate.tolerance.auto.nodes import first_input, step_of
 
 # Steps, by the names of their nodes in autograd's graph, whose derivative is computed from their own result.
-_IN_ATTENTION_OR_A_LOSS = ("Softmax", "LogSoftmax", "SafeSoftmax", "Exp")
+_IN_ATTENTION_OR_A_LOSS = ("Softmax", "LogSoftmax", "SafeSoftmax", "Exp", "Exp2")
 _AS_THE_LAST_STEP = ("Sigmoid", "Tanh", "Sqrt", "Rsqrt", "Reciprocal", "Expm1", "Logsumexp", "LinalgVectorNorm", "Elu")
 _PASSED_OVER = ("ToCopy", "View", "UnsafeView", "Clone", "Squeeze", "Unsqueeze")
 _ERROR = "kernelgate.error"  # in the metadata of a cast whose result is an output: what storing that changes
@@ -68,7 +68,10 @@ class SavedResults:
 
 def _pack(tensor: Tensor) -> _Saved:
     """With these hooks autograd does not see a saved tensor being overwritten, so the values are copied."""
-    return _Saved(tensor.detach().clone(), step_of(tensor.grad_fn), _narrow_cast(tensor.grad_fn))
+    node = tensor.grad_fn
+    if step_of(node) == "Sum" and step_of(first_input(node)) in ("Exp", "Exp2"):  # a softmax that is written out
+        node = first_input(node)
+    return _Saved(tensor.detach().clone(), step_of(node), _narrow_cast(tensor.grad_fn))
 
 
 def _narrow_cast(node: Any) -> dict[str, Any]:

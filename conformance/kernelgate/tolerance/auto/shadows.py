@@ -35,6 +35,13 @@ class Factors(NamedTuple):
     writes: int  # of the run until then. A later one may have changed any of the three
 
 
+class Shift(NamedTuple):
+    """What was subtracted from each row of some values, as its maximum is before a softmax."""
+
+    values: Tensor
+    is_past_exp: bool
+
+
 @dataclass(slots=True)
 class Shadow:
     dtype: torch.dtype  # of the real storage's numbers
@@ -45,6 +52,7 @@ class Shadow:
     terms: int = 0  # that each value adds up, if these are a matrix product, or a cast or multiple of one
     depth: int = 0  # the most steps that lie between an input and these values
     factors: Factors | None = None
+    shift: Shift | None = None
     is_mean: bool = False  # these are sums, or a multiple of sums
 
     def behind(self, tensor: Tensor, before_cast: bool) -> Tensor:

@@ -45,10 +45,10 @@ def of_elementwise(operands: Sequence[tuple[Tensor, Format | None]], is_mask: Ma
     if not wide_data:
         return source
     size = math.prod(np.broadcast_shapes(*(tensor.shape for tensor, _ in operands)))  # torch's imports sympy
-    is_filled = any(_size(tensor) == size for tensor in wide_data)
+    is_filled = any(size_of(tensor) == size for tensor in wide_data)
 
     def only_touches(tensor: Tensor) -> bool:
-        is_broadcast = _size(tensor) < size
+        is_broadcast = size_of(tensor) < size
         return (is_broadcast or is_mask(tensor)) if is_filled else (is_broadcast and is_mask(tensor))
 
     return coarsest(own for tensor, own in operands if not (_is_narrow(own) and only_touches(tensor)))
@@ -58,7 +58,7 @@ def _is_narrow(source: Format | None) -> bool:
     return source is not None and source.bits < SINGLE.bits
 
 
-def _size(tensor: Tensor) -> int:
+def size_of(tensor: Tensor) -> int:
     """Without the copies that `expand` makes."""
     return math.prod(size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
 

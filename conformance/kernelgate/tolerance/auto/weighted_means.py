@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from kernelgate.tensors import torch_private
-from kernelgate.tolerance.auto.nodes import REARRANGING, first_input, nodes_behind, step_of
+from kernelgate.tolerance.auto.nodes import REARRANGING, first_input, largest_input, nodes_behind, step_of
 
 # Steps, by the names of their nodes in autograd's graph.
 _PRODUCTS = ("Mm", "Bmm")
@@ -35,10 +35,10 @@ def _way_to_scores(node: Any) -> list[Any]:
     way = []
     while step_of(node) in REARRANGING + _ELEMENTWISE:
         way.append(node)
-        node = first_input(node)
+        node = largest_input(node)
     if step_of(node) == "Exp" and step_of(before := first_input(node)) in _NORMALIZING:
         return [*way, before]
-    return [*way, node] if step_of(node) in (*_SOFTMAXES, "Exp") else []
+    return [*way, node] if step_of(node) in (*_SOFTMAXES, "Exp", "Exp2") else []
 
 
 def _add_difference(way: list[Any], position: int, dtype: torch.dtype, gradients: Any, upstream: Any) -> None:
