@@ -1,6 +1,5 @@
 """Every use of torch's private API. When a new torch breaks kernelgate, look here first."""
 
-import ctypes
 import functools
 import gc
 import re
@@ -182,19 +181,6 @@ def result_shape(node: Any) -> tuple[int, ...]:
 def result_dtype(node: Any) -> torch.dtype:
     dtype: torch.dtype = node._input_metadata[0].dtype
     return dtype
-
-
-def reduced_dims(node: Any) -> list[int]:
-    """Of autograd's node for a sum or a mean."""
-    rank = len(node._saved_self_sym_sizes)
-    dims = getattr(node, "_saved_dim", None) or range(rank)
-    return sorted(ctypes.c_int64(dim).value % max(rank, 1) for dim in dims)  # torch gives -1 as 2**64 - 1
-
-
-def number_argument(node: Any, name: str) -> float | None:
-    """Of the forward step that a node of autograd's graph belongs to. None if it is a tensor."""
-    takes_number = name != "exponent" or node.name() == "PowBackward0"
-    return getattr(node, f"_saved_{name}", None) if takes_number else None
 
 
 def default_device() -> torch.device | None:

@@ -14,7 +14,6 @@ from kernelgate.spec.plans import Plan, gradient_of, upstream_of
 from kernelgate.tensors.trees import map_leaves
 from kernelgate.tolerance.auto.saving import SavedResults
 from kernelgate.tolerance.auto.stored_gradients import allow_stored_gradients
-from kernelgate.tolerance.auto.variances import allow_fixed_means
 from kernelgate.tolerance.auto.weighted_means import allow_means_from_outputs
 
 
@@ -34,7 +33,6 @@ def differentiate_oracle(
             values = {name: _one_value(answers[name]) for name in plan.upstreams}
         if is_followed:
             allow_means_from_outputs(values.values(), saved.dtype)
-            allow_fixed_means(values.values())
             allow_stored_gradients(values.values(), saved.dtype)
             for value in values.values():
                 saved.note_output(value)
