@@ -1,6 +1,6 @@
 """A backward pass may read a result that was saved in 16 bits, as softmax's and attention's do.
 
-It may also read an output that the forward pass went on to use unrounded, as a fused norm does its sum with the residual.
+It may also read an output that the forward pass went on to use unrounded, such as a norm's sum with the residual.
 """
 
 from collections.abc import Iterator
