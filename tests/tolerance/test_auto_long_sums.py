@@ -165,3 +165,15 @@ def test_a_large_pooling_window_may_not_lose_a_thousandth(device, kind):
     x = data(kind, device, 4, 1000, 1000)
     check(lambda x: x.mean((1, 2), keepdim=True), oracle, (x,))
     failure(lambda x: x[:, 1:].sum((1, 2), keepdim=True) / 1000**2, oracle, (x,))
+
+
+@pytest.mark.parametrize(
+    "oracle", [torch.sum, lambda x: x.dot(torch.ones_like(x)), lambda x: (x[None] @ x.sign().abs())[0]]
+)
+def test_a_chain_may_add_sorted_terms_whose_partial_sums_rise_and_cancel(oracle):
+    def rows(x):
+        return torch.stack([oracle(row) for row in x])
+
+    x = data("randn", "cpu", 16, 2048).sort().values
+    check(one_by_one, rows, (x,))
+    failure(lambda x: one_by_one(x.half().float()), rows, (x,))

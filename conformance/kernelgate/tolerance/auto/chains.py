@@ -37,7 +37,7 @@ class Terms(NamedTuple):
     additions: Tensor | float  # that may round
     norm: Tensor  # the root of the sum of their squares
     magnitude: Tensor  # the sum of their sizes, or a bound on it
-    midway: Tensor | None = None  # the sum of the first half
+    midway: Tensor | None = None  # the sum of the first half, or how far that exceeds the total
     operands: Format | None = None  # if they are products
     last: Callable[[], Tensor] | None = None  # gives the last of them
     stages: int = 0  # after each of which a kernel may store the sum so far

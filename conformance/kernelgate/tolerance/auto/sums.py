@@ -109,11 +109,11 @@ def convolution_gradients(noise: Noise, operands: Format, operator: Operator, *a
 def reduction(noise: Noise, operator: Operator, *args: Any, **kwargs: Any) -> Tensor:
     """A sum along some dimensions."""
     x, total = args[0], operator(*args, **kwargs)
+    dimensions = ((args[1] if len(args) > 1 else None) or range(x.dim())) if x.dim() else ()
 
     def last() -> Tensor:
-        dimensions = (args[1] if len(args) > 1 else None) or range(x.dim())
         index = [slice(None)] * x.dim()
-        for dimension in dimensions if x.dim() else ():
+        for dimension in dimensions:
             index[dimension] = slice(-1, None)
         return operator(x[tuple(index)], *args[1:], **kwargs)  # type: ignore[no-any-return]
 
@@ -123,7 +123,10 @@ def reduction(noise: Noise, operator: Operator, *args: Any, **kwargs: Any) -> Te
     bits = coarser(noise.precision.steps, noise.precision.sums).bits
     may_round = (magnitude > 2.0**bits) | size.frac().any() | x.is_complex()
     most = max(_ratio(x, total) - 1, 0)
-    return noise.sum(total, Terms(may_round.double() * most, norm, magnitude, last=last, most_additions=most))
+    # In sorted data, the partial sums rise far above the total before they cancel.
+    first_half = x.tensor_split(2, max(dimensions, key=x.size))[0] if dimensions else x
+    midway = (operator(first_half, *args[1:]).abs() - total.abs()).clamp_(min=0)
+    return noise.sum(total, Terms(may_round.double() * most, norm, magnitude, midway, last=last, most_additions=most))
 
 
 def scatter(noise: Noise, operator: Operator, *args: Any, **kwargs: Any) -> Tensor:
