@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from benchmarks.auto import oracles
+from benchmarks.auto.imitations import to_bits
 from benchmarks.auto.trials import BF16, DEVICE, FP8, FP16, FP32, Dice, Trial, name_of
 from kernelgate.tensors.rounding import neighbour
 
@@ -68,11 +69,6 @@ def _round(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.to(dtype).float()
 
 
-def _to_bits(x: Tensor, bits: int) -> Tensor:
-    fraction, exponent = x.frexp()
-    return torch.ldexp((fraction * 2**bits).round() / 2**bits, exponent)
-
-
 def _truncate(x: Tensor, dtype: torch.dtype) -> Tensor:
     nearest = x.to(dtype)
     return torch.where(nearest.abs() > x.abs(), neighbour(nearest, torch.zeros_like(x).double()), nearest).float()
@@ -95,7 +91,7 @@ def _narrow_sum(dtype: torch.dtype, x: Tensor) -> Tensor:
     return _accumulate(parts, lambda total: _round(total, dtype))
 
 
-def _flash(dtype: torch.dtype, q: Tensor, k: Tensor, v: Tensor, narrow: str = "", scale: float = 1) -> Tensor:
+def flash(dtype: torch.dtype, q: Tensor, k: Tensor, v: Tensor, narrow: str = "", scale: float = 1) -> Tensor:
     """Online softmax over blocks of 64 keys. `narrow` names what is wrongly kept in 16 bits."""
 
     def kept(name: str, values: Tensor) -> Tensor:
@@ -178,7 +174,7 @@ FAULTS = (
     Fault("GEMM: a 16-bit accumulator", oracles.matmul, _matrices, _narrow_product),
     Fault("GEMM: split-K parts in 16 bits", oracles.matmul, _matrices,
           lambda d, a, b: _round(torch.stack([*_blocks(a, b, a.shape[1] // 4)]), d).sum(0)),
-    Fault("GEMM: TF32 for fp32", oracles.matmul, _matrices, lambda d, a, b: _to_bits(a, 11) @ _to_bits(b, 11), (FP32,)),
+    Fault("GEMM: TF32 for fp32", oracles.matmul, _matrices, lambda d, a, b: to_bits(a, 11) @ to_bits(b, 11), (FP32,)),
     Fault("GEMM: fp16 operands as bf16", oracles.matmul, _matrices,
           lambda d, a, b: _round(a, BF16) @ _round(b, BF16), (FP16,)),
     Fault("GEMM: the last term dropped", oracles.matmul, _matrices, lambda d, a, b: a[:, :-1] @ b[:-1], _ALL),
@@ -186,22 +182,22 @@ FAULTS = (
     Fault("GEMM: a truncated result", oracles.matmul, _matrices, lambda d, a, b: _truncate(a @ b, d)),
     Fault("GEMM: fp16 results through bf16", oracles.matmul, _matrices, lambda d, a, b: _round(a @ b, BF16), (FP16,)),
     Fault("FP8 GEMM: 14-bit sums, never promoted", oracles.scaled_matmul, _fp8_matrices,
-          lambda d, a, b, s, t: _accumulate(_blocks(a, b, 32), lambda total: _to_bits(total, 14)) * s * t),
+          lambda d, a, b, s, t: _accumulate(_blocks(a, b, 32), lambda total: to_bits(total, 14)) * s * t),
     Fault("FP8 GEMM: scales in 16 bits", oracles.scaled_matmul, _fp8_matrices,
           lambda d, a, b, s, t: a @ b * _round(s * t, d)),
     Fault("convolution: a 16-bit accumulator", functional.conv2d, _image, _narrow_convolution),
     Fault("convolution: TF32 for fp32", functional.conv2d, _image,
-          lambda d, x, w: functional.conv2d(_to_bits(x, 11), _to_bits(w, 11)), (FP32,)),
+          lambda d, x, w: functional.conv2d(to_bits(x, 11), to_bits(w, 11)), (FP32,)),
     Fault("attention: a 16-bit accumulator", oracles.attention, _heads,
-          functools.partial(_flash, narrow="accumulator")),
+          functools.partial(flash, narrow="accumulator")),
     Fault("attention: a 16-bit denominator", oracles.attention, _heads,
-          functools.partial(_flash, narrow="denominator")),
-    Fault("attention: 16-bit scores", oracles.attention, _heads, functools.partial(_flash, narrow="scores")),
-    Fault("attention: FP8 probabilities", oracles.attention, _heads, functools.partial(_flash, narrow="fp8")),
-    Fault("attention: a scale 1% off", oracles.attention, _heads, functools.partial(_flash, scale=1.01), _ALL),
+          functools.partial(flash, narrow="denominator")),
+    Fault("attention: 16-bit scores", oracles.attention, _heads, functools.partial(flash, narrow="scores")),
+    Fault("attention: FP8 probabilities", oracles.attention, _heads, functools.partial(flash, narrow="fp8")),
+    Fault("attention: a scale 1% off", oracles.attention, _heads, functools.partial(flash, scale=1.01), _ALL),
     Fault("attention: the last key dropped", oracles.attention, _heads,
-          lambda d, q, k, v: _flash(d, q, k[:, :-1], v[:, :-1]), _ALL),
-    Fault("attention: a truncated result", oracles.attention, _heads, lambda d, *qkv: _truncate(_flash(d, *qkv), d)),
+          lambda d, q, k, v: flash(d, q, k[:, :-1], v[:, :-1]), _ALL),
+    Fault("attention: a truncated result", oracles.attention, _heads, lambda d, *qkv: _truncate(flash(d, *qkv), d)),
     Fault("residual and RMSNorm: a truncated result", _residual_norm, _two_vectors,
           lambda d, *args: _truncate(_residual_norm(*args), d)),
     Fault("RMSNorm: a 16-bit sum", oracles.rms_norm, _weighted,
@@ -231,7 +227,7 @@ FAULTS = (
     Fault("log-softmax: the log of a rounded softmax", lambda x: x.log_softmax(-1), _wide_rows, _naive_log_softmax),
     Fault("GELU: the tanh form for the exact one", functional.gelu, _wide_rows,
           lambda d, x: functional.gelu(x, approximate="tanh"), _ALL),
-    Fault("tanh: only 11 bits", torch.tanh, _rows, lambda d, x: _to_bits(x.tanh(), 11), (BF16, FP32)),
+    Fault("tanh: only 11 bits", torch.tanh, _rows, lambda d, x: to_bits(x.tanh(), 11), (BF16, FP32)),
     Fault("SwiGLU: a rounded activation", oracles.swiglu, _weighted, lambda d, a, b: _round(functional.silu(a), d) * b),
     Fault("SwiGLU: truncation, under `steps: dtype`", oracles.swiglu, _weighted,
           lambda d, a, b: _truncate(_truncate(functional.silu(a), d) * b, d), in_steps=True),
@@ -253,7 +249,7 @@ FAULTS = (
 # fmt: on
 
 
-def _as_kernel(function: Function, dtype: torch.dtype) -> Function:
+def as_kernel(function: Function, dtype: torch.dtype) -> Function:
     def kernel(*args: Tensor) -> Tensor:
         result = function(*(tensor.float() for tensor in args))
         return result.to(dtype) if result.is_floating_point() else result
@@ -265,7 +261,7 @@ def trials(fault: Fault, dice: Dice, is_faulty: bool = True) -> Iterator[Trial]:
     """In each dtype and size. Without the fault, the kernel is the oracle's formula in fp32."""
     for dtype in fault.dtypes:
         for size in fault.sizes:
-            kernel = _as_kernel(functools.partial(fault.wrong, dtype) if is_faulty else fault.oracle, dtype)
+            kernel = as_kernel(functools.partial(fault.wrong, dtype) if is_faulty else fault.oracle, dtype)
             declared = {"steps": dtype} if fault.in_steps else {}
             args = fault.draw(dice, dtype, size)
             yield Trial(fault.name, f"{name_of(dtype)}, {size}", kernel, fault.oracle, args, declared)

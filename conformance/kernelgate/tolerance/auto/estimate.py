@@ -23,7 +23,8 @@ from kernelgate.tolerance.auto.spread import Exact, Floors, Spread, as_real, is_
 _CLEAR = 0.65
 
 _FOR_NARROW_OUTPUTS = 4  # times what a careful sum may lose, as their final rounding may itself cost a thousandth
-_OUTLYING = 8  # times the negligible error after a function, where an outlying value multiplies it
+_NEGLIGIBLE = 1  # roundoffs of a typical value: the spread that other algebra has after a function
+_OUTLYING = 8  # times that, where an outlying value multiplies it
 _RECURRENCE, _DEEPEST = 32, 256  # steps in a row: more than a closed formula has, and the most that count
 _EDGE_RUNS = range(256)
 _FIRST_EDGE_RUNS = (1, 2)  # one only lets values overflow and underflow, and one only makes larger errors
@@ -79,8 +80,8 @@ class Estimate:
         has_functions = bool(exact.trace.kinds & {Kind.FUNCTION, Kind.EXPONENTIAL})
         # Algebra may be rewritten through a function, as expm1(x) is to exp(x) - 1, or a recurrence in chunks.
         regrouped = min(exact.trace.depth, _DEEPEST) / LARGEST if exact.trace.depth > _RECURRENCE else 0
-        self._negligible = max(float(has_functions), regrouped) * precision.working.roundoff
-        self._at_most = max(self._negligible, _OUTLYING * has_functions * precision.working.roundoff)
+        self._negligible = max(_NEGLIGIBLE * has_functions, regrouped) * precision.working.roundoff
+        self._at_most = max(self._negligible, _OUTLYING * _NEGLIGIBLE * has_functions * precision.working.roundoff)
         floors = Floors(least, precision.steps.roundoff, has_functions)
         self.spreads = {
             name: Spread(_exact(exact, name, oracle.dtypes[name], *place), floors) for name, place in places.items()

@@ -21,6 +21,8 @@ _WORD = 2.0**63  # an int64 divided by this lies between -1 and 1
 # The largest error of one rounding, in units of the format's roundoff. A real one's is between 0.5 and 1.
 _ONE_ROUNDING = 0.85
 _ONE_STEP = 1.2  # more, since a kernel's formula may have more steps than the oracle's
+_ARGUMENT = 1.5  # of exp: a product with a rounded log2(e)
+_STORED_PARTS, _STORED_STAGES = 0.6, 0.45  # of a split sum, and of a convolution that stores its sum after each tap
 _MEETING = 4  # roundoffs, within which two values may round to the same one
 
 
@@ -91,7 +93,7 @@ class Noise:
 
     def argument(self, values: Tensor) -> Tensor:
         """Of a function such as exp, which hardware computes as exp2(x * log2(e))."""
-        return values * (1 + 1.5 * self.precision.working.roundoff * self._signed_gain())
+        return values * (1 + _ARGUMENT * self.precision.working.roundoff * self._signed_gain())
 
     def function(self, values: Tensor) -> Tensor:
         """The result of a function such as exp."""
@@ -127,9 +129,9 @@ class Noise:
         if (operands := terms.operands) and operands.truncates and chains.is_on_tensor_cores(sums, terms):
             drift = drift + 1.5 * operands.roundoff
         if steps.bits < sums.bits:  # the parts of a split sum are intermediates too
-            width += terms.norm * (terms.additions > 0) * (0.6 * steps.roundoff)
+            width += terms.norm * (terms.additions > 0) * (_STORED_PARTS * steps.roundoff)
             if terms.stages:
-                width += partial * (0.45 * terms.stages**0.5 * steps.roundoff)
+                width += partial * (_STORED_STAGES * terms.stages**0.5 * steps.roundoff)
         error = torch.addcmul(self._within(width, total), total, drift, value=self._signed_gain())
         total = self._limited(total + _finite(error), sums)
         return self.step(total) if steps.bits < sums.bits else total

@@ -11,6 +11,7 @@ from kernelgate.spec.vocabulary import CHAIN
 from kernelgate.tensors.bits import name_of
 
 MOST_BITS = 50  # float64 can imitate a rounding to this many bits, but not to its own 53
+_LOST_BY_FUNCTIONS = 2  # bits
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Precision:
     def declared(cls, keys: Mapping[str, str | int], output: torch.dtype) -> "Precision":
         """`keys` are those under `auto`."""
         working = DOUBLE if output in (torch.float64, torch.complex128) else SINGLE
-        few_steps = format_of(working.bits - 2)
+        few_steps = format_of(working.bits - _LOST_BY_FUNCTIONS)
         defaults = cls(steps=working, operands=None, sums=working, functions=few_steps, working=working)
         formats = {key: format_of(value) for key, value in keys.items() if value != CHAIN}
         return replace(defaults, chains=keys.get("sums") == CHAIN, **formats)
