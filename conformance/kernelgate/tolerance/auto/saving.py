@@ -38,11 +38,11 @@ class SavedResults:
             yield
 
     def note_output(self, output: Any) -> None:
-        node = output.grad_fn if isinstance(output, Tensor) else None
+        node: Any = output.grad_fn if isinstance(output, Tensor) else None
         if _is_narrow_cast(node):
-            node.metadata[_ERROR] = self._error_of_storing(output.detach().double())  # type: ignore[union-attr]
+            node.metadata[_ERROR] = self._error_of_storing(output.detach().double())
         while step_of(node) in _PASSED_OVER:
-            node = node.next_functions[0][0]  # type: ignore[union-attr]
+            node = node.next_functions[0][0]
         self.steps |= {step_of(node)}.intersection(_AS_THE_LAST_STEP)
         if node is not None and step_of(node) == "Softmax":
             node.register_hook(self._round_product)
