@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from benchmarks.auto.imitations import chunked_delta_rule, delta_rule, recurrence
 from tests.outcomes import failure
 from tests.tolerance.test_auto import BF16, FP16, FP32, passes
 from torch.nn import functional
@@ -33,13 +34,6 @@ def test_sigmoid_by_tanh_passes_unless_all_gates_are_shut(draw, dtype, scale):
     assert not passes(by_tanh(shut, up * 1000), oracle, shut, up * 1000)
 
 
-def recurrence(decay, x):
-    state, states = 0, []
-    for t in range(x.shape[1]):
-        states.append(state := decay[:, t].exp() * state + x[:, t])
-    return torch.stack(states, 1)
-
-
 def chunked_scan(decay, x, stored=FP32):
     state, chunks = torch.zeros_like(x[:, :1]), []
     for total, part in zip((each.cumsum(1) for each in decay.split(64, 1)), x.split(64, 1), strict=True):
@@ -55,31 +49,6 @@ def test_a_chunked_scan_passes_but_not_with_a_narrow_state_or_another_decay(draw
     assert passes(chunked_scan(*args), recurrence, *args)
     assert not passes(chunked_scan(decay * 1.0002, x), recurrence, *args)
     assert passes(chunked_scan(*args, stored=FP16), recurrence, *args) == (length <= 64)
-
-
-def delta_rule(q, k, v, decay, beta):
-    state, outputs = torch.zeros(32, 32, device=q.device), []
-    for t in range(len(q)):
-        state = state * decay[t].exp()
-        update = (v[t] - (state * k[t, :, None]).sum(0)) * beta[t]
-        state = state + k[t, :, None] * update
-        outputs.append((state * q[t, :, None]).sum(0))
-    return torch.cat([torch.stack(outputs), state])
-
-
-def chunked_delta_rule(q, k, v, decay, beta):
-    def product(a, b):
-        return a.to(BF16).float() @ b.to(BF16).float()
-
-    state, outputs, one = torch.zeros(32, 32, device=q.device), [], torch.eye(64, device=q.device)
-    for qs, ks, vs, decays, betas in zip(*(x.float().split(64) for x in (q, k, v, decay, beta)), strict=True):
-        total = decays.cumsum(0)
-        fade = (total - total.T).tril().exp().tril()
-        inverse = torch.linalg.solve_triangular(one + (betas * (ks @ ks.T) * fade).tril(-1), one, upper=False)
-        updates = product(inverse, betas * vs) - product(product(inverse, betas * ks * total.exp()), state)
-        outputs.append(product(qs, state) * total.exp() + product(qs @ ks.T * fade, updates))
-        state = state * total[-1].exp() + product(ks.T, updates * (total[-1] - total).exp())
-    return torch.cat([*outputs, state])
 
 
 def test_a_chunked_delta_rule_may_round_the_operands_of_its_products(draw):
