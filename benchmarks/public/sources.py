@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-Call = tuple[Callable[..., Any], Callable[..., Any], list[Any]]  # the kernel, the oracle and the arguments
+Call = tuple[torch.nn.Module, torch.nn.Module, list[Any]]  # the kernel, the oracle and the arguments
 Maker = Callable[[str], Call]  # takes a device
 Found = Iterator[tuple[str, Maker]]
 
