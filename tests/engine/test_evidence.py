@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import re
+import time
 
 import numpy as np
 import pytest
@@ -347,3 +348,10 @@ def test_only_the_triton_builds_that_a_kernel_launches_count(build):
     assert failure(launching(lambda a, b: a @ b + 0.005), torch.mm, args).startswith("wrong")
     built.asm = {}
     assert "inputs move a little" in failure(launching(lambda a, b: tf32(a) @ tf32(b)), torch.mm, args)
+
+
+def test_the_grade_is_the_same_however_slow_the_oracle_is(monkeypatch):
+    minutes = itertools.count(time.monotonic(), 60)
+    monkeypatch.setattr(time, "monotonic", lambda: next(minutes))
+    x = torch.randn(64, 256).to(BF16)
+    advised(rms, lambda x: rms(x.float()).to(BF16), (x,), {"steps": "bfloat16"})

@@ -4,7 +4,6 @@ That a coarser precision would pass is no evidence: a wrong eps fits under `step
 """
 
 import math
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -34,7 +33,6 @@ _FAR = 100  # rounding does not put a few of the elements so many times past the
 _CLEAR = 2  # a margin at which a mistake outweighs the rounding that is allowed
 _ROUNDING, _MISTAKE = 0.9, 0.97  # a correlation under the first, or over the second, shows that
 _STEADY = 0.8  # one over this: the part of the error that stays is twice the part that is drawn afresh
-_MOST_SECONDS = 30.0  # after which no other declaration is tried
 _MOST_SIGNS = 3
 _CHAINED: Keys = {"sums": CHAIN}
 _IN_FLOAT64 = "its formula is right, since it passes when it is run in float64"
@@ -193,13 +191,13 @@ def _candidates(harness: Harness, names: list[str]) -> list[Keys]:
 
 
 def _first_that_passes(harness: Harness, names: list[str], candidates: Iterable[Keys]) -> tuple[Keys, Reference] | None:
-    """Every output is judged, as it would be with that declaration."""
-    first, tried, deadline = harness.first, list[Keys](), time.monotonic() + _MOST_SECONDS
+    """Every output is judged, as it would be with that declaration. No clock ends this, as the grade hangs on it."""
+    first, tried = harness.first, list[Keys]()
     rules, outputs = first.reference.auto_rules, first.seen.copies
-    harness.journal.engine_stage("seeking the precision that it works in")
     for keys in candidates if rules.keys() >= set(names) else ():
-        if keys in tried or time.monotonic() > deadline:
+        if keys in tried:
             continue
+        harness.journal.engine_stage("seeking the precision that it works in")
         tried.append(keys)
         with suppress(OracleError):
             if all(rules[name].may_pass_with(name, outputs[name], keys) for name in names if name in outputs):
