@@ -1,3 +1,5 @@
+import importlib.machinery
+import importlib.util
 import os
 import subprocess
 import sys
@@ -32,6 +34,10 @@ from kernelgate.worker.supervisor import Supervisor
 KERNELS = Path(__file__).parent / "kernels"
 _AS_PYTEST_REPORTS = {name: (name, "call") for name in ("passed", "skipped")}
 _AS_PYTEST_REPORTS |= {"failure": ("failed", "call"), "error": ("failed", "setup")}
+
+# Some tests share code with the benchmarks. Their folder stays off the path, where `kernels` could be imported too.
+_BENCHMARKS = importlib.machinery.PathFinder.find_spec("benchmarks", [str(Path(__file__).parents[1])])
+sys.modules.setdefault("benchmarks", importlib.util.module_from_spec(_BENCHMARKS))
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # more threads than cores make small operators many times slower
