@@ -51,7 +51,7 @@ def test_gateways_given_by_tx(spec, run):
 
 @pytest.mark.parametrize("workers", [(), ("-n1",)], ids=["alone", "xdist"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
-def test_a_cancelled_run_leaves_a_report_of_what_ran(spec, tmp_path, environment, number, workers):
+def test_a_run_that_is_cancelled_again_and_again_leaves_a_report(spec, tmp_path, environment, number, workers):
     code = "def kernel(x, n):\n    if n == 3: open('stuck', 'w').close(), time.sleep(100)\n    return x + x"
     process = subprocess.Popen(
         [
@@ -71,7 +71,9 @@ def test_a_cancelled_run_leaves_a_report_of_what_ran(spec, tmp_path, environment
         assert process.poll() is None
         time.sleep(0.05)
     time.sleep(0.3)
-    process.send_signal(number)
+    for pause in (0, 0.001, 0.05, 0):  # an impatient user, or a CI system that signals each process and its group
+        process.send_signal(number)
+        time.sleep(pause)
     assert process.wait(60) == 2
     assert [case.get("name")[-3:] for case in ET.parse(tmp_path / "r.xml").iter("testcase")] == ["n=1", "n=2"]
 
@@ -86,3 +88,15 @@ def test_junit_stays_valid_and_small_whatever_a_kernel_prints_or_raises(spec, ru
     assert outcome.report.stat().st_size < 50_000
     assert outcome.cases[0]["text"].startswith("wrong: run failed")
     assert "reproduce: " in outcome.cases[0]["text"]
+
+
+def test_a_suites_tests_may_each_catch_an_interruption(write, command):
+    tests = """
+        import signal, pytest
+
+        @pytest.mark.parametrize("turn", [1, 2])
+        def test_it(turn):
+            with pytest.raises(KeyboardInterrupt):
+                signal.raise_signal(signal.SIGTERM)
+    """
+    assert command("pytest", "-p", "kernelgate.plugin", write("test_it.py", tests)).status == 0

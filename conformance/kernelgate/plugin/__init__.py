@@ -1,8 +1,6 @@
 """The pytest plugin. Load it with `pytest_plugins = ["kernelgate.plugin"]` in the root conftest.py."""
 
 import os
-import signal
-import threading
 from collections.abc import Generator
 from typing import Any
 
@@ -10,6 +8,7 @@ import pytest
 
 from kernelgate.model.errors import SpecError
 from kernelgate.plugin import flags, options, worker_count
+from kernelgate.plugin.interruptions import Interruptions
 from kernelgate.plugin.items import RUN, CaseItem, Run, SpecCollector
 from kernelgate.plugin.summary import Summary
 from kernelgate.plugin.verdicts import Verdicts
@@ -28,14 +27,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     flags.answer_to_short_names(config)
+    config.pluginmanager.register(interruptions := Interruptions(), "kernelgate-interruptions")
+    config.add_cleanup(interruptions.close)  # cleanups run in reverse, so this is the last
     config.stash[RUN] = run = Run(options.read(config))
     config.add_cleanup(run.close)
     if config.option.collectonly or getattr(config.option, "tx", None):  # with xdist, other processes run the cases
         head_start.abandon()
-    # CI systems cancel with SIGTERM, which would end pytest before it writes its report.
-    if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        config.add_cleanup(lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))  # type: ignore[arg-type]
     # An xdist worker would notice only after some seconds that its controller was killed.
     if getattr(config, "workerinput", {}).get("kernelgate_controller") == os.getppid():
         die_with_parent()
