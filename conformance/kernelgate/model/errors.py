@@ -51,6 +51,12 @@ def abridged(items: Sequence[str], most: int) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
+def told_from(value: float, other: float = 1) -> str:
+    """Three digits, or as many as tell it from the other: a margin of 1.003 fails, and one of 0.9996 passes."""
+    digits = next((count for count in range(3, 18) if f"{value:.{count}g}" != f"{other:.{count}g}"), 3)
+    return f"{value:.{digits}g}"
+
+
 def first_line(text: str) -> str:
     """As much as a headline has room for."""
     return text.partition("\n")[0][:200]

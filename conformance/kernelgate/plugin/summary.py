@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from kernelgate.model.errors import BAD_SPEC, BAD_USAGE, NOTHING_JUDGED, counted, printable
+from kernelgate.model.errors import BAD_SPEC, BAD_USAGE, NOTHING_JUDGED, counted, printable, told_from
 from kernelgate.model.records import Record
 from kernelgate.model.verdict import Timing, duration
 from kernelgate.plugin.items import Run
@@ -217,7 +217,7 @@ def _table(rows: Mapping[tuple[str, ...], _Row]) -> list[str]:
         ("spec", "implementation", "device", "evidence", *_COUNTS, "worst margin", "checks not run")
     ]
     for key, row in sorted(rows.items()):
-        margin = "-" if row.margin is None else f"{row.margin:.3g}"
+        margin = "-" if row.margin is None else told_from(row.margin)
         lines.append((*key, *(str(row.counts[name]) for name in _COUNTS), margin, ", ".join(row.not_run) or "-"))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     sides = "<<<<>>>>>>><"

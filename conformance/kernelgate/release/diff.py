@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from kernelgate.model.errors import counted
+from kernelgate.model.errors import counted, told_from
 from kernelgate.model.findings import Fault
 from kernelgate.model.records import Record
 from kernelgate.model.verdict import duration
@@ -129,7 +129,7 @@ def _drift(old: Record, new: Record) -> Iterator[tuple[str, str]]:
         if then.digest != now.digest:
             yield "bits changed, still passing", ""
         if then.margin is not None and now.margin is not None and now.margin > then.margin * _GROWTH:
-            yield "margin grew", f"{then.margin:.3g} to {now.margin:.3g}"
+            yield "margin grew", f"{told_from(then.margin)} to {told_from(now.margin)}"
 
 
 def _path(old: Record, new: Record) -> Iterator[tuple[str, str]]:

@@ -126,13 +126,16 @@ def compare(
         "relative_l2": totals.relative_l2,
         "mean_signed_error": totals.mean_signed_error,
     }
-    wrong_count = wrong.count
+    wrong_count, has_infinite_error = wrong.count, wrong.has_infinite_error
     if auto:
         ruling = auto(got)
         wrong_count = max(wrong_count, ruling.wrong.count)
         margins[f"the rule {ruling.title}"], bounded = ruling.margin, min(bounded, ruling.bounded)
         lines, error_map = ruling.lines + lines, ruling.wrong.map() or error_map
         figures["spread"] = ruling.spread
+        has_infinite_error |= ruling.wrong.has_infinite_error
+    if has_infinite_error:  # the totals leave such elements out
+        figures |= {"max_error": math.inf, "relative_l2": math.inf, "cosine": math.nan, "mean_signed_error": math.nan}
     closest = max(reversed(margins), key=margins.__getitem__)  # the first is about NaN, which only matters if broken
     problem = f"{expected.name}: " + "\n  ".join(lines) if lines else None
     met = f"{expected.name} passes: {'; '.join(verdicts)}" if verdicts and not lines else None

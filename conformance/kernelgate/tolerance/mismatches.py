@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kernelgate.model.errors import told_from
 from kernelgate.tensors.bits import Index, bits
 from kernelgate.tensors.rounding import PACKED, is_integer, widen
 
@@ -46,6 +47,7 @@ class Mismatches:
     def __init__(self, shape: Sequence[int]) -> None:
         self.shape = tuple(shape)
         self.count = 0
+        self.has_infinite_error = False  # some wrong element is NaN or Inf, or should have been
         self._extents: dict[int, _Extent] = {}
         self._worst: list[tuple[tuple[float, float], str]] = []
         self._zeros = self._nans = 0
@@ -82,6 +84,7 @@ class Mismatches:
         expected = widen(candidates[0])[wrong] if candidates else values
         self._note_values(values, expected if candidates else None)
         distance = (values - expected).abs().nan_to_num(math.inf, math.inf) if candidates else severity[wrong] * 0
+        self.has_infinite_error |= bool(distance.isinf().any())
         rank = severity[wrong].double()
         worst = torch.where(rank.isinf(), 2.0**1000, rank) if rank.isfinite().any() else distance.double()
         for i in worst.argsort(descending=True, stable=True)[:SHOWN].tolist():
@@ -90,7 +93,8 @@ class Mismatches:
             if candidates:
                 line += f", {word} " + " or ".join(dict.fromkeys(number(candidate[j]) for candidate in candidates))
             if allowed is not None and math.isfinite(distance[i]) and math.isfinite(allowed[j]):
-                line += f": off by {float(distance[i]):.3g}, allowed {float(allowed[j]):.3g}"
+                error, limit = float(distance[i]), float(allowed[j])
+                line += f": off by {told_from(error, limit)}, allowed {told_from(limit, error)}"
             self._worst.append(((float(rank[i]), float(distance[i])), line))
         self._worst = sorted(self._worst, key=lambda item: item[0], reverse=True)[:SHOWN]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch import Tensor
 
-from kernelgate.model.errors import OracleError
+from kernelgate.model.errors import OracleError, told_from
 from kernelgate.tolerance.auto import diagnosis, ties, truncation
 from kernelgate.tolerance.auto.diagnosis import Keys
 from kernelgate.tolerance.auto.estimate import Estimate, Outcome
@@ -100,13 +100,13 @@ class AutoRule:
             yield f"{wrong.count:,} of {count:,} elements are wrong (the rule {self._title(name)})"
         elif shares.typical > 1:
             yield (
-                f"the errors together are {shares.typical:.3g} times as large as the rule {self._title(name)} allows, "
-                "though no element is wrong by itself"
+                f"the errors together are {told_from(shares.typical)} times as large as the rule {self._title(name)} "
+                "allows, though no element is wrong by itself"
             )
         else:
             yield (
-                f"the mean signed error is {shares.lean:.3g} times as large as the rule {self._title(name)} allows, "
-                "though no element is wrong by itself"
+                f"the mean signed error is {told_from(shares.lean)} times as large as the rule {self._title(name)} "
+                "allows, though no element is wrong by itself"
             )
         yield from wrong.lines()
 
