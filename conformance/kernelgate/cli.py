@@ -1,6 +1,8 @@
 """The `kernelgate` command."""
 
 import gc
+import io
+import os
 import shlex
 import signal
 import sys
@@ -307,7 +309,18 @@ def _selected(cases: "list[Case]", selection: "Selection") -> "list[Case]":
     return list(filter(selection.keeps, cases))
 
 
+def _allow_any_text() -> None:
+    """Specs and reports are UTF-8 in any locale, so names and messages may hold any letter."""
+    # In an ASCII locale, Python can neither read an accent in an argument nor open a file that has one. Its UTF-8 mode
+    # can be set only as it starts. The program that `record` runs must get its user's environment, though.
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1" and sys.argv[1:2] != ["record"]:
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error has
+
+
 def main() -> None:
+    _allow_any_text()
     sys.path.append(str(Path.cwd()))  # `package.module:name` resolves as under `python -m kernelgate`
     gc.set_threshold(100_000)  # cases and reports are many small objects that last, and few of them are garbage
     if sys.argv[1:2] in (["gate"], ["report"]):

@@ -186,6 +186,6 @@ def _example(plan: Plan, source: ExamplePlan, seed: int, device: torch.device, *
 
 def _read_call(file: Path, device: torch.device, source: ExamplePlan) -> Example:
     try:
-        return Example(*stored.read(json.loads(file.read_text()), file.parent, device))
+        return Example(*stored.read(json.loads(file.read_bytes()), file.parent, device))
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise SpecError(source.place, f"cannot read the call in {shown(file)}: {error}") from None

@@ -35,7 +35,7 @@ def fingerprint(plan: Plan) -> str:
     if plan.call.arrays:
         text += plan.call.arrays
     if example := plan.example:
-        origin = example.origin.read_text() if isinstance(example.origin, Path) else example.origin
+        origin = example.origin.read_text("utf-8") if isinstance(example.origin, Path) else example.origin
         text += _encode([origin, example.init, example.rules, example.may_overwrite, example.has_gradients])
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 

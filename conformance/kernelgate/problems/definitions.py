@@ -44,7 +44,7 @@ def write(job: Job) -> Iterator[str]:
     files.write(
         {
             folder / "reference.py": translation.definition.reference.splitlines(),
-            folder / "conventions.py": Path(__file__).with_name("conventions.py.in").read_text().splitlines(),
+            folder / "conventions.py": Path(__file__).with_name("conventions.py.in").read_text("utf-8").splitlines(),
             folder / "glue.py": list(translation.glue()),
             job.spec: translation.spec(),
         }

@@ -37,7 +37,7 @@ class Job:
     def implementation(self, file: Path, name: str) -> dict[str, str]:
         if file.suffix != ".py":  # a spec can name no other file
             copy = self.folder / self.name / f"{label(file.name)}-{hash_of(str(file.resolve()))}.py"
-            editing.replace(copy, file.read_text(errors="replace"))
+            editing.replace(copy, file.read_text("utf-8", "replace"))
             file = copy
         needs_the_interpreter = self.device == "cpu" and b"import triton" in file.read_bytes()
         emulate = {"emulate": "true"} if needs_the_interpreter else {}
@@ -63,7 +63,7 @@ def nodes_of(source: str | bytes) -> list[ast.AST]:
 def write(files: Mapping[Path, Iterable[str]]) -> None:
     """All of them or none. A file that its user has edited or written is never replaced."""
     for path in filter(Path.exists, files):
-        body, _, stamp = path.read_text(errors="replace").rpartition(_STAMP)
+        body, _, stamp = path.read_text("utf-8", "replace").rpartition(_STAMP)
         if stamp.strip() != hash_of(body):
             raise UsageError(f"{shown(path)} has edits of yours, so it is left as it is; delete it to start afresh")
     for path, lines in files.items():

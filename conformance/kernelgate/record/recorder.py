@@ -37,7 +37,7 @@ class Recorder:
     def __init__(self, settings: Mapping[str, Any], label: str, names: list[str], about: dict[str, Any]) -> None:
         self.settings, self.label, self.names, self.about = settings, label, names, about
         self.folder = Path(settings["calls"])
-        self.known = set(json.loads((Path(settings["notes"]) / journal.KNOWN).read_text()))
+        self.known = set(json.loads((Path(settings["notes"]) / journal.KNOWN).read_bytes()))
         self.seen: dict[Hashable, str] = {}  # each with the reason, if it could not be stored
         self.alike: Counter[str] = Counter()
         self.stored = 0
@@ -76,7 +76,7 @@ class Recorder:
                 self.stored -= 1
             else:
                 returned = sum(leaf is not None for leaf in leaves_of_result(result).values())
-                journal.put(file, json.loads(file.read_text()) | {"returned": returned})
+                journal.put(file, json.loads(file.read_bytes()) | {"returned": returned})
 
     def _store_once(self, key: Hashable, layer: str, *call: Any) -> Path | None:
         if self.stored >= self.settings["most_calls"]:

@@ -131,7 +131,7 @@ def _numbered(calls: Path) -> list[Path]:
 
 def _content(file: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(file.read_text()))
+        return dict(json.loads(file.read_bytes()))
     except (ValueError, TypeError) as error:
         raise UsageError(f"{shown(file)} is no recorded call: {error}") from None
 

@@ -37,7 +37,7 @@ def _compiler() -> tuple[tuple[str, ...], str]:
     chosen = os.environ.get("CXX")
     for command in [shlex.split(chosen)] if chosen else [["c++"], ["g++"], ["clang++"]]:
         if shutil.which(command[0]):
-            version = subprocess.run([*command, "--version"], capture_output=True, text=True, check=False)
+            version = subprocess.run([*command, "--version"], capture_output=True, errors="replace", check=False)
             return tuple(command), version.stdout + platform.machine()
     raise ToolchainMissing(
         f"emulation needs a C++ compiler, and {f'CXX={chosen} was not found' if chosen else 'none is on PATH'}: "
@@ -47,7 +47,7 @@ def _compiler() -> tuple[tuple[str, ...], str]:
 
 def _run(*arguments: str | Path, source: str = "") -> None:
     command = [*_compiler()[0], *map(str, arguments)]
-    result = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace", check=False)
+    result = subprocess.run(command, input=source, capture_output=True, encoding="utf-8", errors="replace", check=False)
     if result.returncode:
         raise CompileError(f"the host build failed:\n{result.stderr}")
 
