@@ -4,10 +4,11 @@ import math
 import signal
 import threading
 import time
+from typing import Any
 
 _GRACE = 15.0  # seconds in which another signal is ignored. xdist may take 10 to close its workers
 # CI systems cancel with SIGTERM, which would end pytest at once. A handler that the suite has set is left alone.
-_USUAL = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+_USUAL: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
 
 
 class Interruptions:
