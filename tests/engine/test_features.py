@@ -221,3 +221,52 @@ def test_a_domains_refusals_hold_in_every_grid_if_they_are_clean(spec, judge_all
     narrow, wide = judge_all(path)
     assert list(narrow.failures) == ["run"]
     assert (list(wide.failures), wide.evidence == "rejected") == ([] if is_clean else ["run"], is_clean)
+
+
+WITH_OPTIONS = """
+    def oracle(x, cap):
+        return x if cap is None else x.clamp(max=cap)
+
+    def off_by_zero(x, cap=0.0):
+        return x.clamp(max=cap) if cap > 0 else x.clone()
+
+    def off_by_none(x, cap):
+        return x.clone() if cap is None else x.clamp(max=cap)
+
+    def ignores_it(x, cap=0.0):
+        return x.clone()
+
+    def calls_it_otherwise(x, logit_cap=0.0):
+        return x.clone()
+
+    def step(cap=0.0):
+        assert cap >= 0
+"""
+OPTION_KEYS = {
+    "code": WITH_OPTIONS,
+    "oracle": "ops.py:oracle",
+    "options": {"cap": "cap != null"},
+    "grids": {"main": {"axes": {"rows, n": [[3, 50]], "cap": [None, 0.5]}}},
+}
+
+
+@pytest.mark.parametrize(
+    ("kernel", "wanted"),
+    [
+        ("off_by_zero", ["passed", "passed"]),
+        ("off_by_none", ["passed", "passed"]),
+        ("ignores_it", ["passed", "accuracy"]),
+    ],
+)
+def test_an_option_that_is_off_leaves_the_kernels_own_default(spec, judge_all, kernel, wanted):
+    assert outcomes(judge_all(spec(f"ops.py:{kernel}", **OPTION_KEYS))) == wanted
+
+
+def test_an_option_that_is_off_leaves_the_default_of_a_plan_step(spec, judge_all):
+    own = {"mine": {"call": "ops.py:off_by_none", "plan": "ops.py:step", "device": "cpu"}}
+    assert outcomes(judge_all(spec("ops.py:off_by_none", implementations=own, **OPTION_KEYS))) == ["passed", "passed"]
+
+
+def test_an_option_under_another_name_is_left_out_with_a_hint(spec, judge_all):
+    verdicts = judge_all(spec("ops.py:calls_it_otherwise", **OPTION_KEYS))
+    assert outcomes(verdicts) == ["passed", "cap"] and "`kwargs: {logit_cap: cap}`" in verdicts[1].skip

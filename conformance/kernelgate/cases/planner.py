@@ -119,6 +119,7 @@ class Planner:
             "batch_axis": own.batch_invariant,
             "skip_checks": (NOT_FOR_JAX if own.arrays == "jax" and own.device != "cpu" else {}) | own.skip_checks,
             "lacks": own.lacks,
+            "options": spec.options,
             "unclaimed": {name: place for name, place in declared.items() if name not in exempt and name[0] != "_"},
             "functions": _functions(spec.inputs, spec.outputs),
             "other_calls": tuple(map(_call, others)),

@@ -56,7 +56,7 @@ def plan_tensor(tensor: Tensor, scope: Scope) -> TensorPlan | None:
         align=align,
         strides=strides,
         ignore=_ignore(tensor.ignore, shape, scope),
-        poison=_storable(tensor.poison(scope), dtype, tensor.poison) if tensor.poison else None,
+        poison=_poison(tensor.poison, dtype, scope),
         scratch=bool(tensor.scratch),
         tolerance=_tolerance(output, dtype, scope) if output else {},
         against=output.against if output else None,
@@ -134,6 +134,11 @@ def _fill(name: str | None, given: Expression, dtype: str | None, scope: Scope) 
     if name == "uniform" and dtype not in FLOATS:
         return name, (_storable(a, dtype, given), _storable(b - 1, dtype, given) + 1)
     return name, (a, b)
+
+
+def _poison(given: Expression | None, dtype: str | None, scope: Scope) -> float | None:
+    """None leaves the usual poison."""
+    return None if given is None or (value := given(scope)) is None else _storable(value, dtype, given)
 
 
 def _ignore(

@@ -10,8 +10,8 @@ class Skip(Exception):
 class LeftOut(Skip):
     """The case needs features that the kernel lacks."""
 
-    def __init__(self, features: list[str], verb: str) -> None:
-        super().__init__(f"left out: the kernel {verb} no {' or '.join(f'`{name}`' for name in features)}")
+    def __init__(self, features: list[str], verb: str, hint: str = "") -> None:
+        super().__init__(f"left out: the kernel {verb} no {' or '.join(f'`{name}`' for name in features)}{hint}")
         self.features = tuple(features)
 
 

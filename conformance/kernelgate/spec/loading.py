@@ -41,6 +41,7 @@ class Spec:
     has_own_grids: bool = True
     files: tuple[Path, ...] = ()  # its own, and those that it extends
     features: dict[str, Expression] = field(default_factory=dict)
+    options: frozenset[str] = frozenset()  # some of the features
     examples: Examples | None = None
 
     @cached_property
@@ -187,7 +188,8 @@ def from_document(root: Node, path: Path, children: tuple[Path, ...] = ()) -> Sp
         inherited=frozenset([*base.params, *base.axes, *base.inputs]),
         warnings=(*base.warnings, *warnings, *_unreached_ends(file.domain)),
         files=(path, *base.files),
-        features=_merged(base.features, file.features),
+        features=_merged(_merged(base.features, file.features), file.options),
+        options=base.options.difference(file.features).union(file.options),
         examples=file.examples or base.examples,
         domain=file.domain if "domain" in file.model_fields_set else base.domain,
     )

@@ -335,6 +335,8 @@ class SpecFile(Section):
     """Evaluated in order. An axis of the same name overrides one."""
     features: Annotated[dict[str, Removable[Condition]], _VARIABLES] = {}
     """Arguments and outputs that a kernel may lack, each with the condition under which a case needs it."""
+    options: Annotated[dict[str, Removable[Condition]], _VARIABLES] = {}
+    """Features that a kernel need not know of. Where one is null, the kernel's own default stays."""
     domain: DomainKeys | None = None
     """What the kernel promises to handle: for `generate`, `explore` and `shrink`."""
     grids: Annotated[dict[str, Removable[Grid]], _LABELS] = {}

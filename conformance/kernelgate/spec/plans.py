@@ -187,6 +187,7 @@ class Plan:
     # What this case needs that a kernel may lack, each with the names in its condition.
     features: dict[str, frozenset[str]] = field(default_factory=dict)
     lacks: tuple[str, ...] = ()  # the features that the implementation says it lacks
+    options: frozenset[str] = frozenset()  # the spec's features that a kernel need not know of
 
     @property
     def forward(self) -> "Plan":

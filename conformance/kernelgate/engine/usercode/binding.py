@@ -40,12 +40,14 @@ class Kernel:
             self.callee = replace(self.callee, function=arrays.on_tensors(self.callee.function, call.arrays))
         if self.callee.parameters is None and call.args is None and not call.kwargs:
             raise SpecError(call.function.place, f"the signature of {call.function} names nothing; give `args`")
-        available = [*plan.values, *self.forward.inputs, *self.forward.outputs]
+        withheld = features.left_at_defaults(plan, self.callee)
+        known = [*plan.values, *self.forward.inputs, *self.forward.outputs]
+        available = [name for name in known if name not in withheld]
         self._chosen = self.callee.select(available, len(call.args or ()), call.kwargs)
         self.names = {parameter.name for parameter in self._chosen} - call.kwargs.keys()
         self.names.update(*(expression.names for expression in (*(call.args or ()), *call.kwargs.values())))
         self.names.update(map(upstream_of, plan.upstreams))
-        given = {*self.callee.names[: len(call.args or ())], *call.kwargs, *self.names}
+        given = {*self.callee.names[: len(call.args or ())], *call.kwargs, *self.names, *withheld}
         self.unfilled = [name for name in self.callee.names if name not in given]
         if plan.is_random and SEED not in self.names:  # it has a generator of its own
             self.plan = replace(plan, deterministic=False)
@@ -90,7 +92,9 @@ class Kernel:
         assert self.plan.step
         callee = functions.imported(self.plan.step, under_test=True)
         tensors = {name: arena.argument(name, data) for name in arena.template}
-        return callee.bound({"device": arena.device} | (data.plan or self.plan).values | tensors)
+        scope = {"device": arena.device} | (data.plan or self.plan).values | tensors
+        withheld = features.left_at_defaults(self.plan, callee)
+        return callee.bound({name: value for name, value in scope.items() if name not in withheld})
 
     def has_own_scalars_in(self, data: Draw) -> bool:
         """Whether it takes a scalar or an object in which this data differs from the case's."""

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Collection
+from inspect import Parameter
 
 from kernelgate.engine.outcomes import LeftOut
 from kernelgate.engine.usercode import functions
@@ -27,17 +28,31 @@ def require_arguments(plan: Plan, taken: Collection[str], unfilled: Collection[s
 
 
 def left_out(plan: Plan, lacking: list[str], verb: str, unfilled: Collection[str]) -> LeftOut | SpecError:
-    """A kernel that seems to have a feature under another name must not pass with that feature untried."""
+    """A kernel that seems to have a feature under another name must not pass with that feature untried.
+
+    For an option that is only a hint, since a spec may gain options after a kernel has passed it.
+    """
+    hint = ""
     for feature in lacking:
         if twin := next((name for name in unfilled if _is_alike(name, feature)), None):
             given = " or ".join(sorted(plan.features[feature])) if feature in plan.outputs else feature
+            if feature in plan.options:
+                hint += f". If `{twin}` is that, give the implementation `kwargs: {{{twin}: {given}}}`"
+                continue
             return SpecError(
                 plan.call.function.place,
                 f"{plan.call.function.name} takes `{twin}`, which the spec cannot fill, and {verb} no `{feature}`. "
                 f"If they are one feature, give the implementation `kwargs: {{{twin}: {given}}}`, or wrap the kernel. "
                 f"If not, give it `lacks: [{feature}]`. With --kernel, add either as --kernel-option 'KEY=VALUE'",
             )
-    return LeftOut(lacking, verb)
+    return LeftOut(lacking, verb, hint)
+
+
+def left_at_defaults(plan: Plan, callee: functions.Callee) -> set[str]:
+    """The options that are off in this case, if the function has its own way to say so, such as 0.0 for null."""
+    defaulted = {each.name for each in callee.parameters or () if each.default is not Parameter.empty}
+    given = plan.values | plan.inputs
+    return {name for name in plan.options & defaulted if name in given and given[name] is None}
 
 
 def _is_alike(argument: str, feature: str) -> bool:
