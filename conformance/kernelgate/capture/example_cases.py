@@ -3,8 +3,8 @@
 import functools
 import json
 import random
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,8 @@ from kernelgate.capture.arguments import Arguments
 from kernelgate.capture.description import Description
 from kernelgate.capture.example import Example
 from kernelgate.cases import examples
-from kernelgate.engine.journal import Report
+from kernelgate.engine.device.devices import Device
+from kernelgate.engine.journal import Journal, Report
 from kernelgate.engine.outcomes import KernelRaised
 from kernelgate.engine.overrides import switching
 from kernelgate.engine.run import CaseRun, run_case
@@ -52,31 +53,34 @@ def run_example(plan: Plan, settings: Settings, mode: Mode, report: Report) -> D
 
 class _ExampleRun(CaseRun):
     def run_on_its_device(self) -> None:
-        plan, seed, device = self.plan, self.settings.seed, self.device.torch
-        source = plan.example
-        assert source
-        self.journal.engine_stage("importing the oracle")
-        oracle = make_oracle(plan.oracle, source.init, seed, device, bool(plan.values.get(examples.TRAINING, True)))
-        self.journal.kernel_stage("importing the kernel")
-        with self.device.stream_kept():
-            kernel = _kernel(plan.call.function, source.init, oracle, seed, device)
-        self.journal.engine_stage("making the example")
-        usual = _example(plan, source, seed, device, kernel, oracle)
-        example = usual.changed(plan.inputs, seed)
-        is_moved = plan.values.get(examples.PARAMETERS) == examples.MOVED
-        with ExitStack() as restoring:
-            restoring.enter_context(torch.set_grad_enabled(source.has_gradients))
-            restoring.enter_context(
-                parameters.moved(parameters.movable(kernel, oracle, example) if is_moved else {}, seed)
-            )
-            self.journal.engine_stage("running the oracle, to find its outputs")
-            kernel = arrays.on_tensors(kernel, plan.call.arrays) if plan.call.arrays else kernel
-            arguments = Arguments(kernel, oracle, example.args, example.kwargs, names=list(example.arguments))
-            restoring.callback(arguments.modules.restart)
-            self.plan = _described(plan, source, arguments, is_varied=is_moved or example is not usual)
+        with described(self.plan, self.settings.seed, self.device, self.journal) as (self.plan, _):
             if self.settings.dry_run or self.mode is Mode.SAVE:  # no call is made that could settle them
                 self.plan = replace(self.plan, open_dtypes=())
             super().run_on_its_device()
+
+
+@contextmanager
+def described(plan: Plan, seed: int, device: Device, journal: Journal) -> Iterator[tuple[Plan, Arguments]]:
+    """The case's call, and its plan with the inputs and outputs that the call shows. They hold only inside."""
+    source, where = plan.example, device.torch
+    assert source
+    journal.engine_stage("importing the oracle")
+    oracle = make_oracle(plan.oracle, source.init, seed, where, bool(plan.values.get(examples.TRAINING, True)))
+    journal.kernel_stage("importing the kernel")
+    with device.stream_kept():
+        kernel = _kernel(plan.call.function, source.init, oracle, seed, where)
+    journal.engine_stage("making the example")
+    usual = _example(plan, source, seed, where, kernel, oracle)
+    example = usual.changed(plan.inputs, seed)
+    is_moved = plan.values.get(examples.PARAMETERS) == examples.MOVED
+    with ExitStack() as restoring:
+        restoring.enter_context(torch.set_grad_enabled(source.has_gradients))
+        restoring.enter_context(parameters.moved(parameters.movable(kernel, oracle, example) if is_moved else {}, seed))
+        journal.engine_stage("running the oracle, to find its outputs")
+        kernel = arrays.on_tensors(kernel, plan.call.arrays) if plan.call.arrays else kernel
+        arguments = Arguments(kernel, oracle, example.args, example.kwargs, names=list(example.arguments))
+        restoring.callback(arguments.modules.restart)
+        yield _described(plan, source, arguments, is_varied=is_moved or example is not usual), arguments
 
 
 def _described(plan: Plan, source: ExamplePlan, arguments: Arguments, is_varied: bool) -> Plan:
@@ -141,12 +145,12 @@ def _shapes_of(module: nn.Module) -> dict[str, torch.Size]:
 
 
 def _module(kind: Callable[..., nn.Module], init: Function, seed: int) -> nn.Module:
-    arguments = _seeded(init, seed)
+    arguments = seeded(init, seed)
     _seed(seed_for(f"{seed} weights"))
     return kind(*arguments)
 
 
-def _seeded(reference: Function, seed: int, occasion: object = "") -> list[Any]:
+def seeded(reference: Function, seed: int, occasion: object = "") -> list[Any]:
     function = functions.imported(reference).function
     _seed(seed_for(f"{seed} {reference.name} {occasion}"))
     with blaming_spec(reference), settings.Applied():
@@ -164,7 +168,7 @@ def _seed(seed: int) -> None:
 @functools.lru_cache(1)
 def make_arguments(reference: Function, seed: int, number: Any, device: torch.device) -> tuple[Any, ...]:
     """The cases of one spec follow one another, and each takes only copies."""
-    example = Example.of(_seeded(reference, seed, number), {})
+    example = Example.of(seeded(reference, seed, number), {})
     return example.mapped(lambda leaf: leaf.to(device) if isinstance(leaf, Tensor) else leaf).args
 
 

@@ -38,6 +38,35 @@ def run_call(
     is_varied: bool = False,
 ) -> Verdict:
     """Raises SpecError if the rules do not suit the outputs."""
+    try:
+        with described(kernel, oracle, args, kwargs, tolerance, skip_checks, may_overwrite, is_varied) as call:
+            verdict = _run(call)
+            # Only a call of the kernel tells whether its parameters are due gradients, and no call may go unjudged.
+            if _is_right(verdict) and not (verdict.error or verdict.skip) and (parameters := call.parameters()):
+                verdict = _run_with(parameters, call, verdict)
+            if _is_right(verdict) and (names := watching.overridden()) and _is_blind(call.results.device):
+                cause = f"with {', '.join(names)} overridden in this process, kernelgate's comparison misses errors"
+                mend = "Test the kernel with a spec, where overrides hold for its calls alone"
+                return Verdict(error=f"{cause}. {mend}")
+            return verdict
+    except OracleError as error:
+        return Verdict(error=str(error))
+    except Skip as skip:
+        return Verdict(skip=str(skip))
+
+
+@contextmanager
+def described(
+    kernel: Callable[..., Any],
+    oracle: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    tolerance: str | Mapping[str, Any],
+    skip_checks: dict[str, str],
+    may_overwrite: Collection[str] = (),
+    is_varied: bool = False,
+) -> Iterator[Description]:
+    """Inside, the kernel and the oracle may be called. Afterwards the caller's process is as it was."""
     rules, in_inference_mode = rules_of(tolerance), torch.is_inference_mode_enabled()
     with _outside_inference_mode(), ExitStack() as restoring:
         arguments = Arguments(kernel, oracle, args, kwargs, in_inference_mode)
@@ -46,21 +75,9 @@ def run_call(
         restoring.enter_context(triton_bfloat16.mended())
         on_the_cpu = sum(tensor.nbytes for tensor in arguments.tensors.values() if tensor.is_cpu)
         restoring.enter_context(heap.reusing_large_blocks(on_the_cpu))
-        try:
-            with narrating("check: running the oracle, to find its outputs"):
-                call = Description(arguments, rules, skip_checks, may_overwrite, is_varied)
-            verdict = _run(call)
-        except OracleError as error:
-            return Verdict(error=str(error))
-        except Skip as skip:
-            return Verdict(skip=str(skip))
-        # Only a call of the kernel tells whether its parameters are due gradients, and no call may go unjudged.
-        if _is_right(verdict) and not (verdict.error or verdict.skip) and (parameters := call.parameters()):
-            verdict = _run_with(parameters, call, verdict)
-        if _is_right(verdict) and (names := watching.overridden()) and _is_blind(call.results.device):
-            cause = f"with {', '.join(names)} overridden in this process, kernelgate's comparison misses errors"
-            return Verdict(error=f"{cause}. Test the kernel with a spec, where overrides hold for its calls alone")
-        return verdict
+        with narrating("check: running the oracle, to find its outputs"):
+            call = Description(arguments, rules, skip_checks, may_overwrite, is_varied)
+        yield call
 
 
 def _is_right(verdict: Verdict) -> bool:

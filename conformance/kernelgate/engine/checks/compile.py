@@ -43,11 +43,15 @@ def check(harness: Harness) -> Iterator[Finding]:
         yield from found or _compiled_findings(harness)
 
 
-def _operators_findings(harness: Harness) -> Iterator[Finding]:
+def operator_calls(harness: Harness) -> "list[_OperatorCall]":
     """opcheck sees a write by the change that it makes, so buffers start as zeros, which few results equal."""
     recorder, poison = _Recorder(), harness.poison(HARMLESS)
     harness.launch(harness.data, "a later call", poison, watch=Watch.NOTHING, around=recorder.recording()).wait()
-    for call in recorder.calls.values():
+    return list(recorder.calls.values())
+
+
+def _operators_findings(harness: Harness) -> Iterator[Finding]:
+    for call in operator_calls(harness):
         harness.journal.kernel_stage(f"opcheck of {call.operator}")
         for message in _problems_of(call, harness.kernel.settings):
             yield Finding("compile", "bad_operator", None, message)

@@ -15,6 +15,7 @@ from kernelgate.engine.calls.harness import Harness
 from kernelgate.engine.calls.pending import Watch
 from kernelgate.engine.device import capacity
 from kernelgate.engine.differences import Outputs, same_bits
+from kernelgate.engine.memory.arena import Draw
 from kernelgate.engine.memory.poison import HIGH
 from kernelgate.engine.outcomes import NotRun
 from kernelgate.engine.usercode.gradients import Passes
@@ -25,7 +26,7 @@ from kernelgate.tensors.bits import dense_copy
 from kernelgate.tolerance.comparison import problems
 
 
-class _Way(NamedTuple):
+class Way(NamedTuple):
     words: str  # which follow "a call"
     passes: Passes
     plainly: Passes | None = None  # the same values in the usual form, if they are not the case's
@@ -36,7 +37,7 @@ class _Way(NamedTuple):
 def check(harness: Harness) -> Iterator[Finding]:
     if problems(harness.first.comparisons):
         raise NotRun("its first call is wrong")
-    for way in _ways(harness):
+    for way in ways(harness, harness.baseline.on_other_data[0].seen.data):
         outputs = _outputs(harness, way.passes, f"a call {way.words}", way.watch)
         expected = harness.first.seen.copies
         if way.plainly:
@@ -48,7 +49,8 @@ def check(harness: Harness) -> Iterator[Finding]:
             return
 
 
-def _ways(harness: Harness) -> Iterator[_Way]:
+def ways(harness: Harness, other: Draw) -> Iterator[Way]:
+    """`other` is the data of a second forward pass."""
     usual, plan = harness.kernel.passes, harness.plan
     assert usual
     strides = ": does the backward pass take it for dense?"
@@ -56,26 +58,26 @@ def _ways(harness: Harness) -> Iterator[_Way]:
     if not any((output := plan.outputs[name]) and output.ignore is not None for name in usual.used):
         for words, view in (("expanded from a scalar, as after .sum(),", _expanded), ("transposed", _transposed)):
             plainly = replace(usual, upstream=lambda drawn, view=view: dense_copy(view(drawn)))  # type: ignore[misc]
-            yield _Way(f"whose upstream gradient is {words}", replace(usual, upstream=view), plainly, strides)
+            yield Way(f"whose upstream gradient is {words}", replace(usual, upstream=view), plainly, strides)
     # What is left out may be all that joins some input to an output.
     if len(outputs := [name for name in usual.used if name in usual.joined]) > 1:
         for name in outputs:
             without = replace(usual, used=tuple(other for other in usual.used if other != name), joined=())
-            yield _Way(f"whose output {name} is unused", without, replace(usual, zeroed=[name]))
+            yield Way(f"whose output {name} is unused", without, replace(usual, zeroed=[name]))
     for name in usual.wanted if len(usual.wanted) > 1 else ():
         joined = [other for other in usual.joined if other not in usual.used]
-        yield _Way(f"with only `{name}` needing a gradient", replace(usual, wanted=(name,), joined=joined))
+        yield Way(f"with only `{name}` needing a gradient", replace(usual, wanted=(name,), joined=joined))
     if not plan.is_stateful and not capacity.is_large(plan):
-        arena, other = harness.arena.twin(), harness.baseline.on_other_data[0].seen.data
+        arena = harness.arena.twin()
         arena.load(other, harness.poison(HIGH))
         between = replace(usual, meanwhile=harness.kernel.arguments(arena, other))
         shared = ": does it save something in a buffer that all calls share?"
-        yield _Way("with another forward pass before its backward pass", between, cause=shared, watch=Watch.ARGUMENTS)
+        yield Way("with another forward pass before its backward pass", between, cause=shared, watch=Watch.ARGUMENTS)
     overwritten = ": does the backward pass overwrite something that was saved for it?"
     words = "with a second backward pass, after retain_graph=True,"
-    yield _Way(words, replace(usual, twice=True), cause=overwritten, watch=Watch.ARGUMENTS)
-    yield _Way("under torch.no_grad()", replace(usual, wanted=(), mode=torch.no_grad))
-    yield _Way("under torch.inference_mode()", replace(usual, wanted=(), mode=torch.inference_mode))
+    yield Way(words, replace(usual, twice=True), cause=overwritten, watch=Watch.ARGUMENTS)
+    yield Way("under torch.no_grad()", replace(usual, wanted=(), mode=torch.no_grad))
+    yield Way("under torch.inference_mode()", replace(usual, wanted=(), mode=torch.inference_mode))
 
 
 def _expanded(drawn: Tensor) -> Tensor:

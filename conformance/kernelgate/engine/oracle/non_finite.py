@@ -43,7 +43,7 @@ class NonFinite:
         judged = torch.ones_like(got, dtype=torch.bool) if ignored is None else ~ignored.to(got.device)
         if is_integer(got.dtype):
             return self._invalid_indices(name, got.long(), judged) if name in self._choices else None
-        if name not in self._reached or not (dropped := self._reached[name] & judged & widen(got).isfinite()).any():
+        if name not in self.reached or not (dropped := self.reached[name] & judged & widen(got).isfinite()).any():
             return None
         first = dropped.nonzero()[0].tolist()
         return (
@@ -87,7 +87,7 @@ class NonFinite:
         return bool((holds_one & ~explained).any())
 
     @cached_property
-    def _reached(self) -> dict[str, Tensor]:
+    def reached(self) -> dict[str, Tensor]:
         """The float elements that a NaN reaches."""
         names = [name for name, output in self.plan.outputs.items() if output and output.tolerance]
         names = [name for name in names if not is_integer(self.expected[name].dtype)]

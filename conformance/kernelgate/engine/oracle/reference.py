@@ -120,6 +120,22 @@ class Reference:
         if self.auto_rules:
             self.judge(self._answers)
 
+    def may_be_nan(self, name: str) -> Tensor:
+        """The elements for which a right kernel may give NaN, though the oracle does not."""
+        shape, dtype = self.forms.get(name) or (tuple(self.targets[name].shape), self.targets[name].dtype)
+        if not self.plan.has_unusual_data or is_integer(dtype):
+            return torch.zeros(shape, dtype=torch.bool)
+        return ~self._without_excused_nan(name, torch.full(shape, math.nan, dtype=dtype)).isnan()
+
+    def must_be_nan(self, name: str) -> Tensor | None:
+        """The elements that a NaN in the input must reach, if there is one."""
+        reached = self._non_finite.reached.get(name) if self._non_finite else None
+        return (
+            reached & ~self._ignored[name].to(reached.device)
+            if reached is not None and name in self._ignored
+            else reached
+        )
+
     def forget_values(self) -> None:
         """Free the answer's memory. Nothing can be judged after this."""
         self.expected = {name: replace(expected, terms=(), error=None) for name, expected in self.expected.items()}

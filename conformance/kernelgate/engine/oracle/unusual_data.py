@@ -17,7 +17,7 @@ from kernelgate.tensors.rounding import is_integer, widen
 from kernelgate.tolerance.comparison import Comparison, Ruling, compare, within_limits
 from kernelgate.tolerance.expected import Expected
 
-_GROSS = 0.05  # of the largest expected value: an error that no data excuses
+GROSS = 0.05  # of the largest expected value: an error that no data excuses
 
 
 def rules_that_hold(tolerance: Tolerance) -> Tolerance:
@@ -71,7 +71,7 @@ def by_limit_or_auto(
         return missed
     else:
         largest = widen(expected.first()).abs().nan_to_num(0, 0, 0).max().item()
-        limit = max(_GROSS * largest, tolerance.get("atol", 0), tolerance.get("lsb", 0))
+        limit = max(GROSS * largest, tolerance.get("atol", 0), tolerance.get("lsb", 0))
         second, how = compare(got, expected, {"atol": limit}, ignored), "it is grossly wrong"
     if not second.problem:
         return replace(second, figures=missed.figures)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.model.errors import OracleError
-from kernelgate.tensors.rounding import is_integer
+from kernelgate.tensors.rounding import is_integer, round_once
 from kernelgate.tolerance.auto import edges
 from kernelgate.tolerance.auto.escapes import CannotFollow
 from kernelgate.tolerance.auto.measuring import LARGEST, Errors, Shares, measure
@@ -109,6 +109,15 @@ class Estimate:
                 if stage.settles_a_failure(outcome.shares) or stage is _ROUNDS[-1]:
                     return outcome
         return self._with_edges(name, got, shares)
+
+    def allowed(self, name: str) -> Tensor:
+        """How far from the exact value an element of any right output may be, unless it lies at an edge."""
+        self._extend(_ROUNDS[-1].runs)
+        spread = self.spreads[name]
+        spread.negligible = self._at_most
+        errors = Errors(round_once(spread.exact.values, spread.exact.dtype), spread, (), None)
+        is_narrow = self.has_long_sums and spread.exact.dtype.itemsize < 4 and not spread.exact.is_discrete
+        return errors.allowed + (_FOR_NARROW_OUTPUTS - 1) * LARGEST * errors.spread if is_narrow else errors.allowed
 
     def is_far_off(self, name: str, got: Tensor) -> bool:
         """A guess from few runs, which is good enough for advice and never for a verdict."""
