@@ -4,24 +4,60 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, visible: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    visible: Tensor,
+    scale: float,
+    softcap: float | None = None,
+    bias: Tensor | None = None,
+    sinks: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
     """Of tensors [..., heads, length, size]. Gives the result, which is 0 for a query that sees no key, and the lse."""
     k, v = (heads.repeat_interleave(q.shape[-3] // heads.shape[-3], -3) for heads in (k, v))
+    scores = q @ k.mT * scale
+    if softcap is not None:  # a GPU's own tanh is good to 11 bits, as float16 is
+        scores = (scores.float() / softcap).tanh().half().float() * softcap
     is_blind = ~visible.any(-1, keepdim=True)
-    scores = (q @ k.mT * scale).masked_fill(~visible & ~is_blind, -math.inf)
-    return (scores.softmax(-1) @ v).masked_fill(is_blind, 0), scores.detach().logsumexp(-1)
+    scores = (scores if bias is None else scores + bias).masked_fill(~visible & ~is_blind, -math.inf)
+    if sinks is not None:  # one more key for each head, with this score and a value of 0
+        scores = torch.cat([scores, sinks[:, None, None].expand(*scores.shape[:-1], 1)], -1)
+        v = functional.pad(v, (0, 0, 0, 1))
+    weights = scores.softmax(-1)
+    return (weights @ v.to(weights.dtype)).masked_fill(is_blind, 0), scores.detach().logsumexp(-1)
+
+
+def band(distance: Tensor, window: int | None, ahead: int | None) -> Tensor:
+    """Which keys a query sees, by how far they lie before its own. A window counts that one, and `ahead` does not."""
+    visible = torch.ones_like(distance, dtype=torch.bool) if ahead is None else distance >= -ahead
+    return visible if window is None else visible & (distance < window)
+
+
+def alibi(slopes: Tensor | None, distance: Tensor) -> Tensor | None:
+    return None if slopes is None else -slopes[:, None, None] * distance.abs()
 
 
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, causal: bool, window: int | None, shift: int, scale: float
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool,
+    window: int | None,
+    shift: int,
+    scale: float,
+    window_right: int | None = None,
+    softcap: float | None = None,
+    alibi_slopes: Tensor | None = None,
+    sinks: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """A window counts the query's own key."""
     queries, keys = (torch.arange(tensor.shape[2], device=q.device) for tensor in (q, k))
     distance = queries[:, None] + shift - keys
-    visible = (distance >= 0) if causal else torch.ones_like(distance, dtype=torch.bool)
-    return attend(q, k, v, visible if window is None else visible & (distance < window), scale)
+    visible = band(distance, window, 0 if causal else window_right)
+    return attend(q, k, v, visible, scale, softcap, alibi(alibi_slopes, distance), sinks)
 
 
 def varlen_attention(

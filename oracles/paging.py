@@ -15,22 +15,36 @@ def decode(
     block_table: Tensor,
     seq_lens: Tensor,
     scale: float,
+    k_scale: float | None = None,
+    v_scale: float | None = None,
 ) -> dict[str, Tensor]:
-    slots = _slots(block_table, k_cache.shape[1])
+    slots = slots_of(block_table, k_cache.shape[1])
     if k_new is not None and v_new is not None:
         last = slots.gather(1, seq_lens[:, None].long() - 1)[:, 0]
         k_cache.flatten(0, 1)[last], v_cache.flatten(0, 1)[last] = k_new, v_new
     k, v = (cache.flatten(0, 1)[slots].transpose(1, 2) for cache in (k_cache, v_cache))
-    y, _ = attend(q[:, :, None], k, v, _are_before(seq_lens, slots)[:, None, None], scale)
+    k, v = dequantized(k, k_scale), dequantized(v, v_scale)
+    y, _ = attend(q[:, :, None].float(), k, v, are_before(seq_lens, slots)[:, None, None], scale)
+    y = y if v_scale is None else stored(y, q.dtype)
     return {"y": y[:, :, 0], "k_cache": k_cache, "v_cache": v_cache}
 
 
-def _slots(block_table: Tensor, page_size: int) -> Tensor:
+def dequantized(cached: Tensor, scale: float | None) -> Tensor:
+    """Only an FP8 cache has a scale."""
+    return cached.float() if scale is None else cached.float() * scale
+
+
+def stored(y: Tensor, dtype: torch.dtype) -> Tensor:
+    """Permits one more rounding: a kernel may store y before it merges splits of the keys, or applies `v_scale`."""
+    return y.to(dtype).float()
+
+
+def slots_of(block_table: Tensor, page_size: int) -> Tensor:
     """[batch, tokens]: each token's place among all the pages' slots."""
     return (block_table[..., None].long() * page_size + torch.arange(page_size, device=block_table.device)).flatten(1)
 
 
-def _are_before(ends: Tensor, places: Tensor) -> Tensor:
+def are_before(ends: Tensor, places: Tensor) -> Tensor:
     return torch.arange(places.shape[1], device=places.device) < ends[:, None]
 
 
@@ -49,12 +63,12 @@ def table(seq_lens: Tensor, page_size: int, shared: int, _shares: Tensor) -> Ten
     pages = _shares[:, :-1].flatten().argsort(stable=True).view_as(_shares[:, :-1]) + 1
     before_the_last = (seq_lens - 1) // page_size
     of_the_longest = pages[_longest(seq_lens)]  # no other's will do: a last page is written, so it is never shared
-    pages = torch.where(_are_before(before_the_last.clamp(max=shared), pages), of_the_longest, pages)
-    return (pages * _are_before(before_the_last + 1, pages)).int()
+    pages = torch.where(are_before(before_the_last.clamp(max=shared), pages), of_the_longest, pages)
+    return (pages * are_before(before_the_last + 1, pages)).int()
 
 
-def unfilled(block_table: Tensor, seq_lens: Tensor, page_size: int, append: bool) -> Tensor:
+def unfilled(block_table: Tensor, seq_lens: Tensor, page_size: int, append: bool = False) -> Tensor:
     """The slots that hold no token before the call."""
-    slots = _slots(block_table, page_size)
+    slots = slots_of(block_table, page_size)
     is_unfilled = torch.ones(slots.numel() + page_size, dtype=torch.bool, device=slots.device)
-    return is_unfilled.index_fill(0, slots[_are_before(seq_lens - int(append), slots)], False).view(-1, page_size, 1, 1)
+    return is_unfilled.index_fill(0, slots[are_before(seq_lens - int(append), slots)], False).view(-1, page_size, 1, 1)

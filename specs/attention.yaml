@@ -4,9 +4,12 @@ oracle: ../oracles/attention.py:attention
 
 params:
   {causal: false, window: null, return_lse: false, sharpness: 1, kv_len: q_len, scale: sharpness * size**-0.5,
+   v_size: size, window_right: null, option: null, softcap: 2.5 if option == 'softcap' else null,
    shift: kv_len - q_len,  # under `causal`, query i sees the keys up to i + shift
    _blind: "max(-shift, 0) if causal else 0"}  # the first queries see no key: y is 0 there, and lse is not judged
 features: {causal: causal, window: window != null, scale: sharpness != 1, lse: return_lse}
+options: {v_size: v_size != size, window_right: window_right != null, softcap: softcap != null, sinks: option == 'sinks',
+          alibi_slopes: option == 'alibi'}
 
 domain:
   axes:
@@ -53,6 +56,16 @@ grids:
     axes:
       batch, kv_heads, group, q_len, kv_len, dtype: [[1, 1, 1, 1, 4100, bfloat16]]
       size, sharpness, q.values: [[64, 0.5, normal], [80, 1, normal], [128, 1, shifted]]
+  options:  # with queries that see no key, and over enough keys that a kernel splits them. A tanh by exp overflows on `shifted`
+    axes:
+      batch, kv_heads, group, q_len, kv_len, size, dtype: [[2, 2, 2, 90, 70, 64, float16], [1, 1, 2, 3, 1100, 128, bfloat16]]
+      causal, window, window_right, option, q.values:
+        [[false, 40, 25, null, normal], [false, null, 0, null, normal], [true, null, null, softcap, normal], [false, null, null, softcap, shifted],
+         [true, null, null, sinks, normal], [true, null, null, alibi, normal], [false, null, null, alibi, normal]]
+    may_reject: *one_sided
+  value_sizes:  # as in DeepSeek-V3's prefill, and larger than the key's
+    axes: {"v_size, size": [[128, 192], [128, 64]], "batch, kv_heads, group, q_len, causal, dtype": [[1, 2, 1, 70, true, bfloat16]]}
+    may_reject: {match: ".", when: v_size != size}
   large:  # Llama 3 8B, and Mistral 7B on one of eight devices
     large: true
     axes:
@@ -61,8 +74,10 @@ grids:
 
 inputs:
   q: {shape: [batch, kv_heads * group, q_len, size], dtype: dtype, grad: true}
-  k: &keys {shape: [batch, kv_heads, kv_len, size], dtype: dtype, grad: true}
-  v: *keys
+  k: {shape: [batch, kv_heads, kv_len, size], dtype: dtype, grad: true}
+  v: {shape: [batch, kv_heads, kv_len, v_size], dtype: dtype, grad: true}
+  sinks: {shape: [kv_heads * group], dtype: dtype, fill: {normal: [3, 3]}, when: option == 'sinks', constant: true, grad: true}
+  alibi_slopes: {shape: [kv_heads * group], dtype: float32, fill: {uniform: [0, 0.2]}, when: option == 'alibi', constant: true}
 outputs:
-  y: {shape: [batch, kv_heads * group, q_len, size], dtype: dtype}
+  y: {shape: [batch, kv_heads * group, q_len, v_size], dtype: dtype}
   lse: {shape: [batch, kv_heads * group, q_len], dtype: float32, when: return_lse, grad: false, ignore: "[..., :_blind]"}

@@ -1,8 +1,11 @@
 version: 1
 summary: One step of decoding over a paged cache, which may first take in the new key and value.
 oracle: ../oracles/paging.py:decode
-params: {append: false, shared: 0, sharpness: 1, scale: sharpness * size**-0.5, _width: "cdiv(longest, page_size)"}
+params:
+  {append: false, shared: 0, sharpness: 1, scale: sharpness * size**-0.5, _width: "cdiv(longest, page_size)",
+   finite_unused: false, fp8: false, k_scale: 1.3 if fp8 else null, v_scale: 0.37 if fp8 else null}
 features: {k_new: append, scale: sharpness != 1}
+options: {k_scale: fp8, v_scale: fp8}
 
 domain:
   axes:
@@ -35,6 +38,11 @@ grids:
       batch, page_size, kv_heads, group, size, q.values, k_cache.values: [[5, 16, 1, 4, 64, high, low]]
       longest: [1, 7]
       dtype: [bfloat16, float16]
+  fp8:
+    axes:
+      batch, longest, kv_heads, group, dtype: [[5, 150, 2, 4, bfloat16], [5, 17, 3, 1, float16], [2, 2100, 1, 4, bfloat16]]
+      page_size, size, fp8: [[16, 128, true]]
+    may_reject: {match: ".", when: fp8}
   edges:
     axes:
       batch, longest, page_size: [[0, 5, 16], [8195, 3, 16], [16384, 2, 16], [65537, 1, 1]]
@@ -49,7 +57,8 @@ grids:
 inputs:
   q: {shape: [batch, kv_heads * group, size], dtype: dtype}
   k_cache: &cache
-    {shape: [batch * _width + 1, page_size, kv_heads, size], dtype: dtype, ignore: {from: ../oracles/paging.py:unfilled}}
+    {shape: [batch * _width + 1, page_size, kv_heads, size], dtype: float8_e4m3fn if fp8 else dtype,
+     ignore: {from: ../oracles/paging.py:unfilled}, poison: 256 if finite_unused else null}
   v_cache: *cache
   k_new: &new {shape: [batch, kv_heads, size], dtype: dtype, when: append}
   v_new: *new

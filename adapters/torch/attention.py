@@ -16,18 +16,30 @@ def sdpa(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float, backend: s
         return functional.scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale, enable_gqa=is_grouped)
 
 
-def masked(q: Tensor, k: Tensor, v: Tensor, causal: bool, window: int | None, shift: int, scale: float) -> Tensor:
-    mask = None
-    if causal or window is not None:
+def masked(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool,
+    window: int | None,
+    window_right: int | None,
+    shift: int,
+    scale: float,
+) -> Tensor:
+    mask, right = None, 0 if causal else window_right
+    if right is not None or window is not None:
         mask = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device)
-        mask = mask.tril(shift) if causal else mask
+        mask = mask if right is None else mask.tril(shift + right)
         mask = mask if window is None else mask.triu(shift - window + 1)
     return functional.scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=True)
 
 
-def flash(q: Tensor, k: Tensor, v: Tensor, causal: bool, window: int | None, scale: float) -> tuple[Tensor, Tensor]:
+def flash(
+    q: Tensor, k: Tensor, v: Tensor, causal: bool, window: int | None, window_right: int | None, scale: float
+) -> tuple[Tensor, Tensor]:
     """The operator behind SDPA's flash back end. Unlike SDPA, it takes a window and gives the log-sum-exp."""
-    sides = {} if window is None else {"window_size_left": window - 1, "window_size_right": 0 if causal else -1}
+    left, right = -1 if window is None else window - 1, 0 if causal else -1 if window_right is None else window_right
+    sides = {} if window is None and window_right is None else {"window_size_left": left, "window_size_right": right}
     tensors, lengths = (tensor.transpose(1, 2) for tensor in (q, k, v)), (q.shape[2], k.shape[2])
     y, lse, *_ = torch.ops.aten._flash_attention_forward(
         *tensors, None, None, *lengths, 0.0, causal, False, scale=scale, **sides
@@ -52,17 +64,35 @@ def flash_varlen(
     return y
 
 
-def flex(q: Tensor, k: Tensor, v: Tensor, causal: bool, window: int | None, shift: int, scale: float) -> Any:
-    return _compiled_flex()(q, k, v, _hiding(window, shift) if causal else None, scale)
+def flex(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool,
+    window: int | None,
+    window_right: int | None,
+    shift: int,
+    scale: float,
+    softcap: float | None,
+    alibi_slopes: Tensor | None,
+    sinks: Tensor | None,
+) -> Any:
+    right = 0 if causal else window_right
 
-
-@functools.cache
-def _hiding(window: int | None, shift: int) -> Any:
-    def hide(score: Tensor, batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+    def score_mod(score: Tensor, batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
         distance = query + shift - key
-        return torch.where((distance >= 0) & (distance < (window or 2**30)), score, -math.inf)
+        if softcap is not None:
+            score = softcap * torch.tanh(score / softcap)
+        if alibi_slopes is not None:
+            score = score - alibi_slopes[head] * distance.abs()
+        if right is not None:
+            score = torch.where(distance >= -right, score, -math.inf)
+        return score if window is None else torch.where(distance < window, score, -math.inf)
 
-    return hide
+    y, lse = _compiled_flex()(q, k, v, score_mod, scale)
+    if sinks is not None:  # the keys' share of the weight
+        y = (y * (lse - sinks[:, None]).sigmoid()[..., None]).to(y.dtype)
+    return y, lse
 
 
 @functools.cache

@@ -1,0 +1,4 @@
+version: 1
+extends: paged_prefill
+implementations:
+  triton: {call: attention.py:prefill, requires: [vllm]}
