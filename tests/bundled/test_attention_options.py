@@ -119,7 +119,9 @@ OPS = """
             of_sinks = -((sinks - lse).exp() * mean)[: 1 if context.fault == "sinks of one batch" else None]
             return of_scores, weights.to(v.dtype).float().mT @ dy, of_sinks.sum((0, 2), keepdim=True)[0], None
 
-    def attention(q, k, v, causal, window, window_right, scale, v_size, fault, softcap=0.0, alibi_slopes=None, sinks=None):
+    def attention(
+        q, k, v, causal, window, window_right, scale, v_size, fault, softcap=0.0, alibi_slopes=None, sinks=None
+    ):
         k, v = (each.repeat_interleave(q.shape[1] // k.shape[1], 1) for each in (k, v))
         scores = q.float() @ k.float().mT * (v_size**-0.5 if fault == "scale from v_size" else scale)
         ahead = torch.arange(k.shape[2]) - torch.arange(q.shape[2])[:, None] - (k.shape[2] - q.shape[2])
