@@ -62,7 +62,8 @@ def check(
     "layouts", "values" and "parameters", it also tries other calls that the oracle accepts.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
-    from kernelgate.capture.foreign import with_tensors  # these import torch
+    from kernelgate.capture.callers_test import ReportedCall  # these import torch
+    from kernelgate.capture.foreign import with_tensors
     from kernelgate.capture.running import run_call
 
     for role, function in (("kernel", kernel), ("oracle", oracle)):
@@ -88,7 +89,9 @@ def check(
         return verdict.grade() in (None, Grade.LIMITED) and required.isdisjoint(verdict.failures)
 
     verdict = judge(args, kwargs, is_varied=False)
-    if problem := _problem(replace(verdict, findings=()) if is_tolerated(verdict) else verdict):
+    problem = _problem(replace(verdict, findings=()) if is_tolerated(verdict) else verdict)
+    (reported := ReportedCall()).conclude(verdict, problem)
+    if problem:
         raise AssertionError(problem)
     if verdict.findings:
         warnings.warn(
@@ -99,7 +102,9 @@ def check(
 
         variations = Variations(kernel, oracle, args, kwargs, judge)
         if found := variations.simplest_failure(kinds, is_tolerated):
-            raise AssertionError(f"{_problem(found.verdict)}\n\n{found.words}")
+            problem = f"{_problem(found.verdict)}\n\n{found.words}"
+            reported.conclude(found.verdict, problem)
+            raise AssertionError(problem)
         for note in variations.notes(kinds, are_named=vary is not True):
             warnings.warn(note, stacklevel=2)
     if not any(judged.elements for judged in verdict.judged.values()):

@@ -136,5 +136,5 @@ def test_a_report_that_was_wrapped_indented_and_saved_again_merges_whole(report,
     (tmp_path / "r.xml").write_text(ET.tostring(root, encoding="unicode"), encoding, newline="\r\n")
     (tmp_path / "merged.xml").write_bytes(junit.merged(junit.read([tmp_path / "r.xml"]), None))
     merged, totals = junit.read([tmp_path / "merged.xml"]), ET.parse(tmp_path / "merged.xml").getroot().attrib
-    assert (merged.builds, merged.other_failures, merged.records[0].outcome) == (["µ"], {"theirs"}, "failed")
+    assert (merged.builds, [*merged.other_failures], merged.records[0].outcome) == (["µ"], ["theirs"], "failed")
     assert {"tests": "2", "failures": "1", "errors": "1", "time": "1200.5"}.items() <= totals.items()

@@ -62,9 +62,10 @@ def first_line(text: str) -> str:
     return text.partition("\n")[0][:200]
 
 
-def shown(path: Path) -> str:
-    """The path as a user would type it from the current folder."""
-    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+def shown(path: Path, folder: Path | None = None) -> str:
+    """The path as a user would type it from the folder, which by default is the current one."""
+    folder = folder or Path.cwd()
+    return os.path.relpath(path, folder) if path.is_relative_to(folder) else str(path)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

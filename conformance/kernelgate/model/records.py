@@ -46,6 +46,11 @@ class Record:
     backward: str = ""  # what is promised of the backward pass
     elements: int | None = None  # of a failing case's largest tensor
     reproduce: str = ""
+    folder: str = ""  # in which that command is to be run
+    case_timeout: float | None = None  # unless it was the default
+    report: str = ""  # the file that it was read from
+    test: str = ""  # pytest's id of the test, for a call of `check`
+    is_tolerated: bool = False  # that call failed, but only warned, or its test expected that
     message: str = ""  # the whole text of a failure, an error or a skip. It is only ever shown
 
     @property

@@ -7,8 +7,6 @@ line and no other plugin or conftest.py has claimed it.
 import argparse
 import contextlib
 import shlex
-import shutil
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,7 @@ from kernelgate.cases.expansion import Case
 from kernelgate.cases.selection import pattern_for
 from kernelgate.model.errors import shown
 from kernelgate.model.verdict import Settings
+from kernelgate.report import commands
 from kernelgate.report.targets import outdate_pytests_report
 from kernelgate.spec import lookup
 from kernelgate.spec.vocabulary import SANITIZERS
@@ -100,10 +99,7 @@ def _spelling(config: pytest.Config, name: str) -> str:
 def reproduction(cases: Sequence[Case], config: pytest.Config, module: Path | None, pins: Sequence[str] = ()) -> str:
     """One shell command that runs these cases again, in this order and in one worker, from the same folder."""
     given = values(config)
-    program = "pytest" if module else "kernelgate"
-    on_path = shutil.which(program)
-    words = [program] if on_path and Path(on_path).parent == Path(sys.executable).parent else []
-    words = words or [shown(Path(sys.executable)), "-m", program]
+    words = commands.program("pytest" if module else "kernelgate", Path.cwd())
     if module:
         words.append(shown(module))
         if len(cases) > 1 and hasattr(config, "workerinput"):  # the suite's own settings may ask for workers

@@ -2,22 +2,21 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-import kernelgate
 from kernelgate.cases.expansion import Case
 from kernelgate.cases.fingerprint import fingerprint, helpers_fingerprint
 from kernelgate.cases.manifest import Manifests
 from kernelgate.cases.selection import Selection, parse_shard
 from kernelgate.model.errors import BAD_SPEC, SpecError, UsageError, unknown
-from kernelgate.model.records import Omission, Record
+from kernelgate.model.records import Record
 from kernelgate.model.verdict import Settings, Verdict, checked_build_id, time_limit
 from kernelgate.plugin import flags
 from kernelgate.release import policy as policies
-from kernelgate.report import targets
+from kernelgate.report import properties, targets
 from kernelgate.spec import loading
 from kernelgate.spec.fields import is_device_type
 from kernelgate.spec.model import Implementation
@@ -37,14 +36,10 @@ class Options:
 
     def record(self, case: Case, plan: Plan | None, verdict: Verdict, reproduce: str = "") -> Record:
         """What this run reports of a case."""
-        verdict = replace(
-            verdict,
-            versions={"kernelgate": kernelgate.__version__} | verdict.versions,  # even if it reached no device
-            refusal=verdict.refusal if verdict.evidence == "rejected" else "",
-            left_out=verdict.left_out if verdict.skip else (),
-        )
-        omissions = {check: Omission.of(reason, case.device) for check, reason in verdict.not_run.items()}
-        record = Record(case.id, case.device, verdict, omissions, self.settings.seed, self.build_id)
+        record = properties.record_of(case.id, case.device, verdict)
+        record.seed, record.build_id = self.settings.seed, self.build_id
+        if self.settings.timeout != Settings.timeout:
+            record.case_timeout = self.settings.timeout
         if self.manifests:
             record.sources, record.source_files = self.manifests.for_report(case)
         if plan:
@@ -52,6 +47,7 @@ class Options:
             record.backward = plan.backward
         if record.has_failed:
             record.elements, record.reproduce = plan.most_elements if plan else 0, reproduce
+            record.folder = str(Path.cwd()) if reproduce else ""
         return record
 
 

@@ -12,7 +12,7 @@ from kernelgate.model.errors import BAD_SPEC, BAD_USAGE, NOTHING_JUDGED, counted
 from kernelgate.model.records import Record
 from kernelgate.model.verdict import Timing, duration
 from kernelgate.plugin.items import Run
-from kernelgate.report import groups, properties
+from kernelgate.report import check_calls, groups, properties
 from kernelgate.report.coverage import Coverage, Promise, Tally, Trial
 
 _COUNTS = ("passed", "failed", "error", "refused", "skipped", "waived")
@@ -77,7 +77,7 @@ class Summary:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if (report.when != "call" and report.passed) or hasattr(self.config, "workerinput"):
             return
-        if "report_version" not in (found := dict(report.user_properties)):
+        if "report_version" not in (found := dict(report.user_properties)) or check_calls.FIRST in found:
             self.other_tests_passed |= report.passed
             return
         record = properties.decode(found)

@@ -1,13 +1,13 @@
 """What the gate concludes, and that as text and as Markdown."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kernelgate.model.errors import printable
 from kernelgate.model.records import Record
-from kernelgate.report import groups
+from kernelgate.report import commands, groups
 from kernelgate.report.groups import MOST_SHOWN, Group
 
 _EXAMPLES = 2
@@ -44,6 +44,7 @@ class Decision:
     outside: set[str] = field(default_factory=set)  # tests that failed, and that the policy does not gate
     waived: dict[str, str] = field(default_factory=dict)  # case -> reason
     emulated: bool = False  # emulation was accepted in a device's place
+    command_of: Callable[[Record], str] = commands.from_here  # a failure's
 
     @property
     def headline(self) -> str:

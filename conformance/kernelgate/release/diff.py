@@ -84,10 +84,14 @@ def _line(record: Record, detail: str) -> str:
 def _changes(old: Record | None, new: Record, alone: bool) -> Iterator[tuple[str, str]]:
     then, now = _faults(old) if old else {}, _faults(new)
     outcome = new.outcome
+    if new.is_tolerated and not old:  # as in a new test that a wrong kernel is caught
+        now = {}
+    if old and old.is_tolerated and not new.is_tolerated and now:
+        then = {}
     if fresh := [fault for check, fault in now.items() if check not in then or rank(fault) < rank(then[check])]:
         yield "new failures", "; ".join(map(_graded, sorted(fresh, key=rank)))
     elif not old:
-        yield "added", outcome
+        yield "added", "tolerated" if new.is_tolerated else outcome
     elif outcome == "skipped" != old.outcome:
         yield "newly skipped", new.message.partition("\n")[0]
     elif outcome == "rejected" and old.outcome not in ("rejected", "skipped"):
@@ -103,7 +107,7 @@ def _changes(old: Record | None, new: Record, alone: bool) -> Iterator[tuple[str
         yield "fixed", ""
     elif changed := [check for check, fault in now.items() if fault != then[check]]:
         yield "fault changed", f"{_graded(now[changed[0]])}; before, {_graded(then[changed[0]])}"
-    elif old.outcome == outcome == "passed":
+    elif old.outcome == outcome == "passed" and not new.test:  # a test may draw other data each time
         yield from _drift(old, new)
 
 

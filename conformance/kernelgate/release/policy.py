@@ -14,6 +14,7 @@ from kernelgate.cases.expansion import Case, expand
 from kernelgate.cases.selection import Roster, matches
 from kernelgate.model.errors import SpecError, UsageError, unknown
 from kernelgate.model.records import Record
+from kernelgate.report import check_calls
 from kernelgate.report.coverage import by_implementation
 from kernelgate.spec import document, fields, loading, lookup, variations
 from kernelgate.spec.document import Node
@@ -146,7 +147,8 @@ def _outdated(patterns: Iterable[Node], cases: list[Case]) -> Iterator[tuple[Nod
     Raises SpecError if there is no such grid, since the pattern is then a typo.
     """
     for pattern in patterns:
-        if any(matches(pattern.text, case.id) for case in cases):
+        is_for_tests = f"/{check_calls.IMPLEMENTATION}/" in pattern.text  # only reports list the calls of `check`
+        if is_for_tests or any(matches(pattern.text, case.id) for case in cases):
             continue
         if not (grids := _grids_meant(pattern.text, cases)):
             raise SpecError(pattern.place, f"the pattern {pattern.text!r} matches no case; it must cover a whole id")

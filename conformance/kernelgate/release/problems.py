@@ -40,7 +40,7 @@ class Cover:
 
 def failures_of(record: Record) -> list[Problem]:
     """Any failure counts, wherever it happened."""
-    if record.outcome == "error" or not record.definition:
+    if record.outcome == "error" or not (record.definition or record.test):
         return [Problem(f"could not be judged{record.where}: an error", None, record.device)]
     return [Problem(f"failed {check}{record.where}", check, record.device) for check in record.verdict.failed_checks]
 

@@ -1,12 +1,15 @@
 """Failures grouped by their fault, as `run`, the gate and the page show them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 
-from kernelgate.model.errors import counted, printable
+from kernelgate.model.configs import Status, having
+from kernelgate.model.errors import abridged, counted, printable
 from kernelgate.model.findings import Fault, Grade, implementation_of
 from kernelgate.model.records import Record
+from kernelgate.report import commands
 from kernelgate.report.failures import headline
 from kernelgate.spec.axes import parts_of
 from kernelgate.spec.variations import is_variation
@@ -19,10 +22,7 @@ class Group:
     fault: Fault
     records: list[Record]  # the smallest first
     shared: list[str]  # axis values that all of them have, and that some passing case lacks
-
-    @property
-    def command(self) -> str:
-        return self.records[0].reproduce
+    command: str  # that runs the smallest
 
     @property
     def title(self) -> str:
@@ -31,18 +31,23 @@ class Group:
     @property
     def facts(self) -> dict[str, str]:
         checks = dict.fromkeys(check for record in self.records for check in record.verdict.failed_checks)
+        failing = dict.fromkeys(name for r in self.records for name in having(r.verdict.configs, Status.FAILED))
         facts = {
             "grade": self.fault.grade or "",
             "failed checks": ", ".join(checks),
             "devices": ", ".join(sorted({record.device for record in self.records} - {"none"})),
+            "failing configs": abridged(list(failing), 4),
             "all have": ", ".join(self.shared),
             "smallest": self.records[0].id,
             "it says": headline(self.records[0].verdict),
+            "it ran in": "" if commands.folder_of(self.records[0]) else self.records[0].folder,
         }
         return {name: text for name, text in facts.items() if text}
 
 
-def by_fault(records: Iterable[Record], passed: Iterable[str]) -> list[Group]:
+def by_fault(
+    records: Iterable[Record], passed: Iterable[str], command_of: Callable[[Record], str] = attrgetter("reproduce")
+) -> list[Group]:
     """The worst grade first, and then the commonest. `passed` has the ids of the cases that passed."""
     members: defaultdict[Fault, list[Record]] = defaultdict(list)
     for record in records:
@@ -56,7 +61,8 @@ def by_fault(records: Iterable[Record], passed: Iterable[str]) -> list[Group]:
     for fault, found in members.items():
         ids = list(dict.fromkeys(record.id for record in found))
         shared = [value for value in _common_values(ids) if value not in usual[fault.implementation]]
-        groups.append(Group(fault, sorted(found, key=_size), shared if len(ids) > 1 else []))
+        found.sort(key=_size)
+        groups.append(Group(fault, found, shared if len(ids) > 1 else [], command_of(found[0])))
     return sorted(groups, key=lambda group: (rank(group.fault), -len(group.records), group.title))
 
 

@@ -11,6 +11,7 @@ from junitparser import Error, Failure, JUnitXml, Properties, Property, Skipped,
 
 from kernelgate.model.errors import printable
 from kernelgate.model.records import Record
+from kernelgate.report import check_calls
 from kernelgate.report.properties import decode, upgraded
 from kernelgate.spec.lookup import files_below
 
@@ -24,7 +25,7 @@ class Reports:
     paths: list[Path] = field(default_factory=list)
     whole: list[Path] = field(default_factory=list)  # those of the paths that could be read
     records: list[Record] = field(default_factory=list)
-    other_failures: set[str] = field(default_factory=set)  # of tests that are not cases
+    other_failures: dict[str, str] = field(default_factory=dict)  # the texts of those that no record explains, by test
     problems: list[str] = field(default_factory=list)  # of those that could not
     blocked: list[str] = field(default_factory=list)  # why the gates that merged any of them did not ship
 
@@ -62,21 +63,24 @@ def read(paths: Iterable[Path], build_id: str | None = None) -> Reports:
 
 
 def _add(path: Path, reports: Reports) -> None:
-    records, other_failures, problems = [], set(), []
+    records, other_failures, problems, file = [], {}, [], str(path)
     for element in _testcases(path):
         testcase, properties = TestCase.fromelem(element), _properties(element)
         try:
             _ = testcase.time  # merging adds these up
-            record = _record(testcase, properties)
+            found = _records(testcase, element, properties)
         except ValueError as error:
             raise ValueError(f"the testcase {testcase.name!r}: {error}") from None
-        if record:
+        for record in found:
+            record.report = file
             records.append(record)
-        elif testcase.classname == _GATE:  # a merged report does not forget what could not be merged
+        if found and (not found[0].test or any(record.message for record in found)):
+            continue
+        if testcase.classname == _GATE:  # a merged report does not forget what could not be merged
             problems += [f"{path}: {value}" for name, value in properties.items() if name.startswith("problem.")]
             reports.blocked += [result.message or "" for result in testcase.result if isinstance(result, Failure)]
-        elif any(isinstance(result, Failure | Error) for result in testcase.result):
-            other_failures.add(testcase.name or "")
+        elif (text := _failure(testcase)) is not None:
+            other_failures[_name(testcase)] = text
     if not records and not problems:
         raise ValueError("it holds no kernelgate case; if it is an empty shard, use fewer shards")
     reports.whole.append(path)
@@ -108,12 +112,27 @@ def _properties(element: ET.Element) -> dict[str, str]:
     return {item.get("name", ""): item.get("value", "") for item in element.iter("property")}
 
 
-def _record(testcase: TestCase, properties: dict[str, str]) -> Record | None:
+def _name(testcase: TestCase) -> str:
+    """A case whose worker died has no properties, and its name is its id."""
+    name = testcase.name or "a test with no name"
+    return name if "/" in name.partition("[")[0] or not testcase.classname else f"{testcase.classname}.{name}"
+
+
+def _failure(testcase: TestCase) -> str | None:
+    failures = [result for result in testcase.result if isinstance(result, Failure | Error)]
+    return "\n".join(result.text or result.message or "no reason is given" for result in failures) if failures else None
+
+
+def _records(testcase: TestCase, element: ET.Element, properties: dict[str, str]) -> list[Record]:
+    """One for a case, one for each call that a test made to `check`, or none."""
+    if check_calls.FIRST in properties:
+        pairs = [(item.get("name", ""), item.get("value", "")) for item in element.iter("property")]
+        return check_calls.decode(pairs, _failure(testcase))
     if "report_version" not in properties:
-        return None
+        return []
     results = testcase.result
     message = "\n".join((not isinstance(result, Skipped) and result.text) or result.message or "" for result in results)
-    return decode(upgraded(properties, message), [_RESULTS[type(result)] for result in results], message)
+    return [decode(upgraded(properties, message), [_RESULTS[type(result)] for result in results], message)]
 
 
 def merged(reports: Reports, refusal: tuple[str, str] | None) -> bytes:
@@ -125,9 +144,10 @@ def merged(reports: Reports, refusal: tuple[str, str] | None) -> bytes:
     for path in reports.whole:
         for element in junitparser.etree.parse(path).iter("testcase"):  # type: ignore[attr-defined]
             testcase = TestCase.fromelem(element)
-            if record := _record(testcase, _properties(element)):
+            if records := _records(testcase, element, _properties(element)):
+                record = records[0]
                 suites[f"kernelgate on {record.device}"].append(testcase)
-                if record.outcome == "rejected" and not testcase.result:  # or it would count as a pass
+                if record.outcome == "rejected" and not (testcase.result or record.test):  # or it would count as a pass
                     testcase.append(Skipped(f"refused: {record.verdict.refusal}"))
             elif testcase.classname != _GATE:
                 suites["other tests"].append(testcase)

@@ -6,8 +6,10 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import kernelgate
 from kernelgate.model import catalog
 from kernelgate.model.configs import Status, having, judged_count
 from kernelgate.model.errors import first_line, printable
@@ -62,11 +64,25 @@ _OF_THE_RECORD = {
     "elements": _Spelling(int),
     "backward": _TEXT,
     "reproduce": _TEXT,
+    "folder": _TEXT,
+    "case_timeout": _FIGURE,
     "omissions": _Spelling(
         _cached(lambda text: {check: Omission(kind) for check, kind in re.findall("([^,=]+)=([^,]*)", text)}),
         lambda omissions: ",".join(f"{check}={kind}" for check, kind in omissions.items()),
     ),
 }
+
+
+def record_of(identifier: str, device_type: str, verdict: Verdict) -> Record:
+    """What a report keeps of a verdict."""
+    verdict = replace(
+        verdict,
+        versions={"kernelgate": kernelgate.__version__} | verdict.versions,  # even if it reached no device
+        refusal=verdict.refusal if verdict.evidence == "rejected" else "",
+        left_out=verdict.left_out if verdict.skip else (),
+    )
+    omissions = {check: Omission.of(reason, device_type) for check, reason in verdict.not_run.items()}
+    return Record(identifier, device_type, verdict, omissions)
 
 
 def encode(record: Record) -> list[tuple[str, str]]:
@@ -187,7 +203,7 @@ def upgraded(properties: dict[str, str], message: str) -> dict[str, str]:
 
     Nothing else reads a report's messages. What a release never measured stays empty, such as `sources` in 0.2.0.
     """
-    if (version := properties["report_version"]) != VERSION:
+    if (version := properties.get("report_version")) != VERSION:
         raise ValueError(f"its format is version {version!r}, and this kernelgate reads {VERSION}")
     # Before 0.3.0, a case that reached no device named no release.
     if catalog.release_numbers(properties.get("version.kernelgate", "")) < (0, 3, 0):
