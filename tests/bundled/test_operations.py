@@ -49,14 +49,16 @@ def test_a_kernel_refuses_what_is_outside_its_contract(bundled, function, argume
 
 @pytest.mark.slow
 def test_the_walk_through_works_as_written(write, command):
-    page = (Path(__file__).parents[2] / "docs/new-operation.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/own-spec.md").read_text()
     files = dict(re.findall(r"`([\w.]+)`:\n\n```\w+\n(.*?)```", page, re.DOTALL))
     assert len(files["rmsnorm.yaml"].splitlines()) <= 30
     for name, text in files.items():
         write(name, text)
     outcomes = [command(*line.split()) for line in re.findall(r"^kernelgate .*", page, re.MULTILINE)]
-    assert [outcome.status for outcome in outcomes] == [5, 0, 0, 0, 1], "".join(item.output for item in outcomes)
-    assert "accuracy failed" in outcomes[-1].output
+    assert [outcome.status for outcome in outcomes] == [5, 0, 0, 0, 1, 0, 0, 0], "".join(
+        item.output for item in outcomes
+    )
+    assert "accuracy failed" in outcomes[4].output and outcomes[6].output.startswith("SHIP")
 
 
 @given(st.floats(2.0**-120, 2.0**100, width=32), st.sampled_from(["ties", "sweep", "scale_ties"]))

@@ -1,6 +1,5 @@
 """`compile: true`. The corpus has faulty operators."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -61,11 +60,12 @@ def test_a_result_that_is_wrong_only_when_compiled(spec, supervisor):
 
 
 @pytest.mark.slow
-def test_the_walk_through_works_as_written(write, command):
-    page = (Path(__file__).parents[2] / "docs/training.md").read_text()
-    for name, text in re.findall(r"`([\w.]+)`:\n\n```\w+\n(.*?)```", page, re.DOTALL):
-        write(name, text)
-    run, verdict = (command(*line.split()) for line in re.findall(r"^kernelgate .*", page, re.MULTILINE))
+def test_the_example_of_a_training_kernel_ships(write, command):
+    for path in (Path(__file__).parents[2] / "docs/examples/training").glob("swiglu.*"):
+        write(path.name, path.read_text())
+    write("release.yaml", "version: 1\nspecs: [swiglu.yaml]\nrequire_checks: [grad, compile]\n")
+    run = command("kernelgate", "run", "swiglu.yaml", "--junitxml=report.xml")
+    verdict = command("kernelgate", "gate", "report.xml", "--policy", "release.yaml")
     assert run.status == 0 and verdict.output.startswith("SHIP\n"), run.output + verdict.output
     assert all("grad" in case["checks"] for case in run.cases) and any(
         "compile" in case["checks"] for case in run.cases

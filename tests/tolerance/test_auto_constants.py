@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from benchmarks.auto.constants import CONSTANTS, bound
 
-TABLE = (Path(__file__).parents[2] / "docs" / "auto.md").read_text()
+TABLE = (Path(__file__).parents[2] / "docs" / "development.md").read_text()
 
 
 @pytest.mark.parametrize("constant", CONSTANTS, ids=lambda constant: constant.name)
