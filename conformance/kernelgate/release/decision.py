@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kernelgate.model.errors import printable
 from kernelgate.model.records import Record
 from kernelgate.report import commands, groups
+from kernelgate.report.coverage import Promise
 from kernelgate.report.groups import MOST_SHOWN, Group
 
 _EXAMPLES = 2
@@ -36,6 +37,7 @@ class Decision:
     blockers: list[Remark] = field(default_factory=list)
     notes: list[Remark] = field(default_factory=list)
     proved: list[tuple[str, list[str]]] = field(default_factory=list)  # of each implementation, with details
+    promises: dict[str, Promise] = field(default_factory=dict)  # by implementation
     summary: str = ""
     faults: list[Group] = field(default_factory=list)  # that no waiver covers
     blocking: dict[str, list[Problem]] = field(default_factory=dict)  # by case

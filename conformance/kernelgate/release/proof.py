@@ -30,6 +30,7 @@ def require_proof(policy: Policy, records: dict[str, list[Record]], decision: De
     is_anything_judged = False
     left_out = coverage.by_implementation(policy.left_out)
     for name, cases in policy.implementations.items():
+        decision.promises[name] = Promise.of(cases[0])
         results = [record for case in cases for record in records[case.id]]
         ungated = coverage.absent_outputs(cases)
         absent = coverage.absent_outputs([*cases, *left_out.get(name, ())])
@@ -49,7 +50,7 @@ def require_proof(policy: Policy, records: dict[str, list[Record]], decision: De
             found = [r for r in results if policy.accepts(r) and (model is None or matches(model, r.device))]
             if any(record.is_judged for record in found):
                 is_anything_judged = True
-                covered = Coverage(Promise.of(cases[0]), _trials(cases, records, set(found)))
+                covered = Coverage(decision.promises[name], _trials(cases, records, set(found)))
                 if lines := covered.lines():
                     decision.proved.append((f"{title}: {lines[0]}", lines[1:]))
                 tally = Tally()

@@ -7,15 +7,13 @@ function element(tag, className, ...children) {
   return made;
 }
 
-const rounded = (number) => (number === Infinity ? "∞" : (+number.toPrecision(3)).toString());
-const parsed = (text) => (text === "inf" ? Infinity : parseFloat(text));
-
 function command(text) {
   const words = Object.assign(element("pre", "", text), { tabIndex: 0, ariaLabel: "Command" });
-  return element("div", "command", words, Object.assign(element("button", "", "Copy"), { type: "button" }));
+  return element("div", "command", words, Object.assign(element("button", "", "Copy"), { type: "button", ariaLive: "polite" }));
 }
 
-const shade = (digit) => `rgba(214, 40, 30, ${[0, 0.25, 0.32, 0.39, 0.46, 0.53, 0.6, 0.67, 0.74, 1][digit]})`;
+// From amber to purple. Each stands out from both a light and a dark page, since one wrong element is a fault.
+const SHADES = ["transparent", "#c97400", "#d46a00", "#de5c08", "#e64a19", "#ea3a2e", "#e82c4a", "#e02268", "#d61f88", "#b52fd0"];
 
 // The indices from the first marked cell to the last, where `length` indices are shared among the cells.
 function span(marks, length) {
@@ -36,13 +34,13 @@ function errorMap(name, map) {
   canvas.style.height = `${Math.min(Math.max(lines.length * 8, 36), 192)}px`;
   const pen = canvas.getContext("2d");
   lines.forEach((line, y) => line.forEach((digit, x) => {
-    pen.fillStyle = shade(digit);
+    pen.fillStyle = SHADES[digit];
     pen.fillRect(x, y, 1, 1);
   }));
   const ends = (kind, length) => element("small", kind, element("span", "", "0"), element("span", "", `${length - 1}`));
-  const key = [[0, "none"], [1, "a few"], [8, "most"], [9, "all wrong"]].flatMap(([digit, label]) => {
+  const key = [[0, "none"], [1, "a few"], [4, "half"], [8, "most"], [9, "all wrong"]].flatMap(([digit, label]) => {
     const swatch = element("span", "swatch");
-    swatch.style.background = shade(digit);
+    swatch.style.background = SHADES[digit];
     return [swatch, ` ${label} `];
   });
   return element("figure", "",
@@ -52,11 +50,16 @@ function errorMap(name, map) {
 }
 
 function outputTable(outputs) {
-  const figure = (text) => (Number.isNaN(parsed(text)) ? "" : rounded(parsed(text)));
-  const line = ([name, judged, ...figures]) => element("tr", "", element("th", "", name),
-    ...[judged, ...figures.map(figure)].map((text) => element("td", "", text)));
+  const line = ([name, ...figures]) => element("tr", "", element("th", "", name), ...figures.map((text) => element("td", "", text)));
   return element("div", "scroll", element("table", "",
     element("tr", "", ...COLUMNS.map((title) => element("th", "", title))), ...outputs.map(line)));
+}
+
+function configList(configs) {
+  const having = (status) => configs.filter(([, own]) => own === status).map(([name]) => name);
+  return [...new Set(configs.map(([, status]) => status))].sort((a, b) => (b === "failed") - (a === "failed")).map((status) => Object.assign(
+    element("details", "", element("summary", status === "failed" ? "bad" : "", `Configs ${status.replace("_", " ")}: ${having(status).length}`),
+      element("pre", "", having(status).join("\n"))), { open: status === "failed" }));
 }
 
 function detail(item) {
@@ -65,19 +68,24 @@ function detail(item) {
   return element("div", "detail",
     item.command && command(item.command),
     said("Waived", item.waiver, "warn"),
+    said("Tolerated", item.outcome === "tolerated" && "this failure only gave a warning, or its test expected it", "warn"),
+    said("Test", item.test),
     said("Blocks the release", item.blocks?.join("; "), "bad"),
     said("Refused with", item.refusal),
     said("Closest to its limit", item.closest),
     ...Object.entries(item.maps ?? {}).map(([name, map]) => errorMap(name, map)),
     item.message && element("pre", "", item.message),
-    item.outputs && outputTable(item.outputs), said("Backward pass", item.backward), said("Path", item.path), element("p", "", permalink));
+    item.outputs && outputTable(item.outputs), ...configList(item.configs),
+    said("Backward pass", item.backward), said("Path", item.path), said("Report", item.report && `${item.report} (${item.build})`),
+    element("p", "", permalink));
 }
 
 function caseLine(item, isOpen) {
   const made = element("details", "case", element("summary", item.device === "emulated" ? "row emulated" : "row",
-    element("span", item.tone, item.outcome, element("small", "", item.grade && `${item.grade}: `, item.check.join(", "))),
+    element("span", item.tone, item.outcome, element("small", "", item.grade && `${item.grade}: `, item.check.join(", "), item.fault && ` (fault ${item.fault})`)),
     element("code", "", item.id), element("span", "", item.device),
-    element("span", "", !Number.isNaN(item.margin) && `margin ${rounded(item.margin)}`)));
+    element("span", "", item.margin && `margin ${item.margin}`,
+      item.grade && item.margin <= 1 && element("small", "", "in the first call"))));
   const fill = () => made.children.length === 1 && made.append(detail(item));
   made.addEventListener("toggle", fill);
   made.open = isOpen;

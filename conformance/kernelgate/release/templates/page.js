@@ -1,58 +1,43 @@
-// The address after # is the only state, so every view has a link and Back works. One page of cases is shown at a time.
-const PAGE = 100;
-const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
-const tones = new Map(data.tones);
-const rank = new Map(data.tones.map(([outcome], place) => [outcome, place]));
-const cases = data.cases.map((item) => {
-  const [spec, implementation] = item.id.split("/");
-  return {
-    ...item, spec, implementation, check: item.check ?? [], fault: item.fault?.toString(),
-    tone: tones.get(item.outcome), margin: parsed(item.margin), command: item.command ?? data.reruns[item.rerun],
-  };
-}).sort((a, b) => rank.get(a.outcome) - rank.get(b.outcome)
-  || data.grades.indexOf(a.grade) - data.grades.indexOf(b.grade) || (b.margin || 0) - (a.margin || 0));
-const form = byId("filters");
-const menus = [...form.querySelectorAll("select")];
-const view = () => new URLSearchParams(location.hash.slice(1));
+// Moving about the page. Each entry of the history keeps its filters, its open cases and the link that the reader left
+// by, and the browser keeps its scroll position. So Back returns to the very place.
+const FIELDS = "a, input, select";
+const remember = (more) => history.replaceState({ ...history.state, ...more }, "");
+const openCases = () => [...byId("cases").children].flatMap((line, index) => (line.open ? [index] : []));
+let filters = null; // those of the list that is shown
 
-function matching(wanted) {
-  const words = (wanted.get("text") ?? "").toLowerCase().split(/[\s*]+/);
-  const chosen = menus.map((menu) => menu.name).filter((name) => wanted.get(name));
-  return cases.filter((item) => (wanted.has("case") ? item.id === wanted.get("case") : words.every((word) => item.id.toLowerCase().includes(word)))
-    && chosen.every((name) => [item[name]].flat().includes(wanted.get(name))));
+function show(wanted, open) {
+  filters = wanted;
+  showCases(new URLSearchParams(wanted), open);
 }
 
-function showPager(pager, text, page, pages) {
-  pager.querySelector(".count").textContent = text;
-  for (const [name, other] of [["previous", page - 1], ["next", page + 1]]) {
-    const link = pager.querySelector(`.${name}`);
-    const there = view();
-    there.set("page", other);
-    if (other >= 1 && other <= pages) link.href = `#${there}`;
-    else link.removeAttribute("href");
+function goTo(target) {
+  if (target.matches("details")) target.open = true;
+  target.focus({ preventScroll: true }); // so that Tab goes on from here
+  target.scrollIntoView();
+}
+
+// The address is either filters, or a part of the page, which leaves the list as it is.
+function arrive() {
+  const address = location.hash.slice(1);
+  if (history.state) {
+    show(history.state.filters, history.state.open);
+    document.querySelectorAll(FIELDS)[history.state.left]?.focus({ preventScroll: true });
+    return;
   }
+  const part = byId(address);
+  if (!part || filters === null) show(part ? "" : address);
+  remember({ filters, open: openCases() });
+  if (address) goTo(part ?? byId("cases-title"));
 }
 
-function show() {
-  const wanted = view();
-  for (const menu of menus) menu.value = wanted.get(menu.name) ?? "";
-  form.elements.text.value = wanted.get("case") ?? wanted.get("text") ?? "";
-  const found = matching(wanted);
-  const pages = Math.ceil(found.length / PAGE);
-  const page = Math.max(Math.min(parseInt(wanted.get("page"), 10) || 1, pages), 1);
-  const start = (page - 1) * PAGE;
-  const shown = found.slice(start, start + PAGE);
-  byId("cases").replaceChildren(...shown.map((item, index) => caseLine(item, wanted.has("case") || (index === 0 && item.tone === "bad"))));
-  const text = found.length ? `${start + 1} to ${start + shown.length} of ${found.length.toLocaleString("en")}` : "No case matches.";
-  for (const pager of document.querySelectorAll(".pager")) showPager(pager, text, page, pages);
-}
-
-function goToList() {
-  show();
-  if (!location.hash) return;
-  byId("cases-title").focus({ preventScroll: true }); // so that Tab goes on from here
-  byId("cases-title").scrollIntoView();
+function filter({ target }) {
+  const before = new URLSearchParams(filters);
+  const unlisted = [...before].filter(([name]) => name === "has" || name === "remark");
+  const wanted = new URLSearchParams([...[...new FormData(form)].filter(([, value]) => value), ...unlisted]);
+  const isStillTyping = target.name === "text" && before.has("text"); // Back undoes a whole search
+  history[isStillTyping ? "replaceState" : "pushState"]({ filters: `${wanted}` }, "", `#${wanted}`);
+  show(`${wanted}`);
+  if (target.name === "text") byId("cases-title").scrollIntoView();
 }
 
 async function copy(button) {
@@ -64,25 +49,24 @@ async function copy(button) {
   } catch {
     button.textContent = "Press Ctrl+C"; // a page that is served over plain HTTP has no clipboard
   }
+  clearTimeout(button.timer);
+  button.timer = setTimeout(() => { button.textContent = "Copy"; }, 2000);
 }
 
-for (const menu of menus) {
-  const values = [...new Set(cases.flatMap((item) => item[menu.name]))].filter(Boolean);
-  for (const value of values.sort((a, b) => a.localeCompare(b, "en", { numeric: true }))) menu.add(new Option(value, value));
-  menu.parentElement.hidden = values.length === 0;
-}
-form.addEventListener("input", (event) => {
-  const before = view();
-  const wanted = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
-  const isStillTyping = event.target.name === "text" && before.has("text"); // Back undoes a whole search
-  history[isStillTyping ? "replaceState" : "pushState"](null, "", `#${wanted}`);
-  show();
+document.addEventListener("input", filter);
+form.addEventListener("submit", (event) => {
+  event.preventDefault(); // Enter in the search box leads on to the other filters
+  goTo(byId("cases-title"));
 });
-form.addEventListener("submit", (event) => event.preventDefault());
 document.addEventListener("click", ({ target }) => {
+  const link = target.closest("a[href]");
   if (target.matches(".command button")) copy(target);
-  else if (location.hash && target.closest("a")?.hash === location.hash) goToList(); // no hashchange will come
+  else if (link?.hash === location.hash) goTo(byId(link.hash.slice(1)) ?? byId("cases-title"));
+  else if (link) remember({ left: [...document.querySelectorAll(FIELDS)].indexOf(link) });
 });
-addEventListener("hashchange", goToList);
-addEventListener("pageshow", show); // a browser may restore the menus after the script has run
-goToList();
+byId("cases").addEventListener("toggle", () => {
+  if (`${openCases()}` !== `${history.state?.open}`) remember({ filters, open: openCases() });
+}, { capture: true });
+addEventListener("popstate", arrive);
+addEventListener("pageshow", () => show(filters, openCases())); // a browser may restore the menus after the script has run
+arrive();
