@@ -66,6 +66,13 @@ def test_an_output_that_only_other_cases_have_is_no_hole(spec, run, gate):
     assert (outcome.status, "z is not gated" in outcome.output) == (0, True)
 
 
+@pytest.mark.parametrize(("features", "status"), [({"z": "n == 9"}, 0), ({}, 1)])
+def test_a_where_may_rule_out_only_the_output_of_a_feature(spec, run, gate, features, status):
+    grids, outputs = {"main": {"axes": {"rows": [2], "n": [5, 9]}}}, {"y": Y, "z": Y | {"when": "n == 9"}}
+    path = spec(code=TWO, grids=grids, outputs=outputs, features=features, implementation={"where": "n == 5"}, **OWN)
+    assert (run(path).status, gate().status) == (status, status)
+
+
 def test_a_waiver_cannot_stand_for_every_case_that_has_an_output(spec, run, gate):
     code = "def oracle(x): return x * 2, x * 4\ndef kernel(x, n): return x * 2, 1 / (9 - n)"
     grids = {"main": {"axes": {"rows": [2], "n": [5, 9]}}}

@@ -17,7 +17,7 @@ from kernelgate.cases.sampling import Dice
 from kernelgate.model.errors import SpecError, UsageError, counted, printable, shown
 from kernelgate.plugin import flags
 from kernelgate.plugin.items import RUN, CaseItem
-from kernelgate.report.coverage import DECLINED, Trial, absent_outputs, by_implementation
+from kernelgate.report.coverage import DECLINED, Trial, by_implementation, missing_outputs
 from kernelgate.search.explore import saved_spec, summary
 from kernelgate.search.explore.causes import Cause, Grouper
 from kernelgate.search.explore.search import Findings, Search, Stop
@@ -113,7 +113,7 @@ class Exploration:
         options, name = self.run.options, f"{item.case.spec.name}/{item.case.implementation}"
         listed = by_implementation(self.run.cases)[name]
         with suppress(SpecError):  # the case whose `when` is broken reports it
-            self.run.whole[name] = 1, absent_outputs(listed)
+            self.run.whole[name] = 1, missing_outputs(listed)
         seconds = self.config.getoption("time") or (_SECONDS_ON_A_CPU if item.case.device == "cpu" else _SECONDS)
         dice = Dice(f"{options.settings.seed} {options.selection.shard}")
         search = Search(

@@ -73,7 +73,7 @@ class Run:
             self.promises[name] = tuple(Promise.of(cases[0]))
             if all(case in selected or case.large for case in cases):
                 with contextlib.suppress(SpecError):  # the case whose `when` is broken reports it
-                    self.whole[name] = sum(case in selected for case in cases), coverage.absent_outputs(cases)
+                    self.whole[name] = sum(case in selected for case in cases), coverage.missing_outputs(cases)
 
     @cached_property
     def runner(self) -> Runner:

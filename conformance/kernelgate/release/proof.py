@@ -33,7 +33,8 @@ def require_proof(policy: Policy, records: dict[str, list[Record]], decision: De
         decision.promises[name] = Promise.of(cases[0])
         results = [record for case in cases for record in records[case.id]]
         ungated = coverage.absent_outputs(cases)
-        absent = coverage.absent_outputs([*cases, *left_out.get(name, ())])
+        every_case = [*cases, *left_out.get(name, ())]
+        absent, missing = coverage.absent_outputs(every_case), coverage.missing_outputs(every_case)
         decision.notes += [
             Remark(f"{name}: {output} is not gated, since the policy leaves out every case that has it")
             for output in ungated
@@ -56,7 +57,7 @@ def require_proof(policy: Policy, records: dict[str, list[Record]], decision: De
                 tally = Tally()
                 for record in found:
                     tally.add(record.verdict)
-                gaps = [*tally.problems(absent, due), _uncompiled(found, cases[0], policy), covered.problem]
+                gaps = [*tally.problems(missing, due), _uncompiled(found, cases[0], policy), covered.problem]
                 for gap in filter(None, gaps):
                     block(f"{title}: {gap}", cases, found)
                 if untuned := _untuned(found, cases[0], policy):

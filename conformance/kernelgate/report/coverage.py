@@ -44,7 +44,7 @@ class Tally:
     def problems(self, never_present: Mapping[str, str], due: Iterable[str] = ()) -> list[str]:
         """A line for each output of which nothing was judged.
 
-        `never_present` is from `absent_outputs`. The outputs that are `due` must have been met in some case.
+        `never_present` is from `missing_outputs`. The outputs that are `due` must have been met in some case.
         """
         if self._answers_were_counted != {True}:
             return []
@@ -67,6 +67,16 @@ def absent_outputs(cases: Sequence[Case]) -> dict[str, str]:
                 f"mend it, or remove the output with `{name}: null` in a spec that extends this one"
             )
     return absent
+
+
+def missing_outputs(cases: Sequence[Case]) -> dict[str, str]:
+    """Of those, the ones that are owed. A `where` may rule out an output that comes only with a feature."""
+    spec, absent = cases[0].variant, absent_outputs(cases)
+    if not cases[0].kernel.where:
+        return absent
+    of_features = {condition.text for condition in spec.features.values()}
+    optional = {name for name, output in spec.outputs.items() if output.when and output.when.text in of_features}
+    return {name: cause for name, cause in absent.items() if name not in optional}
 
 
 def by_implementation(cases: Sequence[Case]) -> dict[str, list[Case]]:
