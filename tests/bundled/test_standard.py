@@ -31,10 +31,15 @@ def test_a_standard_spec_is_short_and_has_an_adapter(path):
 
 
 @pytest.mark.parametrize("path", ADAPTERS, ids=stem)
-def test_an_adapter_adds_no_case_and_each_of_its_kernels_has_some(path):
+def test_an_adapter_adds_no_case(path):
+    assert all(grid.place().file.parent == loading.BUNDLED for grid in loading.load(path).grids.values())
+
+
+@pytest.mark.slow  # a second for each kernel
+@pytest.mark.parametrize("path", ADAPTERS, ids=stem)
+def test_each_kernel_of_an_adapter_has_cases(path):
     spec = loading.load(path)
     assert {case.implementation for case in expand(spec) if not case.large} == set(spec.implementations)
-    assert all(grid.place().file.parent == loading.BUNDLED for grid in spec.grids.values())
 
 
 def on_the_cpu(supervisor, name, step):
