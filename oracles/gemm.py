@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
+from .microscaling import sizes
 from .packing import run_lengths
-
-_BLOCK = 128
 
 
 def gemm(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
@@ -14,12 +13,29 @@ def gemm(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     return product if bias is None else product.double().to(a.dtype) + bias
 
 
-def scaled_gemm(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, scaling: str) -> Tensor:
-    if scaling == "block":  # of 1 x 128 in a, and of 128 x 128 in b
+def scaled_gemm(
+    a: Tensor,
+    b: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    scaling: str,
+    scale_block_k: int = 128,
+    scale_block_n: int = 128,
+) -> Tensor:
+    scale_a, scale_b = scale_a.float(), scale_b.float()
+    if scaling == "block":  # of 1 x scale_block_k in a, and of scale_block_k x scale_block_n in b
         (k, n) = b.shape
-        scale_a = scale_a.repeat_interleave(_BLOCK, 1)[:, :k]
-        scale_b = scale_b.repeat_interleave(_BLOCK, 0).repeat_interleave(_BLOCK, 1)[:k, :n]
+        scale_a = scale_a.repeat_interleave(scale_block_k, 1)[:, :k]
+        scale_b = scale_b.repeat_interleave(scale_block_k, 0).repeat_interleave(scale_block_n, 1)[:k, :n]
     return (a.float() * scale_a) @ (b.float() * scale_b)
+
+
+def round_to_fp4(a: Tensor, b: Tensor) -> None:
+    """In place, so that the operands keep their layouts and kinds of values."""
+    table = sizes("e2m1", a.device).float()
+    for operand in (a, b):
+        values = operand.float().contiguous()
+        operand.copy_(table[torch.bucketize(values.abs(), (table[:-1] + table[1:]) / 2)].copysign(values))
 
 
 def grouped_gemm(a: Tensor, b: Tensor, counts: Tensor) -> Tensor:

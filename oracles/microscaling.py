@@ -2,6 +2,7 @@
 
 A block's scale is the power of two below its largest size, over the format's largest power of two. Elements round to
 nearest, with ties to even, and saturate. Of two 4-bit codes, the first is in the low half of their byte.
+With `round_scales_up`, a scale at which some element would saturate is doubled.
 """
 
 import torch
@@ -20,9 +21,11 @@ def sizes(format: str, device: torch.device) -> Tensor:
     return torch.tensor([value for value in values if value <= largest], dtype=torch.float64, device=device)
 
 
-def quantize(x: Tensor, format: str) -> tuple[Tensor, Tensor]:
+def quantize(x: Tensor, format: str, round_scales_up: bool = False) -> tuple[Tensor, Tensor]:
     table, blocks = sizes(format, x.device), x.double().unflatten(1, (x.shape[1] // BLOCK, BLOCK))
-    exponents = (blocks.abs().amax(2).frexp().exponent - table[-1].frexp().exponent).clamp(-127, 127)
+    greatest, largest = blocks.abs().amax(2).frexp(), table[-1].frexp()
+    is_doubled = (greatest.mantissa > largest.mantissa) & round_scales_up
+    exponents = (greatest.exponent - largest.exponent + is_doubled).clamp(-127, 127)
     scaled = (blocks.abs() * power_of_two(-exponents)[..., None]).flatten(1)
     midpoints = (table[:-1] + table[1:]) / 2
     down, up = torch.bucketize(scaled, midpoints), torch.bucketize(scaled, midpoints, right=True)

@@ -6,7 +6,7 @@ from torch import Tensor
 from .microscaling import BLOCK, power_of_two, sizes
 
 
-def make(_drawn: Tensor, data: str, format: str) -> Tensor:
+def make(_drawn: Tensor, data: str, format: str, round_scales_up: bool = False) -> Tensor:
     blocks = _drawn.double().reshape(-1, BLOCK)
     number = torch.arange(len(blocks), device=blocks.device)[:, None]
     if data == "zero_blocks":
@@ -21,4 +21,7 @@ def make(_drawn: Tensor, data: str, format: str) -> Tensor:
         top = power_of_two(table[-1].frexp().exponent - 1)
         chosen[:, :1] = torch.stack([top, table[-1], top * 1.96875])[number % 3]
         blocks = chosen.copysign(blocks) * power_of_two(number % 7 - 3)
-    return blocks.to(_drawn.dtype).view(_drawn.shape)
+    x = blocks.to(_drawn.dtype).view(_drawn.shape)
+    if round_scales_up and x.dtype == torch.float32:  # or an fp32 logarithm may miss that a scale is just too small
+        return (x.view(torch.int32) & ~0xFF).view(torch.float32)
+    return x

@@ -3,7 +3,9 @@ version: 1
 summary: MXFP8 and MXFP4, by the OCP Microscaling specification. Each block of 32 shares a power of two.
 oracle: ../oracles/microscaling.py:quantize
 
-params: {data: normal}
+params:
+  data: normal
+  round_scales_up: false  # an implementation may ask for the least scale at which no element saturates
 
 domain:
   axes:

@@ -1,10 +1,14 @@
 version: 1
-summary: A matrix product of FP8 operands, each with fp32 scales by tensor, by row or by blocks of 128.
+summary: A matrix product of FP8 operands, each with scales by tensor, by row or by block.
 oracle: ../oracles/gemm.py:scaled_gemm
 
-params:
-  _blocks: cdiv(k, 128) if scaling == 'block' else 1
-  _columns: 1 if scaling == 'tensor' else n if scaling == 'row' else cdiv(n, 128)
+params:  # an implementation may set the first four
+  scale_block_k: 128  # microscaling has 32, and NVFP4 16
+  scale_block_n: 128 if scale_block_k == 128 else 1
+  scale_dtype: float32  # float8_e8m0fnu holds only powers of two
+  fp4_values: false  # the operands hold only values that E2M1 has
+  _blocks: cdiv(k, scale_block_k) if scaling == 'block' else 1
+  _columns: 1 if scaling == 'tensor' else n if scaling == 'row' else cdiv(n, scale_block_n)
 
 domain:
   axes:
@@ -50,8 +54,9 @@ grids:
 inputs:
   a: {shape: [m, k], dtype: float8_e4m3fn}
   b: {shape: [k, n], strides: [1, k], dtype: float8_e4m3fn, constant: true}
-  scale_a: {shape: [1 if scaling == 'tensor' else m, _blocks], dtype: float32, fill: {uniform: [0.05, 1]}}
-  scale_b: {shape: [_blocks, _columns], dtype: float32, fill: {uniform: [0.05, 1]}, constant: true}
+  scale_a: {shape: [1 if scaling == 'tensor' else m, _blocks], dtype: scale_dtype, fill: {uniform: [0.05, 1]}}
+  scale_b: {shape: [_blocks, _columns], dtype: scale_dtype, fill: {uniform: [0.05, 1]}, constant: true}
+  _rounded: {from: ../oracles/gemm.py:round_to_fp4, when: fp4_values}
 
 outputs:
   y: {shape: [m, n], dtype: dtype, tolerance: {auto: {sums: 14}}}  # as Hopper's tensor cores add
