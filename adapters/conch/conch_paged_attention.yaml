@@ -1,0 +1,4 @@
+version: 1
+extends: paged_attention
+implementations:
+  triton: {call: calls.py:decode, requires: [conch]}
