@@ -323,6 +323,8 @@ def main() -> None:
     _allow_any_text()
     sys.path.append(str(Path.cwd()))  # `package.module:name` resolves as under `python -m kernelgate`
     gc.set_threshold(100_000)  # cases and reports are many small objects that last, and few of them are garbage
+    if sys.argv[1:2] in (["gate"], ["report"], ["diff"]):
+        gc.disable()
     if sys.argv[1:2] in (["gate"], ["report"]):
         targets.outdate_verdicts(sys.argv[2:])
     try:

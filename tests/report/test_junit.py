@@ -4,6 +4,7 @@ import re
 import xml.etree.ElementTree as ET
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -138,3 +139,21 @@ def test_a_report_that_was_wrapped_indented_and_saved_again_merges_whole(report,
     merged, totals = junit.read([tmp_path / "merged.xml"]), ET.parse(tmp_path / "merged.xml").getroot().attrib
     assert (merged.builds, [*merged.other_failures], merged.records[0].outcome) == (["µ"], ["theirs"], "failed")
     assert {"tests": "2", "failures": "1", "errors": "1", "time": "1200.5"}.items() <= totals.items()
+
+
+TESTCASE = st.just("<testcase name='{}'><properties><property name='a'>b</property></properties></testcase>")
+SUITES = st.recursive(
+    TESTCASE | st.just("<other/>"),
+    lambda inner: st.lists(inner).map(lambda some: f"<testsuite>{''.join(some)}</testsuite>"),
+)
+
+
+@given(SUITES, st.integers(1, 300))
+def test_each_testcase_is_read_whole_and_in_order_wherever_a_chunk_ends(tmp_path_factory, body, chunk):
+    names = list(map(str, range(body.count("{}"))))
+    (path := tmp_path_factory.getbasetemp() / "chunks.xml").write_text(
+        f"<testsuites>{body.format(*names)}</testsuites>"
+    )
+    with mock.patch.object(junit, "_CHUNK", chunk):
+        found = [(element.get("name"), junit._properties(element)) for element in junit._testcases(path)]
+    assert found == [(name, {"a": ""}) for name in names]

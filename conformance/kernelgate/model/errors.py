@@ -53,8 +53,10 @@ def abridged(items: Sequence[str], most: int) -> str:
 
 def told_from(value: float, other: float = 1) -> str:
     """Three digits, or as many as tell it from the other: a margin of 1.003 fails, and one of 0.9996 passes."""
-    digits = next((count for count in range(3, 18) if f"{value:.{count}g}" != f"{other:.{count}g}"), 3)
-    return f"{value:.{digits}g}"
+    digits = 3
+    while (text := f"{value:.{digits}g}") == f"{other:.{digits}g}" and abs(value - other) > 0:
+        digits += 1
+    return text
 
 
 def first_line(text: str) -> str:

@@ -8,6 +8,7 @@ import enum
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from kernelgate.model.errors import first_line, printable
@@ -43,7 +44,7 @@ class Grade(enum.StrEnum):
     IMPRECISE = enum.auto()  # the right formula, in less precision than was declared
     LIMITED = enum.auto()  # right answers, from a kernel that plainly lacks something
 
-    @property
+    @cached_property
     def rank(self) -> int:
         return list(Grade).index(self)
 

@@ -171,12 +171,14 @@ class Verdict:
 
     @property
     def failed_checks(self) -> list[str]:
-        return sorted(self.failures, key=catalog.position) if self.findings else []
+        return sorted(dict.fromkeys(f.check for f in self.findings), key=catalog.position) if self.findings else []
 
     def first_finding(self, check: str | None = None) -> Finding | None:
         """Of this check, or of all: the first among those of the worst grade."""
-        findings = (finding for finding in self.findings if check in (None, finding.check))
-        return min(findings, key=lambda finding: (finding.grade.rank, catalog.position(finding.check)), default=None)
+        findings = [finding for finding in self.findings if check in (None, finding.check)]
+        if len(findings) < 2:
+            return findings[0] if findings else None
+        return min(findings, key=lambda finding: (finding.grade.rank, catalog.position(finding.check)))
 
     def grade(self, check: str | None = None) -> Grade | None:
         """The worst, of this check or of all. None if nothing failed."""

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kernelgate.model.errors import printable
 from kernelgate.model.records import Record
 from kernelgate.report import commands, groups
-from kernelgate.report.coverage import Promise
 from kernelgate.report.groups import MOST_SHOWN, Group
+
+if TYPE_CHECKING:
+    from kernelgate.report.coverage import Promise  # `diff` starts sooner without the specs' model
 
 _EXAMPLES = 2
 
@@ -37,7 +39,7 @@ class Decision:
     blockers: list[Remark] = field(default_factory=list)
     notes: list[Remark] = field(default_factory=list)
     proved: list[tuple[str, list[str]]] = field(default_factory=list)  # of each implementation, with details
-    promises: dict[str, Promise] = field(default_factory=dict)  # by implementation
+    promises: dict[str, "Promise"] = field(default_factory=dict)  # by implementation
     summary: str = ""
     faults: list[Group] = field(default_factory=list)  # that no waiver covers
     blocking: dict[str, list[Problem]] = field(default_factory=dict)  # by case
@@ -54,7 +56,7 @@ class Decision:
 
     def problems_of(self, record: Record) -> list[Problem]:
         """Those with which this result blocks the release."""
-        problems = self.blocking.get(record.id, [])
+        problems = self.blocking.get(record.id, ())
         return [problem for problem in problems if problem.device == record.device and not problem.is_missing]
 
     def text(self) -> str:

@@ -84,7 +84,7 @@ class _Gate:
             decision.blockers += [remark._replace(command=everything) for remark in unusable]
             decision.notes.append(Remark("a report that is broken or of another build blocks until it is taken away"))
         for case in policy.cases:
-            if problems := list(self._problems(case)):
+            if problems := list(dict.fromkeys(self._problems(case))):
                 self._apply_waivers(case.id, problems)
         for call in self.calls:
             if problems := [p for r in self.records[call] if not r.is_tolerated for p in failures_of(r)]:

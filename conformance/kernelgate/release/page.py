@@ -20,6 +20,7 @@ from kernelgate.report.failures import failure
 from kernelgate.report.junit import Reports
 
 _FIGURES = ("max_error", "match_rate", "relative_l2", "spread")  # the columns of case.js
+_NOT_FINITE = {"inf": "∞", "nan": "NaN"}
 _MEANINGS = {
     Grade.WRONG: "a wrong answer, damage or a crash that no precision is shown to explain",
     Grade.IMPRECISE: "the right formula, in less precision than was declared",
@@ -84,7 +85,7 @@ def _templates() -> jinja2.Environment:
 
 def _figure(value: float | None) -> str:
     """JSON has no infinity, so the browser gets figures as text."""
-    return "" if value is None else told_from(value).replace("inf", "∞").replace("nan", "NaN")
+    return "" if value is None else _NOT_FINITE.get(text := told_from(value), text)
 
 
 def _data(rows: list[Row], decision: Decision, faults: dict[tuple[str, str], int]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What keeps one case from having passed, by a policy."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -78,9 +79,16 @@ def shortfalls(case: Case, records: list[Record], model: str | None, policy: Pol
 
 def missing_checks(record: Record) -> list[str]:
     """Those that its kernelgate had and its device allows, but that did not run."""
-    ran, newer = record.verdict.checks, newer_checks(record)
-    lacked = [check.name for check in catalog.CHECKS if check.name not in ran and _applies(check, record)]
-    return [check for check in lacked if check not in newer and _owes(record, check)]
+    others = _others(tuple(record.verdict.checks), tuple(record.verdict.not_run), record.device_type)
+    lacked = [check.name for check in others if _applies(check, record)]
+    return [check for check in lacked if check not in newer_checks(record) and _owes(record, check)]
+
+
+@functools.lru_cache(256)
+def _others(ran: tuple[str, ...], not_run: tuple[str, ...], device_type: str) -> list[catalog.Check]:
+    """Those that did not run, and that could apply. For most records there is none."""
+    possible = (c for c in catalog.CHECKS if (c.name in not_run if c.is_on_request else c.suits(device_type)))
+    return [check for check in possible if check.name not in ran]
 
 
 def newer_checks(record: Record) -> list[str]:

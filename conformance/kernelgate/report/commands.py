@@ -1,6 +1,7 @@
 """The shell commands that reports hold."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -21,7 +22,7 @@ def program(name: str, folder: Path) -> list[str]:
 def split(command: str) -> tuple[list[str], list[str]]:
     """Its program with the files that it names, and its options. Both are empty if it is no command."""
     try:
-        words = shlex.split(command)
+        words = shlex.split(command) if re.search(r"""['"\\]""", command) else command.split()  # shlex is slow
     except ValueError:
         return [], []
     first_option = next((place for place, word in enumerate(words) if word.startswith("--")), len(words))
@@ -40,4 +41,5 @@ def within(folder: Path, command: str) -> str:
 
 def from_here(record: Record) -> str:
     """A failure's command, for the current folder as far as that can be done."""
-    return within(folder, record.reproduce) if (folder := folder_of(record)) else record.reproduce
+    folder = None if record.folder == os.getcwd() else folder_of(record)  # noqa: PTH109
+    return within(folder, record.reproduce) if folder else record.reproduce

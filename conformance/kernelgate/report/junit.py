@@ -5,6 +5,7 @@ import xml.etree.ElementTree as ET
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter, itemgetter
 from pathlib import Path
 
 from junitparser import Error, Failure, JUnitXml, Properties, Property, Skipped, TestCase, TestSuite, junitparser
@@ -16,7 +17,9 @@ from kernelgate.report.properties import decode, upgraded
 from kernelgate.spec.lookup import files_below
 
 _GATE = "kernelgate.gate"  # the classname of a testcase that speaks of the reports themselves, and is no case
-_RESULTS = {Failure: "failure", Error: "error", Skipped: "skipped"}
+_RESULTS = ("failure", "error", "skipped")
+_ATTRIBUTES, _NAME_AND_VALUE = attrgetter("attrib"), itemgetter("name", "value")
+_CHUNK = 2**16  # bytes
 
 
 @dataclass
@@ -90,26 +93,47 @@ def _add(path: Path, reports: Reports) -> None:
 
 
 def _testcases(path: Path) -> Iterator[ET.Element]:
-    """Each is emptied when the next is asked for, so that a large report is never in memory. Raises ValueError."""
+    """Each leaves the tree once it is whole, so that a large report is never in memory. Raises ValueError."""
     try:
         if not path.stat().st_size:
             raise ValueError("the file is empty")
+        # `iterparse` would run Python for each property, which takes as long as the parsing.
+        document = (builder := ET.TreeBuilder()).start("document", {})
+        parser = ET.XMLParser(target=builder)
         with path.open("rb") as file:
-            for _, element in ET.iterparse(file):
-                if element.tag == "testcase":
-                    yield element
-                    element.clear()
-        if element.tag not in ("testsuites", "testsuite"):  # the last to end is the root
-            raise ET.ParseError(f"its root is <{element.tag}>")
+            while chunk := file.read(_CHUNK):
+                parser.feed(chunk)
+                yield from _take_whole_testcases(document)
+        parser.close()
+        if (root := document[0]).tag not in ("testsuites", "testsuite"):
+            raise ET.ParseError(f"its root is <{root.tag}>")
+        yield from root.iter("testcase")
     except OSError as error:
         raise ValueError(f"cannot be read: {error.strerror}") from None
     except (ET.ParseError, LookupError) as error:
         raise ValueError(f"cut off, or not a JUnit report ({error})") from None
 
 
+def _take_whole_testcases(element: ET.Element) -> Iterator[ET.Element]:
+    """In a tree that is being built, only an element's last child may be unfinished."""
+    while len(element) and element.tag != "testcase":
+        *whole, last = element
+        del element[:-1]
+        for child in whole:
+            yield from child.iter("testcase")
+        element = last
+
+
 def _properties(element: ET.Element) -> dict[str, str]:
     """A case has about 50, and junitparser's object for each would double the time to read a report."""
-    return {item.get("name", ""): item.get("value", "") for item in element.iter("property")}
+    try:
+        return dict(map(_NAME_AND_VALUE, map(_ATTRIBUTES, element.iter("property"))))
+    except KeyError:  # another tool may write a value as text
+        return dict(_pairs(element))
+
+
+def _pairs(element: ET.Element) -> list[tuple[str, str]]:
+    return [(item.get("name", ""), item.get("value", "")) for item in element.iter("property")]
 
 
 def _name(testcase: TestCase) -> str:
@@ -126,13 +150,12 @@ def _failure(testcase: TestCase) -> str | None:
 def _records(testcase: TestCase, element: ET.Element, properties: dict[str, str]) -> list[Record]:
     """One for a case, one for each call that a test made to `check`, or none."""
     if check_calls.FIRST in properties:
-        pairs = [(item.get("name", ""), item.get("value", "")) for item in element.iter("property")]
-        return check_calls.decode(pairs, _failure(testcase))
+        return check_calls.decode(_pairs(element), _failure(testcase))
     if "report_version" not in properties:
         return []
-    results = testcase.result
-    message = "\n".join((not isinstance(result, Skipped) and result.text) or result.message or "" for result in results)
-    return [decode(upgraded(properties, message), [_RESULTS[type(result)] for result in results], message)]
+    results = [child for child in element if child.tag in _RESULTS]
+    message = "\n".join([(result.tag != "skipped" and result.text) or result.get("message", "") for result in results])
+    return [decode(upgraded(properties, message), [result.tag for result in results], message)]
 
 
 def merged(reports: Reports, refusal: tuple[str, str] | None) -> bytes:

@@ -1,11 +1,12 @@
 """A Record as JUnit properties, and back. All of them are per case, since xdist drops those of a whole suite."""
 
 import functools
+import itertools
 import math
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -25,8 +26,9 @@ _ONLY_LIMITS = {"thread": ("a call from a new thread raised",), "graph": ("graph
 
 # Thousands of records hold the same values. Reading them through a cache, or interning them, lets them share one copy.
 _cached = functools.lru_cache(4096)
-_partition, _rpartition = _cached(str.partition), _cached(str.rpartition)
-_shared = _cached(lambda *items: dict(items))
+# These properties and families differ from case to case. All the others are read once for each set of values.
+_OWN = {"case", "digest", "definition", "margin", "elements", "reproduce", "after", "refusal", "error"}
+_OWN |= {"output", "error_map", "time", "failure"}
 
 
 class _Spelling(NamedTuple):
@@ -133,38 +135,108 @@ def decode(properties: Mapping[str, Any], results: Collection[str] = (), message
     Where those and the properties disagree, the worse counts: a plugin may fail a case after its verdict, and under
     --policy a waived failure looks like a skip.
     """
-    if absent := [name for name in _REQUIRED if name not in properties]:
-        raise ValueError(f"it lacks the property {absent[0]!r}")
-    families: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    of_verdict: dict[str, Any] = {}
-    of_record: dict[str, Any] = {}
-    for name, text in properties.items():
-        if name in _OF_THE_VERDICT:
-            of_verdict[name] = _OF_THE_VERDICT[name].read(text)
-        elif name in _OF_THE_RECORD:
-            of_record[name] = _OF_THE_RECORD[name].read(text)
-        else:
-            family, _, member = _partition(name, ".")
-            families[family][member] = text
+    layout, values = _layout(tuple(properties)), tuple(properties.values())
+    shared = _read_shared(layout.shared, tuple(itertools.compress(values, layout.is_shared)), tuple(results))
+    of_verdict, of_record = dict(shared.of_verdict), dict(shared.of_record)
+    for name in layout.own_of_the_verdict:
+        of_verdict[name] = _OF_THE_VERDICT[name].read(properties[name])
+    for name in layout.own_of_the_record:
+        of_record[name] = _OF_THE_RECORD[name].read(properties[name])
     if "error" in results and not of_verdict.get("error"):
         of_verdict["error"] = first_line(message) or "no reason is given"
     if "skipped" in results:
         of_verdict["skip"] = message or "no reason is given"
-    failed = _CHECKS.read(properties["failed_checks"]) or (("run",) if "failure" in results else ())
-    figures, judged = _outputs(families["output"])
+    if shared.failed:
+        of_verdict["findings"] = tuple([_finding(check, properties, message) for check in shared.failed])
+    if layout.time:
+        of_verdict["timing"] = _timing({member: properties[f"time.{member}"] for member in layout.time})
     verdict = Verdict(
-        tuple(_finding(check, properties, message) for check in failed),
-        not_run=_shared(*families["not_run"].items()),
-        versions=_shared(*families["version"].items()),
-        figures=figures,
-        judged=judged,
-        configs=_configs(*families["configs"].items()),
-        error_maps=families["error_map"],
-        timing=_timing(families["time"]),
-        is_shape_judged=properties.get("stand_in.judged") == "true",
+        figures={
+            output: {figure: float(properties[name]) for figure, name in names.items()}
+            for output, names in layout.figures.items()
+        },
+        judged={
+            output: Judged(int(properties[f"output.{output}.judged"]), properties.get(f"output.{output}.unjudged", ""))
+            for output in layout.judged
+        },
+        error_maps={output: properties[f"error_map.{output}"] for output in layout.error_maps},
         **of_verdict,
     )
     return Record(properties["case"], verdict=verdict, message=message, **of_record)
+
+
+class _Layout(NamedTuple):
+    """What follows from the names of a record's properties."""
+
+    shared: tuple[str, ...]  # those whose values many records have in common
+    is_shared: list[bool]  # of each
+    own_of_the_verdict: list[str]
+    own_of_the_record: list[str]
+    figures: dict[str, dict[str, str]]  # output -> figure -> its property
+    judged: list[str]  # outputs
+    error_maps: list[str]  # likewise
+    time: list[str]
+
+
+@_cached
+def _layout(names: tuple[str, ...]) -> _Layout:
+    if absent := [name for name in _REQUIRED if name not in names]:
+        raise ValueError(f"it lacks the property {absent[0]!r}")
+    is_shared = [name.partition(".")[0] not in _OWN for name in names]
+    own = [name for name in names if name in _OWN]
+    families = _by_family(zip(names, names, strict=True))
+    figures: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    judged = []
+    for member, name in families["output"].items():
+        output, _, figure = member.rpartition(".")
+        if figure == "judged":
+            judged.append(output)
+        elif figure != "unjudged":
+            figures[output][figure] = name
+    return _Layout(
+        tuple(itertools.compress(names, is_shared)),
+        is_shared,
+        [name for name in own if name in _OF_THE_VERDICT],
+        [name for name in own if name in _OF_THE_RECORD],
+        figures,
+        judged,
+        list(families["error_map"]),
+        list(families["time"]),
+    )
+
+
+class _Shared(NamedTuple):
+    of_verdict: dict[str, Any]
+    of_record: dict[str, Any]
+    failed: tuple[str, ...]
+
+
+@_cached
+def _read_shared(names: tuple[str, ...], values: tuple[str, ...], results: tuple[str, ...]) -> _Shared:
+    properties = dict(zip(names, values, strict=True))
+    of_verdict, of_record = (
+        {name: fields[name].read(text) for name, text in properties.items() if name in fields}
+        for fields in (_OF_THE_VERDICT, _OF_THE_RECORD)
+    )
+    families = _by_family(properties.items())
+    of_verdict |= {
+        "not_run": families["not_run"],
+        "versions": families["version"],
+        "configs": {name: Status(key) for key, text in families["configs"].items() for name in text.split()},
+        "is_shape_judged": properties.get("stand_in.judged") == "true",
+    }
+    failed = _CHECKS.read(properties["failed_checks"]) or (("run",) if "failure" in results else ())
+    return _Shared(of_verdict, of_record, failed)
+
+
+def _by_family(properties: Iterable[tuple[str, str]]) -> defaultdict[str, dict[str, str]]:
+    """Of those that are named FAMILY.MEMBER."""
+    families: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for name, value in properties:
+        family, _, member = name.partition(".")
+        if member:
+            families[family][member] = value
+    return families
 
 
 def _finding(check: str, properties: Mapping[str, str], message: str) -> Finding:
@@ -176,26 +248,9 @@ def _finding(check: str, properties: Mapping[str, str], message: str) -> Finding
     return Finding(check, "reported", None, said, Origin(words), grade)
 
 
-def _outputs(family: Mapping[str, str]) -> tuple[dict[str, dict[str, float]], dict[str, Judged]]:
-    figures: dict[str, dict[str, float]] = {}
-    judged = {}
-    for name, value in family.items():
-        output, _, figure = _rpartition(name, ".")
-        if figure == "judged":
-            judged[output] = Judged(int(value), family.get(f"{output}.unjudged", ""))
-        elif figure != "unjudged":
-            figures.setdefault(output, {})[figure] = float(value)
-    return figures, judged
-
-
-@_cached
-def _configs(*family: tuple[str, str]) -> dict[str, Status]:
-    return {name: Status(status) for status, names in family if status for name in names.split()}
-
-
 def _timing(family: Mapping[str, str]) -> Timing | None:
-    timing = Timing(*(float(family.get(name, 0)) for name in Timing._fields)) if family else None
-    return timing if timing and timing.seconds > 0 < timing.copy_rate else None
+    timing = Timing(*(float(family.get(name, 0)) for name in Timing._fields))
+    return timing if timing.seconds > 0 < timing.copy_rate else None
 
 
 def upgraded(properties: dict[str, str], message: str) -> dict[str, str]:
@@ -208,7 +263,11 @@ def upgraded(properties: dict[str, str], message: str) -> dict[str, str]:
     # Before 0.3.0, a case that reached no device named no release.
     if catalog.release_numbers(properties.get("version.kernelgate", "")) < (0, 3, 0):
         properties = _new_in_0_3(properties, message) | properties
-    return _grades(properties) | properties if "grade" not in properties else properties
+    return (
+        _grades(properties) | properties
+        if properties.get("failed_checks") and "grade" not in properties
+        else properties
+    )
 
 
 def _grades(properties: dict[str, str]) -> dict[str, str]:
