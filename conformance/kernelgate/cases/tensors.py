@@ -9,12 +9,13 @@ from kernelgate.spec.expressions import LIST_AS_CONDITION, Expression
 from kernelgate.spec.model import Output, Tensor
 from kernelgate.spec.plans import Function, TensorPlan, Tolerance, unsuited_rule
 from kernelgate.spec.vocabulary import (
-    AUTO_KEYS,
     CHAIN,
     DTYPES,
     FILLS,
     FLOATS,
+    INT8,
     INTEGERS,
+    OF_AN_INPUT,
     PLAIN_RULES,
     PRECISIONS,
     RULES_WITH_LIMIT,
@@ -180,7 +181,7 @@ def plan_tolerance(rules: Mapping[str, Expression], place: Place, dtype: str | N
     if dtype in FLOATS and limits.keys() == {"distribution"}:  # it judges the picks, and not the values
         limits["auto"] = 1
     if "auto" in limits:
-        given = {key: rules[f"auto.{key}"] for key in AUTO_KEYS if f"auto.{key}" in rules}
+        given = {key.removeprefix("auto."): rules[key] for key in rules if key.startswith("auto.")}
         limits["auto"] = plan_precision(given, scope)
     if rules and not limits:
         raise SpecError(place, "every rule is switched off")
@@ -196,8 +197,12 @@ def plan_precision(keys: Mapping[str, Expression], scope: Scope) -> dict[str, st
 def _precision(key: str, expression: Expression, scope: Scope) -> str | int | None:
     """None leaves the key at its default."""
     value = expression(scope)
-    names = (*PRECISIONS, CHAIN) if key == "sums" else PRECISIONS
+    names = (
+        (*PRECISIONS, CHAIN) if key == "sums" else (*PRECISIONS, INT8) if key.startswith(OF_AN_INPUT) else PRECISIONS
+    )
     if value is None or (isinstance(value, str) and value in names) or (type(value) is int and 2 <= value <= 53):
         return value
     wanted = f"a float dtype, tf32, or a number of significand bits from 2 to 53; `sums` may also be {CHAIN}"
+    if value == INT8:
+        wanted += f". Declare {INT8} for each input that is quantized, as in `{OF_AN_INPUT}q: {INT8}`"
     raise SpecError(expression.place, f"`{expression.text}` gives {value!r}; expected {wanted}")

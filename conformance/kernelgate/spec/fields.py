@@ -229,8 +229,9 @@ def _looks_like_a_limit(value: Any) -> bool:
 def precision(node: Node) -> dict[str, Expression]:
     keys = expect(node, dict, "keys of `auto`, as in {steps: bfloat16}")
     for key, value in keys.items():
-        if key not in vocabulary.AUTO_KEYS:
-            raise SpecError(value.place, unknown("key of `auto`", key, vocabulary.AUTO_KEYS))
+        if key not in vocabulary.AUTO_KEYS and not key.startswith(vocabulary.OF_AN_INPUT):
+            known = (*vocabulary.AUTO_KEYS, f"{vocabulary.OF_AN_INPUT}NAME")
+            raise SpecError(value.place, unknown("key of `auto`", key, known))
         if value.value is None:
             raise SpecError(value.place, f"'{key}' needs a dtype, tf32, or a number of significand bits")
     return {key: Expression.of(value) for key, value in keys.items()}

@@ -77,7 +77,8 @@ Fill = Annotated[
 ]
 Region = Annotated[Expression | Function, ReadBy(fields.ignore), _schema(STRING, _keys(["from"], STRING))]
 _RULES = _keys(PLAIN_RULES + RULES_WITH_LIMIT, _EXPRESSION)
-_PRECISION = _keys(AUTO_KEYS, {"type": ["string", "integer"]})
+_FORMAT = {"type": ["string", "integer"]}
+_PRECISION = _keys(AUTO_KEYS, _FORMAT) | {"patternProperties": {r"^inputs\.": _FORMAT}}
 _RULES["properties"]["auto"] = {"anyOf": [_EXPRESSION, _PRECISION]}
 _TOLERANCE = {"anyOf": [{"enum": [*PLAIN_RULES, "none"]}, _RULES]}
 Rules = Annotated[dict[str, Expression], ReadBy(fields.tolerance), _schema(_TOLERANCE)]

@@ -10,6 +10,8 @@ FILLS = ("normal", "uniform", "bits", "zeros", "edges", "nonfinite")
 FILLS_WITH_ARGUMENTS = ("normal", "uniform", "constant", "values")
 
 AUTO_KEYS = ("steps", "operands", "sums", "functions")
+OF_AN_INPUT = "inputs."  # starts a key of `auto`, such as `inputs.q`, for the format that a kernel quantizes it to
+INT8 = "int8"  # such a format, besides the floats
 CHAIN = "chain"  # a value of `sums`: any number of terms may be added one by one
 PLAIN_RULES = ("auto", "exact", "fma", "one_of", "bound", "distribution")
 SEED = "seed"  # the param that the check `distribution` varies

@@ -256,7 +256,7 @@ class Reference:
     def _auto_rule(self, oracle: Oracle, exact: Run, outputs: Mapping[str, TensorPlan]) -> AutoRule:
         keys = {name: outputs[name].tolerance["auto"] for name in oracle.dtypes}
         places = {name: (self._comparison_device(np.shape(exact.values[name])), self.masks.get(name)) for name in keys}
-        return AutoRule(oracle, exact, keys, places)
+        return AutoRule(oracle, exact, keys, places, self.draw.inputs)
 
     def _comparison_device(self, shape: Sequence[int]) -> torch.device:
         """Small outputs are compared on the CPU, which is quicker than launching and waiting for each step."""

@@ -57,8 +57,10 @@ class SpecCode:
         follower: Follower | None = None,
     ) -> Any:
         callee = functions.imported(reference)
-        call = callee.bound(self._scope(callee.names, outputs, follower))
-        return self._run(call, reference, on_kernel_outputs, follower)
+        scope = self._scope(callee.names, outputs, follower)
+        if follower and outputs is None:
+            follower.quantize_inputs({name: scope[name] for name in scope.keys() & callee.names})
+        return self._run(callee.bound(scope), reference, on_kernel_outputs, follower)
 
     def _run(
         self, call: Callable[[], Any], reference: Function, on_kernel_outputs: bool, follower: Follower | None
@@ -119,6 +121,9 @@ class SpecCode:
         plan, callee = self.plan.forward, functions.imported(self.plan.oracle)
         names = [*self.plan.differentiated, *map(upstream_of, self.plan.upstreams)]
         scope, present = self._scope({*callee.names, *names}), [name for name, output in plan.outputs.items() if output]
+
+        if follower:
+            follower.quantize_inputs({name: scope[name] for name in scope.keys() & callee.names})
 
         def forward(tracked: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
             result = callee.bound(scope | tracked)()

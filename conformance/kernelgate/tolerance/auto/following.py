@@ -1,7 +1,7 @@
 """Follow an oracle, operator by operator, and evaluate it in float64 whatever dtypes it was written in."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -71,6 +71,16 @@ class Follower(torch_private.DispatchMode):
             yield
         if self._watcher.has_read_data and not self.arithmetic.trace.kinds - {Kind.MOVE, Kind.EXACT, Kind.CAST}:
             raise CannotFollow("it computes with Python's numbers")
+
+    def quantize_inputs(self, arguments: Mapping[str, Any]) -> None:
+        """Before the oracle runs, give its own copies of the inputs the errors that the kernel has declared."""
+        if not (noise := self.arithmetic.noise):
+            return
+        for name, target in noise.precision.inputs:
+            if isinstance(tensor := arguments.get(name), Tensor) and tensor.numel():
+                values = self.shadows.wide(tensor.detach())
+                values = values[tuple(slice(None if stride else 1) for stride in values.stride())]  # each one once
+                values.copy_(noise.quantized(values, target))
 
     def unrounded(self, answer: Any, dtype: torch.dtype) -> Any:
         """The values of an output of this dtype, before their final rounding."""

@@ -12,9 +12,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from kernelgate.spec.vocabulary import INT8
 from kernelgate.tolerance.auto import chains
 from kernelgate.tolerance.auto.chains import Terms
-from kernelgate.tolerance.auto.precision import SINGLE, Format, Precision, coarser
+from kernelgate.tolerance.auto.precision import SINGLE, Format, Precision, coarser, format_of
+from kernelgate.tolerance.auto.quantized import int8_step
 
 _WORD = 2.0**63  # an int64 divided by this lies between -1 and 1
 
@@ -24,6 +26,7 @@ _ONE_STEP = 1.2  # more, since a kernel's formula may have more steps than the o
 _ARGUMENT = 1.5  # of exp: a product with a rounded log2(e)
 _STORED_PARTS, _STORED_STAGES = 0.6, 0.45  # of a split sum, and of a convolution that stores its sum after each tap
 _MEETING = 4  # roundoffs, within which two values may round to the same one
+_STRETCHED = 1.1  # the most by which a grid of int8 is widened, so that each run has another
 
 
 class Noise:
@@ -67,6 +70,16 @@ class Noise:
     def operand(self, values: Tensor, target: Format) -> Tensor:
         """A factor of a matrix product. A kernel scales values into the range of an 8-bit format."""
         return self._rounded(values, target, _ONE_ROUNDING, is_scaled=target.bits < 8, is_true=self.casts_truly)
+
+    def quantized(self, values: Tensor, target: str | int) -> Tensor:
+        """An input. As in `_rounded`, half the time a grid of int8 is stretched, and otherwise errors are hashed."""
+        if target != INT8:
+            return self.operand(values, format_of(target))
+        step = int8_step(values)
+        if self.random.random() < 0.5:
+            step = step * self.random.uniform(1, _STRETCHED)
+            return values + self.gain * _finite((values / step).round() * step - values)
+        return values + self._hashed(values) * (step * (self.gain / 2 / _WORD))
 
     def before_centring(self, values: Tensor, of_the_mean: Tensor | None = None) -> Tensor:
         """Values whose mean is subtracted. Welford's running means round each once, as scaling them first does.

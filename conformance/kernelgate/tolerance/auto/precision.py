@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from kernelgate.spec.vocabulary import CHAIN
+from kernelgate.spec.vocabulary import CHAIN, OF_AN_INPUT
 from kernelgate.tensors.bits import name_of
 
 MOST_BITS = 50  # float64 can imitate a rounding to this many bits, but not to its own 53
@@ -62,6 +62,7 @@ class Precision:
     functions: Format
     working: Format  # what it keeps scalars in
     chains: bool = False  # whether it may add any number of terms one by one
+    inputs: tuple[tuple[str, str | int], ...] = ()  # those that it quantizes before it begins, each with its format
 
     @classmethod
     def declared(cls, keys: Mapping[str, str | int], output: torch.dtype) -> "Precision":
@@ -69,5 +70,7 @@ class Precision:
         working = DOUBLE if output in (torch.float64, torch.complex128) else SINGLE
         few_steps = format_of(working.bits - _LOST_BY_FUNCTIONS)
         defaults = cls(steps=working, operands=None, sums=working, functions=few_steps, working=working)
-        formats = {key: format_of(value) for key, value in keys.items() if value != CHAIN}
-        return replace(defaults, chains=keys.get("sums") == CHAIN, **formats)
+        inputs = {key: value for key, value in sorted(keys.items()) if key.startswith(OF_AN_INPUT)}
+        formats = {key: format_of(value) for key, value in keys.items() if value != CHAIN and key not in inputs}
+        named = tuple((key.removeprefix(OF_AN_INPUT), value) for key, value in inputs.items())
+        return replace(defaults, chains=keys.get("sums") == CHAIN, inputs=named, **formats)

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from kernelgate.model.errors import OracleError, told_from
-from kernelgate.tolerance.auto import diagnosis, ties, truncation
+from kernelgate.tensors.rounding import round_once, widen
+from kernelgate.tolerance.auto import diagnosis, quantized, ties, truncation
 from kernelgate.tolerance.auto.diagnosis import Keys
 from kernelgate.tolerance.auto.estimate import Estimate, Outcome
 from kernelgate.tolerance.auto.measuring import LARGEST, Errors
 from kernelgate.tolerance.auto.precision import Precision
 from kernelgate.tolerance.auto.runs import Oracle, Run
-from kernelgate.tolerance.auto.spread import as_real
+from kernelgate.tolerance.auto.spread import Exact, as_real
 from kernelgate.tolerance.comparison import Ruling
 from kernelgate.tolerance.mismatches import Mismatches
 
@@ -26,8 +28,15 @@ class IllConditioned(OracleError):
 
 
 class AutoRule:
-    def __init__(self, oracle: Oracle, exact: Run, keys: Mapping[str, Keys], places: Mapping[str, Place]) -> None:
-        """For each output, `keys` are those under its `auto`."""
+    def __init__(
+        self,
+        oracle: Oracle,
+        exact: Run,
+        keys: Mapping[str, Keys],
+        places: Mapping[str, Place],
+        inputs: Mapping[str, Any] | None = None,
+    ) -> None:
+        """For each output, `keys` are those under its `auto`. They may name some of the `inputs`."""
         self.oracle, self.exact, self.keys, self.places = oracle, exact, keys, places
         precisions = {name: Precision.declared(keys[name], oracle.dtypes[name]) for name in keys}
         shared = {
@@ -35,11 +44,19 @@ class AutoRule:
             for precision in set(precisions.values())
         }
         self._estimates = {name: shared[precision] for name, precision in precisions.items()}
+        self._lost_inputs = {precision: quantized.lost_input(precision, inputs or {}) for precision in shared}
 
     def judge(self, name: str, got: Tensor, is_strict: bool = True) -> Ruling:
         """Raises IllConditioned. Where that is no error, turn `is_strict` off, and no runs are spent on making sure."""
         estimate = self._estimates[name]
         got = as_real(got.to(self.places[name][0]))
+        if (lost_input := self._lost_inputs[estimate.precision]) and not _has_stray_nan(
+            got, estimate.spreads[name].exact
+        ):
+            raise IllConditioned(
+                f"{name} cannot be judged by the rule {self._title(name)}: many values of {lost_input} round to zero "
+                "in that format. Choose data whose values are closer in size, or declare a finer precision"
+            )
         outcome = estimate.judge(name, got, is_strict)
         if outcome.shares.margin > 1 and self.exact.trace.has_quantized:
             # A cast permits a rounding and does not demand it, so a kernel may also keep more than 8 bits.
@@ -119,6 +136,12 @@ class AutoRule:
             f"{allowance:.3g} on average, and their mean size is {size:.3g}, so a wrong kernel could pass. "
             "Choose data or a formula that cancels less, declare a finer precision, or give another tolerance"
         )
+
+
+def _has_stray_nan(got: Tensor, exact: Exact) -> bool:
+    """Or Inf, where the answer is a number. No precision explains that."""
+    is_stray = ~widen(got).isfinite() & widen(round_once(exact.values, got.dtype)).isfinite()
+    return bool(exact.unignored(is_stray, ()).any())
 
 
 def _fault_of_the_whole(name: str, got: Tensor, estimate: Estimate, outcome: Outcome) -> str | None:
