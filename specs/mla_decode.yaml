@@ -10,18 +10,18 @@ options: {kv_scale: fp8}
 
 domain:
   axes:
-    batch: {range: [1, 513]}
-    longest: {range: [1, 65537]}  # of the sequences
+    batch: {range: [1, 129]}
+    longest: {range: [1, 8193]}  # of the sequences
     page_size, shared: [[64, 0], [64, 2], [1, 2], [16, 0]]  # `shared` leading pages serve several sequences
     heads, kv_lora_rank, rope_size: [[16, 512, 64], [128, 512, 64], [5, 512, 64], [40, 256, 32]]
     q_len, return_lse: [[1, false], [1, true], [3, false]]
     dtype: [bfloat16, float16]
-  where: longest >= q_len and batch * (_width * page_size + q_len * heads) * (size + q_len * heads) < 2**26
+  where: longest >= q_len and batch * (_width * page_size + q_len * heads) * (size + q_len * heads) < 2**23
   values: [normal, shifted, tiny, same_sign, clustered, tied, outliers, zero_rows]
   may_reject: {match: ".", when: "page_size != 64 or heads not in [16, 128] or fp8 or batch == 0"}
 
 grids:
-  sweep: {generate: auto, where: batch * (_width * page_size + q_len * heads) * (size + q_len * heads) < 2**22 + 2**20}
+  sweep: {generate: auto}
   pages:  # a draft's tokens may lie in two pages
     axes:
       batch, page_size, heads, kv_lora_rank, rope_size, dtype: [[3, 64, 16, 512, 64, bfloat16]]
@@ -34,16 +34,17 @@ grids:
       dtype: [bfloat16, float16]
   edges:
     axes:
-      batch, longest, page_size, heads: [[0, 5, 64, 16], [140, 3, 64, 16], [2, 70, 64, 1], [2, 300, 128, 64]]
-      kv_lora_rank, rope_size, dtype: [[512, 64, float16]]
-  models:  # DeepSeek-V3, whole and on one of eight devices. A kernel splits so many keys, and a short sequence leaves splits empty
+      batch, longest, page_size, heads, kv_lora_rank, rope_size:
+        [[0, 5, 64, 16, 512, 64], [129, 1, 64, 16, 512, 64], [260, 3, 64, 16, 512, 64], [2, 70, 48, 1, 512, 64],
+         [2, 300, 128, 64, 384, 64], [1, 65537, 1, 8, 256, 32]]
+      dtype: [float16]
+  models:  # DeepSeek-V3, whole and on one of eight devices, over enough keys that a kernel splits them
     axes:
       batch, longest, heads, q_len, return_lse, fp8:
         [[2, 1100, 128, 1, false, false], [1, 17000, 16, 1, false, false], [4, 2100, 16, 2, true, false], [2, 2100, 16, 1, false, true]]
       page_size, kv_lora_rank, rope_size, dtype: [[64, 512, 64, bfloat16]]
-  large:
-    large: true
-    axes: {"batch, longest, page_size, heads, kv_lora_rank, rope_size, dtype": [[16, 8192, 64, 128, 512, 64, bfloat16]]}
+  large: {large: true, axes: {"batch, longest, page_size, heads, kv_lora_rank, rope_size, dtype":
+    [[16, 8192, 64, 128, 512, 64, bfloat16]]}}
 
 inputs:
   q: {shape: [batch * q_len, heads, size], dtype: dtype}

@@ -9,18 +9,18 @@ features: {causal: not causal, window: window != null, scale: sharpness != 1, ls
 options: {softcap: softcap != null, sinks: option == 'sinks', alibi_slopes: option == 'alibi', k_scale: fp8, v_scale: fp8}
 domain:
   axes:
-    tokens: {range: [1, 4097]}
+    tokens: {range: [1, 1025]}
     cached: {range: [0, 32769]}
     sequences, split, shared: [[1, one, 0], [4, some_empty, 0], [7, decodes, 2]]
     page_size: [1, 16, 256]
     kv_heads, group, size: [[2, 4, 128], [1, 7, 64], [3, 1, 80]]
     causal, window, sharpness, return_lse: [[true, null, 1, false], [true, 70, 0.5, false], [false, null, 1, true]]
     dtype: [bfloat16, float16]
-  where: kv_heads * (group * tokens + sequences * size) * (_width * page_size + size) < 2**24 + 2**21
+  where: kv_heads * (group * tokens + sequences * size) * (_width * page_size + size) < 2**23 + 2**20
   values: [normal, shifted, tiny, same_sign, outliers, zero_rows]
   may_reject: {match: ".", when: "page_size != 16 or size not in [64, 128] or fp8 or tokens == 0"}
 grids:
-  sweep: {generate: auto, where: kv_heads * (group * tokens + sequences * size) * (_width * page_size + size) < 2**23}
+  sweep: {generate: auto}
   steps:  # a prefill in chunks beside decodes; decodes over enough keys that a kernel splits them; a draft's tokens
     axes:
       tokens, sequences, split, cached, dtype: [[150, 4, decodes, 300, bfloat16], [3, 3, even, 5000, bfloat16], [8, 2, even, 700, float16]]
@@ -31,12 +31,12 @@ grids:
       tokens, sequences, split, cached, page_size, kv_heads, group, size: [[9, 3, even, 4, 16, 2, 4, 128]]
       q.values, k_cache.values, option: [[high, low, null], [shifted, normal, softcap], [shifted, normal, sinks]]
       dtype: [bfloat16, float16]
-  others:  # no query, many sequences, a page of an odd size; and the heads of Llama 3 8B, Llama 3 70B and Gemma 2 9B
+  others:  # no query, many sequences, pages of 48; the heads of Llama 3 8B, Llama 3 70B and Gemma 2 9B; long sequences
     axes:
       tokens, sequences, split, cached, page_size, kv_heads, group, size:
         [[0, 2, even, 5, 16, 1, 1, 128], [70, 70, even, 900, 16, 1, 1, 128], [300, 260, decodes, 0, 16, 1, 1, 128],
          [60, 3, even, 200, 48, 2, 2, 128], [140, 3, uneven, 300, 16, 8, 4, 128], [512, 2, decodes, 1024, 16, 1, 8, 128],
-         [70, 2, even, 150, 16, 8, 2, 256]]
+         [70, 2, even, 150, 16, 8, 2, 256], [2100, 1, one, 0, 16, 1, 1, 128], [2, 1, one, 65537, 1, 1, 1, 128]]
       dtype: [bfloat16]
   large: {large: true, axes: {"tokens, sequences, split, cached, page_size, kv_heads, group, size, dtype":
     [[2048, 8, uneven, 4096, 16, 8, 4, 128, bfloat16]]}}

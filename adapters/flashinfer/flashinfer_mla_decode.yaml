@@ -9,7 +9,7 @@ implementations:
       wrapper: {from: attention.py:mla_wrapper, once: true}
     plan: attention.py:plan_mla
     call: attention.py:mla
-    where: rope_size == 64
+    where: kv_lora_rank == 512  # it compiles for each size
   fa3:
     <<: *wrapper
     params: {backend: "'fa3'"}
