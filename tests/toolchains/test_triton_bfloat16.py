@@ -17,6 +17,8 @@ SCRIPT = """
             result = (a.to(tl.float32) * b.to(tl.float32)).to(tl.bfloat16, fp_downcast_rounding="rtz")
         elif HOW == "arithmetic":
             result = tl.where(a < b, a * b, a - b)
+        elif HOW == "signs":
+            result = tl.where(a < b, -a, tl.abs(b))
         elif HOW == "fused":
             result = tl.fma(a, b, a)
         elif HOW == "rows":
@@ -42,6 +44,7 @@ SCRIPT = """
     before = dict(vars(InterpreterBuilder))
     check("casts", torch.mul)
     check("arithmetic", lambda a, b: torch.where(a < b, a * b, a - b))
+    check("signs", lambda a, b: torch.where(a < b, -a, b.abs()))
     check("fused", lambda a, b: a * b + a)
     check("rows", lambda a, b: torch.where(a < b, a.sum(1, True), b.sum(0, True)))
     check("whole", lambda a, b: torch.where(a < b, a.sum(), b))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-_ARITHMETIC = ("binary_op", "create_fma")
+_ARITHMETIC = ("unary_op", "binary_op", "create_fma")
 
 
 def mended() -> AbstractContextManager[object]:
