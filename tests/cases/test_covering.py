@@ -81,6 +81,12 @@ def test_an_implementations_where_does_not_thin_its_cases(covered):
     assert octaves(axes["rows"] for axes in cases) == set(range(1, 14))
 
 
+def test_a_where_may_leave_a_range_only_a_few_small_sizes(covered):
+    cases = covered(implementation={"where": "rows < 5"})
+    assert {case.axes["rows"] for case in cases} == set(range(5))
+    assert any(case.axes.get("x.values") == "mixed" for case in cases)
+
+
 def test_a_condition_that_ties_two_ranges_is_met_in_every_octave(covered):
     cases = plain(covered(where="rows <= n and rows * n < 2**22"))
     assert octaves(axes["rows"] for axes in cases) >= set(range(12))

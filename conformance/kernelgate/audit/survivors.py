@@ -1,7 +1,7 @@
 """Find the faults that every case of an implementation lets through."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from kernelgate.engine import Skip
 from kernelgate.model.errors import OracleError, counted
 from kernelgate.spec.plans import Plan
 from kernelgate.tensors.bits import name_of
+from kernelgate.tensors.trees import root_of
 
 _TRIES = 6  # cases in which a fault inside the computation changed nothing, after which it is taken not to apply
 
@@ -63,31 +64,40 @@ def find(plans: Sequence[Plan], seed: int) -> Findings:
     """Small cases go first, and a case runs only while some fault that suits its outputs has not been stopped."""
     findings, idle = Findings(), Counter[Target]()
 
-    def not_yet_stopped(dtypes: dict[str, torch.dtype]) -> list[Target]:
-        targets = (Target(name, dtype, fault) for name, dtype in dtypes.items() for fault in (*FAULTS, *INNER_FAULTS))
+    def not_yet_stopped(outputs: Iterable[tuple[str, torch.dtype]]) -> list[Target]:
+        targets = (Target(name, dtype, fault) for name, dtype in outputs for fault in (*FAULTS, *INNER_FAULTS))
         open_ones = [t for t in targets if t in findings.passed or (t not in findings.stopped and idle[t] < _TRIES)]
         return [target for target in open_ones if target.fault.suits(_real(target.dtype))]
 
     for plan in sorted(plans, key=lambda plan: plan.declared_bytes):
-        declared = {name: (plan.inputs.get(name) or output).dtype for name, output in plan.outputs.items() if output}
+        outputs = {name: output for name, output in plan.outputs.items() if output}
+        declared = {name: (plan.inputs.get(name) or output).dtype or output.dtype for name, output in outputs.items()}
         findings.outputs |= dict.fromkeys(declared)
         if all(declared.values()) and not not_yet_stopped(
-            {name: getattr(torch, str(d)) for name, d in declared.items()}
+            (name, getattr(torch, str(dtype))) for name, dtype in declared.items()
         ):
             continue
         try:
             subject = Subject(plan, seed)
-            for target in not_yet_stopped({name: right.dtype for name, right in subject.right.items()}):
-                if (attempt := subject.attempt(target.output, target.fault)) and attempt.stopped:
+            for target in not_yet_stopped(tensors := _representatives(subject)):
+                name = tensors[target.output, target.dtype]
+                if (attempt := subject.attempt(name, target.fault)) and attempt.stopped:
                     findings.stopped.add(target)
                     findings.passed.pop(target, None)
                 elif attempt:
                     findings.passed.setdefault(target, attempt)
-                elif isinstance(fault := target.fault, InnerFault) and subject.right[target.output].numel():
-                    idle[target] += 1 if subject.can_have(target.output, fault) else _TRIES
+                elif isinstance(fault := target.fault, InnerFault) and subject.right[name].numel():
+                    idle[target] += 1 if subject.can_have(name, fault) else _TRIES
         except (OracleError, Skip, MemoryError) as error:
             raise OracleError(f"{plan.id} could not be audited: {error}") from None
     return findings
+
+
+def _representatives(subject: Subject) -> dict[tuple[str, torch.dtype], str]:
+    """For each output and dtype, the tensor to spoil. A list has one rule, so its largest tensor stands for all."""
+    items = subject.reference.plan.items_in_place
+    by_size = sorted(subject.right, key=lambda name: subject.right[name].numel() if name in items else 0)
+    return {(root_of(name) if name in items else name, subject.right[name].dtype): name for name in by_size}
 
 
 def _real(dtype: torch.dtype) -> torch.dtype:

@@ -191,6 +191,7 @@ class Wishes:
             for other in self.ranges
             if other is not axis
         }
+        room = {other: sizes for other, sizes in room.items() if sizes}  # a `where` may leave a range none so long
         for sizes in self._bands(axis, 1 if is_first else 3):
             if max(sizes) >= _TILE:
                 # A power of two may go with the octave below, as in `n <= 4096`.

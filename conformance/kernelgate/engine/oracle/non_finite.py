@@ -9,6 +9,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ from kernelgate.model.errors import OracleError
 from kernelgate.spec.variations import NAN, NOT_FINITE
 from kernelgate.tensors.bits import bits_differ
 from kernelgate.tensors.rounding import is_integer, round_once, widen
-from kernelgate.tensors.trees import is_plain_tensor
+from kernelgate.tensors.trees import is_plain_tensor, leaves, map_leaves, root_of
 from kernelgate.tolerance.auto.ties import repeats
 from kernelgate.tolerance.expected import Expected
 
@@ -33,9 +34,10 @@ class NonFinite:
         tensors = {name: tensor for name, tensor in self.plan.inputs.items() if tensor}
         self.has_nan = any("nonfinite" in (tensor.values, *tensor.mixture) for tensor in tensors.values())
         # A computed input may have got a NaN or an Inf from a drawn one.
-        suspects = {name: code.draw.inputs[name] for name, t in tensors.items() if t.values in NOT_FINITE or t.source}
-        floats = {name: widen(x) for name, x in suspects.items() if is_plain_tensor(x) and x.is_floating_point()}
-        self.inputs = {name: values for name, values in floats.items() if not values.isfinite().all()}
+        suspects = [name for name, tensor in tensors.items() if tensor.values in NOT_FINITE or tensor.source]
+        items = (item for name in suspects for item in leaves(name, code.draw.inputs[name]).items())
+        floats = {path: x for path, x in items if is_plain_tensor(x) and x.is_floating_point()}
+        self.inputs = {path: widen(x) for path, x in floats.items() if not widen(x).isfinite().all()}
 
     def problem(self, name: str, got: Tensor, ignored: Tensor | None) -> str | None:
         """`ignored` is the spec's own region."""
@@ -127,13 +129,17 @@ class NonFinite:
         """With these numbers in place of NaN and +Inf, and with numbers near `masked`, in some order, for -Inf."""
         if not names:
             return {}
-        draw, finite = self.code.draw, {}
-        for name, values in self.inputs.items():
-            dtype, generator = draw.inputs[name].dtype, torch.Generator().manual_seed(int(-masked))
+
+        def finite(path: str, given: Any) -> Any:
+            if (values := self.inputs.get(path)) is None:
+                return given
+            generator = torch.Generator().manual_seed(int(-masked))
             low = (1 + torch.rand(values.shape, generator=generator)).to(values) * masked
-            values = torch.where(values == -math.inf, low.clamp(min=torch.finfo(dtype).min), values)
-            finite[name] = round_once(values.nan_to_num(nan, inf), dtype)
-        code = self.code.varied(finite)
+            values = torch.where(values == -math.inf, low.clamp(min=torch.finfo(given.dtype).min), values)
+            return round_once(values.nan_to_num(nan, inf), given.dtype)
+
+        holders = {path if path in self.plan.inputs else root_of(path) for path in self.inputs}
+        code = self.code.varied({name: map_leaves(finite, name, self.code.draw.inputs[name]) for name in holders})
         code.plan = self.plan if any("." in name for name in names) else self.plan.forward
         answers, like = code.answers(), self.expected
         return {

@@ -1,0 +1,4 @@
+version: 1
+extends: adamw
+implementations:
+  plain: {call: ../kernels/adamw.py:adamw, emulate: true}
