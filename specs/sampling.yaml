@@ -3,7 +3,8 @@ version: 1
 summary: Draw a token from each row's softmax, cut to the k likeliest and then to the fewest that hold p of the rest.
 oracle: ../oracles/sampling.py:chances
 
-params: {top: null, k: "vocab if top == null else min(top, vocab)", p: 1.0, seed: 1234}
+params: {top: null, k: "vocab if top == null else min(top, vocab)", p: 1.0, seed: 1234,
+  joint: false}  # if true, p is a share of the whole row, and a token must pass both cuts
 features: {k: k < vocab, p: p < 1}
 
 domain:
@@ -23,6 +24,8 @@ grids:
       rows, vocab, dtype: [[1024, 61, float32]]
       top, p: [[null, 1.0], [5, 1.0], [null, 0.8], [20, 0.8]]
       logits.values: [normal, tied]
+  both_cuts:  # either binds in some rows, whether they are made in turn or jointly
+    axes: {"rows, vocab, top, p, dtype": [[1024, 61, 12, 0.55, float32]], logits.values: [normal, tied]}
   masks:  # banned tokens, and logits below any finite number that may stand for -inf
     axes:
       rows, vocab, dtype: [[65, 1003, float32]]

@@ -2,3 +2,4 @@ version: 1
 extends: sampling
 implementations:
   cuda: {call: calls.py:sample, requires: [flashinfer]}
+  joint: {call: selection.py:sample_jointly, requires: [flashinfer], params: {joint: true}}

@@ -1,0 +1,4 @@
+version: 1
+extends: topk
+implementations:
+  cuda: {call: selection.py:topk, requires: [flashinfer]}
