@@ -1,0 +1,4 @@
+version: 1
+extends: rotary
+implementations:
+  triton: {call: sequences.py:rotary, requires: [fla], params: {cache_dtype: dtype}}

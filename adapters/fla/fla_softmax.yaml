@@ -1,0 +1,4 @@
+version: 1
+extends: softmax
+implementations:
+  triton: {call: calls.py:softmax, requires: [fla], where: n <= 32768}  # it holds a row in one block
