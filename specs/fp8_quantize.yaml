@@ -26,7 +26,7 @@ domain:
     dtype: [bfloat16, float16, float32]
   where: rows * n < 2**24 and n % group_size == 0 and (rows > 0 or scaling != 'tensor') and not (use_ue8m0 and largest == 127)
   values: [normal, shifted, large, tiny, vanishing, clustered, tied, outliers, zero_rows]
-  layouts: [dense, offset, sliced, transposed, far]
+  layouts: [dense, offset, sliced, transposed, strided, far]
   may_reject: {match: ".", when: n > 16384 or dtype == float32 or quant_dtype == float8_e5m2 or group == 32}
 
 grids:

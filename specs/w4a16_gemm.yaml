@@ -20,7 +20,7 @@ domain:
     has_zeros, has_bias, act_order: [[false, false, false], [true, false, false], [false, true, false], [true, false, true]]
     dtype: [bfloat16, float16]
   where: m * n + (m + n) * k < 2**24 and k % group_size == 0
-  layouts: [dense, offset, sliced, transposed, far, other_width]
+  layouts: [dense, offset, sliced, transposed, strided, far, other_width]
   may_reject: {match: ".", when: group != 128 or n % 64 != 0}
 
 grids:
