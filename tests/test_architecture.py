@@ -25,6 +25,7 @@ from kernelgate.tensors import torch_private
 
 ENGINE = Path(kernelgate.__file__).parent
 SOURCES = [path for path in ENGINE.rglob("*.py") if "bundled" not in path.relative_to(ENGINE).parts]
+WITHIN = ("engine", "capture", "reproducers")  # the packages that may import the parts of the engine
 
 
 def test_each_check_has_one_line_and_one_file():
@@ -62,7 +63,7 @@ def test_the_allocation_hook_sees_a_backward_pass_and_keeps_no_reference(device)
 
 
 def test_the_rest_uses_one_entry_point():
-    outside = [path for path in SOURCES if path.relative_to(ENGINE).parts[0] not in ("engine", "capture")]
+    outside = [path for path in SOURCES if path.relative_to(ENGINE).parts[0] not in WITHIN]
     outside += (Path(__file__).parents[1] / "benchmarks").rglob("*.py")
     assert [path.name for path in outside if "kernelgate.engine." in path.read_text()] == []
 

@@ -1,17 +1,22 @@
 """`kernelgate.check`: every check on one call's arguments, for a test that someone already has."""
 
+import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernelgate.model.errors import SpecError, unknown
 from kernelgate.model.findings import Grade, Kind
 from kernelgate.model.verdict import ILL_CONDITIONED, INCONCLUSIVE, Verdict
 from kernelgate.report.failures import failure
 from kernelgate.spec.vocabulary import AUTO_KEYS, CHECKS, SKIPPABLE_CHECKS, VARIED
+
+if TYPE_CHECKING:
+    from kernelgate.examples.varying import Failure
 
 _precision: dict[str, Any] = {}
 
@@ -51,6 +56,7 @@ def check(
     require_checks: Iterable[str] | None = None,
     may_overwrite: Iterable[str] | None = None,
     vary: bool | Iterable[str] = False,
+    save_failures: str | os.PathLike[str] | None = None,
 ) -> None:
     """Raise AssertionError unless `kernel(*args, **kwargs)` is right, where `oracle(*args, **kwargs)` says what is.
 
@@ -59,12 +65,13 @@ def check(
     in a spec, such as `{"auto": {"steps": torch.bfloat16}}`. `skip_checks` names checks that the kernel need not pass.
     A kernel that is right but `limited`, as when its bits vary, only warns, unless `require_checks` names the check.
     `may_overwrite` names arguments whose values the kernel may destroy. With `vary=True`, or some of "shapes",
-    "layouts", "values" and "parameters", it also tries other calls that the oracle accepts.
+    "layouts", "values" and "parameters", it also tries other calls that the oracle accepts. For a fault, it writes a
+    script that needs no kernelgate and a report, in a new folder under `save_failures`.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     from kernelgate.capture.callers_test import ReportedCall  # these import torch
     from kernelgate.capture.foreign import with_tensors
-    from kernelgate.capture.running import run_call
+    from kernelgate.capture.running import described, run_call
 
     for role, function in (("kernel", kernel), ("oracle", oracle)):
         if not callable(function):
@@ -73,6 +80,10 @@ def check(
         raise TypeError(f"args must be a tuple, not {type(args).__name__}; for one argument, write (x,)")
     if not isinstance(kwargs, Mapping | None):
         raise TypeError(f"kwargs must be a dict, not {type(kwargs).__name__}")
+    if not isinstance(save_failures, str | os.PathLike | None):
+        raise TypeError(f"save_failures must be the path of a folder, not {type(save_failures).__name__}")
+    reported = ReportedCall()
+    folder = reported.save_failures if save_failures is None else Path(save_failures).absolute()
     skipped = _skipped(skip_checks)
     required = _required(require_checks, skipped)
     kinds, overwritten = _varied(vary), _names(may_overwrite)
@@ -88,15 +99,28 @@ def check(
     def is_tolerated(verdict: Verdict) -> bool:
         return verdict.grade() in (None, Grade.LIMITED) and required.isdisjoint(verdict.failures)
 
+    def reproducer(verdict: Verdict, found: "Failure | None" = None) -> str:
+        """Lines to end a message with."""
+        if not (folder and verdict.findings):
+            return ""
+        from kernelgate.reproducers.cases import of_a_call
+
+        def description(held: ExitStack) -> Any:
+            varied = held.enter_context(found.call()) if found else None
+            given = (varied.args, varied.kwargs) if varied else (tuple(args), dict(kwargs or {}))
+            rules = _declared(tolerance)
+            return held.enter_context(described(kernel, oracle, *given, rules, skipped, overwritten, bool(found)))
+
+        return "\n\n" + "\n".join(of_a_call(kernel, description, verdict, folder).lines)
+
     verdict = judge(args, kwargs, is_varied=False)
     problem = _problem(replace(verdict, findings=()) if is_tolerated(verdict) else verdict)
-    (reported := ReportedCall()).conclude(verdict, problem)
+    reported.conclude(verdict, problem)
     if problem:
-        raise AssertionError(problem)
+        raise AssertionError(problem + reproducer(verdict))
     if verdict.findings:
-        warnings.warn(
-            f"{_problem(verdict)}\n\nTo make this an error, pass require_checks={verdict.failed_checks}.", stacklevel=2
-        )
+        mend = f"To make this an error, pass require_checks={verdict.failed_checks}."
+        warnings.warn(f"{_problem(verdict)}\n\n{mend}{reproducer(verdict)}", stacklevel=2)
     if kinds:
         from kernelgate.examples.varying import Variations
 
@@ -104,7 +128,7 @@ def check(
         if found := variations.simplest_failure(kinds, is_tolerated):
             problem = f"{_problem(found.verdict)}\n\n{found.words}"
             reported.conclude(found.verdict, problem)
-            raise AssertionError(problem)
+            raise AssertionError(problem + reproducer(found.verdict, found))
         for note in variations.notes(kinds, are_named=vary is not True):
             warnings.warn(note, stacklevel=2)
     if not any(judged.elements for judged in verdict.judged.values()):

@@ -7,6 +7,7 @@ import threading
 import traceback
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
@@ -27,6 +28,13 @@ class ReportedCall:
         item = _running_test()
         self._test = vars(item).setdefault("kernelgate_calls", _Test(item)) if item else None
         self._number = 0
+
+    @property
+    def save_failures(self) -> Path | None:
+        """The folder that the test's run was given, if the plugin is loaded."""
+        config = self._test.item.config if self._test else None
+        name = config.getoption("kernelgate_save_failures", None) if config else None
+        return config.invocation_params.dir / name if config and name else None
 
     def conclude(self, verdict: Verdict, problem: str | None) -> None:
         """`problem` is what the call raises. A later conclusion replaces an earlier one."""

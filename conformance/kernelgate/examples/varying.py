@@ -1,10 +1,11 @@
 """`check(vary=)`: write the spec of the caller's example, and run its cases in the caller's process."""
 
+import functools
 import math
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,6 +41,7 @@ _WHY_NONE = {
 class Failure(NamedTuple):
     verdict: Verdict
     words: str  # on the call
+    call: Callable[[], AbstractContextManager[Example]]  # inside, the modules have that call's parameters
 
 
 class Variations:
@@ -68,7 +70,7 @@ class Variations:
             is_excused = verdict.grade() is Grade.IMPRECISE and "tiny" in case.axes.values()
             if not (is_tolerated(verdict) or is_excused):
                 case, verdict = self._shrunk(case, verdict, "shapes" in kinds)
-                return Failure(verdict, self._describe(case))
+                return Failure(verdict, self._describe(case), functools.partial(self._call, case))
         return None
 
     def notes(self, kinds: Collection[str], are_named: bool) -> Iterator[str]:
@@ -101,9 +103,14 @@ class Variations:
         with torch.inference_mode(False):
             return self._example.changed(case.plan().inputs)
 
-    def _run(self, case: Case) -> Verdict:
+    @contextmanager
+    def _call(self, case: Case) -> Iterator[Example]:
         example = self._changed(case)
         with parameters.moved(self._movable if PARAMETERS in case.axes else {}, 0):
+            yield example
+
+    def _run(self, case: Case) -> Verdict:
+        with self._call(case) as example:
             return self._judge(example.args, example.kwargs)
 
     def _shrunk(self, case: Case, verdict: Verdict, may_resize: bool) -> tuple[Case, Verdict]:

@@ -10,6 +10,7 @@ from kernelgate.model.errors import SpecError
 from kernelgate.plugin import flags, options, worker_count
 from kernelgate.plugin.interruptions import Interruptions
 from kernelgate.plugin.items import RUN, CaseItem, Run, SpecCollector
+from kernelgate.plugin.reproducers import Reproducers
 from kernelgate.plugin.summary import Summary
 from kernelgate.plugin.verdicts import Verdicts
 from kernelgate.suite import Suite
@@ -38,6 +39,8 @@ def pytest_configure(config: pytest.Config) -> None:
         die_with_parent()
     config.pluginmanager.register(run, "kernelgate-run")
     config.pluginmanager.register(summary := Summary(config, run), "kernelgate-summary")
+    if folder := run.options.settings.save_failures:
+        config.pluginmanager.register(Reproducers(config, run, folder), "kernelgate-reproducers")
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Verdicts(config, summary), "kernelgate-verdicts")
 

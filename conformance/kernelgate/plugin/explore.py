@@ -137,6 +137,7 @@ class Exploration:
         if item.case.spec.domain:
             self.run.trials[name] += [Trial(case.axes, DECLINED) for case in search.findings.without_an_answer]
         self.searches.append((search.findings, causes))
+        self.run.shrunk_failures = [cause.smallest for _, found in self.searches for cause in found]
         title = f"{name}: {summary.progress(search.findings)}, in {time.monotonic() - self._started:.0f} s"
         self.sections[title] = list(
             summary.lines(search.findings, causes, item.command, self.config.stash[_IS_VERBOSE])

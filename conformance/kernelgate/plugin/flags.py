@@ -42,7 +42,10 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "build-id": ("what is being gated; recorded in the report", {"metavar": "TEXT"}),
     "sanitize": ("also run under compute-sanitizer", _REPEATED | {"choices": SANITIZERS}),
     "sanitize-cover": ("sanitize just one small case for each set of device kernels", _SWITCH),
-    "save-failures": ("store each failing case's inputs, outputs and expected values", {"metavar": "DIR"}),
+    "save-failures": (
+        "store each failing case's tensors, and a script and a report for each fault",
+        {"metavar": "DIR"},
+    ),
     "json": ("write a line of JSON for each implementation", {"metavar": "FILE"}),
     "bench": ("time each case that passes; by default, a spec's grid `bench`", _SWITCH),
     "no-compile-ahead": ("compile each Triton build only as it is launched", _SWITCH),

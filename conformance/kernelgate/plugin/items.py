@@ -50,6 +50,7 @@ class Run:
         self.promises: dict[str, tuple[Any, ...]] = {}  # of each implementation, as xdist can send a Promise
         self.trials: defaultdict[str, list[Trial]] = defaultdict(list)  # likewise, those not yet counted
         self.next_case: Case | None = None
+        self.shrunk_failures: list[Result] | None = None  # from `explore`: one for each cause
         # pytest captures standard error while a case runs. This copy still reaches the terminal, even from xdist.
         self.terminal = os.fdopen(os.dup(2), "w", errors="backslashreplace")
 
@@ -153,7 +154,7 @@ class CaseItem(pytest.Item):
         super().__init__(**kwargs)
         self.case = case
         self.verdict: Verdict | None = None
-        self.result: Result | None = None  # from `explore`, which has run the case already
+        self.result: Result | None = None  # `explore` sets it, having run the case already
 
     @classmethod
     def of(cls, parent: pytest.Collector, case: Case) -> "CaseItem":
@@ -172,7 +173,7 @@ class CaseItem(pytest.Item):
         except SpecError as error:
             result = Result(self.case, Verdict(error=str(error), bad_spec=True))
         else:
-            result = self.result or run.judge(self.case)
+            result = self.result = self.result or run.judge(self.case)
         self.verdict = verdict = _settled(result.verdict, self.case.device, run.options.settings.require)
         command = self.command(result) if verdict.failures or verdict.error else ""
         self.user_properties = [*properties.encode(run.options.record(self.case, plan, verdict, command))]
@@ -196,7 +197,7 @@ class CaseItem(pytest.Item):
 
     def complete(self, report: pytest.TestReport) -> None:
         """Make the report say what the verdict does."""
-        verdict, self.verdict = self.verdict, None
+        verdict, self.verdict, self.result = self.verdict, None, None
         if verdict and verdict.error and not verdict.failures:
             report.when = "setup"  # to pytest and to JUnit, that is an error and no failure
         policy = self.config.stash[RUN].options.policy

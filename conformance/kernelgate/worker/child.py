@@ -11,6 +11,7 @@ import site
 import sys
 import threading
 import time
+from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from multiprocessing.connection import Connection
 from types import FrameType
@@ -20,7 +21,7 @@ import torch
 
 from kernelgate.capture.example_cases import run_example
 from kernelgate.engine import keep_overrides_apart, run_case
-from kernelgate.model.verdict import Stage, Verdict
+from kernelgate.model.verdict import Done, Stage, Verdict
 from kernelgate.worker.processes import has_descendant
 from kernelgate.worker.protocol import ProgressWriter, Request
 
@@ -81,6 +82,15 @@ def _watch_for_compilers(progress: ProgressWriter) -> None:
             progress.note_compiling(_is_compiling(), last_look)
 
 
+def _answer(request: Request, report: Callable[[Stage | Verdict], None]) -> Done:
+    if request.order:
+        from kernelgate.reproducers.cases import of_a_case  # which few workers need
+
+        return of_a_case(request.plan, request.settings, request.order, report)
+    run = run_example if request.plan.example else run_case
+    return run(request.plan, request.settings, request.mode, report)
+
+
 def serve(descriptor: int, progress_file: int, log: int) -> None:
     os.dup2(log, 1)
     os.dup2(log, 2)
@@ -111,8 +121,7 @@ def serve(descriptor: int, progress_file: int, log: int) -> None:
             return
         os.chdir(request.folder)
         progress.begin(request)
-        run = run_example if request.plan.example else run_case
-        done = run(request.plan, request.settings, request.mode, report)
+        done = _answer(request, report)
         progress.end()
         libc.fflush(None)
         connection.send(done)

@@ -14,6 +14,7 @@ import zlib
 from typing import NamedTuple
 
 from kernelgate.model.verdict import Mode, Settings, Stage, Verdict
+from kernelgate.reproducers.order import Order
 from kernelgate.spec.plans import Plan
 
 COMPILE_LIMIT = 1800.0  # seconds of one stage
@@ -26,6 +27,7 @@ class Request(NamedTuple):
     settings: Settings
     mode: Mode
     folder: str
+    order: Order | None = None  # to write a reproducer of the case, in place of running it
 
     def limit_on(self, stage: Stage) -> float:
         return stage.limit or max(5 * self.settings.timeout, 30)

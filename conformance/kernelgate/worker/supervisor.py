@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kernelgate.model.findings import Kind, Symptom
 from kernelgate.model.verdict import COMPILING, TOO_LITTLE_MEMORY, Mode, Settings, Verdict
+from kernelgate.reproducers.order import Order
 from kernelgate.spec.plans import Plan
 from kernelgate.worker import head_start
 from kernelgate.worker.protocol import Request
@@ -86,6 +87,11 @@ class Supervisor:
         """Only the path that the kernel takes. A probe that goes wrong proves nothing: judge the case."""
         settings = replace(self.settings, timeout=min(self.settings.timeout, _PROBE_LIMIT))
         return self._ask(Request(plan, settings, Mode.PROBE, str(Path.cwd())), KnownFaults()).verdict
+
+    def write_reproducer(self, plan: Plan, order: Order) -> Verdict:
+        """In a fresh worker, whose kernel has seen no call. If there is no script, the verdict says why."""
+        self.restart()
+        return self._ask(Request(plan, self.settings, Mode.SAVE, str(Path.cwd()), order), KnownFaults()).verdict
 
     def warm_worker_for(self, plan: Plan) -> Worker | None:
         """Implementations never share a worker: what one imports or breaks cannot reach another."""
@@ -171,7 +177,7 @@ class Supervisor:
 
     def _prepared_worker(self, request: Request) -> Worker:
         worker = Worker(self.launcher)
-        worker.send(request._replace(mode=Mode.PREPARE))
+        worker.send(request._replace(mode=Mode.PREPARE, order=None))
         return worker
 
     def _drop_spare(self) -> None:

@@ -7,11 +7,10 @@ from contextlib import closing
 from dataclasses import replace
 
 from kernelgate.cases.expansion import Case
-from kernelgate.model.configs import Status, having
 from kernelgate.model.errors import BAD_SPEC, NOTHING_JUDGED, printable
 from kernelgate.model.verdict import Settings
 from kernelgate.report.failures import failure
-from kernelgate.search.shrink.shrinker import Shrinker, Spent
+from kernelgate.search.shrink.shrinker import Shrinker, Spent, pins_for
 from kernelgate.search.shrink.space import Space, domain_around, is_listed, rows
 from kernelgate.spec.vocabulary import CHECKS
 from kernelgate.worker.runner import Result, Runner, distance
@@ -60,8 +59,8 @@ def _results(runner: Runner, chosen: Sequence[Case], cases: Sequence[Case]) -> I
 
 def _shrink(runner: Runner, start: Result, siblings: Sequence[Case], check: str, limit: int) -> None:
     symptom, domain = start.verdict.symptom(check), domain_around(start.case, siblings)
-    if having(start.verdict.configs, Status.DEFERRED) and check != "configs":  # a smaller case would start with another
-        runner.supervisor.settings = replace(runner.supervisor.settings, configs=start.verdict.config)
+    if pins := pins_for(start.verdict, check):
+        runner.supervisor.settings = replace(runner.supervisor.settings, configs=pins)
     shrinker = Shrinker(runner, start, domain, lambda verdict: verdict.symptom(check) == symptom, limit)
     shrinker.on_progress = lambda case: print(f"  still fails: {case.id.split('/', 3)[3]}", file=sys.stderr)
     print(f"shrinking {start.case.id}, which fails {check}", file=sys.stderr)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from kernelgate.cases.domain import Domain
 from kernelgate.cases.expansion import Case
+from kernelgate.model.configs import Status, having
 from kernelgate.model.errors import SpecError
 from kernelgate.model.verdict import Verdict
 from kernelgate.search.shrink.search import Search
@@ -17,6 +18,12 @@ from kernelgate.worker.runner import Result, Runner
 
 class Spent(Exception):
     """The limit on runs or on time is reached."""
+
+
+def pins_for(verdict: Verdict, check: str | None = None) -> tuple[str, ...]:
+    """The configs to hold a tuner to while a case shrinks, since a smaller case might start with another."""
+    finding = verdict.first_finding(check)
+    return verdict.config if having(verdict.configs, Status.DEFERRED) and finding and finding.check != "configs" else ()
 
 
 @dataclass
