@@ -48,4 +48,5 @@ def _project(tiles: Tensor, weights: Tensor, scales: Tensor | None, owners: Tens
     scales = scales[owners].repeat_interleave(weights.shape[1] // scales.shape[1], 1)
     blocks = (scales.shape[2], weights.shape[2] // scales.shape[2])
     products = torch.einsum("trbk,tnbk->trnb", tiles.unflatten(2, blocks), weights.unflatten(2, blocks))
-    return sum((products * scales[:, None]).unbind(-1))
+    first, *others = (products * scales[:, None]).unbind(-1)
+    return sum(others, first)

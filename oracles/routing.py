@@ -36,7 +36,7 @@ def _merits(scores: Tensor, bias: Tensor | None) -> Tensor:
 
 def _merits_of_groups(scores: Tensor, bias: Tensor | None, groups: int) -> Tensor:
     """A group's best expert, or with a bias the sum of its best two, as in DeepSeek-V2 and V3."""
-    return _merits(scores, bias).unflatten(1, (groups, -1)).topk(1 if bias is None else 2).values.sum(-1)
+    return torch.unflatten(_merits(scores, bias), 1, (groups, -1)).topk(1 if bias is None else 2).values.sum(-1)
 
 
 def _in_best_groups(scores: Tensor, bias: Tensor | None, groups: int, kept: int) -> Tensor:

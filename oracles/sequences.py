@@ -37,10 +37,10 @@ class Chunks:
         """In fp32, with each head repeated until there are so many."""
         x = x.float().repeat_interleave(heads // x.shape[2], 2).flatten(0, 1)
         padded = x.new_zeros(*self.shape, *x.shape[1:]).index_put(self.places, x)
-        return padded.transpose(1, 2).unflatten(2, (-1, self.length))
+        return torch.unflatten(padded.transpose(1, 2), 2, (-1, self.length))
 
     def join(self, x: Tensor) -> Tensor:
-        return x.flatten(2, 3).transpose(1, 2)[self.places].unflatten(0, (self.batch, self.tokens))
+        return torch.unflatten(x.flatten(2, 3).transpose(1, 2)[self.places], 0, (self.batch, self.tokens))
 
 
 def running_sums(chunks: Tensor) -> Tensor:

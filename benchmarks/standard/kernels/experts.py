@@ -41,7 +41,7 @@ def _linear(x: Tensor, weights: Tensor, scales: Tensor | None, expert: int) -> T
         return x.float() @ matrix.T
     groups = x.float().unflatten(1, (-1, _BLOCK))
     steps = groups.abs().amax(2, keepdim=True).clamp(min=1e-10) / _FP8
-    quantized = ((groups / steps).to(torch.float8_e4m3fn).float() * steps).flatten(1)
+    quantized: Tensor = ((groups / steps).to(torch.float8_e4m3fn).float() * steps).flatten(1)
     scale = scales[expert]
     blocks = matrix.view(len(scale), -1, scale.shape[1], matrix.shape[1] // scale.shape[1])
     return quantized @ (blocks * scale[:, None, :, None]).view_as(matrix).T

@@ -45,7 +45,7 @@ def linear_cross_entropy(
     x: Tensor, weight: Tensor, target: Tensor, bias: Tensor | None, ignore_index: int, reduction: str
 ) -> Tensor:
     counts = target != ignore_index
-    losses: Tensor = _Losses.apply(x, weight, bias, (target * counts).long(), counts)  # type: ignore[no-untyped-call]
+    losses: Tensor = _Losses.apply(x, weight, bias, (target * counts).long(), counts)
     if reduction == "none":
         return losses
     return losses.sum() / (counts.sum().clamp(min=1) if reduction == "mean" else 1)
