@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from . import paging
-from .attention import attend
 
 
 def decode(
@@ -23,9 +22,9 @@ def decode(
     k = paging.dequantized(kv_cache.flatten(0, 1)[slots], kv_scale)[:, None]
     ends = seq_lens[:, None] + torch.arange(1 - q_len, 1, device=q.device).repeat_interleave(heads)
     visible = torch.arange(slots.shape[1], device=q.device) < ends[:, None, :, None]
-    rows = q.float().reshape(len(seq_lens), 1, q_len * heads, size)  # as one head, so that k is not repeated
-    y, lse = attend(rows, k, k[..., :kv_lora_rank], visible, scale)
-    return paging.stored(y, q.dtype).reshape(tokens, heads, kv_lora_rank), lse.reshape(tokens, heads)
+    rows = q.reshape(len(seq_lens), 1, q_len * heads, size)  # as one head, so that k is not repeated
+    y, lse = paging.attend_in_splits(rows, k, k[..., :kv_lora_rank], visible, scale)
+    return y.reshape(tokens, heads, kv_lora_rank), lse.reshape(tokens, heads)
 
 
 def lengths(longest: int, q_len: int, _shares: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from . import packing, paging
-from .attention import alibi, attend, band
+from .attention import alibi, band
 
 
 def prefill(
@@ -32,8 +32,9 @@ def prefill(
     position = seq_lens[sequence] - (cu_seqlens_q[sequence + 1] - queries)
     distance = position[:, None] - key_position
     visible = (sequence[:, None] == key_sequence) & band(distance, window, 0 if causal else None)
-    y, lse = attend(q.float().transpose(0, 1), k, v, visible, scale, softcap, alibi(alibi_slopes, distance), sinks)
-    return paging.stored(y, q.dtype).transpose(0, 1), lse.T
+    bias = alibi(alibi_slopes, distance)
+    y, lse = paging.attend_in_splits(q.transpose(0, 1), k, v, visible, scale, softcap, bias, sinks)
+    return y.transpose(0, 1), lse.T
 
 
 def query_offsets(tokens: int, sequences: int, split: str, _shares: Tensor) -> Tensor:

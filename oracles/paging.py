@@ -1,9 +1,13 @@
 """Decoding over a paged cache. Token t of sequence s is in the page block_table[s, t // page_size]."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from .attention import attend
+
+_INEXACT = 2**0.5
 
 
 def decode(
@@ -24,8 +28,7 @@ def decode(
         k_cache.flatten(0, 1)[last], v_cache.flatten(0, 1)[last] = k_new, v_new
     k, v = (cache.flatten(0, 1)[slots].transpose(1, 2) for cache in (k_cache, v_cache))
     k, v = dequantized(k, k_scale), dequantized(v, v_scale)
-    y, _ = attend(q[:, :, None].float(), k, v, are_before(seq_lens, slots)[:, None, None], scale)
-    y = y if v_scale is None else stored(y, q.dtype)
+    y, _ = attend_in_splits(q[:, :, None], k, v, are_before(seq_lens, slots)[:, None, None], scale)
     return {"y": y[:, :, 0], "k_cache": k_cache, "v_cache": v_cache}
 
 
@@ -34,9 +37,14 @@ def dequantized(cached: Tensor, scale: float | None) -> Tensor:
     return cached.float() if scale is None else cached.float() * scale
 
 
-def stored(y: Tensor, dtype: torch.dtype) -> Tensor:
-    """Permits one more rounding: a kernel may store y before it merges splits of the keys, or applies `v_scale`."""
-    return y.to(dtype).float()
+def attend_in_splits(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    """As `attend`, for kernels that split the keys and store each split's result in q's dtype before they merge them.
+
+    Where terms add up, that costs one more rounding of y, which the cast permits. Where the splits cancel, it costs
+    about one rounding of each value. The factor permits that, since `auto` never rounds what is exact.
+    """
+    y, lse = attend(q.float(), k, v * _INEXACT, *others)
+    return (y / _INEXACT).to(q.dtype).float(), lse
 
 
 def slots_of(block_table: Tensor, page_size: int) -> Tensor:
