@@ -4,6 +4,14 @@ import torch
 from torch import Tensor
 
 
+def _correction(one: Tensor, beta: float, step: Tensor) -> Tensor:
+    """1 - beta**step, in steps that do not cancel, so that a kernel with 16-bit `steps` can still be judged.
+
+    It starts from beta's root, which rounds apart from beta: a kernel may round beta here and not in the moments.
+    """
+    return -torch.expm1(2 * step * torch.log1p(beta**0.5 - one))
+
+
 def adamw(
     params: list[Tensor],
     grads: list[Tensor],
@@ -23,13 +31,14 @@ def adamw(
         for tensors in (params, grads, exp_avgs, exp_avg_sqs)
     )
     step = torch.cat([own.expand(size) for own, size in zip(state_steps, sizes, strict=True)])
-    # As tensors, since a kernel may get the betas in fp32. Then 1 - 0.999 has only five right digits.
-    first, second = (step.new_ones(()) * beta for beta in (beta1, beta2))
+    # It makes tensors of the factors, which a kernel may round. In fp32, 1 - 0.999 has only five right digits.
+    one = step.new_ones(())
 
-    mean = (first * mean + (1 - first) * grad).to(exp_avgs[0].dtype)
-    square = (second * square + (1 - second) * grad * grad).to(exp_avg_sqs[0].dtype)
-    direction = mean.float() / (1 - first**step) / ((square.float() / (1 - second**step)).sqrt() + eps)
-    param = param * (1 - lr * weight_decay) - lr * direction
+    mean = (one * beta1 * mean + (one - beta1) * grad).to(exp_avgs[0].dtype)
+    square = (one * beta2 * square + (one - beta2) * grad * grad).to(exp_avg_sqs[0].dtype)
+    first, second = (_correction(one, beta, step) for beta in (beta1, beta2))
+    direction = mean.float() / first / ((square.float() / second).sqrt() + eps)
+    param = one * (1 - lr * weight_decay) * param - lr * direction
 
     joined = {"params": param, "exp_avgs": mean, "exp_avg_sqs": square}
     return {

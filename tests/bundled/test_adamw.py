@@ -61,6 +61,24 @@ def test_a_nan_in_a_list_of_gradients_must_reach_the_parameters(write, run, hide
     assert outcome.status == hides_nan and ("params[0]: a NaN in the input must reach" in outcome.output) == hides_nan
 
 
+@pytest.mark.parametrize("beta2", ["beta2", "beta2 - 0.009"])
+def test_a_kernel_with_16_bit_steps_is_judged_with_a_beta_near_1(write, run, beta2):
+    code = f"""
+        import torch
+
+        def kernel(params, grads, exp_avgs, exp_avg_sqs, state_steps, lr, beta1, beta2, eps, weight_decay):
+            for param, grad, mean, square, step in zip(params, grads, exp_avgs, exp_avg_sqs, state_steps):
+                mean.lerp_(grad, 1 - beta1)
+                square.mul_({beta2}).addcmul_(grad, grad, value=1 - ({beta2}))
+                size = (square.sqrt() / (1 - ({beta2}) ** float(step)) ** 0.5).add_(eps)
+                param.mul_(1 - lr * weight_decay).addcdiv_(mean, size, value=-lr / (1 - beta1 ** float(step)))
+    """
+    write("mine.py", code)
+    options = ["--kernel", "mine.py:kernel@cpu", "--kernel-option", "precision={steps: dtype}"]
+    [case] = run("adamw", *options, "--case", "*/steps/*bfloat16,step=3,*").cases
+    assert case["result"] == ("passed" if beta2 == "beta2" else "failure")
+
+
 def test_audit_takes_a_list_as_one_output(write, capsys):
     spec = """
         version: 1
