@@ -40,6 +40,7 @@ def test_every_command_does_its_work_and_gives_its_status(spec, write, run, comm
         (["schema"], 0, "kernelgate spec"),
         (["--version"], 0, "kernelgate 0."),
         (["gate", "--help"], 0, "--policy"),
+        (["explore", "--help"], 0, "\n  --kernel FUNCTION[@DEVICE]"),
         (["gate"], 4, "REPORT"),
     ]:
         outcome = command("kernelgate", *words)

@@ -61,19 +61,19 @@ _PASS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
 @app.command(context_settings=_PASS_ON, add_help_option=False)
 def run(context: typer.Context) -> None:
     """Run the cases of SPEC... through pytest, whose options all work."""
-    _pytest(*context.args)
+    _pytest(context)
 
 
 @app.command(context_settings=_PASS_ON, add_help_option=False)
 def bench(context: typer.Context) -> None:
     """As `run`, and then time the kernels that pass."""
-    _pytest("--kernelgate-bench", *context.args)
+    _pytest(context, "--kernelgate-bench")
 
 
 @app.command(context_settings=_PASS_ON, add_help_option=False)
 def explore(context: typer.Context) -> None:
     """Search for failures among the shapes, layouts and values that SPEC... does not list. Takes `run`'s options."""
-    _pytest("-p", "kernelgate.plugin.explore", *context.args)
+    _pytest(context, "-p", "kernelgate.plugin.explore")
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -277,9 +277,21 @@ def pytest_arguments() -> list[str]:
     return [*own, "-p", "kernelgate.plugin", "-p", "kernelgate.plugin.standalone"]
 
 
-def _pytest(*arguments: str) -> None:
+def _print_help(context: typer.Context) -> None:
+    """pytest's own would bury kernelgate's options among hundreds."""
+    from kernelgate.plugin import explore, flags
+
+    usage = f"kernelgate {context.info_name} SPEC... [options]\n\n{context.command.help}"
+    print(flags.help_text(usage, explore.FLAGS if context.info_name == "explore" else {}))
+
+
+def _pytest(context: typer.Context, *own: str) -> None:
+    if {"-h", "--help"} & set(context.args):
+        _print_help(context)
+        return
     from kernelgate.worker import head_start
 
+    arguments = [*own, *context.args]
     targets.outdate_pytests_report(arguments)
     head_start.begin()
     import pytest

@@ -29,13 +29,19 @@ _IS_VERBOSE = pytest.StashKey[bool]()
 _SECONDS, _SECONDS_ON_A_CPU = 60.0, 5.0
 _LEAST_TO_SHRINK = 10.0  # seconds
 _BETWEEN_LINES = 2.0  # seconds, of progress
+FLAGS: dict[str, flags.Flag] = {
+    "time": (
+        f"search each implementation for this long (default {_SECONDS:g}, or {_SECONDS_ON_A_CPU:g} for a CPU kernel)",
+        {"type": float, "metavar": "SECONDS"},
+    ),
+    "save": ("write a spec that repeats what was found, with no search", {"metavar": "FILE"}),
+}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("explore", "kernelgate explore")
-    text = f"search each implementation for this long (default {_SECONDS:g}, or {_SECONDS_ON_A_CPU:g} for a CPU kernel)"
-    group.addoption("--time", type=float, metavar="SECONDS", help=text)
-    group.addoption("--save", metavar="FILE", help="write a spec that repeats what was found, with no search")
+    for name, (text, attributes) in FLAGS.items():
+        group.addoption(f"--{name}", help=text, **attributes)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -50,8 +56,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Any:
 def pytest_configure(config: pytest.Config) -> None:
     if (seconds := config.getoption("time")) is not None and not 0 < seconds < math.inf:
         raise pytest.UsageError(f"--time takes a positive number of seconds, not {seconds:g}")
-    if not config.option.help:
-        config.pluginmanager.register(Exploration(config), "kernelgate-exploration")
+    config.pluginmanager.register(Exploration(config), "kernelgate-exploration")
 
 
 class Exploration:

@@ -7,7 +7,7 @@ line and no other plugin or conftest.py has claimed it.
 import argparse
 import contextlib
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,12 @@ from kernelgate.report.targets import outdate_pytests_report
 from kernelgate.spec import lookup
 from kernelgate.spec.vocabulary import SANITIZERS
 
+Flag = tuple[str, dict[str, Any]]  # its help, and the rest of what argparse is told
+
 _SWITCH: dict[str, Any] = {"action": "store_true"}
 _REPEATED: dict[str, Any] = {"action": "append", "default": []}
 
-_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
+_FLAGS: dict[str, Flag] = {
     "case": ("only these ids; * is the wildcard", _REPEATED | {"metavar": "PATTERN"}),
     "kernel": ("run this function in place of the spec's own", {"metavar": "FUNCTION[@DEVICE]"}),
     "kernel-option": ("a key of that implementation, such as emulate=true", _REPEATED | {"metavar": "KEY=VALUE"}),
@@ -69,6 +71,16 @@ def add(parser: pytest.Parser) -> None:
         return parse(args, namespace)
 
     vars(parser)["parse"] = parse_with_short_names
+
+
+def help_text(usage: str, own: Mapping[str, Flag]) -> str:
+    """For a command that is kernelgate's alone, and so has the short names. It has its `own` flags too."""
+    epilog = "Every option of pytest works too, such as -n auto, -x, -v and --junitxml=FILE: see `pytest --help`."
+    parser = argparse.ArgumentParser(usage=usage, epilog=epilog, add_help=False)
+    parser.add_argument("SPEC", help="a spec file, a folder of them, or the name of a bundled spec or library")
+    for name, (text, attributes) in {**own, **_FLAGS}.items():
+        parser.add_argument(f"--{name}", help=text, **attributes)
+    return parser.format_help()
 
 
 def _unclaimed_words(parser: pytest.Parser, args: Any) -> set[str]:

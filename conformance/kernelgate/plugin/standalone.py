@@ -10,8 +10,6 @@ from kernelgate.spec import lookup
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if config.option.help:
-        return
     if not config.option.file_or_dir:
         raise pytest.UsageError("name at least one spec file, folder or bundled spec")
     try:
