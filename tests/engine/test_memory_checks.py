@@ -76,6 +76,13 @@ def test_a_discarded_read_past_the_end(cuda_kernel, passed):
     assert passed(cuda_kernel("discards_read_past_end", grids=ROUND, implementation={"skip_checks": {"bounds": "why"}}))
 
 
+def test_a_read_past_the_end_is_located_in_a_case_that_is_left_out(cuda_kernel):
+    keys = {"params": {"more": True}, "features": {"z": "more"}, "outputs": {"y": Y, "z": Y | {"when": "more"}}}
+    keys |= {"oracle": "ops.py:oracle", "code": "def oracle(x): return x * 2, x", "grids": ROUND}
+    assert cuda_kernel("staged<true>", "allocating", **keys).left_out == ("z",)
+    assert "reads past the end of x" in only(cuda_kernel("discards_read_past_end", "allocating", **keys), "bounds")
+
+
 def test_a_read_before_the_start_that_swallows_nan(cuda_kernel):
     message = only(cuda_kernel("uses_read_before_start"), "bounds")
     assert "the memory around x" in message

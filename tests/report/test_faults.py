@@ -9,12 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelgate.cases.expansion import expand
+from kernelgate.engine.usercode.blame import describe
 from kernelgate.model.findings import Finding, Kind, Origin
 from kernelgate.model.verdict import Verdict
 from kernelgate.release import gate, policy
 from kernelgate.release.decision import Decision, Remark
 from kernelgate.report import groups, junit
+from kernelgate.report.failures import failure
 from kernelgate.spec import loading
+from kernelgate.spec.variations import LAYOUTS
 from kernelgate.tolerance.mismatches import Mismatches
 
 TWO_FAULTS = """
@@ -41,6 +44,37 @@ def test_a_value_that_the_passing_cases_share_too_is_not_pointed_out(report):
     path = report("r.xml", [f"op/a/g/shape=[2,{n}],dtype=float16,k=1" for n in (3, 4)], failed=["accuracy"])
     [group] = groups.by_fault(junit.read([path]).records, ["op/a/g/shape=[2,3],dtype=float32,k=1", "op/b/g/k=2"])
     assert group.shared == ["dtype=float16"]
+
+
+def test_a_value_that_most_passing_cases_have_is_not_pointed_out(report):
+    path = report("r.xml", [f"op/a/g/n={n},rank=512,k=1" for n in (3, 4)], failed=["accuracy"])
+    passing = [f"op/a/g/n={n},rank={512 if n else 64},k={n % 2}" for n in range(10)]
+    assert groups.by_fault(junit.read([path]).records, passing)[0].shared == ["k=1"]
+
+
+@pytest.mark.parametrize(
+    ("layouts", "shared"),
+    [
+        (["q.layout=strided", "k.layout=far"], ["a layout that is not dense, in k, q"]),
+        (["q.layout=far", "q.layout=far"], ["q.layout=far"]),
+        (["q.layout=strided", "k.layout=dense"], []),
+    ],
+)
+def test_failures_that_all_have_some_layout_say_so(report, layouts, shared):
+    path = report("r.xml", [f"op/a/g/n={n},{layout}" for n, layout in enumerate(layouts)], failed=["accuracy"])
+    assert groups.by_fault(junit.read([path]).records, ["op/a/g/n=9"])[0].shared == shared
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_failure_explains_its_layout(layout):
+    text = failure(Verdict((Finding("accuracy", Kind.WRONG_VALUES, "y", "wrong"),)), axes={"n": 1, "x.layout": layout})
+    assert (f"  x is `{layout}`: it" in text) == ("layouts" in text) == (layout != "dense")
+
+
+def test_torchs_advice_on_cuda_errors_is_left_out():
+    advice = "CUDA kernel errors might be reported later\nFor debugging consider passing CUDA_LAUNCH_BLOCKING=1\n"
+    error = RuntimeError(f"CUDA error: misaligned address\n{advice}in my_kernel")
+    assert describe(error) == "RuntimeError: CUDA error: misaligned address\nin my_kernel"
 
 
 @pytest.fixture

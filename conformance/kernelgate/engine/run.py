@@ -6,7 +6,7 @@ import math
 import os
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
@@ -28,6 +28,7 @@ from kernelgate.engine.differences import find_differences
 from kernelgate.engine.evidence import grading
 from kernelgate.engine.journal import Journal, Report
 from kernelgate.engine.memory import heap, pages
+from kernelgate.engine.memory.arena import Draw
 from kernelgate.engine.memory.pages import Placement
 from kernelgate.engine.memory.poison import HARMLESS, NO_POISON
 from kernelgate.engine.oracle.reference import Reference
@@ -205,7 +206,7 @@ class CaseRun:
             self._run_check(check, harness)
         self._map_later_errors(harness)
         if self.mode is Mode.LOCATE and "bounds" not in self.journal.verdict.failures and not self.device.broken:
-            self._locate_overrun(harness)
+            self._locate_overrun(harness, [harness.baseline.on_other_data[0].seen.data])
         if self.settings.bench and not self.journal.verdict.findings and self.journal.verdict.evidence == "hardware":
             timing.measure(harness)
         elif "graph" in self.plan.skip_checks and not self.settings.in_process and not self.device.broken:
@@ -251,6 +252,12 @@ class CaseRun:
             journal.add(error.finding("accuracy"))
             journal.update(margin=math.inf)
             return "its outputs have the wrong form"
+        except LeftOut:  # it returned fewer outputs than the case has, but it ran
+            if self.mode is Mode.LOCATE:
+                self._locate_overrun(harness, [])
+            if not journal.verdict.findings:
+                raise
+            return _AFTER_A_FAILED_CALL
         journal.note_ran("run")
         results, reference = first.comparisons, first.reference
         closest = max(results, key=lambda name: (results[name].margin, bool(results[name].closest)))
@@ -317,11 +324,11 @@ class CaseRun:
             found = find_differences(dict(later), first.seen.copies, first.reference.masks)
             self.journal.update(error_maps={name: str(mismatches.map()) for name, mismatches in found.items()})
 
-    def _locate_overrun(self, harness: Harness) -> None:
+    def _locate_overrun(self, harness: Harness, others: Sequence[Draw]) -> None:
         """With ordinary memory the kernel would not have crashed, so a fault here fails `bounds` and not `run`."""
         try:
             with self.journal.at_stake("bounds"):
-                probe_fences(harness)
+                probe_fences(harness, others)
         except (KernelRaised, WrongForm) as error:
             self.journal.add(error.finding("bounds"))
 

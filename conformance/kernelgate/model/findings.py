@@ -25,7 +25,8 @@ class Kind(enum.StrEnum):
     CHANGED_INPUT = enum.auto()
     DEPENDS_ON_POISON = enum.auto()
     VARYING = enum.auto()
-    STALE = enum.auto()
+    STALE = enum.auto()  # it is seen to use something from an earlier call
+    WRONG_ON_OTHER_DATA = enum.auto()  # which may be that, or a fault that the case's own data hid
     EXCEPTION = enum.auto()
     IMPORT_ERROR = enum.auto()
     COMPILE_ERROR = enum.auto()

@@ -178,7 +178,7 @@ class CaseItem(pytest.Item):
         command = self.command(result) if verdict.failures or verdict.error else ""
         self.user_properties = [*properties.encode(run.options.record(self.case, plan, verdict, command))]
         if command:
-            raise _Unsuccessful(failures.failure(verdict, command))
+            raise _Unsuccessful(failures.failure(verdict, command, result.case.axes))
         if verdict.printed:
             self.add_report_section("call", "stdout", printable(verdict.printed))
         if verdict.skip:

@@ -1,11 +1,14 @@
 """The text of a failure."""
 
 import textwrap
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from kernelgate.model.configs import Status, having
 from kernelgate.model.errors import first_line, printable, shown
 from kernelgate.model.verdict import Verdict
+from kernelgate.spec.variations import varied_layouts
 
 _LIMIT = 3000  # characters of one check's message
 _TITLES = {
@@ -13,6 +16,15 @@ _TITLES = {
     Status.PASSED: "configs that pass",
     Status.NOT_APPLICABLE: "configs that are not applicable",
     Status.UNJUDGED: "configs that were not judged",
+}
+_LAYOUTS = {
+    "offset": "its address is not aligned to 16 bytes",
+    "sliced": "it is cut from a wider tensor",
+    "transposed": "its dimensions are stored in another order",
+    "strided": "it is every other element of some memory",
+    "broadcast": "it has a stride of 0",
+    "far": "its rows lie past 2^31 elements, where a 32-bit offset wraps",
+    "other_width": "it is int64 where the spec has int32, or the reverse",
 }
 
 
@@ -45,12 +57,19 @@ def _configs(verdict: Verdict) -> dict[str, str]:
     return parts
 
 
-def failure(verdict: Verdict, command: str | None = None) -> str:
+def _layouts(axes: Mapping[str, Any]) -> str:
+    varied = varied_layouts(axes).items()
+    return "\n".join(f"{name.removesuffix('.layout')} is `{kind}`: {_LAYOUTS[kind]}" for name, kind in varied)
+
+
+def failure(verdict: Verdict, command: str | None = None, axes: Mapping[str, Any] | None = None) -> str:
+    """`axes` are those of the case as it was judged."""
     if verdict.bad_spec and not verdict.failures:
         return printable(str(verdict.error))
     parts = {title: verdict.failures[check] for check, title in _worst_first(verdict).items()}
     parts["error"] = verdict.error or ""
     parts |= _configs(verdict)
+    parts["the layouts, which may be the cause"] = _layouts(axes or {}) if verdict.findings else ""
     if verdict.after:
         parts["it passes alone, and fails in a process that has first run"] = "\n".join(verdict.after)
     if verdict.stand_in:

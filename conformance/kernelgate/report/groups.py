@@ -1,7 +1,8 @@
 """Failures grouped by their fault, as `run`, the gate and the page show them."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -12,7 +13,7 @@ from kernelgate.model.records import Record
 from kernelgate.report import commands
 from kernelgate.report.failures import headline
 from kernelgate.spec.axes import parts_of
-from kernelgate.spec.variations import is_variation
+from kernelgate.spec.variations import is_variation, varied_layouts
 
 MOST_SHOWN = 12
 
@@ -21,7 +22,7 @@ MOST_SHOWN = 12
 class Group:
     fault: Fault
     records: list[Record]  # the smallest first
-    shared: list[str]  # axis values that all of them have, and that some passing case lacks
+    shared: list[str]  # what all of them have, and not just by chance
     command: str  # that runs the smallest
 
     @property
@@ -56,13 +57,13 @@ def by_fault(
     passing: defaultdict[str, list[str]] = defaultdict(list)
     for identifier in passed if members else ():
         passing[implementation_of(identifier)].append(identifier)
-    usual = {name: _common_values(passing[name]) for name in {fault.implementation for fault in members}}
+    usual = {name: _shares(passing[name]) for name in {fault.implementation for fault in members}}
     groups = []
     for fault, found in members.items():
         ids = list(dict.fromkeys(record.id for record in found))
-        shared = [value for value in _common_values(ids) if value not in usual[fault.implementation]]
         found.sort(key=_size)
-        groups.append(Group(fault, found, shared if len(ids) > 1 else [], command_of(found[0])))
+        shared = _shared(ids, usual[fault.implementation]) if len(ids) > 1 else []
+        groups.append(Group(fault, found, shared, command_of(found[0])))
     return sorted(groups, key=lambda group: (rank(group.fault), -len(group.records), group.title))
 
 
@@ -87,6 +88,29 @@ def _size(record: Record) -> tuple[int, int, str]:
 
 def _axis_values(identifier: str) -> list[str]:
     return parts_of(identifier.split("/", 3)[-1])
+
+
+def _shares(ids: list[str]) -> dict[str, float]:
+    """For each axis value, the share of these cases that have it."""
+    counts = Counter(value for identifier in ids for value in _axis_values(identifier))
+    return {value: count / len(ids) for value, count in counts.items()}
+
+
+def _shared(ids: list[str], passing: Mapping[str, float]) -> list[str]:
+    """It leaves out a value that as many passing cases would more often than not all have too."""
+    values = [value for value in _common_values(ids) if passing.get(value, 0) ** len(ids) <= 0.5]
+    if any(map(_layout_of, values)):
+        return values
+    tensors = [list(filter(None, map(_layout_of, _axis_values(identifier)))) for identifier in ids]
+    if all(tensors):
+        values.append(f"a layout that is not dense, in {abridged(sorted(set(itertools.chain(*tensors))), 4)}")
+    return values
+
+
+def _layout_of(value: str) -> str:
+    """The tensor, if this axis value gives one a layout that is not dense."""
+    name, _, kind = value.partition("=")
+    return name.removesuffix(".layout") if varied_layouts({name: kind}) else ""
 
 
 def _common_values(ids: list[str]) -> list[str]:

@@ -72,7 +72,7 @@ def find_wrong_result(harness: Harness, seen: Observation) -> Iterator[Finding]:
         if problem := _problem(harness, _call_keeping_patterns(harness)):
             _require_no_derived_argument(harness)
             mend = harness.plan.advice.skip.format(name="repeat")
-            yield Finding("repeat", Kind.STALE, None, f"{_HEADLINE}{mend}\n{problem}")
+            yield Finding("repeat", Kind.WRONG_ON_OTHER_DATA, None, f"{_HEADLINE}{mend}\n{problem}")
     except _NotJudged as cause:
         harness.journal.note_not_run("repeat", f"{INCONCLUSIVE}: {cause}, so a stale result would not show")
 

@@ -1,5 +1,6 @@
 """Turn what a user's code raises into a typed outcome, which says whose fault it is."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,10 @@ _TYPED = (SpecError, OracleError, CallFailed, Skip, NotRun)
 # torch, Triton and the CUDA driver raise plain RuntimeErrors, so only their words tell these apart.
 _KINDS = {"not resizable": Kind.RESIZED_BUFFER, "misaligned address": Kind.MISALIGNED_ACCESS}
 _TRITON_ON_THE_CPU = ("0 active drivers", "cannot be accessed from Triton (cpu tensor?)")
+# What torch adds to every CUDA error.
+_BOILERPLATE = re.compile(
+    r"\n(Search for `cudaError|CUDA kernel errors might|For debugging consider|Compile with `TORCH_USE_CUDA_DSA).*"
+)
 _USE_EMULATE = (
     "\nOn the CPU, Triton needs its interpreter: give the implementation `emulate: true`, "
     "or add --kernel-option emulate=true to --kernel."
@@ -91,9 +96,10 @@ def describe(error: BaseException) -> str:
         and not (Path(frame.filename).is_relative_to(_ENGINE) and "bundled" not in Path(frame.filename).parts)
     ]
     places = [f"at {frame.filename}:{frame.lineno}, in {frame.name}: {frame.line}" for frame in frames[:-5:-1]]
-    if cause := error.__cause__ or error.__context__:
+    if (cause := error.__cause__ or error.__context__) and not isinstance(cause, _TYPED):
         places.append(f"after {type(cause).__name__}: {cause}")
-    return "\n  ".join([f"{type(error).__name__}: {_compilers_complaint(error)}{error}".strip(), *places])
+    text = _BOILERPLATE.sub("", f"{type(error).__name__}: {_compilers_complaint(error)}{error}")
+    return "\n  ".join([text.strip(), *places])
 
 
 def _compilers_complaint(error: BaseException) -> str:
