@@ -24,7 +24,7 @@ def scaled_gemm(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, scaling:
 
 
 def grouped_gemm(a: Tensor, b: Tensor, offsets: Tensor) -> Tensor:
-    return torch._grouped_mm(a, b, offsets)
+    return functional.grouped_mm(a, b, offs=offsets)
 
 
 def grouped_gemm_with_dense_gradient(a: Tensor, b: Tensor, offsets: Tensor) -> Tensor:

@@ -55,6 +55,8 @@ def is_a_known_fault(case, verdict):
     values, text = case.plan().values, "".join(verdict.failures.values())
     if case.spec.name == "torch_cross_entropy" and values["dtype"] == "float16":  # a sum or a count overflows
         return ("got inf" in text and values["label_smoothing"] > 0) or values["rows"] > 65504
+    if case.spec.name == "torch_adamw":  # it ignores strides
+        return not {"sliced", "transposed"}.isdisjoint(map(str, case.axes.values()))
     is_of_odd_rows = case.spec.name == "torch_gemm" and values["dtype"] == "bfloat16" and values["k"] % 2
     return is_of_odd_rows and "bounds" in verdict.failures and reads_past_odd_rows()
 
@@ -68,7 +70,8 @@ def test_torchs_cpu_kernels_pass_but_for_a_known_fault(supervisor, name, step):
     verdicts = on_the_cpu(supervisor, name, step)
     failed = {case: verdict for case, verdict in verdicts.items() if verdict.failures or verdict.error}
     assert {case.id: verdict for case, verdict in failed.items() if not is_a_known_fault(case, verdict)} == {}
-    counts = collections.Counter("judged" if "accuracy" in verdict.checks else "other" for verdict in verdicts.values())
+    taken = [verdict for verdict in verdicts.values() if not verdict.left_out]
+    counts = collections.Counter("judged" if "accuracy" in verdict.checks else "other" for verdict in taken)
     assert counts["judged"] >= 10 and counts["judged"] > counts["other"]
 
 

@@ -98,7 +98,8 @@ def _shares(ids: list[str]) -> dict[str, float]:
 
 def _shared(ids: list[str], passing: Mapping[str, float]) -> list[str]:
     """It leaves out a value that as many passing cases would more often than not all have too."""
-    values = [value for value in _common_values(ids) if passing.get(value, 0) ** len(ids) <= 0.5]
+    telling = (value for value in _common_values(ids) if not value.endswith(".layout=dense"))
+    values = [value for value in telling if passing.get(value, 0) ** len(ids) <= 0.5]
     if any(map(_layout_of, values)):
         return values
     tensors = [list(filter(None, map(_layout_of, _axis_values(identifier)))) for identifier in ids]

@@ -66,7 +66,7 @@ def locate(script: Script, module: ModuleType) -> str:
 
 def _depth_in_its_package(file: Path) -> int:
     """A file that was named by its path needs as many folders above it as its relative imports climb."""
-    lines = (line.split() for line in file.read_text(errors="replace").splitlines())
+    lines = (line.split() for line in file.read_text("utf-8", "replace").splitlines())
     levels = [len(words[1]) - len(words[1].lstrip(".")) for words in lines if words[:1] == ["from"] and words[1:]]
     depth = max(levels, default=0) + (file.stem != "__init__")
     packages = next(number for number, folder in enumerate(file.parents) if not (folder / "__init__.py").is_file())

@@ -1,0 +1,1 @@
+"""The faults in released kernels that docs/evidence.md lists."""
