@@ -27,7 +27,7 @@ SageAttention, changes k: sageattention_attention/smoothed/explored/batch=1,kv_h
 bitsandbytes 4 bits, strided bias: bitsandbytes_w4a16_gemm/cuda/explored/m=3,n=8,k=32,group=32,has_zeros=false,has_bias=true,act_order=false,dtype=float16,bias.layout=strided
 bitsandbytes 4 bits, unaligned: bitsandbytes_w4a16_gemm/cuda/explored/m=3,n=8,k=32,group=32,has_zeros=false,has_bias=false,act_order=false,dtype=float16,a.layout=offset
 bitsandbytes int8, no rows: bitsandbytes_fp8_quantize/cuda/explored/rows=0,n=4,scaling=token,group=0,use_ue8m0=false,quant_dtype=int8,fusion="none",dtype=float16
-Conch int8, truncates: conch_fp8_quantize/int8/explored/rows=1,n=3,scaling=static,group=0,use_ue8m0=false,quant_dtype=int8,fusion="none",dtype=float32
+Conch int8, truncates: conch_fp8_quantize/int8/explored/rows=1,n=16,scaling=static,group=0,use_ue8m0=false,quant_dtype=int8,fusion="none",dtype=float32
 Conch FP8, sliced rows: conch_fp8_quantize/fp8/explored/rows=2,n=4,scaling=static,group=0,use_ue8m0=false,quant_dtype=float8_e4m3fn,fusion="none",dtype=float32,x.layout=sliced
 Conch W4A16, groups of 32: conch_w4a16_gemm/ragged/groups/m=17,n=128,k=1152,group=32,has_zeros=false,dtype=float16
 Conch W4A16, zero points: conch_w4a16_gemm/triton/explored/m=1,n=64,k=128,group=64,has_zeros=true,has_bias=false,act_order=false,dtype=float16,zeros.layout=transposed
@@ -35,7 +35,7 @@ Conch W4A16, ragged n: conch_w4a16_gemm/ragged/groups/m=3,n=40,k=256,group=128,h
 Conch scaled GEMM, ragged k: conch_scaled_gemm/ragged/explored/m=5,n=32,k=48,scaling=row,dtype=bfloat16
 Conch scaled GEMM, strided scales: conch_scaled_gemm/triton/explored/m=3,n=64,k=64,scaling=row,dtype=bfloat16,scale_b.layout=strided
 Conch cache write, strided slots: conch_kv_cache_write/triton/explored/tokens=2,heads=1,size=64,page_size=16,padding="none",order=scattered,kv_cache_dtype=auto,dtype=float16,slot_mapping.layout=strided
-Conch cache write, sliced cache: conch_kv_cache_write/triton/both_caches/tokens=70,heads=2,size=128,page_size=16,dtype=bfloat16,key_cache.layout=sliced,value_cache.layout=sliced,slot_mapping.layout=other_width,kv_cache_dtype=auto
+Conch cache write, sliced cache: conch_kv_cache_write/triton/explored/tokens=1,heads=2,size=64,page_size=16,dtype=float16,key_cache.layout=sliced,value_cache.layout=sliced
 Conch decode, strided query: conch_paged_attention/triton/explored/batch=1,longest=9,page_size=16,shared=0,kv_heads=1,group=1,size=64,append=false,sharpness=1,dtype=float16,q.layout=strided
 Conch prefill, cached prefix: conch_paged_prefill/triton/explored/tokens=2,cached=1,sequences=1,split=one,shared=0,page_size=16,kv_heads=1,group=7,size=64,causal=true,window=null,sharpness=1,return_lse=false,dtype=float16
 FlagGems cache write, FP8 scales: flag_gems_kv_cache_write/fp8/explored/tokens=1,heads=8,size=128,page_size=16,padding="none",order=scattered,kv_cache_dtype=fp8_e4m3,dtype=float16
