@@ -1,8 +1,8 @@
 """The cases that stand for the faults in released kernels."""
 
 import pytest
-
 from benchmarks.released.__main__ import HERE, SHOWN, faults, outcome, spec_of
+
 from kernelgate.cases.expansion import explored_case, product
 from kernelgate.spec import loading, lookup
 
