@@ -65,6 +65,7 @@ class Queue:
 
     def synchronize(self):
         if self.graph:
+            self.graph.is_spoilt = True
             raise RuntimeError("operation not permitted when stream is capturing")
         wait_until(lambda: self.idle)
 
@@ -90,6 +91,7 @@ class FAKEGraph:
     def __init__(self):
         self.steps = []
         self.unjoined = set()  # streams that have work which the capturing one does not wait for
+        self.is_spoilt = False
 
     def pool(self):
         return None
@@ -101,6 +103,8 @@ class FAKEGraph:
     def capture_end(self):
         for stream in Machine.streams:
             stream.graph = None
+        if self.is_spoilt:
+            raise RuntimeError("operation failed due to a previous error during capture")
         if self.unjoined - {current_stream()}:
             raise RuntimeError("capturing stream has unjoined work")
         if not self.steps:

@@ -76,10 +76,12 @@ def _expecting_its_error(draft: Draft, action: str) -> str:
     origin = draft.finding.origin
     assert origin
     words = max(re.split(r"DTYPE|(?<![A-Za-z])N(?![a-z])|N\b", origin.text), key=len).strip()[:80]
-    is_builtin = isinstance(getattr(builtins, origin.type, None), type)
+    caught = origin.type if isinstance(getattr(builtins, origin.type, None), type) else "Exception"
     error = draft.code("$error")
     conditions = [f"{words!r} not in str({error})"] * bool(words)
-    conditions += [f"type({error}).__name__ != {origin.type!r}"] * (not is_builtin and len(words) < _TELLING)
+    conditions += [f"type({error}).__name__ != {origin.type!r}"] * (caught != origin.type and len(words) < _TELLING)
+    if draft.finding.check == "graph":  # the end of a spoilt capture raises too, on top of the kernel's error
+        caught, conditions = "Exception", [f"{words or origin.type!r} not in traceback.format_exc()"]
     text = """
         try:
             $action
@@ -90,7 +92,7 @@ def _expecting_its_error(draft: Draft, action: str) -> str:
     """
     draft.script.add_import("import traceback")
     others = f"if {' or '.join(conditions)}:\n    raise" * bool(conditions)
-    return draft.code(text, action=action, kind=origin.type if is_builtin else "Exception", others=others)
+    return draft.code(text, action=action, kind=caught, others=others)
 
 
 def _expecting_a_refusal(draft: Draft, action: str) -> str:
