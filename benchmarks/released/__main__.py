@@ -5,12 +5,14 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import yaml
 
 from kernelgate.model.errors import NOTHING_JUDGED
 from kernelgate.reproducers.order import SCRIPT
+from kernelgate.spec import lookup
 
 HERE = Path(__file__).parent
 SHOWN, LEFT_OUT = "a script shows it", "its package or its device is absent"
@@ -27,10 +29,22 @@ def spec_of(case: str) -> str:
     return f"{name}.yaml" if (HERE / f"{name}.yaml").exists() else name
 
 
-def outcome(case: str, folder: Path) -> str:
+def emulated(case: str, folder: Path) -> Path:
+    """Writes a spec of the same name, whose implementation also runs on a CPU, in Triton's interpreter."""
+    [original], name = lookup.find(spec_of(case), HERE), case.split("/")[1]
+    implementation = yaml.safe_load(original.read_text(encoding="utf-8"))["implementations"][name] | {"emulate": True}
+    if ".py:" in implementation["call"]:
+        implementation["call"] = str(original.parent / implementation["call"])
+    spec = {"version": 1, "extends": str(original), "implementations": {name: implementation}}
+    (path := folder / original.name).write_text(yaml.safe_dump(spec), encoding="utf-8")
+    return path
+
+
+def outcome(case: str, folder: Path, emulate: bool = False) -> str:
     """The run's output goes to the folder too."""
-    command = [sys.executable, "-m", "kernelgate", "run", spec_of(case), "--case", case]
     folder.mkdir(parents=True)
+    spec = emulated(case, folder) if emulate else spec_of(case)
+    command = [sys.executable, "-m", "kernelgate", "run", spec, "--case", case]
     with (folder / "run.log").open("wb") as log:
         run = subprocess.run([*command, "--save-failures", folder], cwd=HERE, stdout=log, stderr=log)
     if any(folder.glob(f"*/{SCRIPT}")):
@@ -43,6 +57,7 @@ def main() -> int:
     parser.add_argument("output", type=Path, help="a new folder, which gets one for each fault")
     parser.add_argument("only", nargs="?", default="", help="a regular expression for the faults' names")
     parser.add_argument("--jobs", type=int, default=4)
+    parser.add_argument("--emulate", action="store_true", help="for Triton kernels, where there is no GPU")
     given = parser.parse_args()
     if given.output.exists():
         parser.error(f"{given.output} exists already")
@@ -50,7 +65,8 @@ def main() -> int:
     folders = [given.output.resolve() / re.sub(r"\W+", "-", name) for name in chosen]
     outcomes = []
     with ThreadPoolExecutor(given.jobs) as pool:
-        for name, found in zip(chosen, pool.map(outcome, chosen.values(), folders), strict=True):
+        runs = pool.map(partial(outcome, emulate=given.emulate), chosen.values(), folders)
+        for name, found in zip(chosen, runs, strict=True):
             print(f"{name}: {found}", flush=True)
             outcomes.append(found)
     print(f"\n{outcomes.count(SHOWN)} of {len(outcomes)} have a script, and {outcomes.count(LEFT_OUT)} could not run")

@@ -412,6 +412,16 @@ GRADIENTS = [
         "no_grad",
         **WITH_GRADIENT,
     ),
+    case(
+        "no gradient beside a frozen input",
+        "grad: WrongForm",
+        "def oracle(x, w): return x * w, x + 1\n"
+        "def kernel(x, w): return x * (w.detach() if FAULTY and not x.requires_grad else w), x + 1",
+        "w.requires_grad_()",
+        inputs={"x": X | {"grad": True}, "w": X | {"grad": True}},
+        outputs={"y": X, "z": X},
+        **OWN_ORACLE,
+    ),
     case("an overwritten upstream", "inputs", backward("return dy.mul_(2).clone()"), **WITH_GRADIENT),
     case(
         "no gradient", "accuracy: WrongForm", "def kernel(x): return (x.detach() if FAULTY else x) * 2", **WITH_GRADIENT

@@ -107,9 +107,9 @@ class Call:
         return any(name in self.data.slots for name in self.harness.arena.writable)
 
     def _passes(self) -> Passes | None:
-        if self.gradients is not Gradients.COMPUTED:
-            return self.harness.kernel.passes
-        return self.way.passes if self.way else self.subject.passes
+        if self.way:
+            return self.way.passes
+        return self.subject.passes if self.gradients is Gradients.COMPUTED else self.harness.kernel.passes
 
     @property
     def _has_backward(self) -> bool:

@@ -144,21 +144,26 @@ def right_form(draft: Draft, scene: Scene, _: str) -> Test:
 
 
 def _gradients_are_there(draft: Draft, call: Call) -> Test:
-    passes = call.subject.passes
-    roots = [call.outputs[name] for name in passes.used if name in passes.joined] if passes else []
-    if not (passes and roots):
+    passes = call.way.passes if call.way else call.subject.passes
+    wanted = [name for name in passes.wanted if gradient_of(name) in passes.joined] if passes else []
+    if not (passes and wanted):
         raise NoScript("what it returns has the right form in a plain call")
-    leaves = {name: call.leaves[name] for name in passes.wanted if gradient_of(name) in passes.joined}
-    test = """
-        if not all($each.requires_grad for $each in [$roots]):
+    cut_off = """
+        if not all($each.requires_grad for $each in [$outputs]):
             sys.exit("FAULT: an output is cut off from autograd's graph")
-        $upstreams = [torch.randn_like($each) for $each in [$roots]]
-        $found = torch.autograd.grad([$roots], [$leaves], $upstreams, allow_unused=True)
+    """
+    missing = """
+        $roots = [$each for $each in [$outputs] if $each.requires_grad]
+        $upstreams = [torch.randn_like($each) for $each in $roots]
+        $found = torch.autograd.grad($roots, [$leaves], $upstreams, allow_unused=True) if $roots else [None]
         if $missing := [$name for $name, $each in zip($names, $found) if $each is None]:
             sys.exit(f"FAULT: the backward pass gave no gradient for {$missing}")
     """
-    names = repr(list(map(identifier, leaves)))
-    return Test(draft.code(test, roots=", ".join(roots), leaves=", ".join(leaves.values()), names=names))
+    due = ", ".join(call.outputs[name] for name in passes.used if name in passes.joined)
+    outputs = ", ".join(call.outputs[name] for name in passes.used)
+    leaves, names = ", ".join(call.leaves[name] for name in wanted), repr(list(map(identifier, wanted)))
+    first = draft.code(cut_off, outputs=due) if due else ""
+    return Test(joined(first, draft.code(missing, outputs=outputs, leaves=leaves, names=names)))
 
 
 def changed_setting(draft: Draft, scene: Scene, flipped: str) -> Test:

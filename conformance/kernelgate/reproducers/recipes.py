@@ -91,7 +91,8 @@ class Recipes:
             yield from self._in_other_ways() if check in ("bounds", "inputs", "configs") else ()
 
     def _in_other_ways(self) -> Iterator[Recipe]:
-        ways = self.subject.ways
+        """The way that the failure names comes first."""
+        ways = sorted(self.subject.ways, key=lambda way: f"a call {way.words}" not in self.finding.message)
         yield from (Recipe(scenes.once, way=way) for way in ways)
         yield from (Recipe(scenes.twice, way=way) for way in ways if way.plainly)
 
@@ -153,7 +154,8 @@ class Recipes:
         finding, plan = self.finding, self.harness.plan
         outputs = tuple(name for name, each in (plan.outputs | plan.derived).items() if each and each.tolerance)
         outputs = tuple(name for name in (*outputs, *self.harness.kernel.written) if name in self._judged)
-        outputs = (finding.tensor,) if finding.tensor in outputs else tuple(dict.fromkeys(outputs))
+        named_first = sorted(dict.fromkeys(outputs), key=lambda name: f"\n{name}: " not in finding.message)
+        outputs = (finding.tensor,) if finding.tensor in outputs else tuple(named_first)
         is_bitwise = plan.deterministic and finding.check != "accuracy"
         if finding.check == "distribution":
             yield from (Recipe(scenes.with_many_seeds, judges.frequencies, (name,)) for name in outputs)
