@@ -16,7 +16,7 @@ from kernelgate.engine.tuning.choices import Tuning, Way
 from kernelgate.engine.tuning.patches import knobs, on_import, replaced
 from kernelgate.engine.tuning.triton_tuners import MODULE, Tuners, chain
 from kernelgate.tensors import torch_private
-from kernelgate.toolchains import triton_builds
+from kernelgate.toolchains import triton_builds, triton_floats
 from kernelgate.toolchains.state import Emulation
 
 _MOST_REPEATS = 4  # of one kernel in a dry call
@@ -85,7 +85,8 @@ class Steering:
     def _interpret(self, kernel: Any, usual: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self.tuning.may_interpret:
             raise NotRun("it is too large for Triton's interpreter")
-        result = usual(kernel, *args, **kwargs)
+        given, keywords = triton_floats.as_compiled(kernel, args, kwargs)
+        result = usual(kernel, *given, **keywords)
         if not kwargs.get("warmup"):
             self.emulation.launched.add(triton_builds.name_when_interpreted(kernel, args, kwargs))
         return result
