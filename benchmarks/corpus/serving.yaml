@@ -28,4 +28,8 @@ faults:
     kind: wrong scale
     edits: {serving.py: {"cached[:, kv_lora_rank:] * (kv_scale or 1)": "cached[:, kv_lora_rank:]"}}
 
-right: {}
+right:
+  splits stored in 16 bits:
+    spec: plain_paged_prefill
+    edits: {serving.py: {"parts.append(weights.to(dtype).float() @ values / total.clamp(min=1))":
+                         "parts.append((weights.to(dtype).float() @ values / total.clamp(min=1)).to(dtype).float())"}}

@@ -120,6 +120,12 @@ WORK: dict[str, Work] = {
     "explore, a wrong kernel": exploring("wrong"),
     "shrink, a small case": command("shrink", SPEC, "--case", "*/wrong/small/rows=34,n=256"),
     "shrink, a large case": command("shrink", SPEC, "--case", "*/wrong/large/*"),
+    **{
+        f"a reproducer, of a {size} case": command(
+            "run", SPEC, "--case", f"*/wrong/{cases}", "--save-failures=failures", statuses=(1,)
+        )
+        for size, cases in (("small", "small/rows=34,n=256"), ("large", "large/*"))
+    },
     "audit, a small spec": command("audit", SPEC, statuses=(0, 1)),
     "audit, rms_norm": command("audit", "rms_norm", statuses=(0, 1)),
     **{

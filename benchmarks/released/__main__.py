@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from kernelgate.model.errors import NOTHING_JUDGED
-from kernelgate.reproducers.order import SCRIPT
+from kernelgate.reproducers.order import REPORT, SCRIPT
 from kernelgate.spec import lookup
 
 HERE = Path(__file__).parent
@@ -52,6 +52,11 @@ def outcome(case: str, folder: Path, emulate: bool = False) -> str:
     return {0: "IT PASSES", NOTHING_JUDGED: LEFT_OUT}.get(run.returncode, "NO SCRIPT")
 
 
+def headline(report: Path) -> str:
+    """The case may have failed for another cause than the one that it is named for."""
+    return report.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="a new folder, which gets one for each fault")
@@ -66,8 +71,8 @@ def main() -> int:
     outcomes = []
     with ThreadPoolExecutor(given.jobs) as pool:
         runs = pool.map(partial(outcome, emulate=given.emulate), chosen.values(), folders)
-        for name, found in zip(chosen, runs, strict=True):
-            print(f"{name}: {found}", flush=True)
+        for name, folder, found in zip(chosen, folders, runs, strict=True):
+            print(f"{name}: {found}", *map(headline, folder.glob(f"*/{REPORT}")), sep="\n    ", flush=True)
             outcomes.append(found)
     print(f"\n{outcomes.count(SHOWN)} of {len(outcomes)} have a script, and {outcomes.count(LEFT_OUT)} could not run")
     return int(SHOWN not in outcomes or not {SHOWN, LEFT_OUT}.issuperset(outcomes))

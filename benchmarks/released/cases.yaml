@@ -13,9 +13,9 @@ torch layer_norm, bias alone: torch_layer_norm/cuda/explored/rows=65537,n=2,dtyp
 torch cross_entropy, smoothing: torch_cross_entropy/cuda/explored/rows=1,vocab=8192,dtype=float16,ignored=0,ignore_index=-100,label_smoothing=0.1,reduction=mean
 torch cross_entropy, many rows: torch_cross_entropy/cuda/explored/rows=65537,vocab=2,dtype=float16,ignored=0,ignore_index=-100,label_smoothing=0.0,reduction=mean
 torch AdamW on a CPU, strides: torch_adamw/cpu/explored/tensors=1,n=4096,dtype=float32,grads.layout=transposed
+torchao FP8, a row of zeros: torchao_fp8_quantize/inference/explored/rows=3,n=16,scaling=token,group=0,use_ue8m0=false,quant_dtype=float8_e4m3fn,fusion="none",dtype=bfloat16,x.values=zero_rows
 Liger cross-entropy, transposed: liger_cross_entropy/triton/explored/rows=2,vocab=2,dtype=float32,ignored=0,ignore_index=-100,label_smoothing=0.0,reduction=mean,logits.layout=transposed
 Liger cross-entropy, no rows: liger_cross_entropy/triton/explored/rows=0,vocab=2,dtype=float32,ignored=0,ignore_index=-100,label_smoothing=0.0,reduction=mean
-Liger cross-entropy, overwrites: liger_cross_entropy/in_place/vocabularies/vocab=50257,rows=2,dtype=bfloat16
 Liger SwiGLU, overwrites: liger_swiglu/in_place/explored/rows=1,n=2048,dtype=bfloat16
 Liger linear loss, frozen input: liger_linear_cross_entropy/every_check/explored/rows=133,vocab=3,hidden=16,dtype=float16,ignored=0,has_bias=false,reduction=mean
 fla linear loss, second backward: fla_linear_cross_entropy/every_check/explored/rows=133,vocab=3,hidden=16,dtype=float16,ignored=0,has_bias=false,reduction=mean

@@ -50,7 +50,7 @@ class _Written(NamedTuple):
 def write(subject: Subject, earlier: Sequence[Subject], order: Order) -> None:
     """Raises NoScript, and then writes nothing."""
     harness = subject.harness
-    is_interpreted = order.verdict.evidence == "emulated" and "triton" in sys.modules
+    is_interpreted = order.verdict.evidence == "emulated" and order.verdict.kernels and "triton" in sys.modules
     if is_interpreted and any(slot.layout.dtype == torch.bfloat16 for slot in harness.arena.slots.values()):
         raise NoScript("without kernelgate, Triton's interpreter gets bfloat16 wrong even in a right kernel")
     try:
