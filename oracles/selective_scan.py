@@ -28,10 +28,14 @@ def selective_scan(
     dt = dt.float() if dt_bias is None else functional.softplus(dt + dt_bias)
     wide, heads = x.float(), len(A)
     chunks = Chunks(x, cu_seqlens, 64 if A.dim() == 1 else 16)
-    inputs, dt, B, C = (chunks.cut(tensor, heads) for tensor in (wide * dt[..., None], dt[..., None], B, C))
-    from_start, between, to_end = decays(running_sums(dt * A.view(heads, 1, 1, -1)))
+    tokens, dt, B, C = (chunks.cut(tensor, heads) for tensor in (wide, dt[..., None], B, C))
+    inputs = tokens * dt
+    from_start, between, to_end = decays(sums := running_sums(dt * A.view(heads, 1, 1, -1)))
     scores = C @ B.mT * between[..., 0] if A.dim() == 1 else (C.unsqueeze(-2) * B.unsqueeze(-3) * between).sum(-1)
-    updates = (inputs.mT @ (B * to_end)).to(x.dtype)  # a kernel may put dt into either operand
+    updates = (inputs.mT @ (B * to_end)).to(x.dtype)
+    # A kernel may put dt into the other operand, with the decay of a chunk of any length. float16 loses what is small.
+    weights = (B * (sums[:, :, -1:, -1:] - sums).exp() * dt).detach()
+    lost = (tokens.mT @ (weights.to(x.dtype) - weights)).sum(2)
 
     states = [B.new_zeros(len(B), heads, x.shape[-1], B.shape[-1])]
     if initial_states is not None:
@@ -40,4 +44,4 @@ def selective_scan(
         states.append(states[-1] * kept + update)
     y = chunks.join(scores @ inputs + (C * from_start) @ torch.stack(states[:-1], 2).mT)
     y = y if D is None else y + wide * D[:, None]
-    return y if z is None else y.to(x.dtype) * functional.silu(z.float()), states[-1]
+    return y if z is None else y.to(x.dtype) * functional.silu(z.float()), states[-1] + lost

@@ -123,3 +123,27 @@ def test_a_right_kernel_passes_in_steps_or_in_chunks_of_its_own(supervisor, name
     verdicts = [supervisor.run(case.plan()) for case in cases if case.axes["continued"]]
     assert len(verdicts) == 2
     assert all("grad" in verdict.checks and not (verdict.failures or verdict.error) for verdict in verdicts), verdicts
+
+
+def test_a_scan_may_round_its_decayed_operand_to_float16(write, run):
+    """The weights of early tokens underflow, which shows in their gradients if only the final state is used."""
+    write(
+        "mine.py",
+        """
+        import torch
+
+        def scan(x, dt, A, B, C, dt_bias):
+            dt = torch.nn.functional.softplus(dt + dt_bias)
+            wide, dt, B, C = x[0, :, 0].float(), dt[0, :, 0].float(), B[0, :, 0].float(), C[0, :, 0].float()
+            sums = (dt * A).cumsum(0)
+            later = torch.ones(len(sums), len(sums), dtype=torch.bool).triu(1)
+            y = (C @ B.T * (sums[:, None] - sums).masked_fill(later, -torch.inf).exp() * dt) @ wide
+            weights = B * ((sums[-1] - sums).exp() * dt)[:, None]
+            state = wide.T @ (weights + (weights.to(x.dtype) - weights).detach())
+            return y.to(x.dtype)[None, :, None], state[None, None]
+        """,
+    )
+    axes = "tokens=128,sequences=1,split=batch,continued=false,decay=40,groups=1,group=1,size=64,state=32"
+    case = f"selective_scan/candidate/explored/{axes},has_D=false,has_z=false,dt_softplus=true,dtype=float16"
+    outcome = run("selective_scan", "--kernel", "mine.py:scan@cpu", "--case", case)
+    assert outcome.status == 0, outcome.output
