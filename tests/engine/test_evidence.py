@@ -100,6 +100,21 @@ def test_a_mistake_is_wrong_even_in_a_kernel_that_also_rounds(name):
     assert message.startswith("wrong: accuracy") and "steps" not in message
 
 
+def test_a_mistake_is_wrong_beside_an_operator_that_auto_has_no_model_of():
+    def kernel(x, eps=1.5e-3):
+        halved = torch.linalg.solve_triangular(2 * torch.eye(len(x)), x.half().float(), upper=True)
+        return rms(halved * 2, eps)
+
+    args = (torch.randn(64, 900),)
+    assert failure(kernel, lambda x: rms(x, 1e-3), args).startswith("wrong: accuracy")
+    assert "run in float64" in failure(lambda x: kernel(x, 1e-3), lambda x: rms(x, 1e-3), args)
+
+
+def test_a_cast_just_before_the_outputs_own_is_named():
+    message = failure(lambda x: (x * 3).bfloat16().half(), lambda x: (x * 3).half(), (torch.randn(64, 900),))
+    assert re.search(r"test_evidence.py:\d+ rounds to bfloat16", message), message
+
+
 def test_floor_for_round_is_wrong():
     args = (torch.randn(64, 512),)
     assert failure(lambda x: (x * 1000).floor() / 1000, lambda x: (x * 1000).round() / 1000, args).startswith("wrong")

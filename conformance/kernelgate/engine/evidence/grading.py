@@ -33,7 +33,7 @@ _FAR = 100  # rounding does not put a few of the elements so many times past the
 _CLEAR = 2  # a margin at which a mistake outweighs the rounding that is allowed
 _ROUNDING, _MISTAKE = 0.9, 0.97  # a correlation under the first, or over the second, shows that
 _STEADY = 0.8  # one over this: the part of the error that stays is twice the part that is drawn afresh
-_MOST_SIGNS = 3
+_MOST_SIGNS = 6
 _CHAINED: Keys = {"sums": CHAIN}
 _IN_FLOAT64 = "its formula is right, since it passes when it is run in float64"
 

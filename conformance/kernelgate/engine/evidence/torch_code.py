@@ -61,7 +61,8 @@ class Reader(torch_private.DispatchMode):
 
     def signs(self, outputs: Iterable[Tensor]) -> list[Sign]:
         """Without the final rounding of an output."""
-        last = Counter(deed for each in outputs if each.itemsize < self.itemsize for deed in self._roundings([each]))
+        narrow = [(each, f" to {name_of(each.dtype)}") for each in outputs if each.itemsize < self.itemsize]
+        last = Counter(deed for each, words in narrow for deed in self._roundings([each]) if deed.endswith(words))
         final = last.keys() - self._used - (self._buffers - last).keys()  # one line may make other buffers too
         return [sign for deed, sign in self._signs.items() if deed not in final]
 

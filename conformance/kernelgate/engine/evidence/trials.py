@@ -28,7 +28,7 @@ _MATCH = 0.1  # of its error, by which a kernel may differ from a chain
 def in_float64(harness: Harness) -> Outputs | None:
     """Its outputs when each of its torch operators works in float64, as `auto` runs an oracle. None if it cannot."""
     with suppress(Exception):
-        following = Follower(quantizes=False).following()
+        following = Follower(quantizes=False, only_widens=True).following()
         pending = harness.launch(harness.data, "a call in float64", watch=Watch.NOTHING, around=following)
         return pending.observe().copies
     return None

@@ -57,8 +57,11 @@ class Follower(torch_private.DispatchMode):
         rounding: Rounding | None = None,
         masks: sources.Masks | None = None,
         maxima: Maxima | None = None,
+        only_widens: bool = False,
     ) -> None:
+        """One that `only_widens` needs no model of how an operator rounds."""
         super().__init__()
+        self._only_widens = only_widens
         self.arithmetic = Arithmetic(noise, quantizes, compensates)
         self.shadows = Shadows(self.arithmetic.trace.formats, rounding)
         self.masks, self.maxima = sources.Masks(masks), Maxima(maxima)
@@ -240,6 +243,8 @@ class Follower(torch_private.DispatchMode):
             if not any(isinstance(part, Tensor) and is_float(part.dtype) for part in torch_private.leaves(result)):
                 self.arithmetic.trace.has_edges = True
                 return result  # such as a comparison
+            if self._only_widens:
+                return result
             if found.tensors and not facts.is_pointwise:  # a window, say, is made from no data
                 raise CannotFollow(f"it has no model of how {operator} rounds")
             return self.arithmetic.run(Kind.FUNCTION, facts.name, operator, SINGLE, args, kwargs)
