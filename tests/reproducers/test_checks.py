@@ -534,6 +534,15 @@ OTHERS = [
 ]
 
 
+def test_a_script_still_fails_if_only_one_of_two_outputs_is_mended(library, spec, reproduce, trials):
+    code = "def oracle(x): return x * 2, x * 3\ndef kernel(x): return x * 2 + %d, x * 3 + %d"
+    library(code % (1, 1))
+    _, reproducer = reproduce(spec(inputs={"x": X}, outputs={"y": X, "z": X}, **OWN_ORACLE, **sized(2, 3)))
+    for left in ((0, 1), (1, 0), (0, 0)):
+        library(code % left)
+        assert trials.quickly(reproducer.folder / "reproduce.py").status == any(left)
+
+
 @pytest.mark.parametrize(("symptom", "code", "words", "keys"), VALUES + MEMORY + CALLS + GRADIENTS + ENDINGS + OTHERS)
 def test_a_script_shows_the_fault_until_it_is_mended(shows, symptom, code, words, keys):
     text = shows(symptom, code, **keys)

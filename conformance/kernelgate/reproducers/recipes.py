@@ -154,7 +154,7 @@ class Recipes:
         finding, plan = self.finding, self.harness.plan
         outputs = tuple(name for name, each in (plan.outputs | plan.derived).items() if each and each.tolerance)
         outputs = tuple(name for name in (*outputs, *self.harness.kernel.written) if name in self._judged)
-        named_first = sorted(dict.fromkeys(outputs), key=lambda name: f"\n{name}: " not in finding.message)
+        named_first = sorted(dict.fromkeys(outputs), key=lambda name: name not in self._named)
         outputs = (finding.tensor,) if finding.tensor in outputs else tuple(named_first)
         is_bitwise = plan.deterministic and finding.check != "accuracy"
         if finding.check == "distribution":
@@ -183,6 +183,13 @@ class Recipes:
                 yield from self._for_a_stray_write()
                 yield from (Recipe(scenes.once, damage.changed_input, (name,)) for name in self._read_only)
         yield from alike if is_bitwise and is_thorough else ()
+
+    @property
+    def _named(self) -> list[str]:
+        """The outputs that the failure says are wrong."""
+        lines = self.verdict.failures[self.finding.check].splitlines()
+        starts = {line.strip().partition(": ")[0].split(", ")[-1] for line in lines}
+        return sorted(starts & self._judged)
 
     @property
     def _judged(self) -> set[str]:
@@ -225,6 +232,8 @@ class Recipes:
         def change_memory(**fields: object) -> None:
             steps.append(lambda old: replace(old, memory=replace(old.memory, **fields)))  # type: ignore[arg-type]
 
+        if recipe.judge in _WITH_VALUES:  # or a kernel that is half mended would pass
+            change(judged=tuple(dict.fromkeys([*recipe.judged, *self._named])))
         if recipe.judge is judges.each_element:
             change(has_one_bound=True)
         if recipe.judge not in _WITH_VALUES and recipe.scene is not scenes.without_and_with_poison:

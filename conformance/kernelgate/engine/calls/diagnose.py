@@ -30,10 +30,7 @@ _ROUGH = {"relative_l2": 0.01}  # beyond this, the output's own tolerance decide
 _GROSS = 4.0  # times the tolerance. A near miss on other data comes from rounding, which `accuracy` is there to judge
 _MOST_SECONDS = 5.0  # to try zones one at a time
 _VARYING = "calls on the same inputs give varying results"
-_WRONG_ON_OTHER_DATA = (
-    "it is right on the first data and wrong on other data: "
-    "does it keep something from an earlier call, or did the first data hide a fault?"
-)
+_ONLY_ON_OTHER_DATA = "did the first data hide a fault, or does it keep something from an earlier call?"
 _SPENT_PLAN = (
     "a second run on one plan is wrong, though a run just after planning is right: does a run spoil the plan? "
     "A workspace that holds the plan must be declared `persistent`"
@@ -160,7 +157,7 @@ def _in_the_time_there_is(zones: Sequence[Zone]) -> Iterator[list[Zone]]:
 def _find_cached_result(harness: Harness, other: OtherCall) -> Iterator[Finding]:
     """A kernel that keeps something from its first call is right on the case's data, so only other data can tell."""
     first, seen, reference = harness.first, other.seen, other.reference
-    headline, is_copy = _WRONG_ON_OTHER_DATA, same_bits(seen.copies, first.seen.copies, first.reference.masks)
+    headline, is_copy = "", same_bits(seen.copies, first.seen.copies, first.reference.masks)
     if harness.plan.step:
         what = harness.describe(seen.data)
         headline = f"planned again with the same shapes and {what}, it is wrong: does it keep the earlier plan?"
@@ -181,7 +178,8 @@ def _find_cached_result(harness: Harness, other: OtherCall) -> Iterator[Finding]
     with nullcontext() if reference else suppress(OracleError):  # such as a round trip that misses its rule by chance
         results = (reference or harness.reference_for(seen.data)).judge(seen.copies)
     if (problem := problems(results)) and max(result.margin for result in results.values()) >= least_margin:
-        yield Finding("repeat", Kind.STALE if is_copy else Kind.WRONG_ON_OTHER_DATA, None, f"{headline}\n{problem}")
+        message = f"{headline}\n{problem}" if headline else f"on other data, {problem}\n{_ONLY_ON_OTHER_DATA}"
+        yield Finding("repeat", Kind.STALE if is_copy else Kind.WRONG_ON_OTHER_DATA, None, message)
 
 
 def _is_roughly_right(harness: Harness, seen: Observation) -> bool:
