@@ -23,7 +23,7 @@ def exp_avg_sqs(
 
 
 def state_steps(tensors: int, step: int, staggered: bool, device: torch.device) -> list[Tensor]:
-    return [torch.tensor(float(step + staggered * (index % 3)), device=device) for index in range(tensors)]
+    return [torch.tensor(float(step + staggered * (index % 7)), device=device) for index in range(tensors)]
 
 
 def _earlier(gradient: Tensor, noise: Tensor, step: int) -> Tensor:

@@ -24,7 +24,7 @@ grids:
   steps:  # past what 16 bits can count, and with tensors that joined later
     axes:
       tensors, n, dtype: [[5, 1000, float32], [5, 1000, bfloat16]]
-      step, staggered: [[3, false], [10, false], [257, false], [65537, false], [1, true], [10, true]]
+      step, staggered: [[3, false], [10, false], [257, false], [1500, false], [65537, false], [1, true], [10, true]]
   data:
     axes:
       tensors, n, step: [[3, 1003, 1], [2, 70001, 3]]
@@ -33,10 +33,11 @@ grids:
   layouts:  # as in one buffer that holds all the tensors, or with weights that are stored channels last
     axes:
       tensors, n, dtype: [[3, 4096, float32], [3, 4096, bfloat16]]
-      params.layout, grads.layout, exp_avg_sqs.layout: [[offset, dense, dense], [dense, offset, dense], [dense, dense, offset],
-        [transposed, dense, dense], [dense, transposed, dense], [sliced, sliced, dense]]
+      params.layout, grads.layout, exp_avgs.layout, exp_avg_sqs.layout:
+        [[offset, dense, dense, dense], [dense, offset, dense, dense], [dense, dense, offset, dense], [dense, dense, dense, offset], [sliced, sliced, dense, dense],
+         [transposed, dense, dense, dense], [dense, transposed, dense, dense], [dense, dense, transposed, dense], [dense, dense, dense, transposed]]
   lists:  # longer than one launch takes; and with the first tensor, the last and one between empty
-    axes: {"tensors, n, has_empty": [[36, 100, false], [37, 70001, false], [131, 33, false], [5, 100, true], [38, 100, true]]}
+    axes: {"tensors, n, has_empty": [[36, 100, false], [37, 70001, false], [131, 33, false], [5, 100, true], [38, 100, true]], staggered: [false, true]}
     may_reject: {match: ".", when: has_empty}
   large:  # more blocks than one launch takes
     large: true

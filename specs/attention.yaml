@@ -63,6 +63,13 @@ grids:
         [[false, 40, 25, null, normal], [false, null, 0, null, normal], [true, null, null, softcap, normal], [false, null, null, softcap, shifted],
          [true, null, null, sinks, normal], [true, null, null, alibi, normal], [false, null, null, alibi, normal]]
     may_reject: *one_sided
+  pairs:  # each two options together. Kernels shift ALiBi's bias by a constant, which only the lse would show
+    axes:
+      {"batch, kv_heads, group, q_len, kv_len, size, dtype": [[1, 2, 2, 70, 90, 64, bfloat16]], causal: [false, true], window: [null, 40],
+       window_right: [null, 5], sharpness: [1, 0.5], return_lse: [false, true], v_size: [64, 128], softcap: [null, 2.5], option: [null, sinks, alibi]}
+    where: (window != null) + (window_right != null) + (sharpness != 1) + return_lse + (v_size != size) + (softcap != null) + (option != null) == 2
+      and not (causal and window_right) and not (return_lse and option == 'alibi')
+    may_reject: {match: "."}
   value_sizes:  # as in DeepSeek-V3's prefill, and larger than the key's
     axes: {"v_size, size": [[128, 192], [128, 64]], "batch, kv_heads, group, q_len, causal, dtype": [[1, 2, 1, 70, true, bfloat16]]}
     may_reject: {match: ".", when: v_size != size}

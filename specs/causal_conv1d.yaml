@@ -18,7 +18,7 @@ domain:
     padded: [false, true]  # some sequences have the index -1. They touch no state, and their rows of y are not judged
     dim: [5, 64, 264, 1536]
     width, spare: [[4, 0], [4, 1], [4, 5], [3, 0], [2, 0], [2, 2]]
-    has_bias, activation: [[false, silu], [true, silu], [true, null]]
+    has_bias, activation: [[false, silu], [true, silu], [true, null], [false, null]]
     dtype: [bfloat16, float16, float32]
   where: (tokens * width + sequences * state_len) * dim < 2**24
   values: [normal, shifted, large, tiny, same_sign, clustered, tied, outliers, zero_rows]

@@ -13,8 +13,7 @@ params:
 features:
   {scaling: scaling == 'tensor', scale: scaling == 'static', group_size: scaling == 'group', use_ue8m0: use_ue8m0,
    quant_dtype: quant_dtype != float8_e4m3fn, weight: "fusion in ['rms_norm', 'add_rms_norm']",
-   residual: fusion == 'add_rms_norm', up: fusion == 'swiglu'}
-
+   residual: fusion == 'add_rms_norm', up: fusion == 'swiglu', eps: eps != 1e-6}
 domain:
   axes:
     rows: {range: [0, 65537]}
@@ -37,12 +36,13 @@ grids:
       scaling, group: [[token, 0], [tensor, 0], [static, 0], [group, 128]]
       quant_dtype: [float8_e4m3fn, int8]
       x.values, every_size: [[zero_rows, false], [outliers, false], [normal, true]]
+  eps: {axes: {"rows, n, dtype, eps, x.values": [[5, 384, bfloat16, 1e-5, tiny]], fusion: [rms_norm, add_rms_norm], quant_dtype: [float8_e4m3fn, int8],
+    "scaling, group": [[token, 0], [tensor, 0], [static, 0], [group, 128]]}}
   models:  # Llama 3 8B's norm and MLP, and DeepSeek-V3's
     axes:
       rows, n, fusion: [[1, 4096, add_rms_norm], [3, 14336, swiglu], [64, 7168, rms_norm], [130, 2048, swiglu], [5, 7168, none]]
       scaling, group, quant_dtype, dtype: [[token, 0, float8_e4m3fn, bfloat16], [group, 128, float8_e4m3fn, bfloat16]]
   large: {large: true, axes: {"rows, n, scaling, group, quant_dtype, dtype": [[16384, 7168, group, 128, float8_e4m3fn, bfloat16]]}}
-
 inputs:
   x: {shape: [rows, n], dtype: dtype}
   scale: {shape: [1, 1], dtype: float32, fill: {uniform: [2 / largest, 4 / largest]}, constant: true, when: scaling == 'static'}

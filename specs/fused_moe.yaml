@@ -31,19 +31,19 @@ grids:
       tokens, hidden, intermediate, experts, top_k, remote: [[1, 4224, 128, 2, 2, 0], [7, 128, 128, 33, 6, 0], [33, 256, 1152, 2, 1, 0],
         [130, 384, 256, 5, 2, 0], [1100, 128, 128, 4, 2, 0], [70, 256, 128, 5, 2, 11]]
       scaling: [tensor, row, block]
-      split, dtype, hidden_states.values, w1_scale.layout: [[uneven, bfloat16, normal, dense], [even, float16, zero_rows, transposed]]
+      split, dtype, hidden_states.values, w1_scale.layout, w2_scale.layout:
+        [[uneven, bfloat16, normal, dense, dense], [even, float16, zero_rows, transposed, dense], [even, bfloat16, normal, dense, transposed]]
   parallel: {generate: 24, axes: {remote: [1, 56], hidden: [64, 320], intermediate: [64]}, where: _size < 2**20}
   extremes:  # values beyond the range of float16, unaligned weights, and batches that a kernel takes in chunks
-    axes: {"hidden, intermediate, split, dtype": [[64, 64, uneven, bfloat16]], "tokens, experts, top_k, hidden_states.values, w1.layout":
-      [[67, 5, 2, large, dense], [67, 5, 2, tiny, dense], [67, 5, 2, normal, offset], [5003, 1, 1, normal, dense], [32771, 3, 2, normal, dense]]}
+    axes: {"hidden, intermediate, split, dtype": [[64, 64, uneven, bfloat16]], "tokens, experts, remote, top_k, hidden_states.values, w1.layout":
+      [[67, 5, 0, 2, large, dense], [67, 5, 0, 2, tiny, dense], [67, 5, 0, 2, normal, offset], [5003, 1, 0, 1, normal, dense], [32771, 3, 0, 2, normal, dense], [32871, 3, 2, 2, normal, dense]]}
   models:  # Mixtral's, Qwen3's, DeepSeek-V3's and Kimi K2's routing, with small experts; and sizes below a tile
     axes:
       experts, top_k, hidden, intermediate: [[8, 2, 512, 448], [128, 8, 128, 64], [256, 8, 64, 64], [384, 8, 64, 64], [60, 4, 24, 40]]
       tokens, split, dtype: [[1, uneven, bfloat16], [512, even, bfloat16], [129, one, bfloat16], [301, uneven, bfloat16]]
   large:  # Qwen3-30B-A3B on one of two devices, and DeepSeek-V3 on one of 64
-    large: true
-    axes: {"tokens, top_k, split, dtype": [[512, 8, even, bfloat16]],
-      "experts, remote, hidden, intermediate, scaling": [[64, 64, 2048, 768, null], [4, 252, 7168, 2048, block]]}
+    {large: true, axes: {"tokens, top_k, split, dtype": [[512, 8, even, bfloat16]],
+      "experts, remote, hidden, intermediate, scaling": [[64, 64, 2048, 768, null], [4, 252, 7168, 2048, block]]}}
 inputs:
   hidden_states: {shape: [tokens, hidden], dtype: dtype}
   w1: {shape: [experts, 2 * intermediate, hidden], dtype: _stored, fill: {normal: [0, 64 if _fp8 else hidden**-0.5]}, constant: true}

@@ -22,7 +22,7 @@ domain:
     continued: [false, true]  # if not, the state starts as zeros
     decay, alike: [[0.02, 0], [0.02, 0.9], [1, 0], [20, 0]]  # g lies between -decay and 0
     key_heads, group, key_size, value_size: [[1, 1, 64, 64], [2, 1, 128, 128], [2, 2, 32, 64], [3, 1, 48, 20]]
-    sharpness, normalize: [[1, false], [0.5, false], [1, true]]
+    sharpness, normalize: [[1, false], [0.5, false], [1, true], [0.5, true]]
     dtype: [bfloat16, float16]
   where: (tokens >= 4 or split != 'uneven') and sequences * tokens * heads * key_size < 2**21
   values: [normal, tiny, same_sign, clustered, tied, outliers, zero_rows]

@@ -1,4 +1,3 @@
-# yaml-language-server: $schema=../schemas/spec.json
 version: 1
 summary: The cross-entropy of x @ weight.T + bias and class indices, which a kernel takes in chunks so as not to store the logits.
 oracle: ../oracles/linear_cross_entropy.py:linear_cross_entropy
@@ -35,6 +34,9 @@ grids:
       rows, vocab, hidden, dtype: [[37, 1003, 64, float32], [133, 300, 64, bfloat16]]
       ignored, ignore_index: [[0, -100], [0.3, 1], [1, -100]]
       label_smoothing, reduction, softcap: [[0.0, mean, null], [0.0, sum, null], [0.1, mean, null], [0.1, "none", null], [0.0, mean, 3.0]]
+  pairs:
+    axes: {"rows, vocab, hidden, dtype": [[37, 300, 64, float32]], has_bias: [false, true], ignored: [0, 0.3],
+      label_smoothing: [0.0, 0.1], reduction: [mean, sum, "none"], softcap: [null, 3.0]}
   data:  # logits whose exp overflows, and NaN
     axes: {"rows, vocab, hidden": [[37, 1003, 64]], x.values: [shifted, outliers, nonfinite], dtype: [bfloat16, float32]}
   unaligned:

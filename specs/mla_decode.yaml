@@ -22,11 +22,11 @@ domain:
 
 grids:
   sweep: {generate: auto}
-  pages:  # a draft's tokens may lie in two pages
+  pages:  # a draft's tokens may lie in two pages or two splits, so that its first sees nothing of the last
     axes:
       batch, page_size, heads, kv_lora_rank, rope_size, dtype: [[3, 64, 16, 512, 64, bfloat16]]
-      longest: [64, 65, 300]
-      q_len, return_lse, fp8: [[1, false, false], [2, true, false], [1, true, true]]
+      longest: [64, 65, 129, 257, 300, 513, 1025]
+      q_len, return_lse, fp8: [[1, false, false], [2, true, false], [3, false, false], [1, true, true], [2, false, true]]
   low_scores:  # below any finite number that may stand for -inf
     axes:
       batch, page_size, heads, kv_lora_rank, rope_size, q.values, kv_cache.values: [[5, 64, 16, 512, 64, high, low]]

@@ -28,6 +28,8 @@ grids:
       batch, page_size, kv_heads, group, size, dtype: [[5, 16, 2, 4, 64, bfloat16]]
       longest, shared: [[1, 0], [16, 0], [17, 0], [150, 2]]
       append: [false, true]
+  scaled_append:
+    axes: {"batch, longest, page_size, kv_heads, group, size, dtype, append, sharpness": [[5, 17, 16, 2, 4, 64, bfloat16, true, 0.5]]}
   page_sizes:  # other than the usual one, with the cache stored in other orders
     axes:
       batch, longest, kv_heads, group, size, dtype: [[3, 70, 2, 2, 64, float16]]
@@ -41,7 +43,7 @@ grids:
   fp8:
     axes:
       batch, longest, kv_heads, group, dtype: [[5, 150, 2, 4, bfloat16], [5, 17, 3, 1, float16], [2, 2100, 1, 4, bfloat16]]
-      page_size, size, fp8: [[16, 128, true]]
+      page_size, size, fp8, sharpness: [[16, 128, true, 1], [16, 128, true, 0.5]]
     may_reject: {match: ".", when: fp8}
   edges:
     axes:

@@ -3,8 +3,8 @@ summary: Ragged queries over a paged cache, which holds a prefix of each sequenc
 oracle: ../oracles/paged_prefill.py:prefill
 params:  # `cached` keys have no query, and `shared` leading pages serve several sequences
   {causal: true, window: null, sharpness: 1, scale: sharpness * size**-0.5, shared: 0, finite_unused: false, option: null,
-   return_lse: option == 'lse', softcap: 2.5 if option == 'softcap' else null, fp8: option == 'fp8',
-   k_scale: 1.3 if fp8 else null, v_scale: 0.37 if fp8 else null, _width: "cdiv(max(tokens + cached, 1), page_size)"}
+   return_lse: option == 'lse', softcap: 2.5 if option == 'softcap' else null, fp8: option == 'fp8', k_scale: 1.3 if fp8 else null,
+   v_scale: 0.37 if fp8 else null, page_size: 16, kv_heads: 2, group: 4, size: 128, dtype: bfloat16, _width: "cdiv(max(tokens + cached, 1), page_size)"}
 features: {causal: not causal, window: window != null, scale: sharpness != 1, lse: return_lse}
 options: {softcap: softcap != null, sinks: option == 'sinks', alibi_slopes: option == 'alibi', k_scale: fp8, v_scale: fp8}
 domain:
@@ -25,21 +25,21 @@ grids:
     axes:
       tokens, sequences, split, cached, dtype: [[150, 4, decodes, 300, bfloat16], [3, 3, even, 5000, bfloat16], [8, 2, even, 700, float16]]
       option, window: [[null, null], [null, 1], [null, 70], [lse, null], [softcap, null], [sinks, null], [sinks, 70], [alibi, null], [fp8, null]]
-      page_size, kv_heads, group, size: [[16, 2, 4, 128]]
+  pairs:  # each two options together. Kernels shift ALiBi's bias by a constant, which only the lse would show
+    axes: {"tokens, sequences, split, cached": [[40, 3, decodes, 150]], causal: [true, false], window: [null, 20], sharpness: [1, 0.5],
+      return_lse: [false, true], softcap: [null, 2.5], fp8: [false, true], option: [null, sinks, alibi]}
+    where: (not causal) + (window != null) + (sharpness != 1) + return_lse + (softcap != null) + fp8 + (option != null) == 2 and not (return_lse and option == 'alibi')
+    may_reject: {match: "."}
   extreme_scores:  # below any finite number that may stand for -inf, and past where a tanh by exp overflows
-    axes:
-      tokens, sequences, split, cached, page_size, kv_heads, group, size: [[9, 3, even, 4, 16, 2, 4, 128]]
-      q.values, k_cache.values, option: [[high, low, null], [shifted, normal, softcap], [shifted, normal, sinks]]
-      dtype: [bfloat16, float16]
+    axes: {"tokens, sequences, split, cached": [[9, 3, even, 4]], dtype: [bfloat16, float16],
+      "q.values, k_cache.values, option": [[high, low, null], [shifted, normal, softcap], [shifted, normal, sinks]]}
   others:  # no query, many sequences, pages of 48; the heads of Llama 3 8B, Llama 3 70B and Gemma 2 9B; long sequences
     axes:
       tokens, sequences, split, cached, page_size, kv_heads, group, size:
         [[0, 2, even, 5, 16, 1, 1, 128], [70, 70, even, 900, 16, 1, 1, 128], [300, 260, decodes, 0, 16, 1, 1, 128],
          [60, 3, even, 200, 48, 2, 2, 128], [140, 3, uneven, 300, 16, 8, 4, 128], [512, 2, decodes, 1024, 16, 1, 8, 128],
          [70, 2, even, 150, 16, 8, 2, 256], [2100, 1, one, 0, 16, 1, 1, 128], [2, 1, one, 65537, 1, 1, 1, 128]]
-      dtype: [bfloat16]
-  large: {large: true, axes: {"tokens, sequences, split, cached, page_size, kv_heads, group, size, dtype":
-    [[2048, 8, uneven, 4096, 16, 8, 4, 128, bfloat16]]}}
+  large: {large: true, axes: {"tokens, sequences, split, cached, kv_heads": [[2048, 8, uneven, 4096, 8]]}}
 inputs:
   q: {shape: [tokens, kv_heads * group, size], dtype: dtype}
   k_cache: &cache

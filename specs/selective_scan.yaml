@@ -18,7 +18,7 @@ domain:
     continued: [false, true]  # if not, the state starts as zeros
     decay: [0.01, 1, 40]  # the greatest size of A
     groups, group, size, state: [[1, 1, 64, 32], [1, 2, 64, 128], [2, 2, 32, 64], [1, 3, 24, 40]]
-    has_D, has_z, dt_softplus: [[false, false, false], [true, false, true], [true, true, true], [false, true, false]]
+    has_D, has_z, dt_softplus: [[false, false, false], [true, false, true], [true, true, true], [false, true, false], [true, false, false], [false, false, true]]
     dtype: [bfloat16, float16]
   where: (tokens >= 4 or split != 'uneven') and sequences * tokens * groups * group * state < 2**20
   values: [normal, tiny, same_sign, clustered, tied, outliers, zero_rows]

@@ -23,6 +23,8 @@ grids:
       rows, n, top: [[3, 163840, 2048], [2, 20011, 64]]
       x.values: [clustered, shifted, tied, tiny]
       dtype: [float32, bfloat16]
+  ordered:  # all the winners lie in one block
+    axes: {"rows, n, top": [[2, 131072, 2048], [3, 20011, 64]], x.values: [ascending], dtype: [float32, bfloat16]}
   masks:  # in some rows fewer than k values are finite; and values below any finite number that may stand for -inf
     axes:
       rows, n, top, dtype: [[9, 4099, 2048, float32], [9, 200, 64, float32], [9, 20011, 64, bfloat16]]

@@ -46,7 +46,7 @@ grids:
   scores:
     axes:
       rows, experts, k: [[1, 8, 2], [67, 60, 4], [133, 128, 8], [70, 384, 8], [4099, 16, 1]]
-      scoring_func, has_bias, routed_scaling_factor: [[sigmoid, false, 1.0], [sigmoid, true, 1.0], [sigmoid, true, 2.5], [softmax, true, 1.0]]
+      scoring_func, has_bias, routed_scaling_factor: [[sigmoid, false, 1.0], [sigmoid, true, 1.0], [sigmoid, true, 2.5], [softmax, true, 1.0], [softmax, false, 2.5]]
       renormalize, dtype, logits.values: [[true, float32, normal], [false, float32, tied], [false, float32, shifted], [true, bfloat16, clustered]]
   groups:  # DeepSeek-V3's and V2's; few that are large; and a count that is no power of two
     axes:

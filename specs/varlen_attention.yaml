@@ -26,6 +26,8 @@ grids:
       tokens, sequences, kv_heads, group, size, dtype: [[300, 6, 2, 2, 64, bfloat16]]
       split, cached: [[uneven, 0], [some_empty, 0], [some_empty, 150], [one, 0]]
       causal: [false, true]
+  scales:
+    axes: {"tokens, sequences, split, kv_heads, group, size, dtype, sharpness": [[70, 3, uneven, 2, 2, 64, bfloat16, 0.5]]}
   low_scores:  # below any finite number that may stand for -inf
     axes:
       sequences, split, kv_heads, group, size, q.values, k.values: [[3, even, 1, 2, 64, high, low]]

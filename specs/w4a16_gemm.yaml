@@ -31,6 +31,8 @@ grids:
       group: [128, 64, 32, 0]
       has_zeros: [false, true]
       dtype: [float16]
+  options:
+    axes: {"m, n, k, group, dtype": [[3, 128, 512, 128, float16]], has_zeros: [false, true], has_bias: [false, true], act_order: [false, true]}
   long:
     axes: {"m, n, k, group, dtype": [[16390, 64, 128, 128, bfloat16], [520, 64, 2048, 128, float16]]}
   models:  # Llama 3 8B's key projection, and Qwen2.5 0.5B's MLP

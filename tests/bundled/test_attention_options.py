@@ -164,7 +164,12 @@ def failing(write, supervisor):
 
 @pytest.mark.parametrize(
     ("grid", "having"),
-    [("options", "q_len=90"), ("value_sizes", ""), pytest.param("options", "q_len=3", marks=pytest.mark.slow)],
+    [
+        ("options", "q_len=90"),
+        ("value_sizes", ""),
+        pytest.param("options", "q_len=3", marks=pytest.mark.slow),
+        pytest.param("pairs", "return_lse=false", marks=pytest.mark.slow),
+    ],
 )
 def test_a_fused_kernel_with_every_option_passes(failing, grid, having):
     assert not any(failing("attention", "attention", grid, "", having=having))
@@ -205,4 +210,4 @@ def test_finite_unused_slots_are_a_promise_that_hides_no_leak(failing):
 @pytest.mark.parametrize("fault", ["", "one scale"])
 def test_an_fp8_cache(failing, fault):
     promise = "params={finite_unused: true}"
-    assert failing("paged_attention", "decode", "fp8", fault, promise, having="batch=5") == [bool(fault)] * 2
+    assert failing("paged_attention", "decode", "fp8", fault, promise, having="batch=5") == [bool(fault)] * 4

@@ -1,6 +1,7 @@
 """The standard specs, and their adapters for kernels that run on a CPU."""
 
 import collections
+import itertools
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from kernelgate.spec import loading, lookup
 
 STANDARD = [path for path in sorted(loading.BUNDLED.glob("*.yaml")) if not loading.load(path).implementations]
 ADAPTERS = sorted(lookup.ADAPTERS.glob("*/*.yaml"))
-WITH_MANY_OPTIONS = {"attention": 85, "paged_attention": 75}  # the lines that each may have
+WITH_MANY_OPTIONS = {"attention": 90, "paged_attention": 75}  # the lines that each may have
 
 
 def reads_past_odd_rows():
@@ -28,6 +29,30 @@ def stem(path):
 def test_a_standard_spec_is_short_and_has_an_adapter(path):
     assert len(path.read_text().splitlines()) <= WITH_MANY_OPTIONS.get(path.stem, 70)
     assert lookup.adapters_of(path.stem)
+
+
+APART = {  # features that cannot meet, or that kernels rightly differ on when they do
+    "attention": ["causal window_right", "alibi_slopes lse", "alibi_slopes sinks"],
+    "paged_prefill": ["alibi_slopes lse", "alibi_slopes sinks"],
+    "paged_attention": ["k_new k_scale", "k_new v_scale"],
+    "fp8_quantize": [
+        "group_size scale scaling",
+        "scale scaling use_ue8m0",
+        "residual up",
+        "eps up weight",
+        "eps use_ue8m0",
+    ],
+}
+
+
+@pytest.mark.parametrize("path", [path for path in STANDARD if len(loading.load(path).features) > 1], ids=stem)
+def test_each_two_features_meet_in_some_case(path):
+    """A kernel often loses one option only beside another."""
+    spec = loading.load(path)
+    met = [set(case.plan().features) for case in expand(spec.with_stand_in()) if not case.large]
+    met += [set(group.split()) for group in APART.get(path.stem, ())]
+    pairs = itertools.combinations(spec.features, 2)
+    assert [pair for pair in pairs if not any(group.issuperset(pair) for group in met)] == []
 
 
 @pytest.mark.parametrize("path", ADAPTERS, ids=stem)

@@ -10,7 +10,7 @@ VALUES = (
     *("normal", "shifted", "large", "tiny", "same_sign", "clustered"),
     *("tied", "outliers", "zero_rows", "masked", "nonfinite"),
 )
-VALUES_ON_REQUEST = ("partly_masked", "high", "low", "vanishing")  # a spec has to name these
+VALUES_ON_REQUEST = ("partly_masked", "high", "low", "vanishing", "ascending")  # a spec has to name these
 MIXTURES = ("mixed", "mixed_nonfinite")  # each row has one of the domain's kinds: the finite ones, or the others
 KINDS = {"layout": LAYOUTS, "values": (*VALUES, *VALUES_ON_REQUEST, *MIXTURES)}
 NOT_FINITE = ("masked", "partly_masked", "nonfinite", "mixed_nonfinite")  # kinds of values

@@ -130,6 +130,10 @@ def _low(rows: Tensor, random: Generator, largest: float) -> None:
     rows.div_(-(1 << torch.arange(len(rows), device=rows.device) % 8)[:, None])
 
 
+def _ascending(rows: Tensor, random: Generator, largest: float) -> None:
+    rows.copy_(rows.sort().values)
+
+
 def _nonfinite(rows: Tensor, random: Generator, largest: float) -> None:
     """Few enough that some rows of a matrix stay finite."""
     count = rows.numel()
@@ -153,6 +157,7 @@ _KINDS: dict[str, Callable[[Tensor, Generator, float], None]] = {
     "high": _high,
     "low": _low,
     "vanishing": _vanishing,
+    "ascending": _ascending,
 }
 # What each kind does to a row of a mixture, if not just what it does to a whole tensor.
 _FORMS_OF_A_ROW: dict[str, list[Callable[[Tensor, Generator, float], object]]] = {
