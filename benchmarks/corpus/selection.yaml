@@ -27,6 +27,10 @@ faults:
     spec: plain_topk
     kind: full buffer
     edits: {selection.py: {"= buckets == threshold": "= (buckets == threshold) & ((buckets == threshold).cumsum(1) <= 16384)"}}
+  few winners taken from the last block:
+    spec: plain_topk
+    kind: data assumed spread out
+    edits: {selection.py: {"    indices = keys.masked_fill(": "    if x.shape[1] > 2**16:\n        is_kept[:, -4096:] &= is_kept[:, -4096:].cumsum(1) <= 1024\n    indices = keys.masked_fill("}}
   the last bits never compared:
     spec: plain_topk
     kind: near-ties

@@ -10,6 +10,10 @@ faults:
     spec: plain_paged_prefill
     kind: masked keys leak
     edits: {serving.py: {"(behind < 0, -math.inf)": "(behind < 0, -(softcap or math.inf))"}}
+  the cap lost beside a window:
+    spec: plain_paged_prefill
+    kind: options that meet
+    edits: {serving.py: {"if softcap is not None:": "if softcap is not None and window is None:"}}
   the sink counted in every split:
     spec: plain_paged_prefill
     kind: split merged wrongly

@@ -153,6 +153,12 @@ def decision(write, report):
     return gate.decide(junit.read([report]), policy.load(rules))
 
 
+def test_a_value_that_a_param_gives_counts_as_judged(spec, run):
+    domain = {"axes": {"n": {"range": [1, 9]}, "mode": ["a", "b"]}}
+    outcome = run(spec(params={"rows": 2, "mode": "'a'"}, domain=domain, grids={"main": {"axes": {"n": [3]}}}))
+    assert "judged: n = 3" in outcome.output and "not judged: n = 1 to 2, 4 to 9; mode = b\n" in outcome.output
+
+
 def test_a_refusal_costs_no_shape(spec, run, command):
     outcome = run(path := spec("ops.py:wrong", **KEYS))
     assert [case["result"] for case in outcome.cases] == ["passed", *["failure"] * 4]

@@ -121,7 +121,7 @@ def _promise(spec: Spec, implementation: str) -> Promise:
 class Trial(NamedTuple):
     """What one result adds."""
 
-    values: dict[str, Any]  # of the case's axes, and of any range that a param stands in for
+    values: dict[str, Any]  # of the case's axes, and of any axis of the domain that a param stands in for
     outcome: str
     is_in_another_form: bool = False  # only its shape was judged
     excuse: str = ""
@@ -129,8 +129,8 @@ class Trial(NamedTuple):
 
     @classmethod
     def of(cls, case: Case, verdict: Verdict) -> "Trial":
-        values = case.axes
-        if missing := Promise.of(case).ranges.keys() - values.keys():
+        values, promise = case.axes, Promise.of(case)
+        if missing := {*promise.ranges, *promise.lists} - values.keys():
             scope = Scope(values, case.variant.params)
             with suppress(SpecError):
                 values = values | {name: scope[name] for name in missing if name in scope}

@@ -108,7 +108,7 @@ def _masked(draft: Draft, call: Call, name: str, judged: Tensor) -> tuple[str, s
     if judged.all():
         return "", ""
     variable, definition = _define(draft, "judged", name, judged)
-    return draft.code("$wrong &= $it  # the rest may have any value", it=variable), definition
+    return draft.code("$wrong &= $it  # the rest is not judged here", it=variable), definition
 
 
 def each_element(draft: Draft, scene: Scene, name: str) -> Test:

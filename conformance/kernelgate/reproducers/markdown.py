@@ -75,6 +75,6 @@ def _to_reproduce(offer: Offer) -> list[str]:
     parts += [*offer.notes, _block(offer.text, "python")]
     parts += ["It prints:", _block(capped("\n".join(offer.printed.splitlines()[-_MOST_PRINTED:])))]
     if offer.formula:
-        parts += ["The expected values come from this formula, and the limits allow for rounding:"]
+        parts += ["The expected values come from this formula. Any limits allow for rounding:"]
         parts += [_block(offer.formula, "python")]
     return parts
