@@ -65,7 +65,7 @@ def test_offsets_and_slots_are_valid(bundled, split):
 def assert_same_as_stepwise(bundled, name, tensors, **options):
     """Both results, and every gradient."""
     found = []
-    for path, dtype in ((f"oracles/{name}.py", torch.float32), (STEPWISE, torch.float64)):
+    for path, dtype in ((f"oracles/{name}.py", torch.float32), (ROOT / STEPWISE, torch.float64)):
         leaves = {key: None if x is None else x.to(dtype, copy=True).requires_grad_() for key, x in tensors.items()}
         results = bundled(f"{path}:{name}")(**leaves, **options)
         loss = sum((result * torch.arange(result.numel()).cos().view(result.shape)).sum() for result in results)

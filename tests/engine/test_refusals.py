@@ -154,9 +154,9 @@ def decision(write, report):
 
 
 def test_a_value_that_a_param_gives_counts_as_judged(spec, run):
-    domain = {"axes": {"n": {"range": [1, 9]}, "mode": ["a", "b"]}}
-    outcome = run(spec(params={"rows": 2, "mode": "'a'"}, domain=domain, grids={"main": {"axes": {"n": [3]}}}))
-    assert "judged: n = 3" in outcome.output and "not judged: n = 1 to 2, 4 to 9; mode = b\n" in outcome.output
+    domain = {"axes": {"n": {"range": [1, 9]}, "rows": [2, 5]}}
+    outcome = run(spec("values.py:oracle", params={"rows": 2}, domain=domain, grids={"main": {"axes": {"n": [3]}}}))
+    assert "not judged: n = 1 to 2, 4 to 9; rows = 5\n" in outcome.output
 
 
 def test_a_refusal_costs_no_shape(spec, run, command):

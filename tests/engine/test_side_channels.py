@@ -88,7 +88,7 @@ def test_noise_hides_no_stale_result(judge, passed, device):
         def stale(x): return right(kept.setdefault(0, x.clone()))
     """
     assert passed(judge("ops.py:right", device, code, **NOISY))
-    assert "wrong on other data" in judge("ops.py:stale", device, code, **NOISY).failures["repeat"]
+    assert "on other data, y: " in judge("ops.py:stale", device, code, **NOISY).failures["repeat"]
 
 
 def test_noise_hides_no_stale_replay(judge, streaming):
