@@ -41,6 +41,7 @@ sys.modules.setdefault("benchmarks", importlib.util.module_from_spec(_BENCHMARKS
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # more threads than cores make small operators many times slower
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # likewise in the processes that the tests start
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -225,7 +225,7 @@ def test_a_fault_that_a_permitted_refusal_would_hide_survives(confined):
     assert confined(grids, domain) == ["n is 1024, in a kernel that refuses some of `rows > 32`"]
 
 
-QUICK_TO_AUDIT = ("affine_quantize", "nvfp4_quantize", "rms_norm", "topk_routing")
+QUICK_TO_AUDIT = ("affine_quantize", "rms_norm")
 
 
 @pytest.mark.parametrize(

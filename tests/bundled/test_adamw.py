@@ -61,6 +61,7 @@ def test_a_nan_in_a_list_of_gradients_must_reach_the_parameters(write, run, hide
     assert outcome.status == hides_nan and ("params[0]: a NaN in the input must reach" in outcome.output) == hides_nan
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beta2", ["beta2", "beta2 - 0.009"])
 def test_a_kernel_with_16_bit_steps_is_judged_with_a_beta_near_1(write, run, beta2):
     code = f"""

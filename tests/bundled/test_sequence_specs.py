@@ -103,6 +103,7 @@ def test_the_scan_in_chunks_is_that_in_steps(bundled, batch, tokens, ends, rates
     assert_same_as_stepwise(bundled, "selective_scan", tensors, cu_seqlens=ends and torch.tensor(ends))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "path", "options"),
     [

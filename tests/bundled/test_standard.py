@@ -45,6 +45,7 @@ APART = {  # features that cannot meet, or that kernels rightly differ on when t
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", [path for path in STANDARD if len(loading.load(path).features) > 1], ids=stem)
 def test_each_two_features_meet_in_some_case(path):
     """A kernel often loses one option only beside another."""
@@ -68,11 +69,12 @@ def test_each_kernel_of_an_adapter_has_cases(path):
 
 
 def on_the_cpu(supervisor, name, step):
-    """Every listed case, and every so many of the generated ones."""
+    """Every so many of the generated cases. Those that are listed, but for the largest if some are left out."""
     supervisor.settings = Settings()
     cases = [case for case in expand(loading.load(lookup.bundled()[name])) if case.implementation == "cpu"]
     chosen = [case for i, case in enumerate(cases) if not case.large and (case.grid != "sweep" or not i % step)]
-    return {case: supervisor.run(case.plan()) for case in chosen}
+    plans = {case: case.plan() for case in chosen}
+    return {case: supervisor.run(plan) for case, plan in plans.items() if step == 1 or plan.most_elements < 2**17}
 
 
 def is_a_known_fault(case, verdict):

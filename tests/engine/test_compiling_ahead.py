@@ -56,6 +56,7 @@ def test_later_cases_are_compiled_while_earlier_ones_run(compiled):
     assert (outcome.status, builds) == (0, {"thread": 2, "fork": 6}), outcome.output
 
 
+@pytest.mark.slow
 def test_a_warm_cache_calls_for_no_scout_and_a_scout_times_nothing_for_another_tuner(compiled, tmp_path):
     code = f"""
         import sys, triton
@@ -76,6 +77,7 @@ def test_a_warm_cache_calls_for_no_scout_and_a_scout_times_nothing_for_another_t
     assert set((tmp_path / "timed").read_text().split()) == {"True"}
 
 
+@pytest.mark.slow
 def test_a_crash_in_compiling_ahead_changes_no_verdict(compiled):
     outcome, builds = compiled("built_for_each_size", sizes=(1, 2, 3, 4), CRASH="1")
     assert (outcome.status, builds) == (0, {"launch": 8}), outcome.output

@@ -337,6 +337,7 @@ def test_a_saved_failure_holds_the_gradients(square, judge_all, tmp_path):
     assert torch.allclose(saved["expected"]["x.grad"], 2 * saved["outputs"]["x.grad"])
 
 
+@pytest.mark.slow
 def test_explore_finds_and_shrinks_a_fault_in_the_backward_pass(square, command):
     domain = {"axes": {"rows": {"range": [1, 99]}, "n": {"range": [1, 9]}}}
     outcome = command(

@@ -198,6 +198,7 @@ def test_a_part_of_a_spec_may_judge_little(spec, run):
     assert run(spec("ops.py:narrow", **KEYS), "--case", "*mode=b*").status == 0
 
 
+@pytest.mark.slow
 def test_a_feature_under_another_name_is_a_mistake_unless_the_kernel_says_that_it_lacks_it(spec, run):
     outcome = run(spec("ops.py:renamed", **KEYS))
     assert (
@@ -209,6 +210,7 @@ def test_a_feature_under_another_name_is_a_mistake_unless_the_kernel_says_that_i
     assert outcome.status == 2 and "did you mean 'bias'" in outcome.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("oracle", "kernel", "status"),
     [("picky", "right", 1), ("oracle", "narrow", 1), ("oracle", "right", 0)],

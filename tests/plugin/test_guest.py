@@ -18,6 +18,7 @@ def suite(write):
     write("tests/test_specs.py", "import kernelgate\nsuite = kernelgate.Suite('../double.yaml')")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [(), ("-n2",)], ids=["alone", "xdist"])
 def test_their_passes_beside_our_skips_are_a_pass(suite, spec, write, command, workers):
     spec("values.py:returns", "npu")

@@ -49,6 +49,7 @@ def test_gateways_given_by_tx(spec, run):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [(), ("-n1",)], ids=["alone", "xdist"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 def test_a_run_that_is_cancelled_again_and_again_leaves_a_report(spec, tmp_path, environment, number, workers):

@@ -84,6 +84,7 @@ def test_workloads_get_their_saved_indices_and_solutions_their_outputs(write, gr
     assert not list(tmp_path.rglob("escaped.py"))
 
 
+@pytest.mark.slow
 def test_custom_inputs_agree_with_each_other(write, grades):
     tensor = {"shape": ["n"], "dtype": "float32"}
     reference = """
@@ -111,6 +112,7 @@ def run(x, negated):
     }
 
 
+@pytest.mark.slow
 def test_only_an_input_that_the_reference_assigns_may_be_written(write, grades):
     tensor = {"shape": ["n"], "dtype": "float32"}
     keys = {"axes": {"n": {"type": "var"}}, "inputs": {"x": tensor, "cache": tensor}, "outputs": {"y": tensor}}
@@ -123,6 +125,7 @@ def test_only_an_input_that_the_reference_assigns_may_be_written(write, grades):
     }
 
 
+@pytest.mark.slow
 def test_a_sampler_is_judged_by_its_distribution(write, grades):
     reference = "import torch\ndef run(probs):\n    return torch.cat([torch.multinomial(row, 1) for row in probs])"
     keys = {

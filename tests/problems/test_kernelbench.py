@@ -87,6 +87,7 @@ def test_each_candidate_gets_its_own_grade(write, imported, verdicts):
     assert "/parameters/" in lines["no_affine"]["faults"][0]["smallest"]
 
 
+@pytest.mark.slow
 def test_a_fault_at_another_size_is_reported_apart(write, imported, verdicts):
     write("problem.py", PROBLEM.format(norm="LayerNorm(8)"))
     write("fixed.py", candidate(f"{RIGHT} * (len(x) == 16)"))
@@ -97,6 +98,7 @@ def test_a_fault_at_another_size_is_reported_apart(write, imported, verdicts):
     assert outcome.status == 1 and "problem/fixed has a fault only at other sizes" in outcome.output
 
 
+@pytest.mark.slow
 def test_folders_are_matched_by_name_and_a_broken_problem_stops_no_other(write, imported, verdicts):
     write("problems/level1/1_Batch.py", PROBLEM.format(norm="BatchNorm1d(8)"))
     write("problems/level1/12_Dropout.py", PROBLEM.format(norm="Dropout()"))
@@ -121,6 +123,7 @@ def test_folders_are_matched_by_name_and_a_broken_problem_stops_no_other(write, 
     assert {line["spec"]: line["grade"] for line in lines.values()} == {"1_Batch": "passed", "12_Dropout": "passed"}
 
 
+@pytest.mark.slow
 def test_an_edited_spec_is_never_replaced_and_the_gate_sees_a_changed_problem(write, imported, run, command, tmp_path):
     problem = write("problem.py", PROBLEM.format(norm="LayerNorm(8)"))
     write("right.py", candidate())

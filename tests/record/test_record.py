@@ -131,6 +131,7 @@ def test_a_module_is_recorded_with_its_attributes_and_a_wrong_eps_is_traced_to_i
     assert "call 2, to Norm/recorded, in 1:" in outcome.output and "output.self.weight.grad.judged" in outcome.cases[0]
 
 
+@pytest.mark.slow
 def test_a_standard_oracle_is_joined_to_the_kernels_own_names(record, write, run):
     write("mine.py", "import ops\ndef norm(hidden, gamma, epsilon=1e-2): return ops.norm(hidden, gamma, epsilon)")
     program = "import torch, mine; mine.norm(torch.randn(2, 3, 32), torch.randn(32))"
@@ -199,6 +200,7 @@ def test_recording_again_adds_new_calls_and_keeps_edits(record, cases, tmp_path)
     assert [[*arguments(case)["x"].shape] for case in cases()] == [[3, 8], [5, 8], [7, 9], [2, 2, 2]]
 
 
+@pytest.mark.slow
 def test_explore_finds_a_fault_at_a_size_that_the_program_never_had(record, write, command):
     write("tiles.py", "def double(x):\n    y = 2 * x\n    y[:, 64:] = 0\n    return y")
     record("-c", "import torch, tiles; tiles.double(torch.randn(4, 48))", kernel="tiles:double")
@@ -206,6 +208,7 @@ def test_explore_finds_a_fault_at_a_size_that_the_program_never_had(record, writ
     assert outcome.status == 1 and "x_dim0=1,x_dim1=65" in outcome.output
 
 
+@pytest.mark.slow
 def test_xdist_workers_and_their_subprocesses_are_recorded(record, write, cases):
     write("conftest.py", "")
     write(
@@ -253,6 +256,7 @@ def test_a_signal_is_passed_on_and_the_spec_is_still_written(record, environment
     assert process.returncode == 128 + signal.SIGTERM and len(cases()) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
 def test_under_torch_compile_with_no_graph_break(record, write, cases, backend):
     write("model.py", MODEL.format(kernel="norm"))
@@ -293,6 +297,7 @@ CALLS = """if 1:
 """
 
 
+@pytest.mark.slow
 def test_an_operator_and_an_autograd_function_in_one_order(record, write, run):
     write("library.py", LIBRARY)
     second = ["--kernel", "library:Triple", "--oracle", "library:thrice"]

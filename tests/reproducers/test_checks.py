@@ -534,6 +534,7 @@ OTHERS = [
 ]
 
 
+@pytest.mark.slow
 def test_a_script_still_fails_if_only_one_of_two_outputs_is_mended(library, spec, reproduce, trials):
     code = "def oracle(x): return x * 2, x * 3\ndef kernel(x): return x * 2 + %d, x * 3 + %d"
     library(code % (1, 1))

@@ -51,6 +51,7 @@ def test_a_chunked_scan_passes_but_not_with_a_narrow_state_or_another_decay(draw
     assert passes(chunked_scan(*args, stored=FP16), recurrence, *args) == (length <= 64)
 
 
+@pytest.mark.slow
 def test_a_chunked_delta_rule_may_round_the_operands_of_its_products(draw):
     q, k = (functional.normalize(draw(FP32, 128, 32), dim=-1).to(BF16) for _ in range(2))
     v, decay, beta = draw(BF16, 128, 32), -draw(FP32, 128, 1).abs() / 16, draw(BF16, 128, 1).sigmoid()

@@ -54,6 +54,7 @@ def test_a_right_kernel_passes_against_every_spelling(name, kind, dtype):
         assert not failing_spellings(kernel, family, arguments(family, kind, dtype))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_faulty_kernel_fails_against_every_spelling(name):
     family = FAMILIES[name]
