@@ -43,6 +43,7 @@ def test_a_bad_spec_exits_2_with_no_traceback(spec, run, workers):
     assert " passed" not in outcome.output
 
 
+@pytest.mark.slow
 @XDIST
 def test_a_mistake_found_in_binding_exits_2_too(spec, run, workers):
     outcome = run(spec("values.py:returns", params={"idle": 1}), *workers)
@@ -67,6 +68,7 @@ def test_bad_usage_exits_4(command, words):
     assert "Traceback" not in outcome.output
 
 
+@pytest.mark.slow
 def test_stopping_at_the_first_failure_exits_1_under_xdist_too(spec, run):
     assert run(spec("values.py:last_column_wrong", grids=TWO), "-x", "-n2").status == 1
 
@@ -94,6 +96,7 @@ def test_require_fails_a_skip_and_an_emulation(spec, run):
     assert (outcome.status, [case["result"] for case in outcome.cases]) == (1, ["failure", "failure", "passed"])
 
 
+@pytest.mark.slow
 def test_a_failures_command_reproduces_it(spec, run, write, tmp_path, environment):
     write("my kernels/k.py", "def wrong(x, n): return x * (n - 36)")
     path = spec(
@@ -136,6 +139,7 @@ def test_a_mistake_in_a_kernels_option(command, option, words):
     assert (outcome.status, words in outcome.output) == (4, True), outcome.output
 
 
+@pytest.mark.slow
 def test_run_ignores_the_projects_pytest_settings_and_remembers_failures(spec, run, write):
     write("pytest.ini", "[pytest]\naddopts = --no-such-option")
     write("conftest.py", "raise SystemExit('loaded')")

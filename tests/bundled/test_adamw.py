@@ -45,6 +45,7 @@ def test_the_lists_match_and_the_moments_start_at_zero(bundled, tensors, n, step
     assert all(((each > 0) == (step > 1)).all() for each in squares)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hides_nan", [False, True])
 def test_a_nan_in_a_list_of_gradients_must_reach_the_parameters(write, run, hides_nan):
     code = f"""

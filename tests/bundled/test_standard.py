@@ -88,10 +88,17 @@ def is_a_known_fault(case, verdict):
     return is_of_odd_rows and "bounds" in verdict.failures and reads_past_odd_rows()
 
 
-@pytest.mark.parametrize("step", [12, pytest.param(1, marks=pytest.mark.slow)])
+ON_A_CPU = [
+    path.stem for path in ADAPTERS if path.parent.name == "torch" and "cpu" in loading.load(path).implementations
+]
+
+
 @pytest.mark.parametrize(
-    "name",
-    [path.stem for path in ADAPTERS if path.parent.name == "torch" and "cpu" in loading.load(path).implementations],
+    ("name", "step"),
+    [
+        *[(name, 12) for name in ("torch_gemm", "torch_attention", "torch_rms_norm", "torch_adamw")],
+        *[pytest.param(name, 1, marks=pytest.mark.slow) for name in ON_A_CPU],
+    ],
 )
 def test_torchs_cpu_kernels_pass_but_for_a_known_fault(supervisor, name, step):
     verdicts = on_the_cpu(supervisor, name, step)
@@ -102,6 +109,7 @@ def test_torchs_cpu_kernels_pass_but_for_a_known_fault(supervisor, name, step):
     assert counts["judged"] >= 10 and counts["judged"] > counts["other"]
 
 
+@pytest.mark.slow
 def test_torchao_fails_only_on_blocks_with_the_smallest_scale(supervisor):
     pytest.importorskip("torchao")
     verdicts = on_the_cpu(supervisor, "torchao_mx_quantize", 12)
@@ -109,6 +117,7 @@ def test_torchao_fails_only_on_blocks_with_the_smallest_scale(supervisor):
     assert failed == {case for case in verdicts if "data=scales" in case.id} and len(failed) == 6
 
 
+@pytest.mark.slow
 def test_a_kernel_with_no_backward_pass_opts_out_on_the_command_line(write, run):
     write("mine.py", "def kernel(x):\n    return x.detach().float().softmax(-1).to(x.dtype)")
     words = ["softmax", "--kernel", "mine.py:kernel@cpu", "--case", "*/models/rows=512,*"]

@@ -55,6 +55,7 @@ OPS = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kernel", "could_show"),
     [

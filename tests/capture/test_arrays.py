@@ -65,6 +65,7 @@ def test_in_a_spec(judge, passed):
     assert passed(judge("ops.py:only_returns_one"))
 
 
+@pytest.mark.slow
 def test_a_recorded_kernel_gets_arrays_again(write, command, run):
     write(
         "ops.py", "import numpy\ndef relu(x): return x.astype('float32').clip(0, 1)\ndef reference(x): return x.relu()"

@@ -277,6 +277,7 @@ def test_a_leak_that_bypasses_torch(alone, how):
     assert list(verdict.failures) == ["leak"] * ("keeps" in how)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "check"),
     [

@@ -29,6 +29,7 @@ def compiled(spec, run, tmp_path, device):
     return compiled
 
 
+@pytest.mark.slow
 def test_a_kernels_configs_are_compiled_together_and_a_fresh_process_compiles_nothing(compiled):
     for expected in ({"thread": 3}, {}):
         outcome, builds = compiled("drops_the_tail")

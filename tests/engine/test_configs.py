@@ -140,6 +140,7 @@ SIZES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", SIZES)
 def test_a_pruned_config_is_judged_only_where_its_key_can_bring_it(spec, judge_all, device, passed, sizes):
     def verdict(name, **settings):

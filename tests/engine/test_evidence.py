@@ -234,6 +234,7 @@ def test_errors_that_change_as_rounding_does(kernel, operands):
     assert "inputs move a little" in advised(kernel, torch.mm, args, {"operands": operands})
 
 
+@pytest.mark.slow
 def test_a_chain_is_known_by_its_error_and_lost_terms_are_not_taken_for_one():
     def chain(x):
         return torch.tensor(np.add.accumulate(x.numpy() ** 2)[-1])

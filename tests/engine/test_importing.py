@@ -17,6 +17,7 @@ REGISTERS = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "module"), [("mine.py", "mine"), ("folder/mine.py", "folder.mine"), ("pack/mine.py", "pack.mine")]
 )
@@ -36,6 +37,7 @@ def test_a_file_loads_alone_if_its_package_cannot(spec, run, write):
     assert run(spec("pack/mine.py:kernel")).status == 0
 
 
+@pytest.mark.slow
 def test_a_file_in_a_package_imports_its_sibling_and_runs_once(spec, run, write):
     write("pack/__init__.py", ""), write("pack/helper.py", "")
     write("pack/mine.py", REGISTERS + "    import helper")

@@ -238,6 +238,7 @@ def test_a_kernel_that_is_not_deterministic_is_held_to_the_tolerance(judge, pass
     assert only(judge("memory.py:goes_wrong_later", device, **LOOSE), "repeat")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["grows_its_buffer", "many_temporaries"])
 def test_guards_do_not_get_in_a_right_wrappers_way(judge, passed, device, kernel):
     assert passed(judge(f"memory.py:{kernel}", device))

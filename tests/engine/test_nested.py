@@ -109,6 +109,7 @@ OPTIMIZER = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("oracle", "tolerance"), [("moved", "auto"), ("by_name", "exact")])
 def test_a_list_of_tensors_is_written_in_place(judge, passed, streaming, oracle, tolerance):
     keys = {

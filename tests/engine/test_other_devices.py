@@ -39,6 +39,7 @@ def on(judge, write):
     return on
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "change"), [("npu", "module._sleep = refuse"), ("xpu", "del module.default_stream")])
 def test_streams_are_checked_without_sleep_and_without_a_named_default_stream(on, passed, kind, change):
     verdict = on(kind, change)

@@ -169,6 +169,7 @@ def test_a_refusal_costs_no_shape(spec, run, command):
     assert shrunk.status == 0 and "n=7,mode=b" in shrunk.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_a_refusal_is_never_a_pass_and_the_run_says_what_it_proved(spec, run, write, workers):
     outcome = run(spec("ops.py:right", **KEYS), "-n", workers)
@@ -181,6 +182,7 @@ def test_a_refusal_is_never_a_pass_and_the_run_says_what_it_proved(spec, run, wr
     assert decided.proved[0][0] == "double/impl: 5 of 5 shapes judged"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("implementation", "is_excused"),
     [({}, False), ({"may_reject": {"match": ".", "when": "n > 4"}}, True), ({"where": "n < 8"}, True)],
@@ -242,6 +244,7 @@ def test_what_was_proved_does_not_depend_on_the_order_of_results():
     assert forward.lines() == backward.lines() and "x.layout = sliced, transposed" in forward.lines()[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "is_refusal"), [("raise RuntimeError('batch size must be positive')", True), ("1 / len(q)", False)]
 )

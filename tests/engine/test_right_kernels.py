@@ -140,6 +140,7 @@ SCALED = """
 """
 
 
+@pytest.mark.slow
 def test_a_computed_scalar_hides_no_stale_result_and_spoils_no_graph(judge, passed, streaming):
     inputs = {"x": X, "z": X, "largest": {"from": "ops.py:largest"}}
     verdict = judge(code=SCALED, device=streaming, inputs=inputs, **OWN)
@@ -181,6 +182,7 @@ def test_a_function_that_draws_into_an_earlier_input_draws_afresh_for_other_data
     assert "repeat" in judge(code=code, inputs=inputs, **OWN).failures
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plan", ["returns_it", "returns_nothing", "returns_a_global"])
 def test_a_step_that_plans_the_cases_object_leaves_it_planned_for_every_call(judge, passed, streaming, plan):
     code = """
@@ -239,6 +241,7 @@ def test_a_kernel_that_works_in_place_and_returns_its_input(judge, passed, devic
     assert passed(judge(device=device, implementation={"skip_checks": {"inputs": "in place"}}, **keys))
 
 
+@pytest.mark.slow
 def test_a_triton_kernel_on_the_cpu_is_pointed_to_emulation(spec, run):
     pytest.importorskip("triton")
     file = Path(__file__).parents[1] / "kernels" / "in_triton.py"

@@ -27,6 +27,7 @@ OPERATORS = {
 }
 
 
+@pytest.mark.slow
 def test_torchs_own_operators(spec, judge_all, passed, device):
     # One function for all, so that they share a worker.
     code = "def kernel(x, name):\n" + "".join(f"    if name == {n!r}: return {op[0]}\n" for n, op in OPERATORS.items())

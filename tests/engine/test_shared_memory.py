@@ -57,6 +57,7 @@ def verdicts(spec, judge_all, supervisor, write):
     supervisor.restart()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chance", [0, 0.3, 0.6, 1])
 def test_every_case_names_shared_memory_however_often_it_is_wiped(verdicts, chance):
     found = verdicts("reads_it", chance)

@@ -30,6 +30,7 @@ def test_their_passes_beside_our_skips_are_a_pass(suite, spec, write, command, w
     assert command("pytest", "--require=npu", *workers).status == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["conftest.py", "tests/conftest.py"])
 def test_their_options_stay_theirs(suite, spec, write, command, where):
     spec("values.py:returns")
@@ -56,6 +57,7 @@ def test_options_that_a_deeper_conftest_adds_late_do_not_clash(suite, spec, writ
     assert command("pytest").status == 0
 
 
+@pytest.mark.slow
 def test_a_failures_command_avoids_their_options(suite, spec, write, command, tmp_path, environment):
     spec("values.py:last_column_wrong", grids={"main": {"axes": {"rows": [2], "n": [3, 4]}}})
     write("tests/conftest.py", THEIR_OPTIONS)

@@ -23,6 +23,7 @@ def test_workers_take_the_visible_devices_in_turn(monkeypatch):
     assert [index(worker) for worker in ("", "gw0", "gw1", "gw2", "gw3", "gw10")] == [0, 0, 1, 2, 0, 1]
 
 
+@pytest.mark.slow
 def test_large_cases_take_turns_and_waiting_is_not_timed(spec, run, tmp_path, device):
     code = """
         def kernel(x): return x + x

@@ -229,6 +229,7 @@ def test_xdist_workers_and_their_subprocesses_are_recorded(record, write, cases)
     assert sorted(len(arguments(case)["x"]) for case in cases()) == [2, 3, 9]
 
 
+@pytest.mark.slow
 def test_a_kernel_in_the_script_itself_and_a_killed_program(record, write, run):
     write(
         "serve.py",
@@ -338,6 +339,7 @@ def test_triton_launches_are_listed_with_their_wrapper(record, write):
     assert "2  tiles:ones launches fill" in record("-c", "import tiles; tiles.ones(); tiles.ones()", kernel=None).output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "words"),
     [

@@ -53,6 +53,7 @@ def green(spec, run, write, command):
     return decide
 
 
+@pytest.mark.slow
 def test_a_run_that_stops_on_a_usage_error_leaves_no_green_report(green, command, write, tmp_path):
     write("conftest.py", 'pytest_plugins = ["kernelgate.plugin"]')
     earlier = (tmp_path / "report.xml").read_text()
@@ -87,6 +88,7 @@ def test_a_file_that_is_named_as_the_report_by_mistake_is_kept(spec, command):
     assert path.read_text() == text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("slip", "words"), [("--build-id=", "is empty"), ("--build-id= ", "is empty"), ("--typo", "--typo")]
 )

@@ -57,6 +57,7 @@ def test_a_pinned_run_does_not_ship(spec, run, write, command):
     assert blocked.status == 1 and "did not run the check configs" in blocked.output
 
 
+@pytest.mark.slow
 def test_a_failures_command_pins_its_config_and_explore_finds_it_too(spec, run, command):
     pytest.importorskip("triton")
     domain = {"axes": {"rows": [1], "n": {"range": [36, 37]}}, "layouts": ["dense"], "values": ["normal"]}

@@ -56,6 +56,7 @@ PASSES = Verdict(device="cpu", evidence="hardware", checks=("accuracy",), margin
 FAILS = replace(PASSES, findings=(Finding("accuracy", "wrong_values", "y", "1 of 2"),), margin=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [(), ("-n1", "-pkernelgate.plugin", "--build-id=b1")], ids=["bare", "xdist"])
 def test_each_call_is_a_record_whatever_its_test_does(write, command, options):
     write("tests/test_it.py", TESTS)

@@ -28,6 +28,7 @@ TWO_FAULTS = """
 """
 
 
+@pytest.mark.slow
 def test_the_terminal_shows_each_fault_once_and_junit_has_every_case(spec, run):
     path = spec(code=TWO_FAULTS, grids={"main": {"axes": {"rows": [30, 4, 200], "n": [5, 6, 7]}}})
     outcome = run(path)
@@ -120,6 +121,7 @@ def reruns(outcome):
     return [shlex.split(line.partition("rerun: ")[2]) for line in outcome.output.splitlines() if "rerun: " in line]
 
 
+@pytest.mark.slow
 def test_the_blockers_commands_clear_them(spec, run, command, write, tmp_path):
     grids = {"main": {"axes": {"rows": [1], "n": [1, 2]}}, "big": {"large": True, "axes": {"rows": [2], "n": [1]}}}
     run(spec("values.py:returns", grids=grids), "--case=*n=1", "--build-id=it's mine")
@@ -129,6 +131,7 @@ def test_the_blockers_commands_clear_them(spec, run, command, write, tmp_path):
     assert command("kernelgate", "gate", *tmp_path.glob("*.xml"), "--policy=release.yaml").status == 0
 
 
+@pytest.mark.slow
 def test_a_blockers_command_repeats_a_failure_that_needs_an_earlier_case(spec, run, command, write):
     code = """
         first = []

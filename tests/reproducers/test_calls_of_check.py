@@ -67,6 +67,7 @@ def saved(tmp_path):
     return saved
 
 
+@pytest.mark.slow
 def test_a_module_is_constructed_as_its_user_would(imported, saved, held_to_its_word):
     module = imported(MODULES).Norm(5, eps=0.01).eval()
     weight, state = module.weight, torch.get_rng_state()

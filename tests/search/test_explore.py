@@ -121,6 +121,7 @@ def test_it_takes_a_kernel_option_and_a_spec_with_only_a_domain(spec, explore, r
     assert run("more.yaml", "--case=*/candidate/*").status == 1
 
 
+@pytest.mark.slow
 def test_masked_rows_fall_in_the_same_places_of_two_inputs(spec, searched):
     tensor = {"shape": ["rows", "n"], "dtype": "float32"}
     outputs = {"y": tensor | {"tolerance": {"rtol": 1e-4, "atol": 1e-4}}}
@@ -186,6 +187,7 @@ def test_with_no_domain_a_refusal_is_listed_and_the_oracles_is_dropped(spec, exp
     assert re.search(r"refused:\n.*three is not supported", outcome.output) and "Dropped, since" in outcome.output
 
 
+@pytest.mark.slow
 def test_it_goes_on_after_a_crash_and_a_hang(spec, explore):
     code = """
         def kernel(x):

@@ -87,6 +87,7 @@ def test_a_failure_that_needs_an_earlier_case_does_not_count(shrunk):
     assert shrunk(line)[0] == ["[1, 5]"]
 
 
+@pytest.mark.slow
 def test_limits_and_nothing_to_shrink(shrunk):
     found, text = shrunk("y[:, 500:] = 0", limit=2)
     assert found == ["[1, 1000]"] and "Stopped at --max-runs" in text

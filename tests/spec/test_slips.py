@@ -106,6 +106,7 @@ def test_a_likely_slip_gets_a_warning(written, keys, mend):
     assert f"s.yaml:{LINES[next(iter(keys))]}: " in warning and mend in warning
 
 
+@pytest.mark.slow
 def test_every_command_that_reads_a_spec_gives_the_warning(written, write, run, command):
     written(word="[no]")
     write("child.yaml", "version: 1\nextends: s.yaml")

@@ -147,6 +147,7 @@ def test_a_bias_may_start_the_accumulator(oracle):
     failure(lambda a, b, bias: from_the_bias(a, b, bias.half().float()), oracle, args)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [2**14, 2**21])
 def test_a_running_log_sum_may_not_lose_a_thousandth(device, length):
     def oracle(x):

@@ -28,6 +28,7 @@ def stale(spec):
     return spec(code=STALE, oracle="ops.py:oracle", grids=grids)
 
 
+@pytest.mark.slow
 def test_the_failure_names_the_earlier_case_and_its_command_fails(stale, run, command):
     first, _, failed, *_ = run(stale).cases
     assert (failed["result"], failed["after"]) == ("failure", first["case"]) and first["case"] in failed["text"]
@@ -169,6 +170,7 @@ def under_pytest(write, command):
     return under_pytest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["-n0", "-n1"])
 def test_the_next_case_runs_while_pytest_reports_and_keeps_its_own_output(noting, under_pytest, workers):
     noting("print('rows', len(x)); len(x) == 3 and os.abort()", [1, 2, 3, 4])
