@@ -9,7 +9,7 @@ def params(_noise: Tensor, dtype: torch.dtype, has_empty: bool) -> list[Tensor]:
 
 
 def grads(_gradient: Tensor, tensors: int, has_empty: bool) -> list[Tensor]:
-    return _cut(_gradient.view(tensors, -1), _gradient.dtype, has_empty)
+    return _cut(_gradient.view(tensors, len(_gradient) // tensors), _gradient.dtype, has_empty)
 
 
 def exp_avgs(_noise: Tensor, _gradient: Tensor, step: int, state_dtype: torch.dtype, has_empty: bool) -> list[Tensor]:

@@ -37,7 +37,7 @@ grids:
         [[offset, dense, dense, dense], [dense, offset, dense, dense], [dense, dense, offset, dense], [dense, dense, dense, offset], [sliced, sliced, dense, dense],
          [transposed, dense, dense, dense], [dense, transposed, dense, dense], [dense, dense, transposed, dense], [dense, dense, dense, transposed]]
   lists:  # longer than one launch takes; and with the first tensor, the last and one between empty
-    axes: {"tensors, n, has_empty": [[36, 100, false], [37, 70001, false], [131, 33, false], [5, 100, true], [38, 100, true]], staggered: [false, true]}
+    axes: {"tensors, n, has_empty": [[36, 100, false], [37, 70001, false], [131, 33, false], [5, 100, true], [38, 100, true], [2, 0, true]], staggered: [false, true]}
     may_reject: {match: ".", when: has_empty}
   large:  # more blocks than one launch takes
     large: true

@@ -22,7 +22,7 @@ domain:
     dtype: [bfloat16, float16, float32]
   where: (tokens * width + sequences * state_len) * dim < 2**24
   values: [normal, shifted, large, tiny, same_sign, clustered, tied, outliers, zero_rows]
-  may_reject: {match: ".", when: dim % 8 or width != 4 or spare or dtype == float32 or activation != 'silu'}
+  may_reject: {match: ".", when: dim % 8 or width != 4 or spare or dtype == float32 or activation != 'silu' or tokens == 0}
 
 grids:
   sweep: {generate: auto, where: (tokens * width + sequences * state_len) * dim < 2**22}
@@ -31,6 +31,9 @@ grids:
       prompts, split, padded, dim, width, has_bias, activation, dtype: [[9, even, true, 64, 4, false, silu, bfloat16]]
       tokens: [13, 22, 31, 49]
       spare: [0, 5]
+  ends:
+    axes: {"tokens, split": [[0, some_empty], [16390, uneven], [32771, uneven], [65537, uneven]],
+      "prompts, sequences, padded, dim, width, spare, has_bias, activation, dtype": [[2, 2, false, 64, 4, 0, false, silu, bfloat16]]}
   models:  # Mamba-2 2.7B and Qwen3-Next. Servers store a state with its channels last
     axes:
       dim, has_bias, conv_states.layout: [[5376, true, dense], [8192, false, transposed]]
