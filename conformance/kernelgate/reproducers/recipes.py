@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from kernelgate.engine.memory import allocations
 from kernelgate.engine.memory.poison import HIGH, LOW, NAN
@@ -184,7 +184,7 @@ class Recipes:
                 yield from (Recipe(scenes.once, damage.changed_input, (name,)) for name in self._read_only)
         yield from alike if is_bitwise and is_thorough else ()
 
-    @property
+    @cached_property
     def _named(self) -> list[str]:
         """The outputs that the failure says are wrong."""
         lines = self.verdict.failures[self.finding.check].splitlines()
