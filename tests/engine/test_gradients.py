@@ -33,6 +33,7 @@ SQUARE = """
         return Square.apply(x)
 """
 RIGHT = "2 * x * dy"
+TRUSTS_THE_LAST_STRIDE = "2 * x * (dy.as_strided(x.shape, x.stride()) if dy.stride(-1) == 1 else dy)"
 
 
 @pytest.fixture
@@ -59,11 +60,20 @@ def test_a_right_backward_pass_gets_every_check(square, judge_all, passed, strea
         ("torch.empty_like(x).add_(2 * x * dy)", "unwritten", "x.grad"),
         ("2 * x * dy.as_strided(x.shape, x.stride())", "grad", "expanded from a scalar"),
         ("2 * x * (dy if 0 in dy.stride() else dy.view(-1).view(x.shape))", "grad", "upstream gradient is transposed"),
+        (TRUSTS_THE_LAST_STRIDE, "grad", "upstream gradient is dense in its last dimension alone"),
         ("x.mul_(2) * dy", "grad", "a second backward pass"),
     ],
 )
 def test_a_faulty_backward_pass(square, judge_all, device, backward, check, words):
     assert words in judge_all(square(backward, device=device))[0].failures[check]
+
+
+@pytest.mark.parametrize("shape", [[3, "rows", "n"], [2, 3, "rows", "n"]])
+@pytest.mark.parametrize(("backward", "failed"), [(RIGHT, []), (TRUSTS_THE_LAST_STRIDE, ["grad"])])
+def test_an_upstream_gradient_comes_with_heads_and_tokens_swapped(square, judge_all, shape, backward, failed):
+    tensors = {"inputs": {"x": T | {"shape": shape, "grad": True}}, "outputs": {"y": T | {"shape": shape}}}
+    [verdict] = judge_all(square(backward, **tensors))
+    assert "grad" in verdict.checks and [*verdict.failures] == failed
 
 
 def test_an_activation_that_is_saved_where_the_next_call_overwrites_it(spec, judge_all, device):

@@ -4,7 +4,7 @@ The other checks see one way: every input needs a gradient, and every upstream g
 compared with one that should give the same bits, and the oracle is asked only if it does not.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -56,7 +56,7 @@ def ways(harness: Harness, other: Draw) -> Iterator[Way]:
     strides = ": does the backward pass take it for dense?"
     # The region that an output ignores must keep its zeros.
     if not any((output := plan.outputs[name]) and output.ignore is not None for name in usual.used):
-        for words, view in (("expanded from a scalar, as after .sum(),", _expanded), ("transposed", _transposed)):
+        for words, view in _other_layouts([harness.data.inputs[upstream_of(name)] for name in usual.used]):
             plainly = replace(usual, upstream=lambda drawn, view=view: dense_copy(view(drawn)))  # type: ignore[misc]
             yield Way(f"whose upstream gradient is {words}", replace(usual, upstream=view), plainly, strides)
     # What is left out may be all that joins some input to an output.
@@ -80,13 +80,27 @@ def ways(harness: Harness, other: Draw) -> Iterator[Way]:
     yield Way("under torch.inference_mode()", replace(usual, wanted=(), mode=torch.inference_mode))
 
 
+def _other_layouts(upstreams: list[Tensor]) -> Iterator[tuple[str, Callable[[Tensor], Tensor]]]:
+    """Each view lies in the drawn tensor, so a kernel that misreads it gets wrong values, and no fault."""
+    yield "expanded from a scalar, as after .sum(),", _expanded
+    for words, view in (("transposed", _transposed), ("dense in its last dimension alone", _with_dense_rows)):
+        if any(view(drawn).stride() != drawn.stride() for drawn in upstreams):
+            yield words, view
+
+
 def _expanded(drawn: Tensor) -> Tensor:
-    """Both views lie in the drawn tensor, so a kernel that misreads them gets wrong values, and no fault."""
     return drawn.as_strided(drawn.shape, [0] * drawn.dim())
 
 
 def _transposed(drawn: Tensor) -> Tensor:
     return drawn.as_strided(drawn.shape, strides_of("transposed", tuple(drawn.shape), 0))
+
+
+def _with_dense_rows(drawn: Tensor) -> Tensor:
+    """As after a swap of heads and tokens, or else after .sum(0). A test of the last stride lets these through."""
+    if drawn.dim() == 2:
+        return drawn[:1].expand_as(drawn)
+    return drawn.as_strided(drawn.shape, strides_of("transposed", tuple(drawn.shape), 1))
 
 
 def _outputs(harness: Harness, passes: Passes, label: str, watch: Watch) -> Outputs:
