@@ -4,6 +4,7 @@ torch flash, log-sum-exp: sdpa/flash/edges/batch=1,kv_heads=2,q_len=129,size=128
 torch flash, many sequences: sdpa/flash/edges/batch=65537,kv_heads=1,q_len=1,size=64,group=1,dtype=float16
 torch varlen_attn, grouped heads: varlen/varlen_attn/explored/tokens=1,sequences=2,split=uneven,cached=0,kv_heads=2,group=3,size=64,causal=false,sharpness=1,dtype=float16
 torch varlen_attn, no tokens: varlen/varlen_attn/edges/tokens=0,sequences=2,split=even,kv_heads=1,group=1,size=64,dtype=float16
+torch efficient, odd stride: torch_attention/efficient/explored/batch=2,kv_heads=1,group=1,q_len=1,kv_len=2,size=64,sharpness=1,return_lse=false,dtype=float16,causal=false,window=null,q.layout=sliced
 torch cuDNN, unaligned: torch_attention/cudnn/explored/batch=1,kv_heads=1,group=1,q_len=5,kv_len=2,size=64,sharpness=1,return_lse=false,dtype=float16,causal=false,window=null,q.layout=offset,k.layout=offset,v.layout=offset
 torch cuDNN, upstream strides: torch_attention/cudnn/explored/batch=2,kv_heads=3,group=1,q_len=6,kv_len=6,size=64,sharpness=1,return_lse=false,dtype=float16,causal=false,window=null
 torch cuDNN, empty batch: torch_attention/cudnn/edges/batch=0,kv_heads=1,q_len=5,size=64,group=1,dtype=float16
@@ -12,6 +13,8 @@ torch grouped_mm, strided offsets: torch_grouped_gemm/cutlass/explored/rows=16,e
 torch layer_norm, bias alone: torch_layer_norm/cuda/explored/rows=65537,n=2,dtype=float16,has_residual=false,eps=1e-05
 torch cross_entropy, smoothing: torch_cross_entropy/cuda/explored/rows=1,vocab=8192,dtype=float16,ignored=0,ignore_index=-100,label_smoothing=0.1,reduction=mean
 torch cross_entropy, many rows: torch_cross_entropy/cuda/explored/rows=65537,vocab=2,dtype=float16,ignored=0,ignore_index=-100,label_smoothing=0.0,reduction=mean
+torch matmul with AMX, odd rows: torch_gemm/cpu/explored/m=17,n=2,k=121,batch=[],dtype=bfloat16,allow_tf32=false,has_bias=false,a.layout=sliced
+torch instance_norm on a CPU: instance_norm/cpu/small/rows=2,n=128
 torch AdamW on a CPU, strides: torch_adamw/cpu/explored/tensors=1,n=4096,dtype=float32,grads.layout=transposed
 torchao FP8, a row of zeros: torchao_fp8_quantize/inference/explored/rows=3,n=16,scaling=token,group=0,use_ue8m0=false,quant_dtype=float8_e4m3fn,fusion="none",dtype=bfloat16,x.values=zero_rows
 Liger cross-entropy, transposed: liger_cross_entropy/triton/explored/rows=2,vocab=2,dtype=float32,ignored=0,ignore_index=-100,label_smoothing=0.0,reduction=mean,logits.layout=transposed
@@ -57,3 +60,6 @@ FlashInfer decode, unaligned: flashinfer_paged_attention/cuda/explored/batch=1,l
 FlashInfer decode, strided query: flashinfer_paged_attention/cuda/explored/batch=1,longest=16,page_size=16,shared=0,kv_heads=1,group=1,size=128,append=false,sharpness=1,dtype=float16,q.layout=strided
 FlashInfer softmax, unaligned: flashinfer_softmax/cuda/explored/rows=1,n=4,dtype=float32,x.layout=offset
 FlashInfer sampling, no rows: flashinfer_sampling/cuda/explored/rows=0,vocab=72,top=null,p=1.0,dtype=float32
+FlashInfer RMSNorm, unaligned rows: flashinfer_rms_norm/cuda/explored/rows=3,n=4,dtype=float16,has_residual=false,eps=1e-06,x.layout=sliced
+FlashInfer RMSNorm, no rows: flashinfer_rms_norm/cuda/explored/rows=0,n=4,dtype=float16,has_residual=false,eps=1e-06
+FlashInfer layer norm, no rows: flashinfer_layer_norm/cuda/explored/rows=0,n=4,dtype=bfloat16,has_residual=false,eps=1e-05
