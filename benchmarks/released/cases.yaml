@@ -10,7 +10,7 @@ torch cuDNN, upstream strides: torch_attention/cudnn/explored/batch=2,kv_heads=3
 torch cuDNN, empty batch: torch_attention/cudnn/edges/batch=0,kv_heads=1,q_len=5,size=64,group=1,dtype=float16
 torch grouped_mm, after a sum: torch_grouped_gemm/bare/explored/rows=301,experts=1,n=8,k=8,split=even,dtype=bfloat16
 torch grouped_mm, strided offsets: torch_grouped_gemm/cutlass/explored/rows=16,experts=2,n=8,k=8,split=even,dtype=bfloat16,offsets.layout=strided
-torch layer_norm, bias alone: torch_layer_norm/cuda/explored/rows=65537,n=2,dtype=float16,has_residual=false,eps=1e-05
+torch layer_norm, bias alone: torch_layer_norm/cuda/explored/rows=65537,n=2,dtype=float32,has_residual=false,eps=1e-05
 torch cross_entropy, smoothing: torch_cross_entropy/cuda/explored/rows=1,vocab=8192,dtype=float16,ignored=0,ignore_index=-100,label_smoothing=0.1,reduction=mean
 torch cross_entropy, many rows: torch_cross_entropy/cuda/explored/rows=65537,vocab=2,dtype=float16,ignored=0,ignore_index=-100,label_smoothing=0.0,reduction=mean
 torch matmul with AMX, odd rows: torch_gemm/cpu/explored/m=17,n=2,k=121,batch=[],dtype=bfloat16,allow_tf32=false,has_bias=false,a.layout=sliced

@@ -77,6 +77,7 @@ def test_an_accident_is_no_refusal(function):
         *(asserted, lambda: A.T.view(-1), lambda: torch.mm(CUBE, A), lambda: A.int().softmax(0)),
         lambda: {torch.float16: 1}[A.dtype],
         lambda: A.bfloat16().numpy(),
+        lambda: torch._check(False, lambda: "params and grads must have same dtype, device, and layout"),
         lambda: raising(ValueError("n is out of range: the sizes must match the tile's")),
         lambda: raising(NotImplementedError()),
         lambda: raising(RuntimeError("cuDNN error: CUDNN_STATUS_NOT_SUPPORTED")),

@@ -390,6 +390,13 @@ GRADIENTS = [
         backward("return dy * (2 + (dy.stride(0) == 1 < dy.stride(1)))"),
         **WITH_GRADIENT,
     ),
+    case(
+        "the strides of an earlier upstream",
+        "grad",
+        backward("if all(dy.stride()): dy = dy.as_strided(dy.shape, state.setdefault(dy.shape, dy.stride()))"),
+        "first_x",
+        **WITH_GRADIENT,
+    ),
     case("an upstream that it refuses", "grad: ZeroDivisionError", backward("1 / dy.stride(1)"), **WITH_GRADIENT),
     case(
         "a second backward pass",

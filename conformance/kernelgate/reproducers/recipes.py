@@ -91,8 +91,8 @@ class Recipes:
             yield from self._in_other_ways() if check in ("bounds", "inputs", "configs") else ()
 
     def _in_other_ways(self) -> Iterator[Recipe]:
-        """The way that the failure names comes first."""
-        ways = sorted(self.subject.ways, key=lambda way: f"a call {way.words}" not in self.finding.message)
+        """Only the way that the failure names, if it names one."""
+        ways = [way for way in self.subject.ways if f"a call {way.words}" in self.finding.message] or self.subject.ways
         yield from (Recipe(scenes.once, way=way) for way in ways)
         yield from (Recipe(scenes.twice, way=way) for way in ways if way.plainly)
 
@@ -171,6 +171,11 @@ class Recipes:
         is_thorough = finding.check not in ("stream", "overlap", "graph", "thread", "compile")  # which poison nothing
         alike = [Recipe(scenes.many_times_alike, damage.same_as_before, (name,)) for name in self._stored]
         yield from alike if finding.grade is Grade.LIMITED and finding.kind == Kind.VARYING else ()
+        if finding.check == "grad":  # it is the way of calling that shows these, and seldom the memory
+            plain = next(self._memories(is_thorough=True))
+            yield from (
+                replace(each, judge=judges.each_element, judged=outputs[:1], memory=plain) for each in self._scenes()
+            )
         for number, recipe in enumerate(self._scenes()):
             for judge, memory in itertools.product(
                 _WITH_VALUES[:-1], self._memories(is_thorough=is_thorough and not number)

@@ -77,6 +77,4 @@ def by_limit_or_auto(
         return replace(second, figures=missed.figures)
     headline = str(missed.problem).partition("\n")[0]
     problem = f"{headline}\nThe limit was chosen for other data, but {how}:\n{second.problem}"
-    if auto and "exact" not in tolerance:
-        problem += "\nTo declare a precision, add it beside the limit, as in `auto: {steps: dtype}`."
     return replace(missed, problem=problem, margin=min(missed.margin, second.margin))

@@ -43,6 +43,7 @@ _ACCIDENTS = re.compile("|".join([_FAILED_LAUNCH, _FAILED_BUILD, _BAD_CALL, _TOR
 # For an error that no `raise` or `assert` of the kernel's gave. It may still be a check in compiled code.
 _LIMIT = re.compile(
     r"(?i)support|not implemented|multiple of|divisible|\balign|unalign|contiguous|stride|power of (2|two)"
+    r"|layout|memory.format|channels.last|\bdense|non.?overlapping"
     r"|at (most|least)|too (large|long|big|small)|exceeds the (max|limit)"
 )
 _MISMATCH = re.compile(

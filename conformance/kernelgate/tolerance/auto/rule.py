@@ -80,8 +80,8 @@ class AutoRule:
                 )
             return ruling
         lines = list(self._describe_failure(name, got, outcome, wrong))
-        # A lean shows in more than a few elements.
-        if shares.largest > 1 and wrong.count < FEW * got.numel():
+        # A lean shows in more than a few elements, and does not explain a NaN.
+        if math.isinf(shares.largest) or (shares.largest > 1 and wrong.count < FEW * got.numel()):
             return ruling._replace(lines=lines)
         if lean := diagnosis.lean(got, outcome):
             lines.append(lean)
