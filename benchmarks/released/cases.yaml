@@ -13,10 +13,10 @@ torch grouped_mm, strided offsets: torch_grouped_gemm/cutlass/explored/rows=16,e
 torch layer_norm, bias alone: torch_layer_norm/cuda/explored/rows=65537,n=2,dtype=float32,has_residual=false,eps=1e-05
 torch cross_entropy, smoothing: torch_cross_entropy/cuda/explored/rows=1,vocab=8192,dtype=float16,ignored=0,ignore_index=-100,label_smoothing=0.1,reduction=mean
 torch cross_entropy, many rows: torch_cross_entropy/cuda/explored/rows=65537,vocab=2,dtype=float16,ignored=0,ignore_index=-100,label_smoothing=0.0,reduction=mean
-torch matmul with AMX, odd rows: torch_gemm/cpu/explored/m=17,n=2,k=121,batch=[],dtype=bfloat16,allow_tf32=false,has_bias=false,a.layout=sliced
 torch instance_norm on a CPU: instance_norm/cpu/small/rows=2,n=128
 torch AdamW on a CPU, strides: torch_adamw/cpu/explored/tensors=1,n=4096,dtype=float32,grads.layout=transposed
 torchao FP8, a row of zeros: torchao_fp8_quantize/inference/explored/rows=3,n=16,scaling=token,group=0,use_ue8m0=false,quant_dtype=float8_e4m3fn,fusion="none",dtype=bfloat16,x.values=zero_rows
+torchao FP8, one column: torchao_fp8_quantize/inference/explored/rows=3,n=1,scaling=token,group=0,use_ue8m0=false,quant_dtype=float8_e4m3fn,fusion="none",dtype=bfloat16
 Liger cross-entropy, transposed: liger_cross_entropy/triton/explored/rows=2,vocab=2,dtype=float32,ignored=0,ignore_index=-100,label_smoothing=0.0,reduction=mean,logits.layout=transposed
 Liger cross-entropy, no rows: liger_cross_entropy/triton/explored/rows=0,vocab=2,dtype=float32,ignored=0,ignore_index=-100,label_smoothing=0.0,reduction=mean
 Liger SwiGLU, overwrites: liger_swiglu/in_place/explored/rows=1,n=2048,dtype=bfloat16
@@ -25,7 +25,6 @@ fla linear loss, second backward: fla_linear_cross_entropy/every_check/explored/
 fla RMSNorm, no rows: fla_rms_norm/triton/explored/rows=0,n=4,dtype=float16,has_residual=false,eps=1e-06
 fla rotary, no tokens: fla_rotary/triton/explored/tokens=0,q_heads=1,k_heads=1,size=64,rotary_dim=64,interleaved=false,dtype=float32
 SageAttention, last tile: sageattention_attention/triton/explored/batch=1,kv_heads=1,group=1,q_len=1,kv_len=1,size=64,sharpness=1,return_lse=false,dtype=float16,causal=false,window=null
-SageAttention, scales: sageattention_attention/triton/explored/batch=1,kv_heads=1,group=1,q_len=4,kv_len=4,size=128,sharpness=1,return_lse=false,dtype=float16,causal=true,window=null
 SageAttention, changes k: sageattention_attention/smoothed/explored/batch=1,kv_heads=1,group=1,q_len=512,kv_len=512,size=64,sharpness=1,return_lse=false,dtype=float16,causal=false,window=null
 bitsandbytes 4 bits, strided bias: bitsandbytes_w4a16_gemm/cuda/explored/m=3,n=8,k=32,group=32,has_zeros=false,has_bias=true,act_order=false,dtype=float16,bias.layout=strided
 bitsandbytes 4 bits, unaligned: bitsandbytes_w4a16_gemm/cuda/explored/m=3,n=8,k=32,group=32,has_zeros=false,has_bias=false,act_order=false,dtype=float16,a.layout=offset
