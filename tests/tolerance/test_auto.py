@@ -135,6 +135,12 @@ def test_the_last_cast_is_the_final_rounding_and_allows_no_other(draw, deliver):
     assert not passes(right, lambda x: deliver(x.float() * 1.37), x)
 
 
+def test_a_nan_is_not_put_down_to_truncation(draw):
+    x, y = draw(BF16, 4096), draw(BF16, 4096)
+    said = says(truncated(x.float() * y).masked_fill(x > 2, torch.nan), torch.mul, x, y)
+    assert "got nan" in said and "truncation" not in said
+
+
 @pytest.mark.parametrize("keys", [{}, {"steps": "bfloat16"}])
 def test_truncation_is_stopped_and_named(draw, keys):
     x, y = draw(BF16, 4096), draw(BF16, 4096)

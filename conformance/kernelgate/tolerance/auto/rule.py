@@ -81,9 +81,9 @@ class AutoRule:
             return ruling
         lines = list(self._describe_failure(name, got, outcome, wrong))
         # A lean shows in more than a few elements, and does not explain a NaN.
-        if math.isinf(shares.largest) or (shares.largest > 1 and wrong.count < FEW * got.numel()):
+        if shares.largest > 1 and wrong.count < FEW * got.numel():
             return ruling._replace(lines=lines)
-        if lean := diagnosis.lean(got, outcome):
+        if (lean := diagnosis.lean(got, outcome)) and not _has_stray_nan(got, outcome.spread.exact):
             lines.append(lean)
         return ruling._replace(lines=lines)
 
