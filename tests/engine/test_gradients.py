@@ -395,6 +395,14 @@ def test_a_gradient_that_is_all_zeros_is_no_error():
     kernelgate.check(attention, attention, [torch.randn(s, generator=generator, requires_grad=True) for s in shapes])
 
 
+def with_a_dense_upstream(q, k, v):
+    """cuDNN's attention really is wrong if the upstream gradient's strides change: see docs/evidence.md."""
+    y = torch.nn.functional.scaled_dot_product_attention(q, k, v)
+    if y.requires_grad:
+        y.register_hook(torch.Tensor.contiguous)
+    return y
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("name", ["FLASH", "EFFICIENT", "CUDNN", "layer_norm", "rms_norm", "softmax", "cross_entropy"])
@@ -408,7 +416,8 @@ def test_no_alarm_for_torchs_backward_passes(name, dtype):
     if name.isupper():
         with attention.sdpa_kernel(getattr(attention.SDPBackend, f"{name}_ATTENTION")):
             function, args = functional.scaled_dot_product_attention, [draw(2, 2, 200, 64) for _ in range(3)]
-            kernelgate.check(function, function, args, skip_checks=["repeat"])  # they add with atomics
+            kernel = with_a_dense_upstream if name == "CUDNN" else function
+            kernelgate.check(kernel, function, args, skip_checks=["repeat"])  # they add with atomics
         return
     function, args = {
         "layer_norm": (lambda x, w: functional.layer_norm(x, w.shape, w), (draw(70, 1000), draw(1000))),

@@ -1,7 +1,6 @@
 import json
 from pathlib import Path
 
-import jsonschema
 import pytest
 
 from kernelgate.schemas import schema
@@ -51,6 +50,8 @@ def imported(command):
 
 @pytest.fixture
 def verdicts(run, tmp_path):
+    jsonschema = pytest.importorskip("jsonschema")
+
     def verdicts(*words):
         outcome = run("out", "--json", "verdicts.jsonl", *words)
         lines = list(map(json.loads, (tmp_path / "verdicts.jsonl").read_text().splitlines()))
