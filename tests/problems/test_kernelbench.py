@@ -125,6 +125,16 @@ def test_folders_are_matched_by_name_and_a_broken_problem_stops_no_other(write, 
 
 
 @pytest.mark.slow
+def test_eval_mode_shows_a_candidate_that_ignores_running_statistics(write, imported, verdicts):
+    write("problem.py", PROBLEM.format(norm="BatchNorm1d(8)"))
+    batch = "F.batch_norm(self.linear(x.relu()), None, None, self.norm.weight, self.norm.bias, True)"
+    write("mine/batch.py", candidate(batch, norm="BatchNorm1d(8)"))
+    write("mine/right.py", candidate(norm="BatchNorm1d(8)"))
+    assert imported("problem.py", "--kernel", "mine", "--eval").status == 0
+    assert {name: line["grade"] for name, line in verdicts()[1].items()} == {"batch": "wrong", "right": "passed"}
+
+
+@pytest.mark.slow
 def test_an_edited_spec_is_never_replaced_and_the_gate_sees_a_changed_problem(write, imported, run, command, tmp_path):
     problem = write("problem.py", PROBLEM.format(norm="LayerNorm(8)"))
     write("right.py", candidate())

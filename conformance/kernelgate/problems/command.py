@@ -38,7 +38,7 @@ class _Outcome(NamedTuple):
 
 
 def import_problems(
-    given: Sequence[Path], kernels: Sequence[Path], folder: Path, device: str, other_sizes: bool
+    given: Sequence[Path], kernels: Sequence[Path], folder: Path, device: str, other_sizes: bool, is_training: bool
 ) -> int:
     """Gives the exit status: 1 if some problem or candidate was left out."""
     try:
@@ -49,7 +49,7 @@ def import_problems(
     problems = [file for file in _files(given) if file in given or _is_problem(file)]
     if not problems:
         raise UsageError(f"{', '.join(map(shown, given))} holds no KernelBench problem and no definition")
-    jobs = [Job(file, name, folder, device, other_sizes) for name, file in _named(problems).items()]
+    jobs = [Job(file, name, folder, device, other_sizes, is_training) for name, file in _named(problems).items()]
     strays = _share_out(kernels, jobs, is_for_one=len(given) == 1 and given[0].is_file())
     chosen = [job for job in jobs if job.candidates or not kernels]
     for stray in strays:

@@ -24,6 +24,7 @@ class Job:
     folder: Path
     device: str
     wants_other_sizes: bool
+    is_training: bool
     candidates: dict[str, Path] = field(default_factory=dict)
 
     @property

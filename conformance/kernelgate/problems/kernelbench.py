@@ -29,7 +29,8 @@ def write(job: Job) -> Iterator[str]:
         for name in ("Model", "get_inputs", "get_init_inputs")
     )
     cpu = torch.device("cpu")
-    example = Example.of(make_arguments(inputs, 0, 1, cpu), {}, model := make_oracle(kind, init, 0, cpu, True))
+    arguments, model = make_arguments(inputs, 0, 1, cpu), make_oracle(kind, init, 0, cpu, job.is_training)
+    example = Example.of(arguments, {}, model)
     # KernelBench leaves a model in training mode. But no kernel could draw the same dropout.
     if (found := freedom.of(model, example)).is_random:
         if (found := freedom.of(model.eval(), example)).is_random:
