@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from tests.outcomes import failure
 from torch.nn import functional
 
 from kernelgate import check
@@ -45,6 +46,35 @@ def test_a_kept_weight_or_index_fails_even_beside_a_mask_and_a_workspace(draw, d
     index, kept = torch.tensor([3, 0, 7, 7, 1], device=device), keeping(torch.clone)
     check(lambda x, i: x.index_select(0, i), lambda x, i: x[i], (x, index))
     fails(lambda x, i: x.index_select(0, kept(i)), lambda x, i: x[i], (x, index))
+
+
+def test_rounding_on_other_data_is_not_taken_for_a_stale_result():
+    """Near -16.6, which only the halved data has, 1 + exp(x) loses its last term."""
+
+    def mish(x):
+        t = (-2 * (1 + x.exp()).log()).exp()
+        return x * (1 - t) / (1 + t)
+
+    few, many = torch.randn(2, 64, 512, generator=torch.Generator().manual_seed(0))
+    few[:, ::256] = few[:, ::256] / 4 - 33.3
+    many[:, ::8] = many[:, ::8] / 4 - 33.3
+    check(mish, functional.mish, (few,))
+    with pytest.raises(AssertionError, match=r"(?s)^imprecise: repeat.*on other data.*passes with `steps: 16`"):
+        check(mish, functional.mish, (many,))
+    check(mish, functional.mish, (many,), tolerance={"auto": {"steps": 16}})
+
+
+def test_a_small_part_that_lags_by_one_call_is_no_rounding(draw):
+    def formula(x):
+        return x + x.abs().amax() / 100
+
+    def lagging(x):
+        peaks.append(x.abs().amax().float())
+        return x + peaks[-2] / 100
+
+    x = draw(64, 64)
+    peaks = [x.abs().amax()]
+    assert failure(lagging, formula, (x,)).startswith("wrong")
 
 
 CONTRACTS = {

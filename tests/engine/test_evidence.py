@@ -371,3 +371,16 @@ def test_the_grade_is_the_same_however_slow_the_oracle_is(monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: next(minutes))
     x = torch.randn(64, 256).to(BF16)
     advised(rms, lambda x: rms(x.float()).to(BF16), (x,), {"steps": "bfloat16"})
+
+
+@pytest.mark.parametrize(("mistake", "grade"), [(0, "imprecise"), (1e-3, "wrong")])
+def test_tf32_is_told_from_a_mistake_where_it_errs_as_steadily_as_one(build, mistake, grade):
+    built = build("tl.dot(a, a)")
+    args = torch.rand(128, 1) * 2 + 1.5 + torch.randn(128, 1024) / 100, (torch.rand(512, 1024) * 2 - 1) / 32
+
+    def oracle(x, w):
+        return (x @ w.T).logsumexp(1)
+
+    truncating = unreadable(lambda *args: oracle(*((t.view(torch.int32) & -8192).view(FP32) for t in args)) - mistake)
+    message = failure(lambda x, w: (built.launch_metadata((1,), 0), truncating(x, w))[1], oracle, args)
+    assert message.startswith(grade) and ("multiplies in TF32" in message) == (not mistake)

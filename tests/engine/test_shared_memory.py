@@ -37,6 +37,9 @@ DEVICE = """
         assert not any(filled_with)
         return 2 * x
 
+    def adds_in_any_order(x):
+        return 2 * x * (1 + 2**-23 * dice.choice([0, 0, 1]))
+
     def writes_it_first(x):
         y = 2 * x
         return y.add_(SHARED.zero_().view(torch.float32))
@@ -69,6 +72,20 @@ def test_every_case_names_shared_memory_however_often_it_is_wiped(verdicts, chan
 def test_a_read_that_only_one_poison_exposes(verdicts, kernel):
     found = verdicts(kernel, 1, cases=5)
     assert ["shared memory held" in verdict.failures.get("repeat", "") for verdict in found] == [True] * 5
+
+
+def test_a_sum_that_varies_by_chance_is_blamed_on_no_poison(spec, write, judge_all, supervisor):
+    write("device.py", DEVICE.format(fake=str(FAKE), chance=0))
+    keys = {
+        "implementation": {"requires": ["device.py"], "skip_checks": dict.fromkeys(["leak", "overlap"], "slow")},
+        "grids": {"g": {"axes": {"rows": list(range(1, CASES + 1)), "n": [8]}}},
+        "outputs": {"y": {"shape": ["rows", "n"], "dtype": "float32", "tolerance": {"rtol": 1e-5}}},
+    }
+    supervisor.restart()
+    found = judge_all(spec("device.py:adds_in_any_order", "fake", **keys))
+    supervisor.restart()
+    assert {verdict.grade("repeat") for verdict in found} - {None} == {"limited"}
+    assert not any(verdict.has_finding("depends_on_poison") for verdict in found)
 
 
 def test_a_kernel_that_writes_it_first_passes(verdicts, passed):

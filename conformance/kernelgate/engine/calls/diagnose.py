@@ -13,21 +13,25 @@ from dataclasses import replace
 from torch import Tensor
 
 from kernelgate.engine.calls.harness import Harness
-from kernelgate.engine.calls.observations import Difference, Observation, OtherCall
+from kernelgate.engine.calls.observations import Difference, FirstCall, Observation, OtherCall
 from kernelgate.engine.device import capacity
 from kernelgate.engine.differences import describe_marked, same_bits
+from kernelgate.engine.evidence import grading
 from kernelgate.engine.memory import allocations
 from kernelgate.engine.memory.poison import HARMLESS, SHARED_MEMORY, THREAD_ORDER, Poison, Zone, word
 from kernelgate.model.errors import OracleError, SpecError
 from kernelgate.model.findings import Finding, Kind
 from kernelgate.model.verdict import ILL_CONDITIONED
 from kernelgate.spec.plans import TensorPlan
-from kernelgate.tensors.bits import Index, bits
+from kernelgate.tensors.bits import Index, bits, pieces
+from kernelgate.tensors.rounding import widen
 from kernelgate.tolerance.comparison import Comparison, problems
 
 Rerun = Callable[[Poison], Observation]  # one more call on the case's data
 _ROUGH = {"relative_l2": 0.01}  # beyond this, the output's own tolerance decides
-_GROSS = 4.0  # times the tolerance. A near miss on other data comes from rounding, which `accuracy` is there to judge
+CLEAR_MISS = 4.0  # times the tolerance. A near miss on other data comes from rounding, which is for `accuracy` to judge
+_SLIGHT = 0.05  # of a result's size
+_CONTROLS = 24
 _MOST_SECONDS = 5.0  # to try zones one at a time
 _VARYING = "calls on the same inputs give varying results"
 _ONLY_ON_OTHER_DATA = "did the first data hide a fault, or does it keep something from an earlier call?"
@@ -72,13 +76,27 @@ def find_causes(
     if unwritten:  # which is already reported, in more detail
         zones = [(zone, difference) for zone, difference in zones if zone.check != "unwritten"]
     # A kernel that varies by chance can seem to depend on any zone, so make sure that it does not.
-    if (zones or varied) and (difference := harness.compare(rerun(first.seen.poison))):
-        yield difference.finding("repeat", Kind.VARYING, _VARYING)
-        return
+    for _ in range(min((controls_for(first, each) for _, each in zones), default=bool(varied))):
+        if difference := harness.compare(rerun(first.seen.poison)):
+            yield difference.finding("repeat", Kind.VARYING, _VARYING)
+            return
     for zone, difference in zones:
         yield difference.finding(zone.check, Kind.DEPENDS_ON_POISON, f"the result depends on {zone.description}")
     if varied and not zones and not unwritten:
         yield varied.finding("repeat", Kind.VARYING, _VARYING)
+
+
+def controls_for(first: FirstCall, effect: Difference) -> int:
+    """How many more calls must agree, before a poison is blamed for this effect.
+
+    Poison has a gross one. A slight one may be the order of atomics, whose few sums often come out the same by chance.
+    """
+    for name, tensor in effect.outputs.items():
+        for index in pieces(tensor.shape):
+            now, before = widen(tensor[index]), widen(first.seen.copies[name][index])
+            if not (now - before).norm() <= _SLIGHT * before.norm():
+                return 1
+    return _CONTROLS
 
 
 def _find_unwritten(harness: Harness, reruns: Sequence[Observation]) -> Finding | None:
@@ -173,13 +191,15 @@ def _find_cached_result(harness: Harness, other: OtherCall) -> Iterator[Finding]
         elif harness.plan.large or capacity.is_large(harness.plan) or _is_roughly_right(harness, seen):
             return  # a large case may have no room for a second answer
         else:
-            least_margin = _GROSS
+            least_margin = CLEAR_MISS
     results: Mapping[str, Comparison] = {}
     with nullcontext() if reference else suppress(OracleError):  # such as a round trip that misses its rule by chance
-        results = (reference or harness.reference_for(seen.data)).judge(seen.copies)
-    if (problem := problems(results)) and max(result.margin for result in results.values()) >= least_margin:
+        reference = reference or harness.reference_for(seen.data)
+        results = reference.judge(seen.copies)
+    if reference and (problem := problems(results)) and max(each.margin for each in results.values()) >= least_margin:
         message = f"{headline}\n{problem}" if headline else f"on other data, {problem}\n{_ONLY_ON_OTHER_DATA}"
-        yield Finding("repeat", Kind.STALE if is_copy else Kind.WRONG_ON_OTHER_DATA, None, message)
+        imprecise = None if headline else grading.on_other_data(harness, seen, reference)
+        yield imprecise or Finding("repeat", Kind.STALE if is_copy else Kind.WRONG_ON_OTHER_DATA, None, message)
 
 
 def _is_roughly_right(harness: Harness, seen: Observation) -> bool:

@@ -6,10 +6,12 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
+from kernelgate.engine.calls.diagnose import CLEAR_MISS
 from kernelgate.engine.calls.harness import Harness
 from kernelgate.engine.calls.observations import Observation, OtherCall
 from kernelgate.engine.data import given, nudging
 from kernelgate.engine.differences import Outputs, same_bits
+from kernelgate.engine.evidence import grading
 from kernelgate.engine.memory.arena import Draw
 from kernelgate.engine.oracle.reference import Reference
 from kernelgate.engine.oracle.spec_code import SpecCode
@@ -69,10 +71,11 @@ def find_wrong_result(harness: Harness, seen: Observation) -> Iterator[Finding]:
         if not _problem(harness, seen):
             return
     try:
-        if problem := _problem(harness, _call_keeping_patterns(harness)):
+        if problem := _problem(harness, seen := _call_keeping_patterns(harness)):
             _require_no_derived_argument(harness)
             mend = harness.plan.advice.skip.format(name="repeat")
-            yield Finding("repeat", Kind.WRONG_ON_OTHER_DATA, None, f"{_HEADLINE}{mend}\n{problem}")
+            imprecise = grading.on_other_data(harness, seen, harness.reference_for(seen.data, is_unusual=True))
+            yield imprecise or Finding("repeat", Kind.WRONG_ON_OTHER_DATA, None, f"{_HEADLINE}{mend}\n{problem}")
     except _NotJudged as cause:
         harness.journal.note_not_run("repeat", f"{INCONCLUSIVE}: {cause}, so a stale result would not show")
 
@@ -99,7 +102,7 @@ def _problem(harness: Harness, seen: Observation) -> str | None:
         for name, output in harness.first.reference.outputs.items()
         if comparisons[name].problem
     ):
-        return problem
+        return problem if max(result.margin for result in comparisons.values()) >= CLEAR_MISS else None
     usual = harness.reference_for(harness.data)
     for name in (name for name, result in comparisons.items() if result.problem):
         least = max(_GROSS, _WORSE * _relative_error(name, harness.first.seen.copies, usual))

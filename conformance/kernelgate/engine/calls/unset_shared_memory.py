@@ -9,6 +9,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from kernelgate.engine.calls.delaying import delay_to_cover
+from kernelgate.engine.calls.diagnose import controls_for
 from kernelgate.engine.calls.harness import Harness
 from kernelgate.engine.calls.observations import Difference, Observation
 from kernelgate.engine.calls.pending import Watch
@@ -49,7 +50,9 @@ class _DelayedCalls:
         clean, spoilt = after(HARMLESS), after(byte)
         if not (difference := differ(spoilt, clean)):
             return None
-        return None if differ(after(HARMLESS), clean) or differ(after(byte), spoilt) else difference
+        controls = range(controls_for(self.harness.first, difference))
+        varies = any(differ(after(HARMLESS), clean) for _ in controls) or differ(after(byte), spoilt)
+        return None if varies else difference
 
     def after(self, byte: int, is_settled: bool = False) -> Observation:
         """A call that finds this byte in shared memory. Another stream may miss inputs that have not settled."""

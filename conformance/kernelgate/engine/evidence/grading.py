@@ -12,12 +12,15 @@ from typing import NamedTuple
 import torch
 
 from kernelgate.engine.calls.harness import Harness
+from kernelgate.engine.calls.observations import Baseline, FirstCall, Observation
 from kernelgate.engine.calls.pending import Watch
 from kernelgate.engine.differences import Outputs, same_bits
 from kernelgate.engine.evidence import torch_code, trials, triton_code
 from kernelgate.engine.evidence.signs import Sign
 from kernelgate.engine.oracle.reference import Reference
+from kernelgate.engine.outcomes import CallFailed
 from kernelgate.model.errors import OracleError
+from kernelgate.model.findings import Finding, Grade, Kind
 from kernelgate.spec.plans import TensorPlan
 from kernelgate.spec.vocabulary import CHAIN
 from kernelgate.tensors import torch_private
@@ -35,6 +38,7 @@ _ROUNDING, _MISTAKE = 0.9, 0.97  # a correlation under the first, or over the se
 _STEADY = 0.8  # one over this: the part of the error that stays is twice the part that is drawn afresh
 _MOST_SIGNS = 6
 _CHAINED: Keys = {"sums": CHAIN}
+_TF32: Keys = {"operands": "tf32"}
 _IN_FLOAT64 = "its formula is right, since it passes when it is run in float64"
 
 
@@ -83,6 +87,8 @@ def explain(harness: Harness) -> Explanation | None:
     found = trials.correlations(harness, names)
     is_mistake = found and any(min(each) > _MISTAKE for each in found)
     signs = code.signs
+    if is_mistake and any(_TF32 in sign.declarations for sign in signs):  # it truncates, and so may err steadily too
+        is_mistake = not trials.comes_from_tf32(harness, names)
     if found and any(each.whole > _STEADY for each in found):
         signs = [steady for sign in signs if (steady := sign.for_steady_errors()).declarations]
     if not is_mistake and (explanation := _by_signs(harness, names, signs, [])):
@@ -103,6 +109,21 @@ def explain(harness: Harness) -> Explanation | None:
     return Explanation(
         ["its errors change as rounding's do when the inputs move a little", _advice(harness, keys)], declared
     )
+
+
+def on_other_data(harness: Harness, seen: Observation, reference: Reference) -> Finding | None:
+    """An `imprecise` finding, given evidence that a call on other data misses its tolerance only by rounding."""
+    other = harness.with_kernel(harness.kernel)
+    other.data = seen.data
+    with suppress(OracleError, CallFailed):
+        other.first = FirstCall(seen, reference, reference.judge(seen.copies), harness.first.bitwise)
+        # What is kept from the call before is right the second time.
+        again = other.launch(seen.data, "a call on other data", watch=Watch.NOTHING).observe()
+        other.baseline = Baseline((), (again,), (), (), overwritten=None, holds_results=False)
+        if explanation := explain(other):
+            message = "\n  ".join([f"on other data, {problems(other.first.comparisons)}", *explanation.lines])
+            return Finding("repeat", Kind.WRONG_ON_OTHER_DATA, None, message, grade=Grade.IMPRECISE)
+    return None
 
 
 def _is_like_rounding(found: list[trials.Correlation] | None) -> bool:

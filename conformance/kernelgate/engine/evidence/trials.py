@@ -23,6 +23,8 @@ from kernelgate.tolerance.auto.following import Follower
 _LEAST_ELEMENTS = 32  # that share the error. The correlation of fewer is chance
 _ALIKE = 2  # the errors of two calls may differ in size by this factor
 _MATCH = 0.1  # of its error, by which a kernel may differ from a chain
+_TF32 = -(1 << 13)  # the bits of a float32 that it keeps
+_LEFT = 0.05  # of its errors, once their cause is gone
 
 
 def in_float64(harness: Harness) -> Outputs | None:
@@ -50,10 +52,7 @@ def correlations(harness: Harness, names: Sequence[str], bits: int = 8) -> list[
     if any(values.is_floating_point() and values.itemsize == 1 for values in harness.data.slots.values()):
         return None  # these cannot move a little, so their products would err alike
     with suppress(Exception):
-        data = _nudged(harness, 2.0 ** (2 - bits))
-        moved = harness.launch(data, "a call on nudged inputs", watch=Watch.NOTHING).observe().copies
-        harness.journal.engine_stage("running the oracle on nudged inputs")
-        reference = harness.reference_for(data)
+        moved, reference = _call_on(harness, _nudged(harness, 2.0 ** (2 - bits)), "nudged inputs")
         pairs = [(_errors(name, first.seen.copies, first.reference), _errors(name, moved, reference)) for name in names]
         if all(_are_comparable(before[0], after[0]) for before, after in pairs):
             return [Correlation(*map(_cosine, before, after)) for before, after in pairs]
@@ -69,6 +68,32 @@ def _nudged(harness: Harness, nudge: float) -> Draw:
             shares = 2 * torch.rand(values.shape, generator=generator, device="cpu") - 1
             factors = 1 + size * (shares + shares.sign()) / 2  # by at least half, so that no value rounds back
             moved[name] = (values * factors.to(values.device)).to(values.dtype)
+    return _data_with(harness, moved)
+
+
+def comes_from_tf32(harness: Harness, names: Sequence[str]) -> bool:
+    """Whether its errors all but vanish on inputs that TF32 holds exactly. A mistake's would stay."""
+    first = harness.first
+    singles = {name: values for name, values in harness.data.slots.items() if values.dtype == torch.float32}
+    with suppress(Exception):
+        short = {name: (values.view(torch.int32) & _TF32).view(torch.float32) for name, values in singles.items()}
+        outputs, reference = _call_on(harness, _data_with(harness, short), "inputs of fewer digits")
+        return all(
+            _errors(name, outputs, reference)[0].norm()
+            < _LEFT * _errors(name, first.seen.copies, first.reference)[0].norm()
+            for name in names
+        )
+    return False
+
+
+def _call_on(harness: Harness, data: Draw, words: str) -> tuple[Outputs, Reference]:
+    outputs = harness.launch(data, f"a call on {words}", watch=Watch.NOTHING).observe().copies
+    harness.journal.engine_stage(f"running the oracle on {words}")
+    return outputs, harness.reference_for(data)
+
+
+def _data_with(harness: Harness, moved: dict[str, Tensor]) -> Draw:
+    data = harness.data
     if harness.plan.given is not None:
         return given.draw_of(harness.arena, data.slots | moved)
     moved = {name: values for name, values in moved.items() if isinstance(data.inputs.get(name), Tensor)}
