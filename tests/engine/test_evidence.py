@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from kernelgate import check
 from kernelgate.engine.evidence import triton_code
+from kernelgate.model.findings import Origin
 
 BF16, FP32 = torch.bfloat16, torch.float32
 pytestmark = pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")
@@ -314,6 +315,16 @@ def test_the_signs_in_a_triton_kernel(build, expression, deeds):
 def test_a_compilers_complaint_is_in_the_headline(build):
     headline = failure(lambda x: build("tl.dot(a, b)"), torch.exp, (torch.randn(4),)).partition("\n")[0]
     assert "CompilationError: Both operands must be same dtype" in headline
+
+
+def test_two_complaints_of_a_compiler_are_two_faults(build):
+    def origin(expression):
+        with pytest.raises(Exception, match="at ") as caught:
+            build(expression)
+        return Origin.of(caught.value)
+
+    assert origin("tl.dot(a, b)").text.startswith("Both operands must be same dtype")
+    assert origin("tl.arange(0, 0)").text.startswith("arange's end argument")
 
 
 @pytest.mark.parametrize("dtype", [FP32, torch.float16])

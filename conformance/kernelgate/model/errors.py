@@ -85,3 +85,10 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
 def printable(text: str) -> str:
     """Text that is safe in a terminal and in XML."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def compilers_complaint(error: BaseException) -> str:
+    """Empty unless it is Triton's, whose first line is only a place, and whose complaint follows lines of source."""
+    while not (complaint := getattr(error, "error_message", None)) and hasattr(error, "src") and error.__cause__:
+        error = error.__cause__  # in a function that the kernel calls
+    return first_line(complaint) if isinstance(complaint, str) and hasattr(error, "src") else ""

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from kernelgate.model.errors import first_line, printable
+from kernelgate.model.errors import compilers_complaint, first_line, printable
 
 AFTER_AN_EARLIER_CASE = ", after an earlier case"
 
@@ -64,7 +64,7 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException) -> "Origin":
-        return cls(type(error).__name__, without_numbers(str(error)))
+        return cls(type(error).__name__, without_numbers(compilers_complaint(error) or str(error)))
 
 
 @dataclass(frozen=True)

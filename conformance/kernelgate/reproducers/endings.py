@@ -80,7 +80,8 @@ def _expecting_its_error(draft: Draft, action: str) -> str:
     error = draft.code("$error")
     conditions = [f"{words!r} not in str({error})"] * bool(words)
     conditions += [f"type({error}).__name__ != {origin.type!r}"] * (caught != origin.type and len(words) < _TELLING)
-    if draft.finding.check == "graph":  # the end of a spoilt capture raises too, on top of the kernel's error
+    # The end of a spoilt capture raises too, on top of the kernel's error. So does each Triton function on its way.
+    if draft.finding.check == "graph" or origin.type == "CompilationError":
         caught, conditions = "Exception", [f"{words or origin.type!r} not in traceback.format_exc()"]
     text = """
         try:

@@ -12,7 +12,7 @@ from kernelgate.engine.device.devices import Device
 from kernelgate.engine.device.probes import ASYNC_ALLOCATOR
 from kernelgate.engine.outcomes import CallFailed, KernelRaised, NotRun, Skip
 from kernelgate.engine.usercode.refusals import is_deliberate
-from kernelgate.model.errors import OracleError, SpecError, first_line
+from kernelgate.model.errors import OracleError, SpecError, compilers_complaint
 from kernelgate.model.findings import Kind
 from kernelgate.toolchains.state import CompileError, ToolchainMissing
 
@@ -98,12 +98,6 @@ def describe(error: BaseException) -> str:
     places = [f"at {frame.filename}:{frame.lineno}, in {frame.name}: {frame.line}" for frame in frames[:-5:-1]]
     if (cause := error.__cause__ or error.__context__) and not isinstance(cause, _TYPED):
         places.append(f"after {type(cause).__name__}: {cause}")
-    text = _BOILERPLATE.sub("", f"{type(error).__name__}: {_compilers_complaint(error)}{error}")
+    words = ", ".join(filter(None, [compilers_complaint(error), str(error)]))
+    text = _BOILERPLATE.sub("", f"{type(error).__name__}: {words}")
     return "\n  ".join([text.strip(), *places])
-
-
-def _compilers_complaint(error: BaseException) -> str:
-    """Triton gives it last, after a dozen lines of source, and a headline has only the first line."""
-    while not (complaint := getattr(error, "error_message", None)) and hasattr(error, "src") and error.__cause__:
-        error = error.__cause__  # in a function that the kernel calls
-    return f"{first_line(complaint)}, " if isinstance(complaint, str) and hasattr(error, "src") else ""
