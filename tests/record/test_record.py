@@ -81,6 +81,41 @@ def arguments(case):
     return stored.read(json.loads(file.read_text()), file.parent, torch.device("cpu"))[0]
 
 
+TRAINED = """
+    import torch
+
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x * (2 if len(x) < 3 else 2.5)
+
+        @staticmethod
+        def backward(context, dy):
+            return dy.contiguous().mul_(2).clone()
+
+    def scale(x):
+        return Scale.apply(x)
+
+    if __name__ == "__main__":
+        for rows in (1, 2, 3):
+            scale(torch.randn(rows, 8, requires_grad=True)).sum()
+"""
+
+
+@pytest.mark.slow
+def test_a_fault_of_every_call_does_not_hide_the_one_that_drifts(record, write, run, tmp_path):
+    write("train.py", TRAINED)
+    record("train.py", kernel="train.py:scale")
+    said = run("out").output
+    assert "The first recorded call that fails is call 1," in said and "whose result is wrong is call 3," in said
+    advice = "may_overwrite: [output.upstream]"
+    assert advice in said
+    spec = tmp_path / "out" / "scale.yaml"
+    spec.write_text(spec.read_text().replace("examples:\n", f"examples:\n  {advice}\n"))
+    said = run("out").output
+    assert "The first recorded call that fails is call 3," in said and "whose result" not in said
+
+
 def test_real_data_shows_a_norm_that_squares_in_half_and_the_first_layer_is_named(
     record, write, command, run, tmp_path
 ):

@@ -35,6 +35,7 @@ _ADVICE = Advice(
     skip='pass skip_checks=["{name}"]',
     in_place="If the kernel is meant to work in place, let the oracle write {name} too.",
     in_an_object="If the kernel is meant to write it, let the oracle write {name} too.",
+    upstream='If the kernel may destroy those values, pass may_overwrite=["{name}"].',
     no_gradient='If the kernel has no backward pass, pass skip_checks=["grad"]',
     constant="If no launch ever writes an argument, as with weights, pass it as a torch.nn.Parameter.",
     precision="pass tolerance={{'auto': {keys}}}",

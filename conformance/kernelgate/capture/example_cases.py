@@ -37,6 +37,7 @@ _MAY_OVERWRITE = "If the kernel may destroy those values, give `examples` the ke
 _ADVICE = Advice(
     in_place=f"If the kernel is meant to work in place, let the oracle write {{name}} too. {_MAY_OVERWRITE}",
     in_an_object=_MAY_OVERWRITE,
+    upstream=_MAY_OVERWRITE,
     no_gradient="If it has no backward pass, give its implementation `forward_only: true`",
     constant="If no launch ever writes an argument, as with weights, pass it as a torch.nn.Parameter.",
 )

@@ -57,12 +57,20 @@ class Verdicts:
             terminalreporter.write_line(printable(line), red=True)
 
     def _lines(self) -> Iterator[str]:
-        if first := verdicts.first_failing_call(result for results in self.results.values() for result in results):
-            record, (_, _, number, layer) = first
-            yield f"The first recorded call that fails is call {number}, to {record.implementation}, in {layer}:"
-            yield f"  {headline(record.verdict)}"
-            yield f"  reproduce: {record.reproduce}"
+        every = [result for results in self.results.values() for result in results]
+        if first := verdicts.first_failing_call(every):
+            yield from _call_lines("The first recorded call that fails", first)
+            drifting = verdicts.first_failing_call(each for each in every if "accuracy" in each.record.verdict.failures)
+            if drifting and drifting is not first:
+                yield from _call_lines("The first whose result is wrong", drifting)
         for name, results in sorted(self.results.items()):
             if any(result.context.has_other_sizes and result.record.has_failed for result in results):
                 for fault in verdicts.line_for(name, results, ()).faults_at_other_sizes:
                     yield f"{name} has a fault only at other sizes, which may not have been promised: {fault.cause}"
+
+
+def _call_lines(subject: str, result: Result) -> Iterator[str]:
+    record, (_, _, number, layer) = result
+    yield f"{subject} is call {number}, to {record.implementation}, in {layer}:"
+    yield f"  {headline(record.verdict)}"
+    yield f"  reproduce: {record.reproduce}"

@@ -118,6 +118,7 @@ class Advice:
     skip: str = "give it `skip_checks: {{{name}: REASON}}`"
     in_place: str = "If the kernel is meant to work in place, list {name} under `outputs` too."
     in_an_object: str = "If it is a workspace, give the input that holds it `scratch: true`."
+    upstream: str = ""  # of a gradient that the backward pass overwrites
     no_gradient: str = (
         "If it is meant to have no gradient, give it `grad: false`; with no backward pass, say `forward_only: true`, "
         "or add --kernel-option forward_only=true to --kernel"

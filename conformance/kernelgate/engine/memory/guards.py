@@ -76,6 +76,7 @@ def _describe(slot: Slot, before: Tensor, arena: Arena) -> Iterator[Finding]:
         )
         if slot.name in map(upstream_of, plan.upstreams):
             hint = "The backward pass overwrites its upstream gradient, which autograd may pass to other steps too."
+            hint = f"{hint} {plan.advice.upstream.format(name=slot.name)}".strip()
         yield Finding("inputs", Kind.CHANGED_INPUT, slot.name, f"{text}\n{hint}")
         slot.update_copy(before, slot.layout)
         if plan.given and slot.name in arena.persistent:
