@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.confirm.showing import DEVICE, draw, error, show
+from benchmarks.confirm.showing import DEVICE, draw, show
 
 
 def _integers(*values: int) -> Tensor:
@@ -23,11 +23,6 @@ def cache_write_ignores_its_fp8_scales() -> str:
     cache = draw(1, 16, 1, 64).to(torch.float8_e4m3fn)
     flag_gems.reshape_and_cache_flash(key, key, cache, cache.clone(), _integers(0), "fp8", scale, scale)
     return f"1 at a scale of 0.25 is stored as {float(cache.float()[0, 0, 0, 0]):g}"
-
-
-def cache_write_takes_the_heads_of_a_wider_tensor_for_dense() -> str:
-    key = draw(1, 2, 128)[..., :64]
-    return f"the cache is {error(_written(key, _integers(0))[:1], key)}"
 
 
 def cache_write_takes_strided_slots_for_dense() -> str:
@@ -61,17 +56,6 @@ def cross_entropy_divides_by_zero_if_every_row_is_ignored() -> str | None:
     return None
 
 
-def layer_norm_saves_its_mean_in_bfloat16() -> str:
-    x = draw(64, 16, dtype=torch.bfloat16) + 100
-    weight, upstream = x.new_ones(x.shape[-1]), torch.randn_like(x)
-    _, mean, scale = flag_gems.layer_norm(x, weight.shape, weight, weight)
-    got, _, _ = flag_gems.layer_norm_backward(upstream, x, weight.shape, mean, scale, weight, weight, [True] * 3)
-    wide = x.float().requires_grad_()
-    functional.layer_norm(wide, weight.shape).backward(upstream.float())
-    assert wide.grad is not None
-    return f"the gradient is {error(got, wide.grad)}"
-
-
 def group_quantizer_holds_a_rows_offset_in_32_bits() -> str | None:
     x = torch.empty(5, 2**29, dtype=torch.bfloat16, device=DEVICE)[:, :128].fill_(1)
     q, _ = flag_gems.per_token_group_quant_fp8(x, 128)
@@ -81,12 +65,10 @@ def group_quantizer_holds_a_rows_offset_in_32_bits() -> str | None:
 if __name__ == "__main__":
     show(
         cache_write_ignores_its_fp8_scales,
-        cache_write_takes_the_heads_of_a_wider_tensor_for_dense,
         cache_write_takes_strided_slots_for_dense,
         routing_takes_rows_of_a_wider_tensor_for_dense,
         cross_entropy_of_low_logits_is_infinite,
         cross_entropy_cannot_launch_65536_rows,
         cross_entropy_divides_by_zero_if_every_row_is_ignored,
-        layer_norm_saves_its_mean_in_bfloat16,
         group_quantizer_holds_a_rows_offset_in_32_bits,
     )

@@ -13,15 +13,6 @@ def draw(*shape: int, dtype: torch.dtype = torch.float16) -> Tensor:
     return torch.randn(shape, dtype=dtype, device=DEVICE)
 
 
-def unaligned(tensor: Tensor) -> Tensor:
-    """The same values, one element past an aligned address."""
-    return torch.cat([tensor.new_zeros(1), tensor.flatten()])[1:].view(tensor.shape)
-
-
-def error(got: Tensor, expected: Tensor) -> str:
-    return f"off by {float((got - expected).detach().float().norm() / expected.detach().float().norm()):.0%}"
-
-
 def show(*demonstrations: Callable[[], object], on_any_device: Sequence[Callable[[], object]] = ()) -> None:
     """The first need a GPU."""
     if DEVICE == "cpu":
