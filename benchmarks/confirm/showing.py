@@ -15,7 +15,7 @@ def draw(*shape: int, dtype: torch.dtype = torch.float16) -> Tensor:
 
 def show(*demonstrations: Callable[[], object], on_any_device: Sequence[Callable[[], object]] = ()) -> None:
     """The first need a GPU."""
-    if DEVICE == "cpu":
+    if DEVICE == "cpu" and demonstrations:
         print(f"There is no CUDA GPU, so {len(demonstrations)} demonstrations are left out.")
         demonstrations = ()
     with multiprocessing.get_context("spawn").Pool(4, maxtasksperchild=1) as pool:
