@@ -62,7 +62,7 @@ def test_plain_pytest_with_a_suite_and_a_call_of_check(
         def test_one(): kernelgate.check(twice, lambda x: x * 2, (torch.randn(1, 5),))
     """
     write("test_all.py", tests)
-    outcome = command("pytest", "-x", "--save-failures=failures", "-k", "n=9")
+    outcome = command("pytest", "-x", "--save-failures=failures", "--case=*n=9")
     assert outcome.status == 1 and command("pytest", "--save-failures=failures", "-k", "test_one").status == 1
     of_the_spec, of_the_call = sorted(path for path in (tmp_path / "failures").iterdir() if path.is_dir())
     assert trials.quickly(of_the_spec / SCRIPT).shows_the_fault and "def twice(x)" in held_to_its_word(of_the_call)
@@ -135,7 +135,9 @@ def get_init_inputs(): return [6, 0.5]
 def test_an_imported_problem(write, library, command, run, folders, held_to_its_word):
     write("problem.py", PROBLEM)
     library(PROBLEM.replace("Model", "ModelNew").replace(", scale\n", ", scale + FAULTY\n"), "candidate.py")
-    assert not command("kernelgate", "import", "problem.py", "--kernel=candidate.py@cpu", "--output=specs").status
+    assert not command(
+        "kernelgate", "import", "problem.py", "--kernel=candidate.py", "--device=cpu", "--output=specs"
+    ).status
     [folder] = folders(run("specs", "--save-failures=failures", "-x"))
     assert "ModelNew(6, 0.5)" in held_to_its_word(folder)
 

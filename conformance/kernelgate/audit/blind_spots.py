@@ -19,7 +19,7 @@ def blind_spots(cases: Sequence[Case], plans: Sequence[Plan]) -> Iterator[str]:
     shapes = [t.shape for t in (*cases[0].spec.inputs.values(), *cases[0].spec.outputs.values()) if t.shape]
     named = {
         name: {size for plan in plans for size in integers(plan.values.get(name)) if size > 1}
-        for name in sorted({name for shape in shapes for name in shape.names})
+        for name in sorted({name for shape in shapes for name in shape.names if not name.startswith("_")})
     }
     powers = [name for name, some in named.items() if max(some, default=0) > _VECTOR and _all_powers_of_two(some)]
     if not any(t.shape[-1] > 1 and t.shape[-1] % _VECTOR for t in tensors if t.shape):

@@ -33,7 +33,7 @@ from kernelgate.reproducers.trials import Trial, Trials
 _MOST_TRIALS, _MOST_SECONDS = 60, 180.0  # to find a script that shows the fault
 _TO_START = 120.0  # seconds that a script may take to import and compile
 _MOST_OF_A_FORMULA = 40  # lines
-_NEEDS_KERNELGATE = re.compile(r"Error: .*(kernelgate|Mock)")
+_NEEDS_KERNELGATE = re.compile(r"Error: .*(kernelgate|Mock|<unknown module name>)")
 _STAND_IN = (
     'sys.modules["kernelgate"] = Mock(["Bounded", "Distribution", "MulAdd", "OneOf", "check"])'
     "  # imported beside the kernel, and not needed"
