@@ -58,7 +58,7 @@ grids:
       size, sharpness, q.values: [[64, 0.5, normal], [80, 1, normal], [128, 1, shifted]]
   options:  # with queries that see no key, and over enough keys that a kernel splits them. A tanh by exp overflows on `shifted`
     axes:
-      batch, kv_heads, group, q_len, kv_len, size, dtype: [[2, 2, 2, 90, 70, 64, float16], [1, 1, 2, 3, 1100, 128, bfloat16]]
+      batch, kv_heads, group, q_len, kv_len, size, dtype: [[2, 2, 2, 90, 70, 64, float16], [1, 1, 2, 3, 1100, 128, bfloat16], [1, 8, 16, 2, 9, 64, bfloat16], [1, 8, 16, 2, 9, 64, float16]]
       causal, window, window_right, option, q.values:
         [[false, 40, 25, null, normal], [false, null, 0, null, normal], [true, null, null, softcap, normal], [false, null, null, softcap, shifted],
          [true, null, null, sinks, normal], [true, null, null, alibi, normal], [false, null, null, alibi, normal]]

@@ -23,7 +23,7 @@ grids:
   sweep: {generate: auto, where: tokens * q_heads * size < 2**22 + 2**11}
   long_context:  # positions that 16 bits do not hold
     axes:
-      tokens, q_heads, k_heads, size, rotary_dim, max_position: [[37, 4, 2, 64, 64, 70001]]
+      tokens, q_heads, k_heads, size, rotary_dim, max_position: [[37, 6, 3, 64, 64, 70001]]
       interleaved, dtype: [[false, bfloat16], [true, float16]]
   projections:  # q and k are cut from wider rows, or stored by heads
     axes:

@@ -22,7 +22,7 @@ domain:
     dtype: [bfloat16, float16]
   where: (tokens >= 4 or split != 'uneven') and sequences * tokens * groups * group * state < 2**20
   values: [normal, tiny, same_sign, clustered, tied, outliers, zero_rows]
-  may_reject: {match: ".", when: size == 24 or split == 'some_empty'}
+  may_reject: {match: ".", when: size == 24 or split == 'some_empty' or dtype == float32}
 
 grids:
   sweep: {generate: auto, where: sequences * tokens * groups * group * state <= 4097 * 32}
@@ -35,7 +35,7 @@ grids:
     axes:
       tokens, sequences, split, dt.values: [[300, 3, uneven, normal], [1, 3, batch, normal], [600, 1, batch, outliers]]
       continued: [false, true]
-      decay, groups, group, size, state, has_D, has_z, dt_softplus, dtype: [[1, 1, 2, 64, 128, true, false, true, bfloat16]]
+      decay, groups, group, size, state, has_D, has_z, dt_softplus, dtype: [[1, 1, 2, 64, 128, true, false, true, bfloat16], [1, 1, 2, 32, 32, true, false, true, float32]]
   large:
     large: true
     axes:

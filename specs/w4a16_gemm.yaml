@@ -34,7 +34,7 @@ grids:
   options:
     axes: {"m, n, k, group, dtype": [[3, 128, 512, 128, float16]], has_zeros: [false, true], has_bias: [false, true], act_order: [false, true]}
   long:
-    axes: {"m, n, k, group, dtype": [[16390, 64, 128, 128, bfloat16], [520, 64, 2048, 128, float16]]}
+    axes: {"m, n, k, group, dtype": [[16390, 64, 128, 128, bfloat16], [520, 64, 2048, 128, float16], [2050, 64, 256, 128, float16]]}
   models:  # Llama 3 8B's key projection, and Qwen2.5 0.5B's MLP
     axes:
       m, n, k: [[1, 1024, 4096], [16, 1024, 4096], [72, 896, 4864]]
