@@ -186,7 +186,7 @@ def test_a_fused_kernel_with_every_option_passes(failing, grid, having):
     ],
 )
 def test_a_fault_in_an_option_fails(failing, fault, having):
-    assert failing("attention", "attention", "options", fault, having=f"dtype={having}") == [True]
+    assert failing("attention", "attention", "options", fault, having=f"70,size=64,dtype={having}") == [True]
 
 
 def test_a_scale_from_the_values_size_fails(failing):
