@@ -122,7 +122,7 @@ def test_a_right_kernel_passes_in_steps_or_in_chunks_of_its_own(supervisor, name
     tokens = 65 if path == STEPWISE else 257
     cases = [case for case in expand(spec) if case.grid == "chunks" and case.axes["tokens"] == tokens]
     verdicts = [supervisor.run(case.plan()) for case in cases if case.axes["continued"]]
-    assert len(verdicts) >= 2
+    assert len(verdicts) == {"gated_delta_rule": 3, "selective_scan": 2}[name]
     assert all("grad" in verdict.checks and not (verdict.failures or verdict.error) for verdict in verdicts), verdicts
 
 
