@@ -28,7 +28,7 @@ class Chunks:
         self.batch, self.tokens = like.shape[:2]
         if cu_seqlens is None:
             cu_seqlens = torch.arange(self.batch + 1, device=like.device) * self.tokens
-        longest = max(int(cu_seqlens.diff().max()), 1)
+        longest = max([1, *cu_seqlens.diff().tolist()])
         self.length = min(longest, longest_chunk)
         self.shape = (len(cu_seqlens) - 1, -(-longest // self.length) * self.length)
         self.places = places(cu_seqlens, self.batch * self.tokens)

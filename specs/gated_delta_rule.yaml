@@ -26,14 +26,14 @@ domain:
     dtype: [bfloat16, float16]
   where: (tokens >= 4 or split != 'uneven') and sequences * tokens * heads * key_size < 2**21
   values: [normal, tiny, same_sign, clustered, tied, outliers, zero_rows]
-  may_reject: {match: ".", when: key_size != value_size or split == 'some_empty' or dtype == float32}
+  may_reject: {match: ".", when: key_size != value_size or split == 'some_empty' or sequences == 0 or dtype == float32}
 
 grids:
   sweep: {generate: auto, where: sequences * tokens * heads * key_size <= 4097 * 64}
-  chunks:  # lengths around a chunk's, alone and packed, and many sequences
+  chunks:  # lengths around a chunk's, alone and packed; many sequences, and none
     axes:
       tokens, sequences, split:
-        [[63, 2, batch], [64, 2, batch], [65, 2, batch], [191, 3, even], [257, 2, even], [200, 67, even]]
+        [[63, 2, batch], [64, 2, batch], [65, 2, batch], [191, 3, even], [257, 2, even], [200, 67, even], [1, 0, batch]]
       continued, decay, dtype: [[false, 0.02, float16], [true, 0.02, bfloat16], [true, 20, bfloat16], [true, 1, float32]]
       key_heads, group, key_size, value_size, normalize: [[1, 1, 64, 64, false]]
   models:  # Qwen3-Next on one of eight devices, in a prefill and in a step of decoding

@@ -22,13 +22,13 @@ domain:
     dtype: [bfloat16, float16]
   where: (tokens >= 4 or split != 'uneven') and sequences * tokens * groups * group * state < 2**20
   values: [normal, tiny, same_sign, clustered, tied, outliers, zero_rows]
-  may_reject: {match: ".", when: size == 24 or split == 'some_empty' or dtype == float32}
+  may_reject: {match: ".", when: size == 24 or split == 'some_empty' or sequences == 0 or dtype == float32}
 
 grids:
   sweep: {generate: auto, where: sequences * tokens * groups * group * state <= 4097 * 32}
-  chunks:  # lengths around a chunk's, alone and packed, and many sequences
+  chunks:  # lengths around a chunk's, alone and packed; many sequences, and none
     axes:
-      tokens, sequences, split: [[65, 2, batch], [256, 1, batch], [257, 1, batch], [511, 2, even], [300, 67, even]]
+      tokens, sequences, split: [[65, 2, batch], [256, 1, batch], [257, 1, batch], [511, 2, even], [300, 67, even], [1, 0, batch]]
       continued, decay, dtype: [[false, 0.01, float16], [true, 0.01, bfloat16], [true, 40, bfloat16]]
       groups, group, size, state, has_D, has_z, dt_softplus: [[1, 1, 64, 32, false, false, false]]
   models:  # a part of a layer of Mamba-2. On an outlier of dt, log(1 + exp(dt)) overflows
@@ -39,8 +39,8 @@ grids:
   large:
     large: true
     axes:
-      tokens, sequences, split, continued, decay, groups, group, size, state: [[8192, 1, batch, true, 1, 2, 4, 64, 128]]
-      has_D, has_z, dt_softplus, dtype: [[true, true, true, bfloat16]]
+      tokens, sequences, size, state: [[8192, 1, 64, 128], [2, 8193, 32, 32]]
+      split, continued, decay, groups, group, has_D, has_z, dt_softplus, dtype: [[batch, true, 1, 2, 4, true, true, true, bfloat16]]
 
 inputs:
   x: &tokens {shape: [batch, tokens, heads, head_size], dtype: dtype, grad: true}

@@ -226,6 +226,8 @@ def test_a_fault_that_a_permitted_refusal_would_hide_survives(confined):
 
 
 QUICK_TO_AUDIT = ("affine_quantize", "rms_norm")
+# What their domains leave out. A state for each of 65,536 heads takes a `large` grid, and eight codes share a word.
+ADVICE = {"gated_delta_rule": ["no long axis"], "selective_scan": ["no long axis"], "w4a16_gemm": ["no ragged size"]}
 
 
 @pytest.mark.parametrize(
@@ -235,13 +237,14 @@ QUICK_TO_AUDIT = ("affine_quantize", "rms_norm")
         for path in sorted(loading.BUNDLED.glob("*.yaml"))
     ],
 )
-def test_every_bundled_spec_passes_with_no_blind_spot(path, capsys):
+def test_every_bundled_spec_passes_with_no_unknown_blind_spot(path, capsys):
     with torch.random.fork_rng(devices=[]):
         survived = audit([spec := loading.load(path)], 0)
     remarks = re.findall("(?:SURVIVES|advice): .*", capsys.readouterr().out)
     assert spec.implementations or not survived
     # The specs of the bundled kernels list their cases by hand.
-    assert [line for line in remarks if "is skipped" not in line and "wrong answers only where" not in line] == []
+    remarks = [line for line in remarks if "is skipped" not in line and "wrong answers only where" not in line]
+    assert [line.split(": ")[1] for line in remarks] == ADVICE.get(path.stem, []), remarks
 
 
 def test_a_slow_audit_says_what_it_is_doing(spec, capsys, monkeypatch):
