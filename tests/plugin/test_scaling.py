@@ -1,6 +1,7 @@
 """Several workers, gateways, and runs that are cancelled."""
 
 import itertools
+import json
 import signal
 import subprocess
 import sys
@@ -78,6 +79,28 @@ def test_a_run_that_is_cancelled_again_and_again_leaves_a_report(spec, tmp_path,
         time.sleep(pause)
     assert process.wait(60) == 2
     assert [case.get("name")[-3:] for case in ET.parse(tmp_path / "r.xml").iter("testcase")] == ["n=1", "n=2"]
+
+
+@pytest.mark.slow
+def test_an_implementation_that_had_finished_keeps_its_verdict_when_workers_are_cancelled(spec, tmp_path, environment):
+    code = """
+        def kernel(x): return x + x
+        def stuck(x, n):
+            if n == 3: open('stuck', 'w').close(), time.sleep(100)
+            return x + x
+    """
+    kernels = {name: {"call": f"ops.py:{name}", "device": "cpu"} for name in ("kernel", "stuck")}
+    path = spec(code=code, grids={"main": FOUR}, implementations=kernels)
+    command = [sys.executable, "-m", "kernelgate", "run", path, "--json=r.jsonl", "-n1"]
+    process = subprocess.Popen(command, cwd=tmp_path, env=environment)
+    while not (tmp_path / "stuck").exists():
+        assert process.poll() is None
+        time.sleep(0.05)
+    time.sleep(0.3)
+    process.terminate()
+    assert process.wait(60) == 2
+    lines = map(json.loads, (tmp_path / "r.jsonl").read_text().splitlines())
+    assert {line["implementation"]: line["grade"] for line in lines} == {"kernel": "passed", "stuck": "error"}
 
 
 def test_junit_stays_valid_and_small_whatever_a_kernel_prints_or_raises(spec, run):

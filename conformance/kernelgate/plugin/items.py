@@ -49,6 +49,7 @@ class Run:
         self.whole: dict[str, tuple[int, dict[str, str]]] = {}
         self.promises: dict[str, tuple[Any, ...]] = {}  # of each implementation, as xdist can send a Promise
         self.trials: defaultdict[str, list[Trial]] = defaultdict(list)  # likewise, those not yet counted
+        self._introduced: set[str] = set()
         self.next_case: Case | None = None
         self.shrunk_failures: list[Result] | None = None  # from `explore`: one for each cause
         # pytest captures standard error while a case runs. This copy still reaches the terminal, even from xdist.
@@ -75,6 +76,19 @@ class Run:
             if all(case in selected or case.large for case in cases):
                 with contextlib.suppress(SpecError):  # the case whose `when` is broken reports it
                     self.whole[name] = sum(case in selected for case in cases), coverage.missing_outputs(cases)
+
+    def introduction(self, name: str) -> tuple[Any, ...] | None:
+        """What xdist's controller must know of an implementation, once. A worker that is interrupted sends no more."""
+        if name in self._introduced:
+            return None
+        self._introduced.add(name)
+        return self.promises.get(name), self.whole.get(name)
+
+    def learn(self, name: str, promise: tuple[Any, ...] | None, whole: tuple[int, dict[str, str]] | None) -> None:
+        if promise:
+            self.promises[name] = promise
+        if whole:
+            self.whole[name] = whole
 
     @cached_property
     def runner(self) -> Runner:
@@ -200,13 +214,15 @@ class CaseItem(pytest.Item):
         verdict, self.verdict, self.result = self.verdict, None, None
         if verdict and verdict.error and not verdict.failures:
             report.when = "setup"  # to pytest and to JUnit, that is an error and no failure
-        policy = self.config.stash[RUN].options.policy
+        run = self.config.stash[RUN]
+        policy = run.options.policy
         failures = verdict.failures if verdict and not verdict.error else {}
         if policy and verdict and failures and (reason := policy.excuse(self.case.id, failures, verdict.device)):
             report.outcome, report.wasxfail = "skipped", printable(f"waived: {reason}\n{report.longrepr}")
         if verdict:
             vars(report)["trial"] = tuple(Trial.of(self.case, verdict))
             vars(report)["context"] = tuple(Context.of(self.case, verdict))
+            vars(report)["introduction"] = run.introduction(f"{self.case.spec.name}/{self.case.implementation}")
         if verdict and verdict.bad_spec:
             vars(report)["spec_error"] = verdict.error
         if verdict and report.skipped and isinstance(report.longrepr, tuple):

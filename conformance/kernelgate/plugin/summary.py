@@ -55,7 +55,7 @@ class Summary:
 
     @cached_property
     def coverages(self) -> dict[str, Coverage]:
-        """Once the run has ended. Under xdist, the promises arrive only then."""
+        """Once the run has ended."""
         promises, trials = self.run.promises, self.run.trials
         return {name: Coverage(Promise(*promises[name]), trials[name]) for name in self.reported if name in promises}
 
@@ -95,6 +95,8 @@ class Summary:
         elif isinstance(report.longrepr, tuple):
             reason = report.longrepr[2].removeprefix("Skipped: ")
             self.skips[f"{record.implementation}, {reason}" if record.verdict.left_out else reason] += 1
+        if introduction := vars(report).pop("introduction", None):
+            self.run.learn(record.implementation, *introduction)
         if trial := vars(report).pop("trial", None):
             self.run.trials[record.implementation].append(Trial(*trial))
         if error := getattr(report, "spec_error", None):
@@ -121,8 +123,7 @@ class Summary:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         if state := getattr(node, "workeroutput", {}).get("kernelgate"):
-            errors, self.run.complaints, self.run.nothing_matched, self.run.warnings, *known = state
-            self.run.whole, self.run.promises = known
+            errors, self.run.complaints, self.run.nothing_matched, self.run.warnings = state
             self.run.spec_errors += errors
 
     @pytest.hookimpl(tryfirst=True)
@@ -130,7 +131,7 @@ class Summary:
         run = self.run
         _drop_unfinished(self.config)
         if hasattr(self.config, "workeroutput"):
-            state = (run.spec_errors, run.complaints, run.nothing_matched, run.warnings, run.whole, run.promises)
+            state = (run.spec_errors, run.complaints, run.nothing_matched, run.warnings)
             self.config.workeroutput["kernelgate"] = state
         elif session.exitstatus == pytest.ExitCode.INTERNAL_ERROR:
             pass
