@@ -64,6 +64,15 @@ def test_rounding_on_other_data_is_not_taken_for_a_stale_result():
     check(mish, functional.mish, (many,), tolerance={"auto": {"steps": 16}})
 
 
+def test_a_kept_part_of_a_few_roundings_fails(draw):
+    def formula(x):
+        return x * 3 + x * 5e-6
+
+    kept, args = keeping(torch.clone), (draw(64, 64),)
+    check(formula, formula, args)
+    fails(lambda x: x * 3 + kept(x) * 5e-6, formula, args)
+
+
 def test_a_small_part_that_lags_by_one_call_is_no_rounding(draw):
     def formula(x):
         return x + x.abs().amax() / 100

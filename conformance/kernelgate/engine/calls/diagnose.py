@@ -198,7 +198,7 @@ def _find_cached_result(harness: Harness, other: OtherCall) -> Iterator[Finding]
         results = reference.judge(seen.copies)
     if reference and (problem := problems(results)) and max(each.margin for each in results.values()) >= least_margin:
         message = f"{headline}\n{problem}" if headline else f"on other data, {problem}\n{_ONLY_ON_OTHER_DATA}"
-        imprecise = None if headline else grading.on_other_data(harness, seen, reference)
+        imprecise = None if headline else grading.on_other_data(harness, seen, reference, results)
         yield imprecise or Finding("repeat", Kind.STALE if is_copy else Kind.WRONG_ON_OTHER_DATA, None, message)
 
 

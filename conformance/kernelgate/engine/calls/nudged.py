@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,7 +21,7 @@ from kernelgate.model.errors import OracleError
 from kernelgate.model.findings import Finding, Kind
 from kernelgate.model.verdict import INCONCLUSIVE
 from kernelgate.tensors.rounding import widen
-from kernelgate.tolerance.comparison import has_judged_any, problems
+from kernelgate.tolerance.comparison import Comparison, has_judged_any, problems
 
 _HEADLINE = (
     "it is right on your data, and wrong once rows are moved along and floats are halved: does it keep something from "
@@ -33,6 +34,11 @@ _GROSS, _WORSE = 0.01, 8
 
 class _NotJudged(Exception):
     pass
+
+
+class _Miss(NamedTuple):
+    reference: Reference
+    comparisons: Mapping[str, Comparison]
 
 
 def call(harness: Harness, make_call: Callable[[Draw], OtherCall | None]) -> OtherCall | None:
@@ -68,14 +74,16 @@ def find_wrong_result(harness: Harness, seen: Observation) -> Iterator[Finding]:
     if not has_judged_any(harness.first.comparisons) or same_bits(seen.data.slots, harness.data.slots, {}):
         return
     with suppress(_NotJudged):
-        if not _problem(harness, seen):
+        if not _miss(harness, seen):
             return
     try:
-        if problem := _problem(harness, seen := _call_keeping_patterns(harness)):
+        if miss := _miss(harness, seen := _call_keeping_patterns(harness)):
             _require_no_derived_argument(harness)
             mend = harness.plan.advice.skip.format(name="repeat")
-            imprecise = grading.on_other_data(harness, seen, harness.reference_for(seen.data, is_unusual=True))
-            yield imprecise or Finding("repeat", Kind.WRONG_ON_OTHER_DATA, None, f"{_HEADLINE}{mend}\n{problem}")
+            message = f"{_HEADLINE}{mend}\n{problems(miss.comparisons)}"
+            yield grading.on_other_data(harness, seen, *miss) or Finding(
+                "repeat", Kind.WRONG_ON_OTHER_DATA, None, message
+            )
     except _NotJudged as cause:
         harness.journal.note_not_run("repeat", f"{INCONCLUSIVE}: {cause}, so a stale result would not show")
 
@@ -87,27 +95,28 @@ def _call_keeping_patterns(harness: Harness) -> Observation:
     raise _NotJudged("no other data that is surely valid could be made from the arguments")
 
 
-def _problem(harness: Harness, seen: Observation) -> str | None:
+def _miss(harness: Harness, seen: Observation) -> _Miss | None:
     try:
         reference = harness.reference_for(seen.data, is_unusual=True)
         comparisons = reference.judge(seen.copies)
     except OracleError:
         raise _NotJudged("the oracle gives no answer on other data") from None
-    if not (problem := problems(comparisons)):
+    if not problems(comparisons):
         if not has_judged_any(comparisons):
             raise _NotJudged("nothing could be compared on other data")
         return None
+    miss = _Miss(reference, comparisons)
     if all(
         output.tolerance.keys() == {"auto"}
         for name, output in harness.first.reference.outputs.items()
         if comparisons[name].problem
     ):
-        return problem if max(result.margin for result in comparisons.values()) >= CLEAR_MISS else None
+        return miss if max(result.margin for result in comparisons.values()) >= CLEAR_MISS else None
     usual = harness.reference_for(harness.data)
     for name in (name for name, result in comparisons.items() if result.problem):
         least = max(_GROSS, _WORSE * _relative_error(name, harness.first.seen.copies, usual))
         if _relative_error(name, seen.copies, reference) > least:
-            return problem
+            return miss
     return None
 
 

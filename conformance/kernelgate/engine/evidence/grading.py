@@ -4,7 +4,7 @@ That a coarser precision would pass is no evidence: a wrong eps fits under `step
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -64,11 +64,10 @@ def explain(harness: Harness) -> Explanation | None:
     missed = {name: result for name, result in first.comparisons.items() if result.problem}
     if not missed or not all(map(_may_be_rounding, missed.values())):
         return None
-    if any(
-        _has_stray_nan(first.seen.copies[name], first.reference, name) for name in missed if name in first.seen.copies
-    ):
+    copies = first.seen.copies
+    if any(_is_finite_elsewhere(copies[name], first.reference, name) for name in missed if name in copies):
         return None
-    others = (seen.copies for seen in harness.baseline.reruns if seen.copies is not first.seen.copies)
+    others = (seen.copies for seen in harness.baseline.reruns if seen.copies is not copies)
     if not all(problems(first.reference.judge(outputs)) for outputs in others):
         return None  # a kernel's precision is the same in every call
     names, code = list(missed), _read(harness)
@@ -111,17 +110,18 @@ def explain(harness: Harness) -> Explanation | None:
     )
 
 
-def on_other_data(harness: Harness, seen: Observation, reference: Reference) -> Finding | None:
+def on_other_data(
+    harness: Harness, seen: Observation, reference: Reference, results: Mapping[str, Comparison]
+) -> Finding | None:
     """An `imprecise` finding, given evidence that a call on other data misses its tolerance only by rounding."""
     other = harness.with_kernel(harness.kernel)
-    other.data = seen.data
+    other.data, other.first = seen.data, FirstCall(seen, reference, dict(results), harness.first.bitwise)
     with suppress(OracleError, CallFailed):
-        other.first = FirstCall(seen, reference, reference.judge(seen.copies), harness.first.bitwise)
         # What is kept from the call before is right the second time.
         again = other.launch(seen.data, "a call on other data", watch=Watch.NOTHING).observe()
         other.baseline = Baseline((), (again,), (), (), overwritten=None, holds_results=False)
         if explanation := explain(other):
-            message = "\n  ".join([f"on other data, {problems(other.first.comparisons)}", *explanation.lines])
+            message = "\n  ".join([f"on other data, {problems(results)}", *explanation.lines])
             return Finding("repeat", Kind.WRONG_ON_OTHER_DATA, None, message, grade=Grade.IMPRECISE)
     return None
 
@@ -134,8 +134,8 @@ def _is_near(result: Comparison) -> bool:
     return result.figures.get("relative_l2", math.inf) < _GROSS
 
 
-def _has_stray_nan(got: torch.Tensor, reference: Reference, name: str) -> bool:
-    """Whether it has NaN or Inf in other places than the oracle."""
+def _is_finite_elsewhere(got: torch.Tensor, reference: Reference, name: str) -> bool:
+    """Whether it has a NaN or an Inf that the oracle lacks, or lacks one of the oracle's."""
     expected, ignored = reference.expected[name].first(), reference.masks.get(name)
     for index in pieces(got.shape):
         differs = widen(got[index].to(expected.device)).isfinite() != widen(expected[index]).isfinite()
