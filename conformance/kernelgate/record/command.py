@@ -23,6 +23,7 @@ from kernelgate.report import targets
 from kernelgate.spec.plans import Function
 
 _STARTUP = Path(__file__).parent / "startup"
+_NOT_FOUND = "was found in no process: is its name right? Or Python may have ignored PYTHONPATH (-E, -I)"
 
 
 def list_calls(command: Sequence[str]) -> int:
@@ -148,7 +149,7 @@ def _report(target: Target, new: Sequence[specs.Recorded], counts: Counter[str])
     elif known:
         yield f"{target.name}: no new call"
     else:
-        cause = "was never called" if is_watched else "was found in no process, or Python ignored PYTHONPATH (-E, -I)"
+        cause = "was never called" if is_watched else _NOT_FOUND
         yield f"{target.name}: NOTHING was recorded" + ("" if counts else f": {target.kernel} {cause}")
     if known:
         yield f"  the spec had {counted(known, 'call')} already, with the values of that time"

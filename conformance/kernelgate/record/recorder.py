@@ -75,8 +75,10 @@ class Recorder:
                 file.unlink()
                 self.stored -= 1
             else:
-                returned = sum(leaf is not None for leaf in leaves_of_result(result).values())
-                journal.put(file, json.loads(file.read_bytes()) | {"returned": returned})
+                call = json.loads(file.read_bytes())
+                returned = [leaf for leaf in leaves_of_result(result).values() if leaf is not None]
+                call["about"]["gives_a_number"] = not getattr(returned[0], "ndim", 0) if returned else None
+                journal.put(file, call | {"returned": len(returned)})
 
     def _store_once(self, key: Hashable, layer: str, *call: Any) -> Path | None:
         if self.stored >= self.settings["most_calls"]:

@@ -1,0 +1,180 @@
+"""Join a recorded kernel's arguments to those of a standard oracle, by their names and their forms.
+
+The values that the kernel gave play no part, or a wrong kernel would get an oracle that agrees with it.
+"""
+
+import ast
+import copy
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from kernelgate.cases.planner import Scope
+from kernelgate.model.errors import SpecError
+from kernelgate.spec.axes import Axis
+from kernelgate.spec.expressions import CONSTANTS, Expression
+from kernelgate.spec.loading import Spec
+from kernelgate.spec.vocabulary import DTYPES
+
+Call = Mapping[str, Any]  # as it is stored
+_FOR_A_RESULT = ("out", "output", "result", "dst")
+_FOR_A_DIMENSION = ("dim", "axis")
+
+
+class Joint:
+    """A *key* is an argument of the oracle, and a *name* one of the kernel."""
+
+    def __init__(self, spec: Spec, keys: Sequence[str], calls: Sequence[Call]) -> None:
+        self.spec, self.keys, self.calls = spec, keys, calls
+        self.defaults: Mapping[str, Any] = calls[0]["about"]["defaults"]
+        self.values = _values(calls)
+        self.returned: int | None = max((call["returned"] for call in calls if "returned" in call), default=None)
+        self.outputs = {name: each for name, each in spec.outputs.items() if not each.source}
+        self.joined = self._join()
+
+    def _join(self) -> dict[str, str]:
+        """By their names, and then the tensors that the oracle needs by their order."""
+        inputs, joined = self.spec.inputs, dict[str, str]()
+        names = sorted(self.values, key=lambda name: _word(name) in (*_FOR_A_RESULT, *self.outputs))
+        for is_alike in (
+            lambda key, name: key == _word(name),
+            lambda key, name: len(key) > 2 and key in _word(name) and (key in inputs) == self._is_a_tensor(name),
+            lambda key, name: key in inputs and not inputs[key].when and self._is_a_tensor(name),
+        ):
+            for key in (key for key in self.keys if key not in joined):
+                if name := next((name for name in names if name not in joined.values() and is_alike(key, name)), None):
+                    joined[key] = name
+        return joined
+
+    def _is_a_tensor(self, name: str) -> bool:
+        return isinstance(self.values[name], dict) and "tensor" in self.values[name]
+
+    @property
+    def _spare(self) -> list[str]:
+        return [name for name in self.values if name not in self.joined.values() and "." not in name]
+
+    @cached_property
+    def destinations(self) -> dict[int, str]:
+        """The arguments that take results, by the results' places. A kernel that returns nothing works in place."""
+        found = {}
+        for place, (key, output) in enumerate(self.outputs.items()):
+            words = (key, *(() if place else _FOR_A_RESULT))
+            names = [name for name in self._spare if _word(name) in words and self._is_a_tensor(name)]
+            if self.returned == 0:
+                inputs = [key] if key in self.spec.inputs else self._inputs_shaped(output.shape, bool(output.when))
+                names += [self.joined[each] for each in inputs if each in self.joined]
+            if names:
+                found[place] = names[0]
+        return found
+
+    def _inputs_shaped(self, shape: Expression | None, are_optional: bool) -> list[str]:
+        inputs = {key: each for key, each in self.spec.inputs.items() if bool(each.when) == are_optional}
+        return [key for key, each in inputs.items() if shape and each.shape and each.shape.text == shape.text]
+
+    @cached_property
+    def dimension(self) -> str | None:
+        """The argument that says where the rows lie, if the oracle turns rows into rows."""
+        shapes = [next(iter(tensors.values())).shape for tensors in (self.spec.inputs, self.outputs)]
+        names = [name for name in self._spare if name in _FOR_A_DIMENSION and type(self.values[name]) is int]
+        return names[0] if names and all(len(_items(shape)) == 2 for shape in shapes) else None
+
+    @property
+    def unused(self) -> list[str]:
+        """Those that some call sets, and that mean nothing to the oracle."""
+        used = (*self.destinations.values(), self.dimension, *(name.partition(".")[0] for name in self.joined.values()))
+        spare = [name for name in self._spare if name not in (*used, "self")]
+        return [name for name in spare if name not in self.defaults or self._given(name) != [self.defaults[name]]]
+
+    def _given(self, name: str) -> list[Any]:
+        """Its distinct values."""
+        every = [call["arguments"].get(name, self.defaults.get(name)) for call in self.calls]
+        return [value for place, value in enumerate(every) if value not in every[:place]]
+
+    def condition_of_a_change(self, name: str) -> str | None:
+        """Code that is true where an unused argument all but surely changes the answer. Others may only tune."""
+        default = self.defaults.get(name, ...)
+        if self._is_a_tensor(name):
+            return f"{name} is not None" if default is None else None
+        if float not in map(type, self._given(name)):
+            return None
+        return f"{name} not in (0, 1)" if default is ... else f"{name} != {default!r}"
+
+    def code_for(self, key: str) -> str:
+        if not (name := self.joined.get(key)):
+            return self._usual(key)
+        first = next(iter(self.spec.inputs.values()))
+        if self.dimension and key in self._inputs_shaped(first.shape, False):
+            return f"{name}.movedim({self.dimension}, -1)"
+        usual = self._usual(key) if "." not in name and None in self._given(name) else "None"
+        return name if usual == "None" else f"{usual} if {name} is None else {name}"
+
+    def _usual(self, key: str) -> str:
+        with suppress(SpecError, KeyError):
+            return self._by_the_form_of_the_result(key) or self._as_code(key)
+        return "None"
+
+    def _as_code(self, key: str) -> str:
+        """A param may follow from sizes, as attention's scale does."""
+        if key in self._sizes:
+            return self._sizes[key]
+        if key not in self.spec.params:
+            return _literal(CONSTANTS[key])
+        expression = self.spec.params[key]
+        parts = {name: self._as_code(name) for name in expression.names}
+        if isinstance(expression.tree, tuple) or not any(".shape[" in part for part in parts.values()):
+            return _literal(Scope({}, self.spec.params)[key])
+        for node in ast.walk(tree := copy.deepcopy(expression.tree)):
+            if isinstance(node, ast.Name) and node.id in parts:
+                node.id = f"({parts[node.id]})"
+        return ast.unparse(ast.parse(ast.unparse(tree))).removeprefix("1 * ")
+
+    @cached_property
+    def _sizes(self) -> dict[str, str]:
+        """The code for each axis that some argument's shape shows."""
+        found: dict[str, str] = {}
+        for key, name in self.joined.items():
+            items = _items(each.shape) if (each := self.spec.inputs.get(key)) and not each.when else ()
+            for place, item in enumerate(items, -len(items)):
+                found.setdefault(item.text, f"{name}.shape[{place}]")
+        return found
+
+    def _by_the_form_of_the_result(self, key: str) -> str | None:
+        """For a param that decides whether the result is one number, as a loss's reduction does."""
+        shape, is_a_number = next(iter(self.outputs.values())).shape, self.calls[0]["about"].get("gives_a_number")
+        if not (shape and key in shape.names and self.spec.domain) or is_a_number is None:
+            return None
+        lists = [axis for axis in self.spec.domain.axes if isinstance(axis, Axis) and key in axis.names]
+        for choice in ({}, *({key: row[key]} for axis in lists for row in axis.rows.values())):
+            scope = Scope(dict.fromkeys(self._sizes, 1) | choice, self.spec.params)
+            with suppress(SpecError):
+                if not _items(shape) and (shape(scope) == []) == is_a_number:
+                    return _literal(scope[key])
+        return None
+
+
+def _values(calls: Sequence[Call]) -> dict[str, Any]:
+    """Each argument as it is stored, in order. A module's parameters and numbers come too, as in `self.weight`."""
+    found: dict[str, Any] = {}
+    for call in sorted(calls, key=lambda call: -call["positional"]):
+        found |= {name: value for name, value in call["arguments"].items() if found.get(name) is None}
+    found |= {name: value for name, value in calls[0]["about"]["defaults"].items() if name not in found}
+    for name, value in list(found.items()):
+        if isinstance(value, dict) and (attributes := value.get("module")):
+            [pairs] = attributes["_parameters"].values()
+            own = {key: item for key, item in attributes.items() if key[0] != "_" and key != "training"}
+            found |= {f"{name}.{key}": item for key, item in (*pairs, *own.items())}
+    return found
+
+
+def _word(name: str) -> str:
+    return name.rpartition(".")[2].lower()
+
+
+def _items(shape: Expression | None) -> tuple[Expression, ...]:
+    """Of a shape that is written as a list."""
+    return shape.tree if shape and isinstance(shape.tree, tuple) else ()
+
+
+def _literal(value: Any) -> str:
+    return f"torch.{value}" if str(value) in DTYPES else repr(value)

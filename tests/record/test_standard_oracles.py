@@ -1,0 +1,68 @@
+"""`record --extends` joins the signatures that libraries really have."""
+
+import sys
+
+import pytest
+
+HEAD = """
+import torch
+from torch.nn import functional as F
+torch.manual_seed(0)
+x, r, w, t = torch.randn(4, 16), torch.randn(4, 16), torch.randn(16), torch.tensor([1, 2, 3, -100])
+q, k, v = torch.randn(3, 1, 2, 6, 16)
+def norm(x, w, eps=1e-6): return F.rms_norm(x, w.shape, w, eps)
+"""
+# For each: the spec, the kernel's arguments, a call's, and the bodies of a right and of a wrong kernel.
+KERNELS = {
+    "sizes": (
+        *("attention", "q, k, v, is_causal=False, scale=None", "q, k, v, True"),
+        "return F.scaled_dot_product_attention(q, k, v, is_causal=is_causal, scale=scale)",
+        "return F.scaled_dot_product_attention(q, k, v, is_causal=is_causal, scale=scale or 0.3)",
+    ),
+    "dimension": ("softmax", "x, dim=-1", "x, 0", "return x.softmax(dim)", "return x.softmax(-1)"),
+    "destination": (
+        *("rms_norm", "out, input, weight, eps", "torch.empty(4, 16), x, w, 1e-6"),
+        "out.copy_(norm(input, weight, eps))",
+        "out[1:] = norm(input, weight, eps)[1:]",
+    ),
+    "in_place": (
+        *("rms_norm", "input, residual, weight", "x, r, w"),
+        "input.copy_(norm(residual.add_(input), weight))",
+        "input.copy_(norm(residual + input, weight))",
+    ),
+    "rows": (
+        *("cross_entropy", "logits, labels", "x, t"),
+        "return F.cross_entropy(logits, labels, reduction='none')",
+        "return F.cross_entropy(logits, labels.clamp(min=0), reduction='none')",
+    ),
+    "named_as_the_result": ("swiglu", "x, y", "x, r", "return F.silu(x) * y", "return F.silu(y) * x"),
+}
+
+
+@pytest.fixture
+def recorded(command, write):
+    def recorded(spec, taken, given, **bodies):
+        functions = "".join(f"def {name}({taken}):\n    {body}\n" for name, body in bodies.items())
+        write("mine.py", HEAD + functions)
+        options = [word for name in bodies for word in ("--kernel", f"mine:{name}", "--extends", spec)]
+        program = "; ".join(["from mine import *", *(f"{name}({given})" for name in bodies)])
+        return command("kernelgate", "record", *options, "--output", "out", "--", sys.executable, "-c", program)
+
+    return recorded
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=() if n == "sizes" else pytest.mark.slow) for n in KERNELS])
+def test_a_right_kernel_passes_and_a_wrong_one_fails(recorded, run, name):
+    *call, right, wrong = KERNELS[name]
+    assert "no use for" not in recorded(*call, right=right, wrong=wrong).output
+    outcome = run("out")
+    assert [case["result"] for case in outcome.cases] == ["passed", "failure"], outcome.output
+
+
+@pytest.mark.slow
+def test_a_number_that_the_oracle_lacks_gives_no_verdict_but_a_tuning_knob_does(recorded, run):
+    recorded("rms_norm", "x, w, offset=0.0", "x, w, 1.0", gemma="return norm(x, w + offset)", lazy="return norm(x, w)")
+    outcome = run("out")
+    assert [case["result"] for case in outcome.cases] == ["error"] * 2 and "rms_norm has no offset" in outcome.output
+    assert "no use for block" in recorded("rms_norm", "x, w, block=64", "x, w, 32", tuned="return norm(x, w)").output
+    assert run("out/tuned.yaml").status == 0
