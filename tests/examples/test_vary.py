@@ -92,6 +92,35 @@ def test_parameters_move_alike_and_are_put_back():
     )
 
 
+class Renamed(torch.nn.Module):
+    """Two norms, whose parameters are in another order than the oracle's."""
+
+    def __init__(self, formula, count=2):
+        super().__init__()
+        self.beta = torch.nn.ParameterList(torch.zeros(64) for _ in range(count))
+        self.gamma = torch.nn.ParameterList(torch.ones(64) for _ in range(count))
+        self.formula = formula
+
+    def forward(self, x):
+        for gamma, beta in zip(self.gamma[::-1], self.beta[::-1], strict=True):
+            x = self.formula(F.layer_norm(x, [64]), gamma, beta)
+        return x
+
+
+@torch.no_grad()
+def test_parameters_under_other_names_move_too():
+    oracle, args = torch.nn.Sequential(torch.nn.LayerNorm(64), torch.nn.LayerNorm(64)), (torch.randn(4, 64),)
+    check(Renamed(lambda y, gamma, beta: y * gamma + beta), oracle, args, vary=["parameters"])
+    assert "other values in" in failure(Renamed(lambda y, gamma, beta: y / gamma - beta), oracle, args, vary=True)
+
+
+def test_new_parameters_under_other_names_have_their_gradients_judged():
+    oracle, args = torch.nn.LayerNorm(64), (torch.randn(4, 64, requires_grad=True),)
+    check(Renamed(lambda y, gamma, beta: y * gamma + beta, 1), oracle, args)
+    with pytest.raises(AssertionError, match=r"^wrong.*gamma\.0\.grad"):
+        check(Renamed(lambda y, gamma, beta: y / gamma + beta, 1), oracle, args)
+
+
 @torch.no_grad()
 def test_parameters_stay_if_the_kernel_has_packed_them():
     class Packed(torch.nn.Linear):

@@ -89,6 +89,27 @@ def test_each_candidate_gets_its_own_grade(write, imported, verdicts):
 
 
 @pytest.mark.slow
+def test_a_candidate_need_not_name_its_parameters_as_the_problem_does(write, imported, verdicts):
+    write("problem.py", PROBLEM.format(norm="LayerNorm(8)"))
+    normed, new = "F.layer_norm(self.dense(x.relu()), [8])", "ParameterList([torch.ones(1, 8), torch.zeros(1, 8)])"
+    candidates = {
+        "right": ("passed", candidate(f"{normed} * self.norm[0] + self.norm[1]", "dense", new)),
+        "divides": ("wrong", candidate(f"{normed} / self.norm[0] + self.norm[1]", "dense", new)),
+        "has_none": ("wrong", candidate(normed, "dense", "Identity()")),
+        "from_zero": (
+            "passed",
+            candidate(f"{normed} * (1 + self.norm[0]) + self.norm[1]", "dense", new).replace("ones", "zeros"),
+        ),
+    }
+    for name, (_, code) in candidates.items():
+        write(f"candidates/{name}.py", code)
+    imported("problem.py", "--kernel", "candidates")
+    outcome, lines = verdicts()
+    assert {name: line["grade"] for name, line in lines.items()} == {name: c[0] for name, c in candidates.items()}
+    assert lines["from_zero"]["cases"]["skipped"] == 1 and "shares no `parameters`" in outcome.output
+
+
+@pytest.mark.slow
 def test_a_fault_at_another_size_is_reported_apart(write, imported, verdicts):
     write("problem.py", PROBLEM.format(norm="LayerNorm(8)"))
     write("fixed.py", candidate(f"{RIGHT} * (len(x) == 16)"))

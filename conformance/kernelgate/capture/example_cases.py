@@ -20,7 +20,7 @@ from kernelgate.capture.example import Example
 from kernelgate.cases import examples
 from kernelgate.engine.device.devices import Device
 from kernelgate.engine.journal import Journal, Report
-from kernelgate.engine.outcomes import KernelRaised
+from kernelgate.engine.outcomes import KernelRaised, LeftOut
 from kernelgate.engine.overrides import switching
 from kernelgate.engine.run import CaseRun, run_case
 from kernelgate.engine.usercode import functions, importing, settings
@@ -76,7 +76,10 @@ def described(plan: Plan, seed: int, device: Device, journal: Journal) -> Iterat
     is_moved = plan.values.get(examples.PARAMETERS) == examples.MOVED
     with ExitStack() as restoring:
         restoring.enter_context(torch.set_grad_enabled(source.has_gradients))
-        restoring.enter_context(parameters.moved(parameters.movable(kernel, oracle, example) if is_moved else {}, seed))
+        movable = parameters.movable(kernel, oracle, example, is_self_contained=bool(source.init)) if is_moved else {}
+        if is_moved and not movable:
+            raise LeftOut(["parameters"], "shares", " with the oracle, or one of them holds other values too")
+        restoring.enter_context(parameters.moved(movable, seed))
         journal.engine_stage("running the oracle, to find its outputs")
         kernel = arrays.on_tensors(kernel, plan.call.arrays) if plan.call.arrays else kernel
         arguments = Arguments(kernel, oracle, example.args, example.kwargs, names=list(example.arguments))

@@ -25,7 +25,7 @@ class Modules:
         self.tensors = _tensors_of(own)  # the kernel's, by names such as `self.weight`
         known = set(map(id, self.tensors.values()))
         self._oracles = {name: tensor for name, tensor in _tensors_of(other).items() if id(tensor) not in known}
-        self._twins = {name: _twin_of(name, tensor, self.tensors) for name, tensor in self._oracles.items()}
+        self._twins = _twins_of(self._oracles, self.tensors)
         self.restart = self.checkpoint()  # puts back the attributes that they came with
         self.has_lost_a_tensor = False  # some call has put another in a stand-in's place
         # Tensors in attributes, which are no parameters or buffers. They are not inputs, and may be caches.
@@ -127,8 +127,20 @@ def _tensors_of(parts: Mapping[str, nn.Module]) -> dict[str, Tensor]:
     }
 
 
-def _twin_of(name: str, tensor: Tensor, others: Mapping[str, Tensor]) -> Tensor | None:
-    """The one with its values: under its name, or else the only one, if they are too varied to agree by chance."""
+def _twins_of(tensors: Mapping[str, Tensor], others: Mapping[str, Tensor]) -> dict[str, Tensor | None]:
+    """Constants under other names may agree by chance. They count only if all the parameters then pair off."""
+    found = {name: _twin_of(name, tensor, others, may_be_constant=False) for name, tensor in tensors.items()}
+    learnt = {name: tensor for name, tensor in others.items() if isinstance(tensor, nn.Parameter)}
+    bolder = {
+        name: _twin_of(name, tensor, learnt, may_be_constant=True) if found[name] is None else found[name]
+        for name, tensor in tensors.items()
+        if isinstance(tensor, nn.Parameter)
+    }
+    return found | bolder if sorted(map(id, bolder.values())) == sorted({*map(id, learnt.values())}) else found
+
+
+def _twin_of(name: str, tensor: Tensor, others: Mapping[str, Tensor], may_be_constant: bool) -> Tensor | None:
+    """The one with its values: under its name, or else the only one."""
 
     def is_twin(other: Tensor) -> bool:
         is_wider = isinstance(other, nn.Parameter) and other.is_floating_point() and other.itemsize < tensor.itemsize
@@ -138,4 +150,6 @@ def _twin_of(name: str, tensor: Tensor, others: Mapping[str, Tensor]) -> Tensor 
     if name in others and is_twin(others[name]):
         return others[name]
     twins = list({id(other): other for other in others.values() if is_twin(other)}.values())
-    return twins[0] if len(twins) == 1 and tensor.numel() > 1 and (tensor != tensor.flatten()[0]).any() else None
+    if len(twins) != 1:
+        return None
+    return twins[0] if may_be_constant or (tensor.numel() > 1 and (tensor != tensor.flatten()[0]).any()) else None

@@ -14,25 +14,62 @@ from kernelgate.tensors.seeds import seed_for
 from kernelgate.tensors.trees import is_plain_tensor, tensors_in
 
 _STATISTICS = ("running_mean", "running_var")
+_Tensors = dict[str, Tensor]
 
 
-def movable(kernel: Callable[..., Any], oracle: Callable[..., Any], example: Example) -> dict[str, list[Tensor]]:
+def movable(
+    kernel: Callable[..., Any], oracle: Callable[..., Any], example: Example, is_self_contained: bool = False
+) -> dict[str, list[Tensor]]:
     """Each parameter or running statistic, with its copies: one of an argument, or the kernel's and the oracle's.
 
     If one of the two modules has other values too, those may have been computed from its parameters, as a packed
-    weight is. Then none of theirs can move.
+    weight is. Then none of theirs can move. A kernel that `is_self_contained` reads only its own tensors, so if it
+    has nothing in the place of a parameter, it has taken that for a constant.
     """
     found: defaultdict[str, list[Tensor]] = defaultdict(list)
     own, other = (_floats_in("self", getattr(function, "__self__", function)) for function in (kernel, oracle))
     own, other = ({path.replace("._orig_mod", ""): t for path, t in each.items()} for each in (own, other))
     shared = [path for path in own if path in other and _are_equal(own[path], other[path])]
     paired = {id(each[path]) for each in (own, other) for path in shared}
-    if all(id(tensor) in paired or is_constant(tensor) for tensor in (*own.values(), *other.values())):
-        found.update({path: [own[path], other[path]] for path in shared})
+    ours, theirs = ({path: t for path, t in each.items() if id(t) not in paired} for each in (own, other))
+    renamed = _by_their_values(ours, theirs, is_self_contained and _shows_its_parameters(kernel, own))
+    if renamed is not None or all(map(is_constant, (*ours.values(), *theirs.values()))):
+        found.update({path: [own[path], other[path]] for path in shared} | (renamed or {}))
     for name, value in example.arguments.items():
         for path, tensor in _floats_in(name, value).items():
             found[path].append(tensor)
     return {path: tensors for path, tensors in found.items() if _may_move(path, tensors[0])}
+
+
+def _shows_its_parameters(kernel: Any, found: _Tensors) -> bool:
+    """TorchScript keeps its own in C++, and a lazy module is yet to make them."""
+    return {*map(id, found.values())}.issuperset(map(id, kernel.parameters()))
+
+
+def _by_their_values(own: _Tensors, other: _Tensors, may_lack_some: bool) -> dict[str, list[Tensor]] | None:
+    """For tensors under other names. None unless each has a counterpart.
+
+    Two new norms have equal weights, and nothing says which is whose. So all that are equal get the same new values.
+    """
+    found: dict[str, list[Tensor]] = {}
+    rest, others = list(own.values()), dict(other)
+    while others:
+        path, first = next(iter(others.items()))
+        theirs = [others.pop(path), *(others.pop(name) for name in list(others) if _are_alike(others[name], first))]
+        ours = [tensor for tensor in rest if _are_alike(tensor, first)]
+        is_lacking = may_lack_some and not ours and (is_constant(first) or not _may_move(path, first))
+        if len(ours) != len(theirs) and not is_lacking:
+            return None
+        rest = [tensor for tensor in rest if not any(tensor is each for each in ours)]
+        if ours or first.numel() > 1:  # the kernel may hold one number as a float
+            found[path] = [*theirs, *ours]
+    return None if rest else found
+
+
+def _are_alike(a: Tensor, b: Tensor) -> bool:
+    """Of one kind and with equal values, though one may be flat, or have more dimensions of 1."""
+    fit = a.squeeze().shape == b.squeeze().shape or (1 in (a.dim(), b.dim()) and a.numel() == b.numel())
+    return fit and isinstance(a, nn.Parameter) == isinstance(b, nn.Parameter) and _are_equal(a.flatten(), b.flatten())
 
 
 @contextmanager
@@ -43,7 +80,7 @@ def moved(tensors: dict[str, list[Tensor]], seed: int) -> Iterator[None]:
     try:
         for path, copies in tensors.items():
             for tensor in copies:
-                tensor.data.copy_(new[path])
+                tensor.data.copy_(new[path].reshape(tensor.shape))
         yield
     finally:
         for tensor, values in before:

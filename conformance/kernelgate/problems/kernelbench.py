@@ -38,6 +38,8 @@ def write(job: Job) -> Iterator[str]:
         yield "its model is random in training mode, so it runs in eval mode"
     if found.unread:
         yield f"its model ignores {found.unread[0]}, so sizes and values are not varied"
+    elif found.kept:
+        yield f"the values of {', '.join(found.kept)} are not varied: they have a pattern, or the model takes no others"
 
     draft = Draft(found)
     grids = [

@@ -85,7 +85,10 @@ class _Writer:
                 if self._offer(simplest) or (simplest is not found and self._offer(found)):
                     return
         if self.has_run or not self.obstacle:
-            raise NoScript(f"none of {len(self.tried)} that were tried shows the fault outside kernelgate's harness")
+            raise NoScript(
+                f"none of {len(self.tried)} that were tried shows the fault outside kernelgate's harness. It may need "
+                "the calls that came before it, as a cache with too short a key does"
+            )
         raise NoScript(self.obstacle)
 
     def _simplest(self, best: _Written) -> _Written:

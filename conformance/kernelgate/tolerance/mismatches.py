@@ -120,7 +120,7 @@ class Mismatches:
             return
         self._zeros += int((got == 0).sum())
         self._nans += int(got.isnan().sum())
-        low, high = (got / expected).real.nan_to_num(math.inf, math.inf).aminmax()
+        low, high = (got / expected).real.nan_to_num(math.inf, math.inf, -math.inf).aminmax()
         self._ratios = (min(self._ratios[0], float(low)), max(self._ratios[1], float(high)))
 
     def lines(self) -> list[str]:
