@@ -59,6 +59,19 @@ def test_one_empty_case_passes_alone_but_cannot_ship_alone(spec, run, gate):
     assert (run(path).status, gate().status) == (0, 0)
 
 
+def test_a_list_is_judged_by_its_items_even_beside_a_refusal(spec, run, gate):
+    code = """
+        def pair(_x): return [_x.clone(), _x + 1]
+        def oracle(items): return [item * 2 for item in items]
+        def kernel(items):
+            assert items[0].numel(), "unsupported"
+            for item in items: item *= 2
+    """
+    keys = {"inputs": {"_x": X, "items": {"from": "ops.py:pair"}}, "outputs": {"items": {"dtype": "float32"}}}
+    outcome = run(spec(code=code, grids=SIZES, implementation={"may_reject": {"match": "unsupported"}}, **keys, **OWN))
+    assert "1 passed, 1 refused" in outcome.output and (outcome.status, gate().status) == (0, 0), outcome.output
+
+
 def test_an_output_that_only_other_cases_have_is_no_hole(spec, run, gate):
     grids = SIZES | {"big": {"large": True, "axes": {"rows, n": [[9, 9]]}}}
     assert run(spec(code=TWO, grids=grids, outputs={"y": Y, "z": Y | {"when": "n == 9"}}, **OWN)).status == 0

@@ -35,7 +35,7 @@ class Tally:
 
     def add(self, verdict: Verdict) -> None:
         for output, (count, why_none) in verdict.judged.items():
-            self._judged[output] += count
+            self._judged.update(dict.fromkeys({output, output.partition("[")[0]}, count))  # an item counts for its list
             if not count:
                 self._reasons[output][why_none or "no reason is given"] += 1
         if verdict.digest:  # the kernel gave outputs of the right form
