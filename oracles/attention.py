@@ -16,6 +16,7 @@ def attend(
     softcap: float | None = None,
     bias: Tensor | None = None,
     sinks: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Of tensors [..., heads, length, size]. Gives the result, which is 0 for a query that sees no key, and the lse."""
     k, v = (heads.repeat_interleave(q.shape[-3] // heads.shape[-3], -3) for heads in (k, v))
@@ -28,7 +29,13 @@ def attend(
         scores = torch.cat([scores, sinks[:, None, None].expand(*scores.shape[:-1], 1)], -1)
         v = functional.pad(v, (0, 0, 0, 1))
     weights = scores.softmax(-1)
-    return (weights @ v.to(weights.dtype)).masked_fill(is_blind, 0), scores.detach().logsumexp(-1)
+    return (weights @ v.to(weights.dtype)).masked_fill(is_blind, 0), _lse(scores.detach().float(), dtype or q.dtype)
+
+
+def _lse(scores: Tensor, dtype: torch.dtype) -> Tensor:
+    """A kernel may add up the weights as it has rounded them for their product with v."""
+    top = scores.amax(-1, keepdim=True).nan_to_num(0, 0, 0) if scores.shape[-1] else scores.sum(-1, keepdim=True)
+    return top[..., 0] + (scores - top).exp().to(dtype).float().sum(-1).log()
 
 
 def band(distance: Tensor, window: int | None, ahead: int | None) -> Tensor:

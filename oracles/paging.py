@@ -43,7 +43,7 @@ def attend_in_splits(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> tuple[Ten
     Where terms add up, that costs one more rounding of y, which the cast permits. Where the splits cancel, it costs
     about one rounding of each value. The factor permits that, since `auto` never rounds what is exact.
     """
-    y, lse = attend(q.float(), k, v * _INEXACT, *others)
+    y, lse = attend(q.float(), k, v * _INEXACT, *others, dtype=q.dtype)
     return (y / _INEXACT).to(q.dtype).float(), lse
 
 

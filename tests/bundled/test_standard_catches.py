@@ -27,6 +27,12 @@ OPS = """
         reach = 0 if causal else k.shape[2] if is_wrong else math.inf
         return attend(q, k, v, (ahead(q, k) > reach) | (ahead(q, k) <= -(window or math.inf)), scale)
 
+    def rounded_lse(q, k, v, scale, is_wrong):
+        scores = q.float() @ k.float().repeat_interleave(q.shape[1] // k.shape[1], 1).mT * scale
+        top = scores.amax(-1, keepdim=True)
+        lse = top[..., 0] + (scores - top).exp().to(q.dtype).float().sum(-1).log()
+        return attend(q, k, v, torch.zeros_like(scores).bool(), scale), lse.to(q.dtype).float() if is_wrong else lse
+
     def one_tile(a, b, is_wrong):
         assert a.dim() == 2
         return (a.float() @ b.float()).to(a.dtype) * (not is_wrong or min(len(a), b.shape[1]) <= 128)
@@ -61,6 +67,7 @@ OPS = """
     [
         ("attention", "finite_mask", lambda axes: axes.get("k.values") == "low" and axes["causal"]),
         ("attention", "short_window", lambda axes: axes.get("q_len") == 150 and axes.get("window") == 40),
+        ("attention", "rounded_lse", lambda axes: axes.get("return_lse") and axes["q_len"] > 30 and not axes["causal"]),
         ("gemm", "one_tile", lambda axes: min(axes["m"], axes["n"]) > 128),
         ("layer_norm", "narrow_norm", lambda axes: axes["n"] == 4096),
         ("softmax", "clean_softmax", lambda axes: axes.get("x.values") == "nonfinite"),
