@@ -175,7 +175,8 @@ class _Writer:
         if script.files:
             notes.append(f"It reads {', '.join(map(code, script.files))} from its own folder. Those hold raw values.")
         if script.local_files:
-            names = ", ".join(code(Path(file).name) for file in script.local_files)
+            files = [file.parent if file.stem == "__init__" else file for file in map(Path, script.local_files)]
+            names = ", ".join(code(file.name) for file in files)
             notes.append(f"It imports {names} from a folder that it names. On another machine, change that folder.")
         if script.copied:
             notes.append(f"It holds a copy of {', '.join(map(code, script.copied))}. If the fault is there, mend that.")
