@@ -16,6 +16,7 @@ def attend(
     softcap: float | None = None,
     bias: Tensor | None = None,
     sinks: Tensor | None = None,
+    *,
     dtype: torch.dtype | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Of tensors [..., heads, length, size]. Gives the result, which is 0 for a query that sees no key, and the lse."""
