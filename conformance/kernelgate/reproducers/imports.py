@@ -3,6 +3,7 @@
 import functools
 import importlib.machinery
 import inspect
+import keyword
 import site
 import sys
 import sysconfig
@@ -10,8 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from kernelgate.reproducers.order import NoScript
-from kernelgate.reproducers.script import Script
+from kernelgate.reproducers.script import Script, identifier
 from kernelgate.spec.lookup import ADAPTERS
 
 _BY_PATH = "kernelgate.by_path."
@@ -55,8 +55,6 @@ def locate(script: Script, module: ModuleType) -> str:
     parts = path.parts[-depth:]
     if not name.startswith(_BY_PATH) and ".".join(parts) != name:  # it has given itself another name
         return name
-    if not all(map(str.isidentifier, parts)):
-        raise NoScript(f"Python cannot import {file} by its name")
     if (root := path.parents[depth - 1]) not in _installed():
         is_hidden = _is_installed(parts[0]) or script.folders.get(str(root), False)
         script.folders[str(root)] = is_hidden
@@ -85,9 +83,18 @@ def _is_installed(name: str) -> bool:
 
 
 def import_module(script: Script, module: ModuleType) -> str:
-    name = locate(script, module)
-    script.add_import(f"import {name}")
-    return name
+    if _suits_a_statement(name := locate(script, module)):
+        script.add_import(f"import {name}")
+        return name
+    script.add_import("import importlib")
+    script.bind(variable := f"module_{identifier(name).lstrip('_')}", name)
+    script.define(f"{variable} = importlib.import_module({name!r})")
+    return variable
+
+
+def _suits_a_statement(name: str) -> bool:
+    """A file may have any name, such as 19_ReLU.py."""
+    return all(part.isidentifier() and not keyword.iskeyword(part) for part in name.split("."))
 
 
 def import_from(script: Script, module: ModuleType, path: str) -> str:
@@ -97,7 +104,8 @@ def import_from(script: Script, module: ModuleType, path: str) -> str:
         return path
     if name in _HOMES:
         return f"{name}.{path}"
-    if not script.is_free_for(first, statement := f"from {name} import {first}"):
+    statement = f"from {name} import {first}"
+    if not (_suits_a_statement(name) and script.is_free_for(first, statement)):
         return f"{import_module(script, module)}.{path}"
     script.add_import(statement, first)
     return first + dot + rest
