@@ -242,6 +242,13 @@ def test_a_failure_that_is_run_again_and_passes_still_fails(spec, run, tmp_path)
     assert outcome.status == 1 and "A later pass does not outweigh a failure" in outcome.output
 
 
+def test_a_value_that_the_judged_cases_have_by_default_is_not_called_unjudged(spec, run):
+    grids = {"main": {"axes": {"rows, n": [[2, 3]]}}}
+    grids["more"] = {"axes": {"rows, n, x.values": [[2, 4, "normal"]], "mode": [0, 1]}, "may_reject": {"match": "."}}
+    code = "def kernel(x, mode):\n    assert x.shape[1] == 3\n    return x + x"
+    assert "  not judged: n = 4; mode = 1\n" in run(spec(code=code, grids=grids, params={"mode": 0})).output
+
+
 def test_what_was_proved_does_not_depend_on_the_order_of_results():
     trials = [Trial({"n": 4}, JUDGED)]
     trials += [Trial({"n": 4, f"{name}.layout": kind}, DECLINED) for name in "xy" for kind in ("sliced", "transposed")]

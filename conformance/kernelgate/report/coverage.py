@@ -16,6 +16,7 @@ from kernelgate.cases.planner import Scope
 from kernelgate.model import configs
 from kernelgate.model.errors import SpecError, abridged, counted
 from kernelgate.model.verdict import Verdict
+from kernelgate.spec import variations
 from kernelgate.spec.axes import Range, as_yaml
 from kernelgate.spec.loading import Spec
 from kernelgate.spec.vocabulary import DTYPES
@@ -130,7 +131,8 @@ class Trial(NamedTuple):
     @classmethod
     def of(cls, case: Case, verdict: Verdict) -> "Trial":
         values, promise = case.axes, Promise.of(case)
-        if missing := {*promise.ranges, *promise.lists} - values.keys():
+        defaults = {name for name, param in case.variant.params.items() if not param.names} & {*case.spec.axes}
+        if missing := {*promise.ranges, *promise.lists, *defaults} - values.keys():
             scope = Scope(values, case.variant.params)
             with suppress(SpecError):
                 values = values | {name: scope[name] for name in missing if name in scope}
@@ -184,6 +186,8 @@ class Coverage:
         if trial.excuse:
             self._excuses[trial.excuse] += 1
         for name, value in trial.values.items():
+            if variations.is_variation(name) and value == variations.default_of(name):
+                continue  # which most cases have, and do not say
             key, seen = value if name in ranges and type(value) is int else _spelt(value), self._values[name]
             seen[key] = seen.get(key, False) or (is_judged and (name in ranges or not trial.is_in_another_form))
 
