@@ -35,6 +35,11 @@ KERNELS = {
         "return F.cross_entropy(logits, labels, reduction='none')",
         "return F.cross_entropy(logits, labels.clamp(min=0), reduction='none')",
     ),
+    "indices": (
+        *("topk", "x, top_k", "x, 3"),
+        "return x.topk(top_k)[0], x.topk(top_k)[1].int()",
+        "return x.topk(top_k)[0], x.abs().topk(top_k)[1].int()",
+    ),
     "named_as_the_result": ("swiglu", "x, y", "x, r", "return F.silu(x) * y", "return F.silu(y) * x"),
 }
 
@@ -54,15 +59,31 @@ def recorded(command, write):
 @pytest.mark.parametrize("name", [pytest.param(n, marks=() if n == "sizes" else pytest.mark.slow) for n in KERNELS])
 def test_a_right_kernel_passes_and_a_wrong_one_fails(recorded, run, name):
     *call, right, wrong = KERNELS[name]
-    assert "no use for" not in recorded(*call, right=right, wrong=wrong).output
+    assert "EDIT IT" not in recorded(*call, right=right, wrong=wrong).output
     outcome = run("out")
     assert [case["result"] for case in outcome.cases] == ["passed", "failure"], outcome.output
+    assert "guessed how the arguments join in out/wrong_oracle.py." in outcome.output
 
 
 @pytest.mark.slow
-def test_a_number_that_the_oracle_lacks_gives_no_verdict_but_a_tuning_knob_does(recorded, run):
-    recorded("rms_norm", "x, w, offset=0.0", "x, w, 1.0", gemma="return norm(x, w + offset)", lazy="return norm(x, w)")
+@pytest.mark.parametrize(
+    ("spec", "taken", "given", "words"),
+    [
+        ("rms_norm", "x, w, offset=0.0", "x, w, 1.0", "rms_norm has no offset"),
+        ("rms_norm", "x, w, offset=1", "x, w", "rms_norm has no offset"),
+        ("rms_norm", "x, w, gemma=False", "x, w, True", "rms_norm has no gemma"),
+        ("rms_norm", "x, w, gate=None", "x, w, r", "rms_norm has no gate"),
+        ("swiglu", "x, out", "x, r", "no argument stands for swiglu's up"),
+    ],
+)
+def test_a_kernel_that_ignores_an_option_which_the_oracle_lacks_does_not_pass(recorded, run, spec, taken, given, words):
+    assert f"EDIT IT: {words}" in recorded(spec, taken, given, lazy="return norm(x, w)").output
     outcome = run("out")
-    assert [case["result"] for case in outcome.cases] == ["error"] * 2 and "rms_norm has no offset" in outcome.output
-    assert "no use for block" in recorded("rms_norm", "x, w, block=64", "x, w, 32", tuned="return norm(x, w)").output
-    assert run("out/tuned.yaml").status == 0
+    assert [case["result"] for case in outcome.cases] == ["error"] and words in outcome.output
+
+
+@pytest.mark.slow
+def test_knobs_sizes_and_options_that_are_off_need_no_edit(recorded, run):
+    taken = "x, w, shape, n, offset, BLOCK=64, temperature=1.0, mode='a', gate=None"
+    recorded("rms_norm", taken, "x, w, (16,), 16, 0.0, 32", tuned="return norm(x, w)")
+    assert run("out").status == 0

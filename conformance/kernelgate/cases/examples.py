@@ -12,6 +12,7 @@ CALL, LAYER, PARAMETERS, TRAINING = "call", "layer", "parameters", "training"  #
 NAMES = {CALL, LAYER, PARAMETERS, TRAINING}
 NAMING_AXES = {CALL, LAYER}  # a case with no others is its example as it stands, whatever `inputs` says
 INITIAL, MOVED = "initial", "moved"  # values of `parameters`
+GUESSED_ORACLE = "_oracle.py"  # ends the name of one that `record --extends` writes
 KEPT = ("example", ())  # the fill of an input under `keep`. As with any fill, no generator varies its values
 
 

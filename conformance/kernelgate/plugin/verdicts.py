@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from kernelgate.model.errors import UsageError, printable
+from kernelgate.model.errors import UsageError, abridged, printable
 from kernelgate.plugin import flags
 from kernelgate.plugin.summary import Summary
 from kernelgate.report import properties, targets, verdicts
@@ -63,6 +63,12 @@ class Verdicts:
             drifting = verdicts.first_failing_call(each for each in every if "accuracy" in each.record.verdict.failures)
             if drifting and drifting is not first:
                 yield from _call_lines("The first whose result is wrong", drifting)
+        guessed = {result.context.guessed_oracle for result in every if result.record.has_failed} - {""}
+        if guessed:
+            yield (
+                f"`record --extends` guessed how the arguments join in {abridged(sorted(guessed), 3)}. If a kernel has "
+                "another convention, such as its order of dimensions or of results, edit that."
+            )
         for name, results in sorted(self.results.items()):
             if any(result.context.has_other_sizes and result.record.has_failed for result in results):
                 for fault in verdicts.line_for(name, results, ()).faults_at_other_sizes:
@@ -70,7 +76,7 @@ class Verdicts:
 
 
 def _call_lines(subject: str, result: Result) -> Iterator[str]:
-    record, (_, _, number, layer) = result
+    record, (_, _, number, layer, _) = result
     yield f"{subject} is call {number}, to {record.implementation}, in {layer}:"
     yield f"  {headline(record.verdict)}"
     yield f"  reproduce: {record.reproduce}"

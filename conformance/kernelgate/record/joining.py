@@ -5,6 +5,7 @@ The values that the kernel gave play no part, or a wrong kernel would get an ora
 
 import ast
 import copy
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -20,6 +21,12 @@ from kernelgate.spec.vocabulary import DTYPES
 Call = Mapping[str, Any]  # as it is stored
 _FOR_A_RESULT = ("out", "output", "result", "dst")
 _FOR_A_DIMENSION = ("dim", "axis")
+_ADDED = re.compile("offset|shift|bias")  # a 1 is no neutral value for these
+# Arguments that say how a kernel is to work, and not what it is to give.
+_TUNING = re.compile(
+    "block|tile|warp|stage|chunk|split|config|tun[ei]|backend|workspace|determin|pdl|in_?place|max_seqlen"
+    "|casting_mode|row_mode|verbose|debug"
+)
 
 
 class Joint:
@@ -35,17 +42,23 @@ class Joint:
 
     def _join(self) -> dict[str, str]:
         """By their names, and then the tensors that the oracle needs by their order."""
-        inputs, joined = self.spec.inputs, dict[str, str]()
-        names = sorted(self.values, key=lambda name: _word(name) in (*_FOR_A_RESULT, *self.outputs))
+        joined: dict[str, str] = {}
+        names = sorted(self.values, key=lambda name: _word(name) in self.outputs)
         for is_alike in (
             lambda key, name: key == _word(name),
-            lambda key, name: len(key) > 2 and key in _word(name) and (key in inputs) == self._is_a_tensor(name),
-            lambda key, name: key in inputs and not inputs[key].when and self._is_a_tensor(name),
+            lambda key, name: _is_part_of(key, _word(name)) and self._is_of_its_kind(key, name),
+            lambda key, name: self._is_needed(key) and self._is_a_tensor(name) and _word(name) not in _FOR_A_RESULT,
         ):
             for key in (key for key in self.keys if key not in joined):
                 if name := next((name for name in names if name not in joined.values() and is_alike(key, name)), None):
                     joined[key] = name
         return joined
+
+    def _is_needed(self, key: str) -> bool:
+        return key in self.spec.inputs and not self.spec.inputs[key].when
+
+    def _is_of_its_kind(self, key: str, name: str) -> bool:
+        return self._is_a_tensor(name) if key in self.spec.inputs else not isinstance(self.values[name], dict | list)
 
     def _is_a_tensor(self, name: str) -> bool:
         return isinstance(self.values[name], dict) and "tensor" in self.values[name]
@@ -80,25 +93,42 @@ class Joint:
         return names[0] if names and all(len(_items(shape)) == 2 for shape in shapes) else None
 
     @property
-    def unused(self) -> list[str]:
-        """Those that some call sets, and that mean nothing to the oracle."""
+    def missing(self) -> list[str]:
+        """The tensors that the oracle needs, and that no argument stands for."""
+        return [key for key in self.keys if key not in self.joined and self._is_needed(key)]
+
+    @property
+    def unused(self) -> dict[str, str]:
+        """The arguments that may change the answer, though the oracle has no use for them. Each has code that tells."""
         used = (*self.destinations.values(), self.dimension, *(name.partition(".")[0] for name in self.joined.values()))
-        spare = [name for name in self._spare if name not in (*used, "self")]
-        return [name for name in spare if name not in self.defaults or self._given(name) != [self.defaults[name]]]
+        found = {}
+        for name in (name for name in self._spare if name not in (*used, "self") and not _TUNING.search(name.lower())):
+            harmless = [value for value in self._given(name) if self._is_harmless(name, value)]
+            if len(harmless) < len(self._given(name)):
+                plain = [value for value in harmless if isinstance(value, int | float | str)]
+                found[name] = f"{name} not in {[None, *plain]!r}" if plain else f"{name} is not None"
+        return found
+
+    def _is_harmless(self, name: str, value: Any) -> bool:
+        """Whether it leaves its option off, or only repeats sizes that the tensors show."""
+        if type(value) is float or (type(value) is int and _ADDED.search(name)):
+            return value == 0 or (value == 1 and not _ADDED.search(name))
+        if value is None or (name in self.defaults and value == self.defaults[name]):
+            return True
+        items = next(iter(value.values())) if isinstance(value, dict) and "tensor" not in value else [value]
+        sizes = {size for call in self.calls for form in call["tensors"] for size in form["shape"] if size > 1}
+        return isinstance(items, list) and all(type(item) is int and item in (*sizes, -1) for item in items)
 
     def _given(self, name: str) -> list[Any]:
         """Its distinct values."""
         every = [call["arguments"].get(name, self.defaults.get(name)) for call in self.calls]
         return [value for place, value in enumerate(every) if value not in every[:place]]
 
-    def condition_of_a_change(self, name: str) -> str | None:
-        """Code that is true where an unused argument all but surely changes the answer. Others may only tune."""
-        default = self.defaults.get(name, ...)
-        if self._is_a_tensor(name):
-            return f"{name} is not None" if default is None else None
-        if float not in map(type, self._given(name)):
-            return None
-        return f"{name} not in (0, 1)" if default is ... else f"{name} != {default!r}"
+    @property
+    def integer_dtypes(self) -> dict[int, str]:
+        """Of the kernel's results that are indices, by their places."""
+        dtypes = self.calls[0]["about"].get("gives", ())[: len(self.outputs)]
+        return {place: dtype for place, dtype in enumerate(dtypes) if dtype in ("torch.int32", "torch.int64")}
 
     def code_for(self, key: str) -> str:
         if not (name := self.joined.get(key)):
@@ -165,6 +195,10 @@ def _values(calls: Sequence[Call]) -> dict[str, Any]:
             own = {key: item for key, item in attributes.items() if key[0] != "_" and key != "training"}
             found |= {f"{name}.{key}": item for key, item in (*pairs, *own.items())}
     return found
+
+
+def _is_part_of(key: str, word: str) -> bool:
+    return key in word if len(key) > 2 else word in (f"top{key}", f"top_{key}")
 
 
 def _word(name: str) -> str:

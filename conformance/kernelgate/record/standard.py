@@ -35,7 +35,7 @@ def write_adapter(file: Path, name: str, calls: Sequence[Call]) -> Iterator[str]
     lines = [
         f'"""The oracle of {spec.name}, for the recorded arguments. See that they are joined rightly."""\n',
         *([] if is_bundled else ["from pathlib import Path\n"]),
-        *(["import torch\n"] if "=torch." in passed else []),
+        *(["import torch\n"] if "=torch." in passed or joint.integer_dtypes else []),
         f"import kernelgate\n\nstandard = kernelgate.oracle_of({where})\n\n",
         f"def oracle({taken}):",
         *(f"    {line}" for line in _body(joint, passed)),
@@ -47,19 +47,28 @@ def write_adapter(file: Path, name: str, calls: Sequence[Call]) -> Iterator[str]
         yield f"that oracle takes {key} as {first.shape.text}"
     if joint.destinations:
         yield f"that oracle writes {' and '.join(joint.destinations.values())}"
-    if joint.unused:
-        yield f"that oracle has no use for {', '.join(joint.unused)}"
+    if any(output.source for output in spec.outputs.values()):
+        yield f"{spec.name} leaves a part of its answer free, such as an order, but that oracle does not"
+    yield from (f"EDIT IT: {problem}" for problem in _doubts(joint).values())
+
+
+def _doubts(joint: Joint) -> dict[str, str]:
+    """Where the oracle is to give no answer, as code, and why. A guess would pass a kernel that ignores an argument."""
+    if joint.missing:
+        return {"True": f"no argument stands for {joint.spec.name}'s {', '.join(joint.missing)}"}
+    advice = "put it into the formula, or delete this check"
+    return {code: f"{joint.spec.name} has no {name}: {advice}" for name, code in joint.unused.items()}
 
 
 def _body(joint: Joint, passed: str) -> Iterator[str]:
-    for name in joint.unused:
-        if condition := joint.condition_of_a_change(name):
-            message = f"{joint.spec.name} has no {name}: put it into this formula, or delete this check"
-            yield from (f"if {condition}:", f"    raise NotImplementedError({message!r})")
+    for condition, problem in _doubts(joint).items():
+        raising = f"raise NotImplementedError({problem!r})"
+        yield from [raising] if condition == "True" else [f"if {condition}:", f"    {raising}"]
     yield f"outputs = standard({passed})"
     yield "outputs = list(outputs) if isinstance(outputs, tuple) else [outputs]"
     if joint.dimension:
         yield f"outputs = [each.movedim(-1, {joint.dimension}) for each in outputs]"
+    yield from (f"outputs[{place}] = outputs[{place}].to({dtype})" for place, dtype in joint.integer_dtypes.items())
     for place, name in joint.destinations.items():
         yield from (f"if {name} is not None:", f"    outputs[{place}] = {name}.copy_(outputs[{place}])")
     count = sum(not each.when for each in joint.outputs.values()) if joint.returned is None else joint.returned

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
 from pydantic import BaseModel, ConfigDict
 
 from kernelgate.cases import examples
 from kernelgate.cases.expansion import Case
+from kernelgate.model.errors import shown
 from kernelgate.model.findings import Kind
 from kernelgate.model.records import Outcome, Record
 from kernelgate.model.verdict import Verdict
@@ -25,13 +27,16 @@ class Context(NamedTuple):
     did_not_load: bool = False
     call: int | None = None  # if it is a recorded call as it stands
     layer: str = ""
+    guessed_oracle: str = ""  # the file that `record --extends` wrote
 
     @classmethod
     def of(cls, case: Case, verdict: Verdict) -> "Context":
         grid, number = case.spec.grid(case.grid), case.axes.get(examples.CALL)
         is_recorded = case.spec.examples and examples.LAYER in case.axes and type(number) is int
         call = (number, str(case.axes[examples.LAYER])) if is_recorded else (None, "")
-        return cls(grid.other_sizes, verdict.has_finding(Kind.IMPORT_ERROR), *call)
+        file = case.spec.oracle.module if is_recorded and case.spec.oracle else None
+        guessed = shown(file) if isinstance(file, Path) and file.name.endswith(examples.GUESSED_ORACLE) else ""
+        return cls(grid.other_sizes, verdict.has_finding(Kind.IMPORT_ERROR), *call, guessed)
 
 
 class Result(NamedTuple):
@@ -99,8 +104,9 @@ def line_for(name: str, results: Sequence[Result], problems: Sequence[str]) -> L
     own = [result.record for result in results if not result.context.has_other_sizes] or list(by_record)
     if not any(record.has_failed or record.verdict.has_compared for record in own):
         problems = [*problems, "no answer of the kernel was judged"]
-    skips = [record.verdict.skip for record in own if record.verdict.skip and not record.is_left_out]
-    grades: list[Failing] = [fault.grade for fault in faults[0]] + (["error"] if problems or skips else [])
+    skipped = [record for record in own if record.verdict.skip]
+    is_short = problems or not all(record.is_left_out for record in skipped)
+    grades: list[Failing] = [fault.grade for fault in faults[0]] + (["error"] if is_short else [])
     first = first_failing_call(results)
     return Line(
         spec=spec,
@@ -109,7 +115,7 @@ def line_for(name: str, results: Sequence[Result], problems: Sequence[str]) -> L
         cases=Counter(result.record.outcome for result in results),
         faults=faults[0],
         faults_at_other_sizes=faults[1],
-        not_judged=[*dict.fromkeys(skips), *problems],
+        not_judged=[*dict.fromkeys(str(record.verdict.skip) for record in skipped), *problems],
         first_failing_call=first
         and Call(call=first.context.call or 0, layer=first.context.layer, case=first.record.id),
     )
