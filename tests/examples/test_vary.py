@@ -125,13 +125,30 @@ def test_new_parameters_under_other_names_have_their_gradients_judged():
 def test_parameters_stay_if_the_kernel_has_packed_them():
     class Packed(torch.nn.Linear):
         def forward(self, x):
-            return x @ self.packed + self.bias
+            return x @ self.packed / 2 + self.bias
 
     kernel, oracle = Packed(16, 8), torch.nn.Linear(16, 8)
     kernel.load_state_dict(oracle.state_dict())
-    kernel.packed = kernel.weight.t().contiguous()
+    kernel.packed = 2 * kernel.weight.t()
     with pytest.warns(UserWarning, match="varied no parameters"):
         check(kernel, oracle, (torch.randn(4, 16),), vary=["parameters"])
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_transposed_copy_keeps_only_its_own_weight_from_moving(sign):
+    class Transposed(torch.nn.Linear):
+        def forward(self, x):
+            return x @ self.copy + sign * self.bias
+
+    kernel, oracle, args = Transposed(16, 8), torch.nn.Linear(16, 8), (torch.randn(4, 16),)
+    oracle.bias.zero_()
+    kernel.load_state_dict(oracle.state_dict())
+    kernel.copy = kernel.weight.t().contiguous()
+    if sign == 1:
+        check(kernel, oracle, args, vary=["parameters"])
+    else:
+        assert failure(kernel, oracle, args, vary=["parameters"]).count("other values in self.bias") == 1
 
 
 def test_gradients_are_judged_at_other_sizes():

@@ -126,6 +126,17 @@ def test_only_an_input_that_the_reference_assigns_may_be_written(write, grades):
 
 
 @pytest.mark.slow
+def test_a_wrong_eps_shows_even_behind_a_residual(write, grades):
+    tensor = {"shape": ["n"], "dtype": "bfloat16"}
+    keys = {"axes": {"n": {"type": "var"}}, "inputs": {"x": tensor, "r": tensor}, "outputs": {"y": tensor}}
+    code = "def run(x, r):\n    t = x.float() + r\n    return (t * (t.square().mean() + 1e-5).rsqrt()).to(x.dtype)"
+    write("op.json", json.dumps({"name": "op", "reference": code} | keys))
+    write("right.py", code), write("wrong.py", code.replace("1e-5", "1e-6"))
+    found = grades("op.json", "--kernel=right.py", "--kernel=wrong.py")
+    assert found == {"right": ("passed", 0), "wrong": ("wrong", 0)}
+
+
+@pytest.mark.slow
 def test_a_sampler_is_judged_by_its_distribution(write, grades):
     reference = "import torch\ndef run(probs):\n    return torch.cat([torch.multinomial(row, 1) for row in probs])"
     keys = {

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -107,6 +109,31 @@ def test_a_candidate_need_not_name_its_parameters_as_the_problem_does(write, imp
     outcome, lines = verdicts()
     assert {name: line["grade"] for name, line in lines.items()} == {name: c[0] for name, c in candidates.items()}
     assert lines["from_zero"]["cases"]["skipped"] == 1 and "shares no `parameters`" in outcome.output
+    assert "shares no `parameters`" in lines["from_zero"]["not_judged"][0]
+
+
+@pytest.mark.slow
+def test_weights_that_were_folded_stay_and_others_are_loaded(write, imported, verdicts):
+    write("problem.py", PROBLEM.format(norm="LayerNorm(8)"))
+    doubling = "LayerNorm(8); self.linear.weight.data *= 2"
+    write("mine/folded.py", candidate("self.norm(self.linear(x.relu() / 2))", norm=doubling))
+    write("mine/doubled.py", candidate(norm=doubling))
+    write("mine/redrawn.py", candidate(norm="LayerNorm(8); self.linear.reset_parameters()"))
+    imported("problem.py", "--kernel", "mine")
+    grades = {name: line["grade"] for name, line in verdicts()[1].items()}
+    assert grades == {"folded": "passed", "doubled": "wrong", "redrawn": "passed"}
+
+
+@pytest.mark.slow
+def test_a_candidate_whose_name_starts_with_a_digit_gets_a_reproducer(write, imported, run, tmp_path):
+    write("problem.py", PROBLEM.format(norm="LayerNorm(8)"))
+    write("1_mine-v2.py", candidate(f"{RIGHT} + 1"))
+    imported("problem.py", "--kernel", "1_mine-v2.py")
+    run("out", "--case", "*/example/*", "--save-failures", "saved")
+    [script] = tmp_path.glob("saved/*/reproduce.py")
+    assert subprocess.run([sys.executable, script]).returncode == 1
+    write("1_mine-v2.py", candidate())
+    assert subprocess.run([sys.executable, script]).returncode == 0
 
 
 @pytest.mark.slow

@@ -41,6 +41,8 @@ _ADVICE = Advice(
     no_gradient="If it has no backward pass, give its implementation `forward_only: true`",
     constant="If no launch ever writes an argument, as with weights, pass it as a torch.nn.Parameter.",
 )
+_SEEDED = "ModelNew"  # KernelBench gives such a candidate the seed, and never the problem's state
+_SAMPLE, _LEAST_SAMPLE, _RELATED = 4096, 32, 0.7  # elements, and a correlation that so many do not have by chance
 # The fields of a plan that come from describing the call.
 _DESCRIBED = (
     *("inputs", "outputs", "positions", "oracle", "values", "unclaimed", "given", "joined", "neighbours"),
@@ -139,9 +141,19 @@ def _kernel(reference: Function, init: Function | None, oracle: Any, seed: int, 
     ):
         module = _module(callee.function, init, seed).to(device).train(oracle.training)
         # Otherwise it has other names for its weights, and the seed alone makes them equal.
-        if _shapes_of(module) == _shapes_of(oracle):
+        if _shapes_of(module) == _shapes_of(oracle) and not (reference.name == _SEEDED and _has_folded(module, oracle)):
             module.load_state_dict(oracle.state_dict())
     return module
+
+
+def _has_folded(module: nn.Module, oracle: nn.Module) -> bool:
+    """Whether it drew the oracle's weights and then changed one, as by a factor. Loading would undo that."""
+    others = oracle.state_dict()
+    for name, own in module.state_dict().items():
+        a, b = (tensor.flatten()[:_SAMPLE].double() for tensor in (own, others[name]))
+        if len(a) >= _LEAST_SAMPLE and not a.equal(b) and torch.stack([a, b]).corrcoef()[0, 1].abs() > _RELATED:
+            return True
+    return False
 
 
 def _shapes_of(module: nn.Module) -> dict[str, torch.Size]:

@@ -22,7 +22,7 @@ def movable(
 ) -> dict[str, list[Tensor]]:
     """Each parameter or running statistic, with its copies: one of an argument, or the kernel's and the oracle's.
 
-    If one of the two modules has other values too, those may have been computed from its parameters, as a packed
+    If one of the two modules has other values too, those may have been computed from its parameters, as a folded
     weight is. Then none of theirs can move. A kernel that `is_self_contained` reads only its own tensors, so if it
     has nothing in the place of a parameter, it has taken that for a constant.
     """
@@ -32,13 +32,26 @@ def movable(
     shared = [path for path in own if path in other and _are_equal(own[path], other[path])]
     paired = {id(each[path]) for each in (own, other) for path in shared}
     ours, theirs = ({path: t for path, t in each.items() if id(t) not in paired} for each in (own, other))
-    renamed = _by_their_values(ours, theirs, is_self_contained and _shows_its_parameters(kernel, own))
+    may_lack_some = is_self_contained and _shows_its_parameters(kernel, own)
+    if (renamed := _by_their_values(ours, theirs, may_lack_some)) is None:  # then what was copied stays as it is
+        copies = [(a, b) for a in ours for b in other if _is_a_copy(ours[a], other[b])]
+        ours = {path: t for path, t in ours.items() if all(path != a for a, _ in copies)}
+        theirs = {path: t for path, t in theirs.items() if all(path != b for _, b in copies)}
+        shared = [path for path in shared if all(path != b for _, b in copies)]
+        renamed = _by_their_values(ours, theirs, may_lack_some)
     if renamed is not None or all(map(is_constant, (*ours.values(), *theirs.values()))):
         found.update({path: [own[path], other[path]] for path in shared} | (renamed or {}))
     for name, value in example.arguments.items():
         for path, tensor in _floats_in(name, value).items():
             found[path].append(tensor)
     return {path: tensors for path, tensors in found.items() if _may_move(path, tensors[0])}
+
+
+def _is_a_copy(a: Tensor, b: Tensor) -> bool:
+    """In any order and dtype, as a transposed weight is. Values that are drawn at random have no other's extremes."""
+    if a.numel() != b.numel() or is_constant(a):
+        return False
+    return [float(end) for end in a.detach().aminmax()] == [float(end.to(a.dtype)) for end in b.detach().aminmax()]
 
 
 def _shows_its_parameters(kernel: Any, found: _Tensors) -> bool:

@@ -225,8 +225,13 @@ class _Translation:
             name for name, tensor in self.tensors.items() if tensor.dtype in PRECISIONS and "8" not in tensor.dtype
         )
         # A scale or a weight stays as it is: an outlier in each factor of a product would overflow.
-        varied = [name for name in plain if name not in (*self.custom, *self.saved, *self.made, *self.written)][:1]
-        yield from grid("values", [cases[0] | {f"{name}.values": kind} for name in varied for kind in files.VALUES])
+        free = [name for name in plain if name not in (*self.custom, *self.saved, *self.made, *self.written)]
+        yield from grid("values", [cases[0] | {f"{name}.values": kind} for name in free[:1] for kind in files.VALUES])
+        # An eps shows only if a residual is tiny too, and a softmax with no maximum only on large scores.
+        alike = [f"{name}.values" for name in free if self.tensors[name].shape == self.tensors[free[0]].shape]
+        usual = cases[0] | dict.fromkeys(alike, "normal")
+        magnitudes = [usual | dict.fromkeys(alike, "tiny"), usual | dict.fromkeys(alike[:1], "shifted")]
+        yield from grid("magnitudes", magnitudes if free else [])
         if self.saved.keys() <= self.made.keys():
             # All the axes grow together, which keeps any order among them.
             made_up, first = self._made_up_sizes(), cases[0] | ({_WORKLOAD: 0} if self.saved else {})
