@@ -186,8 +186,6 @@ class Coverage:
         if trial.excuse:
             self._excuses[trial.excuse] += 1
         for name, value in trial.values.items():
-            if variations.is_variation(name) and value == variations.default_of(name):
-                continue  # which most cases have, and do not say
             key, seen = value if name in ranges and type(value) is int else _spelt(value), self._values[name]
             seen[key] = seen.get(key, False) or (is_judged and (name in ranges or not trial.is_in_another_form))
 
@@ -207,6 +205,8 @@ class Coverage:
         for name in dict.fromkeys([*self.promise.ranges, *self.promise.lists, *sorted(self._values)]):
             seen: dict[Any, bool] = dict.fromkeys(self.promise.lists.get(name, ()), False)
             seen |= sorted(self._values[name].items(), key=str)  # results arrive in any order
+            if variations.is_variation(name):  # most cases have its default, and do not say so
+                seen.pop(variations.default_of(name), None)
             if seen and all(type(value) is int for value in seen):
                 yes, no = _spans(seen, self.promise.ranges[name])
             else:
