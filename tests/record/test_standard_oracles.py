@@ -83,6 +83,18 @@ def test_a_kernel_that_ignores_an_option_which_the_oracle_lacks_does_not_pass(re
 
 
 @pytest.mark.slow
+def test_an_oracle_of_ones_own_is_not_called_a_guess(command, write, run):
+    write("mine.py", "def double(x): return x * 3")
+    write("my_oracle.py", "def double(x): return x * 2")
+    options = ["--kernel=mine.py:double", "--oracle=my_oracle.py:double", "--output=out"]
+    command(
+        "kernelgate", "record", *options, "--", sys.executable, "-c", "import mine, torch; mine.double(torch.ones(3))"
+    )
+    outcome = run("out")
+    assert outcome.status == 1 and "guessed" not in outcome.output
+
+
+@pytest.mark.slow
 def test_knobs_sizes_and_options_that_are_off_need_no_edit(recorded, run):
     taken = "x, w, shape, n, offset, BLOCK=64, temperature=1.0, mode='a', gate=None"
     recorded("rms_norm", taken, "x, w, (16,), 16, 0.0, 32", tuned="return norm(x, w)")

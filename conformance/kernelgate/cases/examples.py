@@ -12,12 +12,16 @@ CALL, LAYER, PARAMETERS, TRAINING = "call", "layer", "parameters", "training"  #
 NAMES = {CALL, LAYER, PARAMETERS, TRAINING}
 NAMING_AXES = {CALL, LAYER}  # a case with no others is its example as it stands, whatever `inputs` says
 INITIAL, MOVED = "initial", "moved"  # values of `parameters`
-GUESSED_ORACLE = "_oracle.py"  # ends the name of one that `record --extends` writes
 KEPT = ("example", ())  # the fill of an input under `keep`. As with any fill, no generator varies its values
 
 
 def call_file(folder: Path, number: object) -> Path:
     return folder / f"{number}.json"
+
+
+def guessed_oracle(spec: Path) -> Path:
+    """The file that `record --extends` writes for the spec at this path."""
+    return spec.with_name(f"{spec.stem.replace('.', '_')}_oracle.py")
 
 
 def with_example(plan: Plan, examples: Examples, own: Implementation) -> Plan:

@@ -17,7 +17,7 @@ from torch import Tensor
 from kernelgate.capture import freedom, stored
 from kernelgate.capture.example import Example
 from kernelgate.capture.example_cases import import_oracle
-from kernelgate.cases.examples import CALL, GUESSED_ORACLE, LAYER, call_file
+from kernelgate.cases.examples import CALL, LAYER, call_file, guessed_oracle
 from kernelgate.examples import writing
 from kernelgate.examples.writing import Draft, section
 from kernelgate.model.errors import OracleError, Place, SpecError, UsageError, first_line, shown
@@ -208,7 +208,7 @@ def _opening(target: Target, calls: Sequence[Recorded], remarks: list[str]) -> I
     oracle = target.oracle
     if not oracle:
         assert target.standard
-        file = target.folder / (target.name.replace(".", "_") + GUESSED_ORACLE)
+        file = guessed_oracle(target.spec)
         oracle = Function(file, "oracle", Place(target.spec, 0))
         remarks += standard.write_adapter(file, target.standard, [call.content for call in calls])
     draft = None

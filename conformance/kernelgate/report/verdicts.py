@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
 from pydantic import BaseModel, ConfigDict
@@ -34,8 +33,8 @@ class Context(NamedTuple):
         grid, number = case.spec.grid(case.grid), case.axes.get(examples.CALL)
         is_recorded = case.spec.examples and examples.LAYER in case.axes and type(number) is int
         call = (number, str(case.axes[examples.LAYER])) if is_recorded else (None, "")
-        file = case.spec.oracle.module if is_recorded and case.spec.oracle else None
-        guessed = shown(file) if isinstance(file, Path) and file.name.endswith(examples.GUESSED_ORACLE) else ""
+        oracle = case.spec.oracle if is_recorded else None
+        guessed = shown(file) if oracle and oracle.module == (file := examples.guessed_oracle(case.spec.path)) else ""
         return cls(grid.other_sizes, verdict.has_finding(Kind.IMPORT_ERROR), *call, guessed)
 
 
