@@ -36,7 +36,7 @@ class Joint:
         self.spec, self.keys, self.calls = spec, keys, calls
         self.defaults: Mapping[str, Any] = calls[0]["about"]["defaults"]
         self.values = _values(calls)
-        self.returned: int | None = max((call["returned"] for call in calls if "returned" in call), default=None)
+        self.returned = max((len(call["about"]["gives"]) for call in calls if "gives" in call["about"]), default=None)
         self.outputs = {name: each for name, each in spec.outputs.items() if not each.source}
         self.joined = self._join()
 
@@ -63,7 +63,7 @@ class Joint:
     def _is_a_tensor(self, name: str) -> bool:
         return isinstance(self.values[name], dict) and "tensor" in self.values[name]
 
-    @property
+    @cached_property
     def _spare(self) -> list[str]:
         return [name for name in self.values if name not in self.joined.values() and "." not in name]
 
@@ -97,14 +97,15 @@ class Joint:
         """The tensors that the oracle needs, and that no argument stands for."""
         return [key for key in self.keys if key not in self.joined and self._is_needed(key)]
 
-    @property
+    @cached_property
     def unused(self) -> dict[str, str]:
         """The arguments that may change the answer, though the oracle has no use for them. Each has code that tells."""
         used = (*self.destinations.values(), self.dimension, *(name.partition(".")[0] for name in self.joined.values()))
         found = {}
         for name in (name for name in self._spare if name not in (*used, "self") and not _TUNING.search(name.lower())):
-            harmless = [value for value in self._given(name) if self._is_harmless(name, value)]
-            if len(harmless) < len(self._given(name)):
+            given = self._given(name)
+            harmless = [value for value in given if self._is_harmless(name, value)]
+            if len(harmless) < len(given):
                 plain = [value for value in harmless if isinstance(value, int | float | str)]
                 found[name] = f"{name} not in {[None, *plain]!r}" if plain else f"{name} is not None"
         return found
@@ -116,8 +117,12 @@ class Joint:
         if value is None or (name in self.defaults and value == self.defaults[name]):
             return True
         items = next(iter(value.values())) if isinstance(value, dict) and "tensor" not in value else [value]
-        sizes = {size for call in self.calls for form in call["tensors"] for size in form["shape"] if size > 1}
-        return isinstance(items, list) and all(type(item) is int and item in (*sizes, -1) for item in items)
+        return isinstance(items, list) and all(type(item) is int and item in self._shown_sizes for item in items)
+
+    @cached_property
+    def _shown_sizes(self) -> set[int]:
+        """And -1, which stands for any."""
+        return {size for call in self.calls for form in call["tensors"] for size in form["shape"] if size > 1} | {-1}
 
     def _given(self, name: str) -> list[Any]:
         """Its distinct values."""

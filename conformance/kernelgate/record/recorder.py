@@ -79,7 +79,7 @@ class Recorder:
                 returned = [leaf for leaf in leaves_of_result(result).values() if leaf is not None]
                 call["about"]["gives_a_number"] = not getattr(returned[0], "ndim", 0) if returned else None
                 call["about"]["gives"] = [str(getattr(leaf, "dtype", "")) for leaf in returned]
-                journal.put(file, call | {"returned": len(returned)})
+                journal.put(file, call)
 
     def _store_once(self, key: Hashable, layer: str, *call: Any) -> Path | None:
         if self.stored >= self.settings["most_calls"]:

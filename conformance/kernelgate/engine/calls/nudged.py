@@ -81,9 +81,8 @@ def find_wrong_result(harness: Harness, seen: Observation) -> Iterator[Finding]:
             _require_no_derived_argument(harness)
             mend = harness.plan.advice.skip.format(name="repeat")
             message = f"{_HEADLINE}{mend}\n{problems(miss.comparisons)}"
-            yield grading.on_other_data(harness, seen, *miss) or Finding(
-                "repeat", Kind.WRONG_ON_OTHER_DATA, None, message
-            )
+            imprecise = grading.on_other_data(harness, seen, *miss)
+            yield imprecise or Finding("repeat", Kind.WRONG_ON_OTHER_DATA, None, message)
     except _NotJudged as cause:
         harness.journal.note_not_run("repeat", f"{INCONCLUSIVE}: {cause}, so a stale result would not show")
 

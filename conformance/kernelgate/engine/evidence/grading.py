@@ -115,7 +115,7 @@ def on_other_data(
 ) -> Finding | None:
     """An `imprecise` finding, given evidence that a call on other data misses its tolerance only by rounding."""
     other = harness.with_kernel(harness.kernel)
-    other.data, other.first = seen.data, FirstCall(seen, reference, dict(results), harness.first.bitwise)
+    other.data, other.first = seen.data, FirstCall(seen, reference, results, harness.first.bitwise)
     with suppress(OracleError, CallFailed):
         # What is kept from the call before is right the second time.
         again = other.launch(seen.data, "a call on other data", watch=Watch.NOTHING).observe()
