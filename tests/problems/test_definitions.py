@@ -137,6 +137,17 @@ def test_a_wrong_eps_shows_even_behind_a_residual(write, grades):
 
 
 @pytest.mark.slow
+def test_a_softmax_with_no_maximum_fails_on_shifted_data(write, run, grades):
+    tensor = {"shape": ["n"], "dtype": "float32"}
+    keys = {"axes": {"n": {"type": "var"}}, "inputs": {"x": tensor}, "outputs": {"y": tensor}}
+    reference = write("right.py", "def run(x): return x.softmax(0)").read_text()
+    write("op.json", json.dumps({"name": "op", "reference": reference} | keys))
+    write("wrong.py", "def run(x): return x.exp() / x.exp().sum()")
+    assert grades("op.json", "--kernel=right.py", "--kernel=wrong.py")["right"] == ("passed", 0)
+    assert run("out", "--case=*/wrong/magnitudes/*shifted").status == 1
+
+
+@pytest.mark.slow
 def test_a_sampler_is_judged_by_its_distribution(write, grades):
     reference = "import torch\ndef run(probs):\n    return torch.cat([torch.multinomial(row, 1) for row in probs])"
     keys = {

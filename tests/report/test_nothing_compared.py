@@ -70,6 +70,9 @@ def test_a_list_is_judged_by_its_items_even_beside_a_refusal(spec, run, gate):
     keys = {"inputs": {"_x": X, "items": {"from": "ops.py:pair"}}, "outputs": {"items": {"dtype": "float32"}}}
     outcome = run(spec(code=code, grids=SIZES, implementation={"may_reject": {"match": "unsupported"}}, **keys, **OWN))
     assert "1 passed, 1 refused" in outcome.output and (outcome.status, gate().status) == (0, 0), outcome.output
+    empty = {"main": {"axes": {"rows": [0], "n": [5]}}}
+    outcome = run(spec(code=code.replace("items[0].numel()", "True"), grids=empty, **keys, **OWN))
+    assert outcome.status == 1 and "no element of items[0] was judged" in outcome.output
 
 
 def test_an_output_that_only_other_cases_have_is_no_hole(spec, run, gate):
