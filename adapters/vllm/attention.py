@@ -10,6 +10,7 @@ from vllm.v1.kv_cache_interface import KVQuantMode
 _SEGMENTS = 16  # into which the keys are split, if there are few queries
 _LEAST_GRID = 128  # programs, under which that is done
 _KEYS_OF_A_SPLIT = 512
+_KEYS_OF_A_TILE = 32
 
 
 def _on_device(scale: float | None, like: Tensor) -> Tensor:
@@ -33,7 +34,10 @@ def prefill(
     sinks: Tensor | None,
     k_scale: float | None,
     v_scale: float | None,
+    padded_table: bool,
 ) -> Tensor:
+    if padded_table:  # it looks up the page of every key of a tile, even past the end of the sequence
+        block_table = torch.nn.functional.pad(block_table, (0, _KEYS_OF_A_TILE))
     y, segments = q.new_empty(q.shape), (min(len(q), _LEAST_GRID), q.shape[1], _SEGMENTS)
     unified_attention(
         q,
