@@ -74,6 +74,16 @@ def test_a_cast_may_pull_a_whole_row_back_to_the_values_that_it_came_from(draw, 
     assert not passes((oracle(x, weight).float() * (2 - size) ** -3).to(dtype), oracle, x, weight)
 
 
+@pytest.mark.parametrize("terms", [64, 256, 1024])
+def test_what_underflows_the_oracles_own_cast_may_add_up_in_a_sum(draw, terms):
+    def oracle(x):
+        return ((2 * x).exp() * 2e-8).half().float().sum(-1)
+
+    x = draw(FP32, 256, terms)
+    assert passes(oracle(x), oracle, x)
+    assert not passes(oracle(x) * 0.75, oracle, x)
+
+
 @pytest.mark.parametrize("block", [1, 32, 512])
 def test_a_running_product_may_pass_through_subnormal_values(draw, block):
     def scan(x):

@@ -220,22 +220,24 @@ class Noise:
             dropped = self._hashed(values)
         size, is_inexact = values, (values.view(torch.int64) * shift).bool()
         # Subnormal values round in steps of a fixed size. Those of fp32 are rare, and are left to the runs for edges.
-        if (target.tiny > SINGLE.tiny or self.limits_range) and not is_scaled:
+        has_subnormals = (target.tiny > SINGLE.tiny or self.limits_range) and not is_scaled
+        if has_subnormals:
             size = values.abs()
             size = torch.minimum(size.clamp(min=target.tiny), size / (self.gain * width * target.roundoff))
             size = size.copysign(values) if is_true else size
             is_inexact |= (values / (2 * target.roundoff * target.tiny)).frac().abs() > 0
         moved = torch.addcmul(values, size, dropped, value=-self.gain * width * target.roundoff / _WORD)
         moved = torch.where(is_inexact, moved, values)
+        if has_subnormals and is_true:  # what underflows errs one way, so that in a long sum it adds up
+            moved = torch.where(values.abs() < target.tiny, values.lerp(_subnormal(values, target), self.gain), moved)
         return moved if is_scaled else self._limited(moved, target)
 
     def _limited(self, values: Tensor, target: Format, ceiling: Format | None = None) -> Tensor:
         """A declared format permits its rounding, also of subnormal values, but not its overflow."""
         if not self.limits_range or values.is_complex():
             return values
-        least = 2 * target.roundoff * target.tiny
         is_tiny, is_huge = self._outside(values, target, ceiling or self.precision.working)
-        values = torch.where(is_tiny, (values / least).round() * least, values) if least else values
+        values = torch.where(is_tiny, _subnormal(values, target), values)
         return torch.where(is_huge, values * math.inf, values)
 
     def _outside(self, values: Tensor, floor: Format, ceiling: Format) -> tuple[Tensor, Tensor]:
@@ -250,6 +252,12 @@ class Noise:
         if not (self.limits_range and self.flushes):
             return values
         return values * ~self._outside(values, self.precision.working, self.precision.working)[0]
+
+
+def _subnormal(values: Tensor, target: Format) -> Tensor:
+    """Rounded to whole steps of the format's least value."""
+    least = 2 * target.roundoff * target.tiny
+    return (values / least).round() * least if least else values
 
 
 def _finite(errors: Tensor) -> Tensor:
