@@ -340,6 +340,23 @@ def test_a_mistake_does_not_hide_behind_a_rounding_in_compiled_code(build, dtype
     assert message.startswith("wrong") and "passes" not in message
 
 
+@pytest.mark.parametrize("keys", [2, 4, 16])
+def test_a_few_roundings_that_many_elements_share_are_no_mistake(build, keys):
+    """The errors of two calls are then alike by chance."""
+    built = build("b * b + b")
+
+    def attention(q, k, rounding=torch.clone):
+        return (rounding((k * q).sum(-1)) * 0.05).softmax(-1) @ k
+
+    def kernel(mistake):
+        rounding = unreadable(lambda q, k: attention(q, k, lambda scores: scores.half() + mistake * torch.arange(keys)))
+        return lambda q, k: (built.launch_metadata((1,), 0), rounding(q, k))[1]
+
+    cases = [(torch.randn(256), torch.randn(keys, 256)) for _ in range(20)]
+    for mistake, grade in ((0, "imprecise"), (0.2, "wrong")):
+        assert {failure(kernel(mistake), attention, args).partition(":")[0] for args in cases} == {grade}
+
+
 def test_a_narrow_sum_of_fp8_products_is_imprecise_and_a_lost_block_is_wrong(build):
     built = build("tl.dot(b.to(tl.float8e4nv), b.to(tl.float8e4nv))")
     args = torch.randn(32, 512).to(torch.float8_e4m3fn), torch.randn(512, 32).to(torch.float8_e4m3fn)

@@ -3,6 +3,7 @@
 That a coarser precision would pass is no evidence: a wrong eps fits under `steps: bfloat16` too.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -36,6 +37,7 @@ _FAR = 100  # rounding does not put a few of the elements so many times past the
 _CLEAR = 2  # a margin at which a mistake outweighs the rounding that is allowed
 _ROUNDING, _MISTAKE = 0.9, 0.97  # a correlation under the first, or over the second, shows that
 _STEADY = 0.8  # one over this: the part of the error that stays is twice the part that is drawn afresh
+_DRAWS = 5  # of nudged inputs. One rounding that all elements share errs alike in one draw of five
 _MOST_SIGNS = 6
 _CHAINED: Keys = {"sums": CHAIN}
 _TF32: Keys = {"operands": "tf32"}
@@ -83,12 +85,12 @@ def explain(harness: Harness) -> Explanation | None:
         if is_followed and (code.signs or not code.is_partial):
             return None
 
-    found = trials.correlations(harness, names)
+    found = _correlations(harness, names, _DRAWS if code.signs else 1)
     is_mistake = found and any(min(each) > _MISTAKE for each in found)
     signs = code.signs
     if is_mistake and any(_TF32 in sign.declarations for sign in signs):  # it truncates, and so may err steadily too
         is_mistake = not trials.comes_from_tf32(harness, names)
-    if found and any(each.whole > _STEADY for each in found):
+    if _is_steady(found):
         signs = [steady for sign in signs if (steady := sign.for_steady_errors()).declarations]
     if not is_mistake and (explanation := _by_signs(harness, names, signs, [])):
         return explanation
@@ -124,6 +126,17 @@ def on_other_data(
             message = "\n  ".join([f"on other data, {problems(results)}", *explanation.lines])
             return Finding("repeat", Kind.WRONG_ON_OTHER_DATA, None, message, grade=Grade.IMPRECISE)
     return None
+
+
+def _correlations(harness: Harness, names: list[str], draws: int) -> list[trials.Correlation] | None:
+    """Errors count as steady only if they stay in every draw. Those of a few roundings may stay in one, by chance."""
+    first = trials.correlations(harness, names)
+    later = (trials.correlations(harness, names, draw=draw) for draw in range(1, draws if _is_steady(first) else 1))
+    return next(itertools.filterfalse(_is_steady, later), first)
+
+
+def _is_steady(found: list[trials.Correlation] | None) -> bool:
+    return any(each.whole > _STEADY for each in found or ())
 
 
 def _is_like_rounding(found: list[trials.Correlation] | None) -> bool:

@@ -43,7 +43,7 @@ class Correlation(NamedTuple):
     unscaled: float  # without the part that a common factor explains, as it does much of truncation's
 
 
-def correlations(harness: Harness, names: Sequence[str], bits: int = 8) -> list[Correlation] | None:
+def correlations(harness: Harness, names: Sequence[str], bits: int = 8, draw: int = 0) -> list[Correlation] | None:
     """The inputs move by a few steps of a format with so many bits. None if that would tell nothing."""
     first = harness.first
     outputs = [first.seen.copies.get(name) for name in names]
@@ -52,15 +52,15 @@ def correlations(harness: Harness, names: Sequence[str], bits: int = 8) -> list[
     if any(values.is_floating_point() and values.itemsize == 1 for values in harness.data.slots.values()):
         return None  # these cannot move a little, so their products would err alike
     with suppress(Exception):
-        moved, reference = _call_on(harness, _nudged(harness, 2.0 ** (2 - bits)), "nudged inputs")
+        moved, reference = _call_on(harness, _nudged(harness, 2.0 ** (2 - bits), draw), "nudged inputs")
         pairs = [(_errors(name, first.seen.copies, first.reference), _errors(name, moved, reference)) for name in names]
         if all(_are_comparable(before[0], after[0]) for before, after in pairs):
             return [Correlation(*map(_cosine, before, after)) for before, after in pairs]
     return None
 
 
-def _nudged(harness: Harness, nudge: float) -> Draw:
-    data, generator = harness.data, torch.Generator().manual_seed(seed_for("nudged inputs"))
+def _nudged(harness: Harness, nudge: float, draw: int) -> Draw:
+    data, generator = harness.data, torch.Generator().manual_seed(seed_for("nudged inputs") + draw)
     moved = {}
     for name, values in data.slots.items():
         if values.is_floating_point():
