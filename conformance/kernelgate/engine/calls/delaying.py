@@ -33,11 +33,11 @@ def first_delay(harness: Harness, calls: int = 1) -> Delay:
     return delay_to_cover(harness, harness.baseline.reruns, calls)
 
 
-def delay_to_cover(harness: Harness, timed: Sequence[Observation], calls: int = 1) -> Delay:
+def delay_to_cover(harness: Harness, timed: Sequence[Observation], calls: int = 1, is_roomy: bool = True) -> Delay:
     """Long enough for the host to queue this many calls like the quickest of `timed`."""
     quickest = min(timed, key=lambda seen: seen.seconds)
     margin = min(_LEAST_MARGIN + 1.5 * quickest.seconds_waited, _MOST_DELAY / 2)
-    room = 4 if harness.device.can_end_delays else 1  # time that is not needed then costs nothing
+    room = 4 if is_roomy and harness.device.can_end_delays else 1  # time that is not needed then costs nothing
     return Delay(min(room * (_SLACK + calls * quickest.seconds + margin), _MOST_DELAY), margin)
 
 

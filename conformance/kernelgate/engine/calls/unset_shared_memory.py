@@ -26,7 +26,7 @@ def find_dependence(harness: Harness, reruns: Sequence[Observation], causes: Seq
     is_explained = harness.damage or any(cause.kind != Kind.VARYING for cause in causes)
     if not is_on_hardware or is_explained or "repeat" in harness.plan.skip_checks:
         return
-    calls = _DelayedCalls(harness, delay_to_cover(harness, reruns).seconds)
+    calls = _DelayedCalls(harness, reruns)
     # A mask by multiplication lets only NaN through, and `max` and `min` each only one huge value.
     for byte in (HIGH, NAN, LOW):
         if not causes and not harness.compare(calls.after(byte)):
@@ -40,8 +40,11 @@ def find_dependence(harness: Harness, reruns: Sequence[Observation], causes: Seq
 
 
 class _DelayedCalls:
-    def __init__(self, harness: Harness, seconds: float) -> None:
-        self.harness, self.seconds = harness, seconds
+    """A kernel that waits for the device sits out each delay in full, so a short one is tried first."""
+
+    def __init__(self, harness: Harness, reruns: Sequence[Observation]) -> None:
+        self.harness = harness
+        self.short, self.long = (delay_to_cover(harness, reruns, is_roomy=room).seconds for room in (False, True))
         self.may_wait_for_the_device = False  # in which case no delay is long enough
 
     def effect_of(self, byte: int) -> Difference | None:
@@ -56,9 +59,9 @@ class _DelayedCalls:
 
     def after(self, byte: int, is_settled: bool = False) -> Observation:
         """A call that finds this byte in shared memory. Another stream may miss inputs that have not settled."""
-        seen, outlasted_host = self._attempt(byte, self.seconds, is_settled)
+        seen, outlasted_host = self._attempt(byte, self.short, is_settled)
         if not outlasted_host and not self.may_wait_for_the_device:
-            seen, outlasted_host = self._attempt(byte, self.seconds + _FOR_A_BUSY_HOST, is_settled)
+            seen, outlasted_host = self._attempt(byte, self.long + _FOR_A_BUSY_HOST, is_settled)
             self.may_wait_for_the_device = not outlasted_host
         return seen
 
