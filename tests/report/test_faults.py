@@ -182,6 +182,18 @@ def test_an_exception_that_names_the_dtype_is_one_cause():
     assert causes == {("TypeError", "no DTYPE for N rows")}
 
 
+def test_a_device_fault_is_one_cause_whichever_library_meets_it():
+    def causes(words):
+        errors = (
+            torch.AcceleratorError(f"CUDA error: {words}\nSearch for"),
+            RuntimeError(f"Triton Error [CUDA]: {words}"),
+        )
+        return set(map(Origin.of, errors))
+
+    assert causes("misaligned address") == {("AcceleratorError", "CUDA error: misaligned address")}
+    assert len(causes("an illegal memory access was encountered") | causes("misaligned address")) == 2
+
+
 def test_a_command_cannot_leave_its_markdown_fence():
     text = Decision([Remark("why", command="run '\n```\n# heading'")]).markdown()
     assert text.endswith("  ``````sh\n  run '\n  ```\n  # heading'\n  ``````\n")

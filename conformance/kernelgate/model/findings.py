@@ -14,6 +14,9 @@ from typing import Any, NamedTuple
 from kernelgate.model.errors import compilers_complaint, first_line, printable
 
 AFTER_AN_EARLIER_CASE = ", after an earlier case"
+_DEVICE_FAULT = re.compile(
+    "an illegal (memory access|instruction) was encountered|misaligned address|unspecified launch failure"
+)
 
 
 class Kind(enum.StrEnum):
@@ -64,6 +67,8 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException) -> "Origin":
+        if fault := _DEVICE_FAULT.search(str(error).partition("\n")[0]):  # whichever library meets it first reports it
+            return cls("AcceleratorError", f"CUDA error: {fault[0]}")
         return cls(type(error).__name__, without_numbers(compilers_complaint(error) or str(error)))
 
 
