@@ -227,6 +227,14 @@ def test_a_slow_case_says_what_it_is_doing(spec, command, words):
     )
 
 
+@pytest.mark.slow
+def test_workers_that_start_slowly_say_so_once(spec, command):
+    grids = {"main": {"axes": {"rows": [1, 2, 3, 4], "n": [8]}}}
+    path = spec("ops.py:kernel", code="time.sleep(6)\ndef kernel(x): return x * 2", grids=grids)
+    output = command("kernelgate", "run", "-n2", path).output
+    assert "4 passed" in output and output.count("kernelgate, after 5 s") == 1, output
+
+
 def test_a_slow_check_says_what_it_is_doing_and_a_quick_one_is_silent(capsys, monkeypatch):
     kernelgate.check(lambda x: x * 2, lambda x: x * 2, (torch.ones(3),))
     assert not capsys.readouterr().err

@@ -30,7 +30,8 @@ def pytest_configure(config: pytest.Config) -> None:
     flags.answer_to_short_names(config)
     config.pluginmanager.register(interruptions := Interruptions(), "kernelgate-interruptions")
     config.add_cleanup(interruptions.close)  # cleanups run in reverse, so this is the last
-    config.stash[RUN] = run = Run(options.read(config))
+    is_first_process = getattr(config, "workerinput", {}).get("workerid", "gw0") == "gw0"
+    config.stash[RUN] = run = Run(options.read(config), is_first_process)
     config.add_cleanup(run.close)
     if config.option.collectonly or getattr(config.option, "tx", None):  # with xdist, other processes run the cases
         head_start.abandon()

@@ -35,8 +35,8 @@ _SKIPPING = ("skip", "skipif", "xfail")
 class Run:
     """The plugin's state in one pytest process."""
 
-    def __init__(self, options: Options) -> None:
-        self.options = options
+    def __init__(self, options: Options, is_first_process: bool) -> None:
+        self.options, self.is_patient = options, not is_first_process
         self.cases_of = options.selection.cases_of
         self.cases: list[Case] = []
         self.selected: list[Case] = []  # in the order in which they run
@@ -94,7 +94,7 @@ class Run:
     def runner(self) -> Runner:
         settings = self.options.settings
         needs_the_device_alone = settings.bench or self.options.selection.large
-        return Runner(Supervisor(settings, keeps_a_spare=not needs_the_device_alone), self.terminal)
+        return Runner(Supervisor(settings, keeps_a_spare=not needs_the_device_alone), self.terminal, self.is_patient)
 
     @cached_property
     def lookout(self) -> Lookout:
@@ -149,7 +149,7 @@ class SpecCollector(pytest.Collector):
         try:
             if isinstance(self.source, Exception):
                 raise self.source
-            with narrating(f"listing the cases of {self.name}", stream=run.terminal):
+            with narrating(f"listing the cases of {self.name}", stream=run.terminal, is_patient=run.is_patient):
                 cases = run.cases_of(self.source)
         except (UsageError, SpecError) as error:
             run.spec_errors.append(str(error))

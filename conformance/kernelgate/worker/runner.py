@@ -39,9 +39,9 @@ class _Step(NamedTuple):
 
 
 class Runner:
-    def __init__(self, supervisor: Supervisor, terminal: TextIO | None = None) -> None:
+    def __init__(self, supervisor: Supervisor, terminal: TextIO | None = None, is_patient: bool = False) -> None:
         """Whatever takes long is told to `terminal`, or else to standard error."""
-        self.supervisor, self.narrator = supervisor, Narrator(supervisor.stage, terminal)
+        self.supervisor, self.narrator = supervisor, Narrator(supervisor.stage, terminal, is_patient)
         self._history: list[_Step] = []  # of the present worker
         self._known: defaultdict[object, KnownFaults] = defaultdict(KnownFaults)
         self._plans: dict[Case, Plan] = {}  # of cases that are about to be judged
