@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from vllm.model_executor.layers.mamba.ops import triton_helpers
 from vllm.model_executor.layers.mamba.ops.causal_conv1d import causal_conv1d_fn, causal_conv1d_update
 from vllm.model_executor.layers.mamba.ops.ssd_combined import mamba_chunk_scan_combined_varlen
 
@@ -52,6 +53,7 @@ def chunk_scan(
     chunk_size: int,
 ) -> Any:
     """Its tables say where each chunk starts, which is each sequence's last, and to which sequence each belongs."""
+    triton_helpers._autotuned_configs.clear()  # or it would launch each tuner once, and only one config be judged
     starts = [range(start, end, chunk_size) for start, end in itertools.pairwise(cu_seqlens.tolist())]
     lists = (
         [*itertools.chain(*starts), x.shape[1]],
