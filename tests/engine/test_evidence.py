@@ -349,7 +349,9 @@ def test_a_few_roundings_that_many_elements_share_are_no_mistake(build, keys):
         return (rounding((k * q).sum(-1)) * 0.05).softmax(-1) @ k
 
     def kernel(mistake):
-        rounding = unreadable(lambda q, k: attention(q, k, lambda scores: scores.half() + mistake * torch.arange(keys)))
+        rounding = unreadable(
+            lambda q, k: attention(q, k, lambda scores: scores.half().float() + mistake * torch.arange(keys))
+        )
         return lambda q, k: (built.launch_metadata((1,), 0), rounding(q, k))[1]
 
     cases = [(torch.randn(256), torch.randn(keys, 256)) for _ in range(20)]
