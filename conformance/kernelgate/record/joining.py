@@ -22,11 +22,18 @@ Call = Mapping[str, Any]  # as it is stored
 _FOR_A_RESULT = ("out", "output", "result", "dst")
 _FOR_A_DIMENSION = ("dim", "axis")
 _ADDED = re.compile("offset|shift|bias")  # a 1 is no neutral value for these
-# Arguments that say how a kernel is to work, and not what it is to give.
-_TUNING = re.compile(
-    "block|tile|warp|stage|chunk|split|config|tun[ei]|backend|workspace|determin|pdl|in_?place|max_seqlen"
-    "|casting_mode|row_mode|verbose|debug"
+# A whole name must match: `block_m` and `head_size` are no options, but `block_mask` and `window_size` are.
+_OF_SIZES = (
+    "[bdhkmnqtv]|kv|qo|num|size|dims?|len|length|shape|numel|max|total|normalized|rows?|cols?|columns?|width|heads?"
+    "|hidden|batch|seq|seqlen|tokens|features|elements|vocab|classes|channels|experts|in|out"
 )
+_OF_TUNING = (  # these say how a kernel is to work, and not what it is to give
+    "blocks?|tiles?|warps?|stages?|ctas|chunks?|splits?|config|(auto)?tun(e|ing)|backend|workspace|buffer|deterministic"
+    "|pdl|in_?place|max_seqlen|casting_mode|row_mode|verbose|debug"
+)
+_SIZE = re.compile(rf"(({_OF_SIZES})[_\d]*)+", re.IGNORECASE)
+_BESIDE_TUNING = f"{_OF_SIZES}|use|enable|per|float|int|buffer"
+_TUNING = re.compile(f"(({_BESIDE_TUNING})_)*({_OF_TUNING})(_?({_OF_TUNING}|{_BESIDE_TUNING}))*", re.IGNORECASE)
 
 
 class Joint:
@@ -102,7 +109,7 @@ class Joint:
         """The arguments that may change the answer, though the oracle has no use for them. Each has code that tells."""
         used = (*self.destinations.values(), self.dimension, *(name.partition(".")[0] for name in self.joined.values()))
         found = {}
-        for name in (name for name in self._spare if name not in (*used, "self") and not _TUNING.search(name.lower())):
+        for name in (name for name in self._spare if name not in (*used, "self") and not _TUNING.fullmatch(name)):
             given = self._given(name)
             harmless = [value for value in given if self._is_harmless(name, value)]
             if len(harmless) < len(given):
@@ -116,6 +123,8 @@ class Joint:
             return value == 0 or (value == 1 and not _ADDED.search(name))
         if value is None or (name in self.defaults and value == self.defaults[name]):
             return True
+        if not _SIZE.fullmatch(name):
+            return False
         items = next(iter(value.values())) if isinstance(value, dict) and "tensor" not in value else [value]
         return isinstance(items, list) and all(type(item) is int and item in self._shown_sizes for item in items)
 
