@@ -1,6 +1,7 @@
 """The checks `kept`, `state`, `thread`, `overlap` and `leak`, and `graph` after a larger call."""
 
 import contextlib
+import ctypes
 
 import pytest
 import torch
@@ -36,6 +37,23 @@ def test_a_result_that_a_later_call_overwrites(alone, device, kernel):
 
 def test_a_ring_that_torch_does_not_own(alone):
     assert list(alone("ring_in_numpy").failures) == ["kept"]
+
+
+def test_a_kernel_that_overruns_its_own_buffer_is_not_called_without_guards():
+    """In the caller's process, that would spoil the heap."""
+    held, unguarded = [], []
+
+    def kernel(x):
+        held.append(y := torch.empty_like(x).copy_(x * 2))
+        if y.untyped_storage().resizable():
+            unguarded.append(y)
+        else:
+            ctypes.memset(y.data_ptr() + y.nbytes, 1, 1)
+        return y
+
+    with pytest.raises(AssertionError, match="wrong: bounds failed"):
+        kernelgate.check(kernel, lambda x: x * 2, (torch.ones(36, requires_grad=True),))
+    assert not unguarded
 
 
 def test_a_library_may_promise_less(alone, passed):

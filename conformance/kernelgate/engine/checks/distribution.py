@@ -28,6 +28,7 @@ def check(harness: Harness) -> Iterator[Finding]:
     reference, plan = harness.first.reference, harness.plan
     if reference.rates and problems(harness.first.comparisons):
         raise NotRun("its first call is wrong")
+    harness.baseline.require_no_stray_write()
     chances = {name: each.chances for name, each in reference.expected.items() if each.chances} | reference.rates
     rows = max(math.prod(found.shape) for found in chances.values())
     aim = _PICKS if reference.rates else _DRAWS

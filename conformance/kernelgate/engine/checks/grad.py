@@ -37,6 +37,7 @@ class Way(NamedTuple):
 def check(harness: Harness) -> Iterator[Finding]:
     if problems(harness.first.comparisons):
         raise NotRun("its first call is wrong")
+    harness.baseline.require_no_stray_write()
     for way in ways(harness, harness.baseline.on_other_data[0].seen.data):
         outputs = _outputs(harness, way.passes, f"a call {way.words}", way.watch)
         expected = harness.first.seen.copies

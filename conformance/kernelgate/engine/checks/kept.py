@@ -57,6 +57,7 @@ def check(harness: Harness) -> Iterator[Finding]:
 
 
 def _changes_after_many_calls(harness: Harness) -> str | None:
+    harness.baseline.require_no_stray_write()
     held = HeldResult()
     held.take(harness.launch(harness.baseline.on_other_data[0].seen.data, "a later call").observe(), harness)
     for _ in range(_RING_IF_LARGE if capacity.is_large(harness.plan) else _RING):
@@ -65,6 +66,7 @@ def _changes_after_many_calls(harness: Harness) -> str | None:
 
 
 def _shared_memory(harness: Harness, fresh: list[str]) -> Iterator[Finding]:
+    harness.baseline.require_no_stray_write()
     pending = harness.launch(harness.data, "a later call")
     pending.wait()
     outputs = {name: pending.live_outputs[name] for name in harness.kernel.returned}
