@@ -58,6 +58,7 @@ def error_of(function):
             rethrown,
             unpacked,
         ),
+        lambda: A.as_strided([99], [1]),
         lambda: raising(RuntimeError("CUDA driver error: invalid argument")),
         lambda: raising(RuntimeError("cuDNN error: CUDNN_STATUS_EXECUTION_FAILED")),
         lambda: raising(RuntimeError("cuDNN Frontend error: the plan could not be run")),

@@ -38,6 +38,7 @@ _BAD_CALL = (
 _TORCHS_MISMATCHES = (
     r"is invalid for input of size|The size of tensor \w+ \(|shapes cannot be multiplied|size mismatch, got"
     r"|The expanded size of the tensor|Sizes of tensors must match|inconsistent tensor size|match the broadcast shape"
+    r"|out of bounds for storage"
 )
 _ACCIDENTS = re.compile("|".join([_FAILED_LAUNCH, _FAILED_BUILD, _BAD_CALL, _TORCHS_MISMATCHES]))
 # For an error that no `raise` or `assert` of the kernel's gave. It may still be a check in compiled code.
