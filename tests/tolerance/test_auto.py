@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 
 import numpy as np
 import pytest
@@ -92,6 +93,15 @@ def test_attention_may_round_its_probabilities_but_not_its_accumulator(draw, dty
         assert passes(flash(*args), oracle, *args)
         assert not passes(flash(*args, accumulator=dtype), oracle, *args)
     assert not passes(flash(*args), attention, *args, operands="float32")
+
+
+@pytest.mark.parametrize(("eps", "is_wrong"), [(1e-5, False), (1e-3, True)])
+def test_an_element_is_shown_past_its_limit_only_if_it_is_wrong(eps, is_wrong):
+    x = torch.tensor([[0.2097, 1.202, -1.18, 1.446], [-0.1731, 0.3174, -0.513, 0.4343]], dtype=FP16)
+    weight = torch.tensor([0.1277, 0.274, 0.9272, 0.6245], dtype=FP16)
+    text = says(in_fp32(lambda x, weight: functional.rms_norm(x, [4], weight, eps), x, weight), norm, x, weight)
+    shown = {float(error) > float(limit) for error, limit in re.findall(r"off by (\S+), allowed (\S+)", text)}
+    assert shown == {is_wrong} and ("no element is wrong" in text) != is_wrong, text
 
 
 def test_each_key_allows_its_own_rounding(draw):

@@ -63,6 +63,12 @@ class Errors:
         """How far from the exact value an element may be."""
         return self.spread if self.exact.is_discrete else LARGEST * self.spread + self.step / 2
 
+    @property
+    def allowed_from_rounded(self) -> Tensor:
+        """The same limit, measured from the expected value that a message shows, on the side where the element lies."""
+        rounded = widen(self.rounded)
+        return self.allowed + ((self.values - rounded) * (self.got_wide - rounded).sign()).nan_to_num(0, 0, 0)
+
 
 @dataclass
 class Measures:

@@ -110,7 +110,8 @@ class AutoRule:
         threshold = LARGEST if shares.largest > 1 else shares.measures.largest / 2
         for index in shares.measures.offending or exact.pieces():
             errors = Errors(got, outcome.spread, index, outcome.excused)
-            flat = [tensor.reshape(-1) for tensor in (errors.in_spreads, errors.got, errors.rounded, errors.allowed)]
+            allowed = errors.allowed_from_rounded
+            flat = [tensor.reshape(-1) for tensor in (errors.in_spreads, errors.got, errors.rounded, allowed)]
             wrong.add(index, None, flat[0] / threshold, flat[1], [flat[2]], allowed=flat[3])
         count = got.numel() - (0 if exact.ignored is None else int(exact.ignored.sum()))
         if shares.largest > 1:
