@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import enum
+import functools
 import importlib
 import re
 import sys
@@ -126,6 +127,15 @@ def test_a_lambda_and_all_kinds_of_argument(imported, saved, held_to_its_word):
     )
     assert "result['sum'][0]" in held_to_its_word(folder)
     assert "````python" in (folder / REPORT).read_text()
+
+
+@pytest.mark.slow
+def test_the_report_names_the_function_of_a_partial_and_takes_no_line_of_a_test_for_the_formula(imported, saved):
+    def test_of_a_user(kernel): return saved(kernel, lambda x: x * 2, (torch.ones(3),))  # fmt: skip
+
+    folder = test_of_a_user(functools.partial(imported("def scale(x, by): return x * by").scale, by=3))
+    report = (folder / REPORT).read_text()
+    assert report.startswith("# `lib.scale`") and "formula" not in report
 
 
 @pytest.mark.slow

@@ -551,6 +551,14 @@ def test_a_script_still_fails_if_only_one_of_two_outputs_is_mended(library, spec
         assert trials.quickly(reproducer.folder / "reproduce.py").status == any(left)
 
 
+@pytest.mark.slow
+def test_a_result_of_another_shape_does_not_mend_the_fault(library, spec, reproduce, trials):
+    library("def kernel(x): return x * 3")
+    _, reproducer = reproduce(spec(**sized(1, 1)))
+    library("def kernel(x): return x[:0]")
+    assert trials.quickly(reproducer.folder / "reproduce.py").status == 2
+
+
 @pytest.mark.parametrize(("symptom", "code", "words", "keys"), VALUES + MEMORY + CALLS + GRADIENTS + ENDINGS + OTHERS)
 def test_a_script_shows_the_fault_until_it_is_mended(shows, symptom, code, words, keys):
     text = shows(symptom, code, **keys)

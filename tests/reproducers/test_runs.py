@@ -32,6 +32,14 @@ def folders(tmp_path):
     return folders
 
 
+@pytest.mark.slow
+def test_a_clear_failure_is_shown_before_a_smaller_faint_one(library, spec, run, folders):
+    library("def oracle(x): return x / 3\ndef kernel(x): return x / 3 * (1.5 if x.shape[1] > 4 else 1 + 2e-5)")
+    outputs = {"y": {"shape": ["rows", "n"], "dtype": "float32"}}
+    [folder] = folders(run(spec(grids=GRIDS, outputs=outputs, oracle="ops.py:oracle"), "--save-failures=failures"))
+    assert "n=5" in (folder / REPORT).read_text()
+
+
 @pytest.mark.parametrize("more", [[], pytest.param(["-n2"], marks=pytest.mark.slow)], ids=["alone", "xdist"])
 def test_each_fault_gets_one_beside_the_tensors_of_each_case(library, spec, run, folders, trials, tmp_path, more):
     library(TWO_FAULTS)

@@ -16,7 +16,7 @@ from kernelgate.model.findings import Fault
 from kernelgate.plugin.items import CaseItem, Run
 from kernelgate.report.coverage import by_implementation
 from kernelgate.reproducers.order import Reproducer
-from kernelgate.search.reproducer import write_reproducer
+from kernelgate.search.reproducer import clarity, write_reproducer
 from kernelgate.spec import variations
 from kernelgate.worker.runner import Result
 
@@ -94,6 +94,6 @@ class Reproducers:
 
 
 def _cost(result: Result) -> tuple[object, ...]:
-    """A failure that comes every time, with plain tensors, and small but not empty."""
+    """A failure that comes every time and clearly, with plain tensors, and small but not empty."""
     size = result.case.plan().most_elements
-    return result.verdict.is_flaky, len(variations.varied(result.case.axes)), not size, size
+    return result.verdict.is_flaky, -clarity(result.verdict), len(variations.varied(result.case.axes)), not size, size

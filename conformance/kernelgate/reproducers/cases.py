@@ -1,5 +1,6 @@
 """Write the reproducer of a spec's case, in a worker; or of a call of `check`, in its caller's process."""
 
+import functools
 import os
 import traceback
 from collections.abc import Callable, Iterator
@@ -76,6 +77,8 @@ def of_a_call(kernel: Any, describe: Callable[[ExitStack], Description], verdict
 
 
 def _name_of(kernel: Any) -> str:
+    if isinstance(kernel, functools.partial):
+        return _name_of(kernel.func)
     named = kernel if hasattr(kernel, "__name__") else type(kernel)
     home = imports.home_of(named)
     return f"{home[0].__name__}.{home[1]}" if home else str(named.__name__)

@@ -57,7 +57,7 @@ def reference_of(call: Call) -> Reference:
 
 
 def _got(draft: Draft, call: Call, name: str, is_wide: bool = True) -> str:
-    """The statement that defines `got`. A derived output is computed by a copy of the spec's function."""
+    """The lines that define `got`, in its right shape. A derived output comes from a copy of the spec's function."""
     reference = reference_of(call)
     if reference.rates and name not in reference.rates:
         raise NoScript(f"{name} depends on the kernel's random picks")
@@ -65,7 +65,8 @@ def _got(draft: Draft, call: Call, name: str, is_wide: bool = True) -> str:
         return draft.script.name("got", on_the_host(draft, _derived(call, source), _dtype(reference, name), is_wide))
     if name not in call.outputs:
         raise NoScript(f"the call gives no {name}")
-    return draft.script.name("got", on_the_host(draft, call.outputs[name], _dtype(reference, name), is_wide))
+    got = draft.script.name("got", on_the_host(draft, call.outputs[name], _dtype(reference, name), is_wide))
+    return joined(f"assert {call.outputs[name]}.shape == {tuple(reference.forms[name][0])}", got)
 
 
 def _dtype(reference: Reference, name: str) -> torch.dtype:

@@ -67,7 +67,8 @@ def after_other_data(draft: Draft, number: int = 0, in_place: bool = False, is_r
     earlier, later = reversed(both) if is_reversed else both
     first = Call(draft, earlier, prefix="" if in_place else "first_", is_judged=False)
     call = Call(draft, later, prefix="new_" if in_place else "", after=first, in_place=in_place)
-    return Scene(joined(first.inputs, call.inputs), joined(first.run, call.run), call)
+    calls = joined("# The fault shows in the second call, and only after the first.", first.run, call.run)
+    return Scene(joined(first.inputs, call.inputs), calls, call)
 
 
 def many_times(draft: Draft) -> Scene:

@@ -191,6 +191,8 @@ class _Writer:
         oracle = (
             subject.arguments.oracle if subject.arguments else functions.imported(subject.harness.plan.oracle).function
         )
+        if getattr(oracle, "__name__", "") == "<lambda>":  # its source is the whole line that it stands in
+            return ""
         with suppress(OSError, TypeError):
             source = textwrap.dedent(
                 inspect.getsource(oracle.forward if isinstance(oracle, torch.nn.Module) else oracle)

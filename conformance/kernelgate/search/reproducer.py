@@ -1,5 +1,6 @@
 """Shrink a failure, and have a worker write its reproducer."""
 
+import bisect
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,7 +20,7 @@ from kernelgate.spec.lookup import ADAPTERS
 from kernelgate.worker.runner import Result, Runner
 
 _MOST_RUNS, _MOST_SECONDS = 200, 30.0  # to shrink one failure
-_CLEAR = 4.0  # times the tolerance. A smaller case that only just fails would make a script that only just does
+_MARGINS = (1, 4, 1000)  # a failure near the first only just shows. One under the last may look like a last digit
 
 
 def write_reproducer(runner: Runner, failure: Result, siblings: Sequence[Case] | None, parent: Path) -> Reproducer:
@@ -45,13 +46,18 @@ def write_reproducer(runner: Runner, failure: Result, siblings: Sequence[Case] |
         supervisor.settings = usual
 
 
+def clarity(verdict: Verdict) -> int:
+    """How plainly wrong its values are. A maintainer would put a faint failure down to rounding."""
+    return bisect.bisect(_MARGINS, verdict.margin or 0) if "accuracy" in verdict.failures else len(_MARGINS)
+
+
 def _shrunk(runner: Runner, start: Result, siblings: Sequence[Case]) -> Result:
     verdict, supervisor = start.verdict, runner.supervisor
     if verdict.is_flaky or verdict.has_finding(Kind.TIMEOUT):
         return start
 
     def is_same_failure(other: Verdict) -> bool:
-        is_clear = "accuracy" not in verdict.failures or (other.margin or 0) >= min((verdict.margin or 0) / 2, _CLEAR)
+        is_clear = clarity(other) >= clarity(verdict)
         return (other.symptom(), other.grade()) == (verdict.symptom(), verdict.grade()) and is_clear
 
     supervisor.settings = replace(supervisor.settings, configs=pins_for(verdict) or supervisor.settings.configs)
