@@ -438,6 +438,15 @@ def test_the_picture_shows_each_octave_of_each_dtype(page, spec, report, write):
     assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
+@pytest.mark.parametrize(
+    ("kernel", "tensors"), [("def kernel(x): return x * 2", ["x"]), ("def kernel(x, y): y.copy_(x * 2)", ["x", "y"])]
+)
+def test_the_layout_of_a_buffer_that_the_kernel_does_not_take_is_not_proved(page, spec, run, kernel, tensors):
+    axes = {"rows, n, x.layout, y.layout": [[2, 3, "sliced", "sliced"]]}
+    assert run(spec(code=kernel, grids={"g": {"axes": axes}})).status == 0
+    assert texts(page("report.xml"), "[data-axis=layout] tr:has(.passed) th") == tensors
+
+
 def test_a_pass_that_the_gate_does_not_accept_proves_nothing(page, report, write, cases):
     tab = page(report("all.xml", cases, **EMULATED), *policy(write))
     assert tab.locator(".chart .unjudged").count() == 4 and not tab.locator(".chart .passed").count()

@@ -139,6 +139,9 @@ class CaseRun:
         if is_probe:
             probing.probe(harness)
             return
+        laid_out = (name for name in harness.kernel.returned if (output := self.plan.outputs[name]) and output.layout)
+        if unused := tuple(f"{name}.layout" for name in laid_out):
+            self.journal.update(unused_layouts=unused)
         if self.plan.must_refuse:
             self._expect_a_refusal(harness)
             return

@@ -145,6 +145,7 @@ class Verdict:
     after: tuple[str, ...] = ()  # it passes alone, and fails after these cases
     is_flaky: bool = False  # it failed, but not when it was run again
     left_out: tuple[str, ...] = ()  # it was skipped, since the kernel lacks these features
+    unused_layouts: tuple[str, ...] = ()  # such as y.layout, where the kernel takes no buffer for y
     # The kernel refused the case or lacks its feature, and so had its shape with these values, such as x.layout=dense.
     stand_in: str = ""
     is_shape_judged: bool = False  # in that form

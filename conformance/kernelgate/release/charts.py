@@ -56,7 +56,8 @@ def _tallies(rows: Iterable[Row]) -> dict[str, _Tally]:
     parts: defaultdict[tuple[str, str], list[str]] = defaultdict(list)  # by dtype and state
     for row in rows:
         if not (row.message or row.is_a_call):  # a test's parameters are no axes
-            own = parts_of(row.id.split("/", 3)[-1])
+            unused = row.record.verdict.unused_layouts if row.record else ()
+            own = [part for part in parts_of(row.id.split("/", 3)[-1]) if part.partition("=")[0] not in unused]
             dtype = next((part[6:] for part in own if part.startswith("dtype=")), _ANY)
             parts[dtype if dtype in DTYPES else _ANY, _state(row)] += own
     tallies: defaultdict[str, _Tally] = defaultdict(lambda: defaultdict(Counter))

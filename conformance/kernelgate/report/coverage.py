@@ -130,7 +130,8 @@ class Trial(NamedTuple):
 
     @classmethod
     def of(cls, case: Case, verdict: Verdict) -> "Trial":
-        values, promise = case.axes, Promise.of(case)
+        promise = Promise.of(case)
+        values = {name: value for name, value in case.axes.items() if name not in verdict.unused_layouts}
         defaults = {name for name, param in case.variant.params.items() if not param.names} & {*case.spec.axes}
         if missing := {*promise.ranges, *promise.lists, *defaults} - values.keys():
             scope = Scope(values, case.variant.params)

@@ -55,6 +55,7 @@ _OF_THE_VERDICT = {
     "closest": _TEXT,
     "refusal": _Spelling(write=capped),
     "left_out": _list(","),
+    "unused_layouts": _list(","),
     "stand_in": _TEXT,
     "kernels": _list(" ", lambda names: [name.replace(" ", "") for name in names]),
     "after": _list("\n"),
