@@ -1,5 +1,6 @@
 """`grad: true`. The corpus has more faulty backward passes."""
 
+import warnings
 from pathlib import Path
 
 import pytest
@@ -387,6 +388,17 @@ def test_check_follows_written_arguments_and_stopped_gradients():
         kernelgate.check(lambda x, t: x * t, lambda x, t: x * t.detach(), (x, t))
     with pytest.warns(UserWarning, match="judged no gradient"):
         kernelgate.check(lambda x: x * 2, lambda x: x.detach() * 2, (x,))
+
+
+def test_an_empty_tensor_may_be_outside_the_graph_unless_all_is():
+    def oracle(x, state):
+        return x * 2, state * 3
+
+    args = torch.randn(0, 8, requires_grad=True), torch.randn(0, 4, requires_grad=True)
+    with warnings.catch_warnings(action="ignore"):  # that nothing was compared
+        kernelgate.check(lambda x, state: (x * 2, torch.zeros(0, 4)), oracle, args)
+    with pytest.raises(AssertionError, match="cut off"):
+        kernelgate.check(lambda x, state: (torch.zeros(0, 8), torch.zeros(0, 4)), oracle, args)
 
 
 def test_a_gradient_that_is_all_zeros_is_no_error():

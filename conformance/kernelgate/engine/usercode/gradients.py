@@ -65,11 +65,13 @@ def differentiate(forward: Forward, arguments: Mapping[str, Any], passes: Passes
             raise WrongForm(f"{name}: shape {list(root.shape)}, expected {list(shape)}")
     upstreams = [passes.arriving(name, arguments[upstream_of(name)]).to(root.dtype) for name, root in roots.items()]
     found = _backward(list(roots.values()), leaves, upstreams, passes.twice) if roots and leaves else {}
+    # An empty tensor has no gradient to lose. But if nothing at all is in the graph, a caller's `backward` raises.
+    has_no_graph = not found and (passes.wanted, passes.used) == (plan.differentiated, plan.upstreams)
     for name in passes.used:
-        if name in passes.joined and name not in roots:
+        if name in passes.joined and name not in roots and (has_no_graph or arguments[upstream_of(name)].numel()):
             raise WrongForm(f"{name} is cut off from autograd's graph. {plan.advice.no_gradient}")
     for name in passes.wanted:
-        if gradient_of(name) in passes.joined and name not in found:
+        if gradient_of(name) in passes.joined and name not in found and (has_no_graph or leaves[name].numel()):
             raise WrongForm(f"{gradient_of(name)} is missing: the backward pass gave no gradient for {name}")
     gradients = {
         gradient_of(name): found[name] if name in found else torch.zeros_like(leaf) for name, leaf in leaves.items()
