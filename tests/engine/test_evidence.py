@@ -256,6 +256,15 @@ def test_an_imprecise_kernel_whose_bits_vary():
     assert message.count("passes with") == 1
 
 
+def test_a_rounding_is_named_even_if_anothers_declaration_covers_it():
+    def kernel(a, b):
+        return (a.bfloat16().float() @ b.bfloat16().float()).half().float()
+
+    a, b = torch.randn(32, 64).bfloat16().float(), torch.randn(64, 32).bfloat16().float()
+    message = failure(lambda a, b: kernel(a * 1.0001, b), lambda a, b: a * 1.0001 @ b, (a, b))
+    assert "rounds to bfloat16" in message and "rounds to float16" in message, message
+
+
 TRITON = """
     import triton, triton.language as tl
 

@@ -206,7 +206,7 @@ def _by_signs(harness: Harness, names: list[str], signs: Sequence[Sign], lines: 
     if not (found := _first_that_passes(harness, names, [*alone, together] if signs else [])):
         return None
     keys, declared = found
-    deeds = _described([sign for sign in signs if keys in sign.declarations] or signs)
+    deeds = _described(sorted(signs, key=lambda sign: keys not in sign.declarations))  # it may cover another's too
     return Explanation([*lines, *deeds, _advice(harness, keys)], declared)
 
 
