@@ -27,6 +27,7 @@ def selective_scan(
     """A is [heads] as in Mamba-2, or [heads, state_size] as in Mamba-1."""
     dt = dt.float() if dt_bias is None else functional.softplus(dt + dt_bias)
     wide, heads = x.float(), len(A)
+    underflow = _underflow(x, dt, A, B, C, cu_seqlens) if x.dtype == torch.float16 and A.dim() == 1 else 0
     chunks = Chunks(x, cu_seqlens, 64 if A.dim() == 1 else 16)
     tokens, dt, B, C = (chunks.cut(tensor, heads) for tensor in (wide, dt[..., None], B, C))
     inputs = tokens * dt
@@ -42,6 +43,14 @@ def selective_scan(
         states = [with_rounded_gradient(initial_states, x.dtype)]
     for update, kept in zip(updates.unbind(2), from_start[..., -1:, :].unbind(2), strict=True):
         states.append(states[-1] * kept + update)
-    y = chunks.join(scores @ inputs + (C * from_start) @ torch.stack(states[:-1], 2).mT)
+    y = chunks.join(scores @ inputs + (C * from_start) @ torch.stack(states[:-1], 2).mT) + underflow
     y = y if D is None else y + wide * D[:, None]
     return y if z is None else y.to(x.dtype) * functional.silu(z.float()), states[-1] + lost
+
+
+def _underflow(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, cu_seqlens: Tensor | None) -> Tensor:
+    """Exactly 0. Under `auto`, what Mamba-2 loses of y by rounding each token's whole weight, in its chunks of 256."""
+    chunks = Chunks(x, cu_seqlens, 256)
+    tokens, dt, B, C = (chunks.cut(tensor.detach(), len(A)) for tensor in (x, dt[..., None], B, C))
+    weights = C @ B.mT * decays(running_sums(dt * A.detach().view(-1, 1, 1, 1)))[1][..., 0] * dt.mT
+    return chunks.join((weights.to(x.dtype) - weights) @ tokens)

@@ -7,5 +7,4 @@ implementations:
     params: {chunk_size: 256}
     where: packed and split != 'some_empty' and dtype != float32  # it multiplies those in TF32
     forward_only: true
-    precision: {steps: dtype}  # it multiplies its scores by the decay and the step before it rounds them
     skip_checks: {graph: &waits it waits for the device, stream: *waits, overlap: *waits}

@@ -148,3 +148,31 @@ def test_a_scan_may_round_its_decayed_operand_to_float16(write, run):
     case = f"selective_scan/candidate/explored/{axes},has_D=false,has_z=false,dt_softplus=true,dtype=float16"
     outcome = run("selective_scan", "--kernel", "mine.py:scan@cpu", "--case", case)
     assert outcome.status == 0, outcome.output
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_a_scan_may_round_each_weight_in_a_long_chunk_to_float16(write, run, seed):
+    """Tiny weights underflow, and more of them reach a token than in a short chunk."""
+    write(
+        "mine.py",
+        """
+        import torch
+
+        def one(x, dt, A, B, C, z):
+            wide, dt, B, C, z = (tensor.float() for tensor in (x, dt, B, C, z))
+            sums = (dt * A).cumsum(0)
+            weights = (C @ B.T * (sums[:, None] - sums).clamp(max=0).exp() * dt).tril().to(x.dtype)
+            y = weights.float() @ wide * torch.nn.functional.silu(z)
+            return y.to(x.dtype), wide.T @ (B * ((sums[-1] - sums).exp() * dt)[:, None])
+
+        def scan(x, dt, A, B, C, z, cu_seqlens):
+            x, dt, B, C, z = (tensor[0, :, 0].split(cu_seqlens.diff().tolist()) for tensor in (x, dt, B, C, z))
+            y, states = zip(*map(one, x, dt, [A] * len(x), B, C, z))
+            return torch.cat(y)[None, :, None], torch.stack(states)[:, None]
+        """,
+    )
+    axes = "tokens=234,sequences=4,split=uneven,continued=false,decay=1,groups=1,group=1,size=64,state=32"
+    case = f"selective_scan/candidate/explored/{axes},has_D=false,has_z=true,dt_softplus=false,dtype=float16"
+    kernel = "--kernel", "mine.py:scan@cpu", "--kernel-option", "forward_only=true"
+    outcome = run("selective_scan", *kernel, "--case", f"{case},C.values=tiny", "--case-seed", str(seed))
+    assert outcome.status == 0, outcome.output
