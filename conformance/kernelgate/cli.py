@@ -108,7 +108,7 @@ def import_problems(
     kernel: Annotated[list[Path] | None, typer.Option(metavar="PATH", help="A candidate, or a folder of them.")] = None,
     device: Annotated[str, typer.Option(metavar="TYPE", help="Where the candidates run.")] = "cuda",
     other_sizes: Annotated[bool, typer.Option("--other-sizes", help="Also for a format that names no axes.")] = False,
-    in_eval_mode: Annotated[bool, typer.Option("--eval", help="Run KernelBench's models in eval mode.")] = False,
+    in_eval_mode: Annotated[bool, typer.Option("--eval", help="Run KernelBench's models only in eval mode.")] = False,
 ) -> None:
     """Write specs from KernelBench problems, or from flashinfer-bench's and SOL-ExecBench's definitions."""
     from kernelgate.problems.command import import_problems

@@ -183,6 +183,25 @@ def test_eval_mode_shows_a_candidate_that_ignores_running_statistics(write, impo
 
 
 @pytest.mark.slow
+def test_a_candidate_with_a_path_for_eval_mode_is_judged_there_too(write, imported, verdicts):
+    write("problem.py", PROBLEM.format(norm="BatchNorm1d(8)"))
+    normed = "F.batch_norm(self.linear(x.relu()), {}, self.norm.weight, self.norm.bias, {})".format
+    candidates = {
+        "right": ("passed", normed("self.norm.running_mean, self.norm.running_var", "self.training")),
+        "has_one_mode": ("passed", normed("None, None", True) + "  # as in self.training"),
+        "refuses": ("passed", f"{RIGHT} if self.training else refuse()\n    def refuse(): raise ValueError('no')"),
+        "new_statistics": ("wrong", normed("torch.zeros(8), torch.ones(8)", "self.training")),
+        "breaks": ("wrong", f"{RIGHT} if self.training else undefined"),
+    }
+    for name, (_, result) in candidates.items():
+        write(f"mine/{name}.py", candidate(result, norm="BatchNorm1d(8)"))
+    imported("problem.py", "--kernel", "mine")
+    lines = verdicts()[1]
+    assert {name: line["grade"] for name, line in lines.items()} == {name: c[0] for name, c in candidates.items()}
+    assert lines["new_statistics"]["faults"][0]["smallest"].endswith("training=false,parameters=moved")
+
+
+@pytest.mark.slow
 def test_an_edited_spec_is_never_replaced_and_the_gate_sees_a_changed_problem(write, imported, run, command, tmp_path):
     problem = write("problem.py", PROBLEM.format(norm="LayerNorm(8)"))
     write("right.py", candidate())

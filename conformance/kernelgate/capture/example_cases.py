@@ -86,7 +86,8 @@ def described(plan: Plan, seed: int, device: Device, journal: Journal) -> Iterat
         kernel = arrays.on_tensors(kernel, plan.call.arrays) if plan.call.arrays else kernel
         arguments = Arguments(kernel, oracle, example.args, example.kwargs, names=list(example.arguments))
         restoring.callback(arguments.modules.restart)
-        yield _described(plan, source, arguments, is_varied=is_moved or example is not usual), arguments
+        is_varied = examples.PARAMETERS in plan.values or example is not usual
+        yield _described(plan, source, arguments, is_varied), arguments
 
 
 def _described(plan: Plan, source: ExamplePlan, arguments: Arguments, is_varied: bool) -> Plan:

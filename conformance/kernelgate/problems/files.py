@@ -11,7 +11,8 @@ from kernelgate.examples.writing import flow, label, section, text
 from kernelgate.model.errors import UsageError, shown
 from kernelgate.spec import editing
 
-OTHER_SIZES = ("other_sizes: true", 'may_reject: {match: "."}')  # the keys of such a grid
+MAY_REJECT = 'may_reject: {match: "."}'  # for a grid that the problem has not promised
+OTHER_SIZES = ("other_sizes: true", MAY_REJECT)  # the keys of such a grid
 # Fewer than `vary` tries, and of ordinary magnitude, since a problem promises no range.
 VALUES = ("outliers", "clustered", "tied")
 _STAMP = "# Written by `kernelgate import`, which replaces this file only while it is unchanged: "

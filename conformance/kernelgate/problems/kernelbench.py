@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from kernelgate.capture import freedom, parameters
 from kernelgate.capture.example import Example
 from kernelgate.capture.example_cases import make_arguments, make_oracle
+from kernelgate.cases.examples import INITIAL, MOVED, PARAMETERS, TRAINING
 from kernelgate.examples.writing import Draft, section
 from kernelgate.model.errors import OracleError, Place, shown
 from kernelgate.problems import files
 from kernelgate.problems.files import Job
-from kernelgate.spec.axes import as_yaml
+from kernelgate.spec.axes import Axes, as_yaml
 from kernelgate.spec.plans import Function
 
 
@@ -42,10 +44,19 @@ def write(job: Job) -> Iterator[str]:
         yield f"the values of {', '.join(found.kept)} are not varied: they have a pattern, or the model takes no others"
 
     draft = Draft(found)
+    moved = draft.other_parameters() if parameters.movable(model, model, example) else []
+    with_modes = [name for name, candidate in job.candidates.items() if _reads_its_mode(candidate)]
+    in_eval_mode = _in_eval_mode(model, bool(moved)) if with_modes and model.training else []
+    implementations = {
+        name: job.implementation(candidate, _class_in(candidate))
+        | ({"where": TRAINING} if in_eval_mode and name not in with_modes else {})
+        for name, candidate in job.candidates.items()
+    }
     grids = [
         *draft.grid("example", [{}]),
         *draft.grid("values", draft.other_values(files.VALUES)),
-        *draft.grid("parameters", draft.other_parameters() if parameters.movable(model, model, example) else []),
+        *draft.grid("parameters", moved),
+        *draft.grid("eval", in_eval_mode, files.MAY_REJECT),
         *draft.grid("sizes", draft.other_sizes(False) if job.wants_other_sizes else [], *files.OTHER_SIZES),
     ]
     makers = [f"from: {job.reference(job.problem, inputs.name)}", f"init: {job.reference(job.problem, init.name)}"]
@@ -54,13 +65,24 @@ def write(job: Job) -> Iterator[str]:
         f"summary: {as_yaml(f'The KernelBench problem {shown(job.problem)}')}",
         f"oracle: {job.reference(job.problem, kind.name)}",
         *section("examples", [*makers, *draft.keep()]),
-        *files.implementations({name: job.implementation(c, _class_in(c)) for name, c in job.candidates.items()}),
+        *files.implementations(implementations),
         f"params: {{training: {as_yaml(model.training)}}}",
         *draft.domain(values=files.VALUES),
         *section("grids", grids),
         *draft.inputs(),
     ]
     files.write({job.spec: lines})
+
+
+def _reads_its_mode(candidate: Path) -> bool:
+    """KernelBench asks only for training mode. But a candidate with a path of its own for eval mode offers that too."""
+    return any(isinstance(node, ast.Attribute) and node.attr == "training" for node in files.syntax_of(candidate))
+
+
+def _in_eval_mode(model: nn.Module, can_move: bool) -> list[Axes]:
+    """New running statistics are 0 and 1, so a candidate that ignores them would pass with those alone."""
+    states = [INITIAL, MOVED] if can_move and list(model.buffers()) else [INITIAL]
+    return [{TRAINING: False, PARAMETERS: state} for state in states]
 
 
 def _class_in(candidate: Path) -> str:
