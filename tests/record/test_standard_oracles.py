@@ -72,6 +72,8 @@ def test_a_right_kernel_passes_and_a_wrong_one_fails(recorded, run, name):
         ("rms_norm", "x, w, offset=0.0", "x, w, 1.0", "rms_norm has no offset"),
         ("rms_norm", "x, w, offset=1", "x, w", "rms_norm has no offset"),
         ("rms_norm", "x, w, gemma=False", "x, w, True", "rms_norm has no gemma"),
+        ("rms_norm", "x, w, zero_centered=True", "x, w", "rms_norm has no zero_centered"),
+        ("rms_norm", "x, w, activation='silu'", "x, w", "rms_norm has no activation"),
         ("rms_norm", "x, w, gate=None", "x, w, r", "rms_norm has no gate"),
         ("rms_norm", "x, w, group_size", "x, w, 4", "rms_norm has no group_size"),
         ("rms_norm", "x, w, block_mask=None", "x, w, r", "rms_norm has no block_mask"),
@@ -98,6 +100,7 @@ def test_an_oracle_of_ones_own_is_not_called_a_guess(command, write, run):
 
 @pytest.mark.slow
 def test_knobs_sizes_and_options_that_are_off_need_no_edit(recorded, run):
-    taken = "x, w, normalized_shape, n_cols, offset, BLOCK_M, enable_pdl, temperature=1.0, mode='a', gate=None"
+    taken = "x, w, normalized_shape, n_cols, offset, BLOCK_M, enable_pdl"
+    taken += ", temperature=1.0, mode='auto', gated=False, limit=-1, gate=None"
     recorded("rms_norm", taken, "x, w, (16,), 16, 0.0, 32, True", tuned="return norm(x, w)")
     assert run("out").status == 0

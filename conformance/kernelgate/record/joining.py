@@ -121,7 +121,7 @@ class Joint:
         """Whether it leaves its option off, or only repeats sizes that the tensors show."""
         if type(value) is float or (type(value) is int and _ADDED.search(name)):
             return value == 0 or (value == 1 and not _ADDED.search(name))
-        if value is None or (name in self.defaults and value == self.defaults[name]):
+        if value is None or (name in self.defaults and value == self.defaults[name] and not _may_be_on(value)):
             return True
         if not _SIZE.fullmatch(name):
             return False
@@ -209,6 +209,13 @@ def _values(calls: Sequence[Call]) -> dict[str, Any]:
             own = {key: item for key, item in attributes.items() if key[0] != "_" and key != "training"}
             found |= {f"{name}.{key}": item for key, item in (*pairs, *own.items())}
     return found
+
+
+def _may_be_on(default: Any) -> bool:
+    """As `zero_centered=True`, `window=128` and `activation="silu"` are."""
+    if isinstance(default, str):
+        return default.lower() not in ("", "none", "auto", "default")
+    return isinstance(default, int) and default > 0
 
 
 def _is_part_of(key: str, word: str) -> bool:
