@@ -15,7 +15,7 @@ from kernelgate.model.verdict import Verdict
 from kernelgate.release import gate, policy
 from kernelgate.release.decision import Decision, Remark
 from kernelgate.report import groups, junit
-from kernelgate.report.failures import failure
+from kernelgate.report.failures import failure, headline
 from kernelgate.spec import loading
 from kernelgate.spec.variations import LAYOUTS
 from kernelgate.tolerance.mismatches import Mismatches
@@ -217,3 +217,9 @@ def test_a_fault_is_its_implementation_check_way_tensor_and_need_of_earlier_case
     others = [fault("op/b/g/n=1"), fault(check="grad"), fault(kind=Kind.STALE), fault(tensor="z"), fault(after=("x",))]
     assert len({fault(), *others}) == 6
     assert others[-1].symptom == fault().symptom and others[-1].cause.endswith("in y, after an earlier case")
+
+
+def test_a_long_headline_ends_with_a_whole_word():
+    assert headline(Verdict(error="element " * 24 + "overflowing\nmore")).endswith("element element ...")
+    assert headline(Verdict(error="x" * 300)).endswith(f"{'x' * 200} ...")
+    assert headline(Verdict(error="it is short\nmore")).endswith(": it is short")

@@ -36,10 +36,17 @@ def capped(text: str) -> str:
 def headline(verdict: Verdict) -> str:
     """It gives the grade and every check that failed, since dashboards often show no more than the first line."""
     if not (worst := verdict.first_finding()):
-        return f"the kernel was not judged: {first_line(str(verdict.error))}"
+        return f"the kernel was not judged: {_shortened(str(verdict.error))}"
     where = {"hardware": f" on {verdict.device}", "emulated": " (emulated)"}.get(verdict.evidence, "")
     when = " after an earlier case" if verdict.after else ""
-    return f"{worst.grade}: {', '.join(_worst_first(verdict))} failed{where}{when}: {first_line(worst.message)}"
+    return f"{worst.grade}: {', '.join(_worst_first(verdict))} failed{where}{when}: {_shortened(worst.message)}"
+
+
+def _shortened(text: str) -> str:
+    """Its first line, or as many of its words as there is room for."""
+    if (line := first_line(text)) == text.partition("\n")[0]:
+        return line
+    return f"{line.rpartition(' ')[0] or line} ..."
 
 
 def _worst_first(verdict: Verdict) -> dict[str, str]:
