@@ -214,6 +214,22 @@ def test_algebra_that_loses_digits():
     assert message.startswith("imprecise") and "run in float64" in message and "loses digits" in message
 
 
+@pytest.mark.filterwarnings("ignore:.*for all operators")
+@pytest.mark.parametrize("has_gradients", [False, True])
+def test_a_library_product_that_drops_terms_in_16_bits_alone_is_wrong(has_gradients):
+    """As cuBLAS does. In float64 the library takes another kernel, so a pass there says nothing of this one."""
+
+    def product(a, b):
+        kept = len(b) - 64 * (a.dtype == BF16 and len(b) > 1000)
+        return torch.bmm(a[None, :, :kept], b[None, :kept])[0]
+
+    a, b = (torch.randn(shape).to(BF16).requires_grad_(has_gradients) for shape in ([4, 64000], [64000, 16]))
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("mm", product, "CPU")
+        message = failure(torch.mm, lambda a, b: torch.bmm(a[None], b[None])[0], (a, b))
+    assert message.startswith("wrong: accuracy") and "formula is right" not in message, message
+
+
 def test_a_hand_set_tolerance_gets_the_cause_and_no_declaration():
     message = failure(lambda x: rms(x.half()).float(), rms, (torch.randn(8, 64),), tolerance={"atol": 1e-5})
     assert message.startswith("imprecise") and "rounds to float16" in message and "passes with" not in message

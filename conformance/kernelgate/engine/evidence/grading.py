@@ -58,6 +58,7 @@ class _Code(NamedTuple):
     is_all_torch: bool = False
     has_overflowed: bool = False
     is_steady: bool = False  # it gave the first call's bits
+    has_only_products: bool = False
 
 
 def explain(harness: Harness) -> Explanation | None:
@@ -178,7 +179,8 @@ def _read(harness: Harness) -> _Code:
             return _Code()  # other code ran, as it does in place of torch.compile's
         signs = [sign for code in dict.fromkeys(launched) for sign in triton_code.signs_in(code)]
         signs += reader.signs(seen.live_outputs.values())
-        return _Code(signs, not launched, reader.is_partial, reader.is_all_torch, reader.has_overflowed, is_steady)
+        facts = reader.is_partial, reader.is_all_torch, reader.has_overflowed, is_steady, reader.has_only_products
+        return _Code(signs, not launched, *facts)
     return _Code()
 
 
@@ -194,6 +196,9 @@ def _for_a_right_formula(harness: Harness, names: list[str], code: _Code) -> Exp
     candidates[place:place] = [{"steps": 20}, {"steps": 16}]  # algebra that loses a few bits needs no 16-bit format
     if explanation := _by_trying(harness, names, candidates, [_IN_FLOAT64, *deeds]):
         return explanation
+    # A bare product has no step to lose digits in, and in float64 its library takes another kernel.
+    if code.has_only_products and not code.signs and harness.first.reference.auto_rules.keys() >= set(names):
+        return None
     # With no declaration to bound them, errors that vary could as well come from a race.
     return Explanation([_IN_FLOAT64, *deeds], None) if code.is_steady else None
 

@@ -59,6 +59,10 @@ class Reader(torch_private.DispatchMode):
         """Whether it computes with torch's operators, and makes no blank tensor for other code to fill."""
         return bool(self._kinds.difference(_EXACT, [Kind.CAST])) and Kind.UNFOLLOWED not in self._kinds
 
+    @property
+    def has_only_products(self) -> bool:
+        return self._kinds.difference(_EXACT, [Kind.CAST]) == {Kind.PRODUCT}
+
     def signs(self, outputs: Iterable[Tensor]) -> list[Sign]:
         """Without the final rounding of an output."""
         narrow = [(each, f" to {name_of(each.dtype)}") for each in outputs if each.itemsize < self.itemsize]
