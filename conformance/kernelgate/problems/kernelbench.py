@@ -47,11 +47,10 @@ def write(job: Job) -> Iterator[str]:
     moved = draft.other_parameters() if parameters.movable(model, model, example) else []
     with_modes = [name for name, candidate in job.candidates.items() if _reads_its_mode(candidate)]
     in_eval_mode = _in_eval_mode(model, bool(moved)) if with_modes and model.training else []
-    implementations = {
-        name: job.implementation(candidate, _class_in(candidate))
-        | ({"where": TRAINING} if in_eval_mode and name not in with_modes else {})
-        for name, candidate in job.candidates.items()
-    }
+    implementations = {name: job.implementation(file, _class_in(file)) for name, file in job.candidates.items()}
+    if in_eval_mode:
+        for name in implementations.keys() - with_modes:
+            implementations[name]["where"] = TRAINING
     grids = [
         *draft.grid("example", [{}]),
         *draft.grid("values", draft.other_values(files.VALUES)),

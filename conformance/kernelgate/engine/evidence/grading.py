@@ -179,8 +179,15 @@ def _read(harness: Harness) -> _Code:
             return _Code()  # other code ran, as it does in place of torch.compile's
         signs = [sign for code in dict.fromkeys(launched) for sign in triton_code.signs_in(code)]
         signs += reader.signs(seen.live_outputs.values())
-        facts = reader.is_partial, reader.is_all_torch, reader.has_overflowed, is_steady, reader.has_only_products
-        return _Code(signs, not launched, *facts)
+        return _Code(
+            signs,
+            may_be_followed=not launched,
+            is_partial=reader.is_partial,
+            is_all_torch=reader.is_all_torch,
+            has_overflowed=reader.has_overflowed,
+            is_steady=is_steady,
+            has_only_products=reader.has_only_products,
+        )
     return _Code()
 
 

@@ -55,13 +55,17 @@ class Reader(torch_private.DispatchMode):
         self._used: set[str] = set()  # those whose results were computed with
 
     @property
+    def _arithmetic(self) -> set[Kind]:
+        return self._kinds.difference(_EXACT, [Kind.CAST])
+
+    @property
     def is_all_torch(self) -> bool:
         """Whether it computes with torch's operators, and makes no blank tensor for other code to fill."""
-        return bool(self._kinds.difference(_EXACT, [Kind.CAST])) and Kind.UNFOLLOWED not in self._kinds
+        return bool(self._arithmetic) and Kind.UNFOLLOWED not in self._kinds
 
     @property
     def has_only_products(self) -> bool:
-        return self._kinds.difference(_EXACT, [Kind.CAST]) == {Kind.PRODUCT}
+        return self._arithmetic == {Kind.PRODUCT}
 
     def signs(self, outputs: Iterable[Tensor]) -> list[Sign]:
         """Without the final rounding of an output."""
