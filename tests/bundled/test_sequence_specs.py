@@ -151,18 +151,19 @@ def test_a_scan_may_round_its_decayed_operand_to_float16(write, run):
 
 
 @pytest.mark.parametrize("seed", [0, 3])
-def test_a_scan_may_round_each_weight_in_a_long_chunk_to_float16(write, run, seed):
-    """Tiny weights underflow, and more of them reach a token than in a short chunk."""
+@pytest.mark.parametrize(("least", "status"), [(0, 0), (2**-22, 1)])
+def test_a_scan_may_round_each_weight_in_a_long_chunk_to_float16(write, run, seed, least, status):
+    """Tiny weights underflow, and more of them reach a token than in a short chunk. None that fits may be dropped."""
     write(
         "mine.py",
-        """
+        f"""
         import torch
 
         def one(x, dt, A, B, C, z):
             wide, dt, B, C, z = (tensor.float() for tensor in (x, dt, B, C, z))
             sums = (dt * A).cumsum(0)
             weights = (C @ B.T * (sums[:, None] - sums).clamp(max=0).exp() * dt).tril().to(x.dtype)
-            y = weights.float() @ wide * torch.nn.functional.silu(z)
+            y = (weights * (weights.abs() > {least})).float() @ wide * torch.nn.functional.silu(z)
             return y.to(x.dtype), wide.T @ (B * ((sums[-1] - sums).exp() * dt)[:, None])
 
         def scan(x, dt, A, B, C, z, cu_seqlens):
@@ -175,4 +176,4 @@ def test_a_scan_may_round_each_weight_in_a_long_chunk_to_float16(write, run, see
     case = f"selective_scan/candidate/explored/{axes},has_D=false,has_z=true,dt_softplus=false,dtype=float16"
     kernel = "--kernel", "mine.py:scan@cpu", "--kernel-option", "forward_only=true"
     outcome = run("selective_scan", *kernel, "--case", f"{case},C.values=tiny", "--case-seed", str(seed))
-    assert outcome.status == 0, outcome.output
+    assert outcome.status == status and ("accuracy failed" in outcome.output) == bool(status), outcome.output

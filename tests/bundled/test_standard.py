@@ -124,3 +124,11 @@ def test_a_kernel_with_no_backward_pass_opts_out_on_the_command_line(write, run)
     outcome = run(*words)
     assert outcome.status == 1 and "--kernel-option forward_only=true" in outcome.output
     assert run(*words, "--kernel-option", "forward_only=true").status == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kept", "status"), [(256000, 0), (256000 - 64, 1)])
+def test_a_product_may_not_drop_the_end_of_a_very_long_sum(write, run, kept, status):
+    write("mine.py", f"def gemm(a, b): return (a[:, :{kept}].float() @ b[:{kept}].float()).to(a.dtype)")
+    outcome = run("gemm", "--kernel=mine.py:gemm@cpu", "--case=gemm/candidate/long_sum/*")
+    assert outcome.status == status and ("wrong: accuracy" in outcome.output) == bool(status), outcome.output

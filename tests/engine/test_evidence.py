@@ -223,10 +223,14 @@ def test_a_library_product_that_drops_terms_in_16_bits_alone_is_wrong(has_gradie
         kept = len(b) - 64 * (a.dtype == BF16 and len(b) > 1000)
         return torch.bmm(a[None, :, :kept], b[None, :kept])[0]
 
+    def oracle(a, b):
+        return torch.bmm(a[None], b[None])[0]
+
     a, b = (torch.randn(shape).to(BF16).requires_grad_(has_gradients) for shape in ([4, 64000], [64000, 16]))
+    check(torch.mm, oracle, (a, b))
     with torch.library._scoped_library("aten", "IMPL") as library:
         library.impl("mm", product, "CPU")
-        message = failure(torch.mm, lambda a, b: torch.bmm(a[None], b[None])[0], (a, b))
+        message = failure(torch.mm, oracle, (a, b))
     assert message.startswith("wrong: accuracy") and "formula is right" not in message, message
 
 

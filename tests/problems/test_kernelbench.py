@@ -202,6 +202,17 @@ def test_a_candidate_with_a_path_for_eval_mode_is_judged_there_too(write, import
 
 
 @pytest.mark.slow
+def test_an_answer_that_cancels_only_in_eval_mode_is_no_error(write, imported, verdicts):
+    vanishing = "(y := {}) if self.training else ((y := {}) + 1e9) - 1e9".format
+    result = "self.norm(self.linear(x.relu()))"
+    write("problem.py", PROBLEM.format(norm="LayerNorm(8)").replace(result, vanishing(result, result)))
+    write("right.py", candidate(vanishing(RIGHT, RIGHT)))
+    imported("problem.py", "--kernel", "right.py")
+    outcome, lines = verdicts("-v")
+    assert "/eval/" in outcome.output and lines["right"]["grade"] == "passed", outcome.output
+
+
+@pytest.mark.slow
 def test_an_edited_spec_is_never_replaced_and_the_gate_sees_a_changed_problem(write, imported, run, command, tmp_path):
     problem = write("problem.py", PROBLEM.format(norm="LayerNorm(8)"))
     write("right.py", candidate())
