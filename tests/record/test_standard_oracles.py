@@ -74,6 +74,8 @@ def test_a_right_kernel_passes_and_a_wrong_one_fails(recorded, run, name):
         ("rms_norm", "x, w, gemma=False", "x, w, True", "rms_norm has no gemma"),
         ("rms_norm", "x, w, zero_centered=True", "x, w", "rms_norm has no zero_centered"),
         ("rms_norm", "x, w, activation='silu'", "x, w", "rms_norm has no activation"),
+        ("rms_norm", "x, w, window=(128, 0)", "x, w", "rms_norm has no window"),
+        ("rms_norm", "x, w, clip=(-6.0, 6.0)", "x, w", "rms_norm has no clip"),
         ("rms_norm", "x, w, gate=None", "x, w, r", "rms_norm has no gate"),
         ("rms_norm", "x, w, group_size", "x, w, 4", "rms_norm has no group_size"),
         ("rms_norm", "x, w, block_mask=None", "x, w, r", "rms_norm has no block_mask"),
@@ -101,6 +103,6 @@ def test_an_oracle_of_ones_own_is_not_called_a_guess(command, write, run):
 @pytest.mark.slow
 def test_knobs_sizes_and_options_that_are_off_need_no_edit(recorded, run):
     taken = "x, w, normalized_shape, n_cols, offset, BLOCK_M, enable_pdl"
-    taken += ", temperature=1.0, mode='auto', gated=False, limit=-1, gate=None"
+    taken += ", temperature=1.0, mode='auto', gated=False, limit=-1, window=(-1, -1), dtype=torch.float32, gate=None"
     recorded("rms_norm", taken, "x, w, (16,), 16, 0.0, 32, True", tuned="return norm(x, w)")
     assert run("out").status == 0

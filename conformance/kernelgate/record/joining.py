@@ -41,7 +41,7 @@ class Joint:
 
     def __init__(self, spec: Spec, keys: Sequence[str], calls: Sequence[Call]) -> None:
         self.spec, self.keys, self.calls = spec, keys, calls
-        self.defaults: Mapping[str, Any] = calls[0]["about"]["defaults"]
+        self.defaults = _defaults(calls)
         self.values = _values(calls)
         self.returned = max((len(call["about"]["gives"]) for call in calls if "gives" in call["about"]), default=None)
         self.outputs = {name: each for name, each in spec.outputs.items() if not each.source}
@@ -197,12 +197,18 @@ class Joint:
         return None
 
 
+def _defaults(calls: Sequence[Call]) -> dict[str, Any]:
+    """A pair that is off, as `window=(-1, -1)` is, stands for nothing of an oracle's."""
+    defaults = calls[0]["about"]["defaults"]
+    return {name: value for name, value in defaults.items() if not isinstance(value, list) or _may_be_on(value)}
+
+
 def _values(calls: Sequence[Call]) -> dict[str, Any]:
     """Each argument as it is stored, in order. A module's parameters and numbers come too, as in `self.weight`."""
     found: dict[str, Any] = {}
     for call in sorted(calls, key=lambda call: -call["positional"]):
         found |= {name: value for name, value in call["arguments"].items() if found.get(name) is None}
-    found |= {name: value for name, value in calls[0]["about"]["defaults"].items() if name not in found}
+    found |= {name: value for name, value in _defaults(calls).items() if name not in found}
     for name, value in list(found.items()):
         if isinstance(value, dict) and (attributes := value.get("module")):
             [pairs] = attributes["_parameters"].values()
@@ -212,10 +218,12 @@ def _values(calls: Sequence[Call]) -> dict[str, Any]:
 
 
 def _may_be_on(default: Any) -> bool:
-    """As `zero_centered=True`, `window=128` and `activation="silu"` are."""
+    """As `zero_centered=True`, `window=(128, 0)` and `activation="silu"` are."""
+    if isinstance(default, list):
+        return any(map(_may_be_on, default))
     if isinstance(default, str):
         return default.lower() not in ("", "none", "auto", "default")
-    return isinstance(default, int) and default > 0
+    return isinstance(default, int | float) and default > 0
 
 
 def _is_part_of(key: str, word: str) -> bool:

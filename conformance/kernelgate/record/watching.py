@@ -71,11 +71,16 @@ def _recorder(
     about = {
         "suffix": suffix,
         "file": namespace.get("__file__") and os.path.realpath(namespace["__file__"]),
-        "defaults": {p.name: p.default for p in parameters if type(p.default) in (int, float, bool, str, type(None))},
+        "defaults": {p.name: p.default for p in parameters if _is_plain(p.default)},
         "is_interpreted": os.environ.get("TRITON_INTERPRET") == "1",
     }
     journal.count(settings["notes"], label, journal.WATCHED)
     return Recorder(settings, label, [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD], about)
+
+
+def _is_plain(default: Any) -> bool:
+    items = default if type(default) in (tuple, list) else [default]
+    return all(type(item) in (int, float, bool, str, type(None)) for item in items)
 
 
 def _watcher(function: Callable[..., Any], recorder: Recorder, skipped: int = 0, is_forward: bool = False) -> Any:
