@@ -68,6 +68,20 @@ def test_a_norm_that_truncates_twice(device):
         check(kernel, rms_norm, drawn(device, BF16, (1, 1000), 1000), tolerance=IN_STEPS)
 
 
+def test_outputs_that_share_the_guesses_are_judged_apart(device):
+    def oracle(x, weight):
+        return rms_norm(x, weight), rms_norm(x + 1, weight)
+
+    def kernel(x, weight, rounded=torch.Tensor.to):
+        first, second = (rms_norm(each.float(), 1).to(BF16).float() * weight for each in (x, x + 1))
+        return first.to(BF16), rounded(second, BF16)
+
+    args = drawn(device, BF16, (3, 1000), 1000)
+    check(kernel, oracle, args, tolerance=IN_STEPS)
+    with pytest.raises(AssertionError, match="as from truncation"):
+        check(lambda *args: kernel(*args, cut), oracle, args, tolerance=IN_STEPS)
+
+
 def test_a_rounded_factor_that_gives_just_what_truncation_would_is_right(device):
     def oracle(x):
         return x * torch.full((1, 1), 0.994, device=device).sqrt()

@@ -1,9 +1,9 @@
 """What a kernel of one precision may give, estimated from only as many noisy runs as a verdict needs."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -28,7 +28,7 @@ _OUTLYING = 8  # times that, where an outlying value multiplies it
 _RECURRENCE, _DEEPEST = 32, 256  # steps in a row: more than a closed formula has, and the most that count
 _EDGE_RUNS = range(256)
 _FIRST_EDGE_RUNS = (1, 2)  # one only lets values overflow and underflow, and one only makes larger errors
-_KEPT_ELEMENTS = 2**22  # of edge runs, for the next output or answer that needs them
+_KEPT_ELEMENTS = 2**22  # of runs, for the next output or answer that needs them
 _ONE_IN = 1e6  # right outputs, at most, has an element whose spread few runs take for so small that it looks gross
 
 
@@ -86,7 +86,7 @@ class Estimate:
         self.spreads = {
             name: Spread(_exact(exact, name, oracle.dtypes[name], *place), floors) for name, place in places.items()
         }
-        self._kept_runs: dict[int, Run | None] = {}
+        self._kept_runs: dict[Hashable, Run | None] = {}
         self._has_left_a_range = False  # as its edge runs tell
         size = sum(values.numel() for values in exact.values.values() if isinstance(values, Tensor))
         # The edge runs of a sort follow the kernel's own order, so they serve no other answer.
@@ -142,6 +142,15 @@ class Estimate:
         run = self._unless_it_fails(noise) if outcome.excused.any() else None
         values = None if run is None else _like(run.values[name], outcome.spread.exact)
         return 0 if values is None else edges.lost_elements(got, outcome.spread, outcome.excused, values)
+
+    def once(self, key: Hashable, make: Callable[[], Run | None]) -> Run | None:
+        """A run that another output may need too. It is kept while there is room."""
+        if key in self._kept_runs:
+            return self._kept_runs[key]
+        run = make()
+        if len(self._kept_runs) < self._most_kept:
+            self._kept_runs[key] = run
+        return run
 
     def _may_be_at_an_edge(self, name: str, got: Tensor, shares: Shares) -> bool:
         """For a gross error. A smooth formula, if well-conditioned and in range, has no edge to explain one."""
@@ -213,19 +222,15 @@ class Estimate:
     def _edge_runs(self, name: str, got: Tensor, numbers: Iterable[int] = _EDGE_RUNS) -> Iterator[Tensor | None]:
         """None for a run that the oracle's own assertions stop, or whose shape is another."""
         for number in numbers:
-            run = self._edge_run(number, got)
+            run = self.once(number, partial(self._edge_run, number, got))
             yield None if run is None else _like(run.values[name], self.spreads[name].exact)
 
     def _edge_run(self, number: int, got: Tensor) -> Run | None:
-        if number in self._kept_runs:
-            return self._kept_runs[number]
         noise = Noise(self.precision, f"edge {number}", edges.GAIN if number > 1 else 0)
         noise.limits_range, noise.keeps_scalars, noise.kernels_answer = number % 2 == 1, number % 4 in (1, 2), got
         noise.cancels, noise.flushes = number % 4 in (0, 3), number % 8 != 3
         run = self._unless_it_fails(noise)
         self._has_left_a_range |= noise.has_left_a_range or run is None
-        if len(self._kept_runs) < self._most_kept:
-            self._kept_runs[number] = run
         return run
 
     def _unless_it_fails(self, noise: Noise) -> Run | None:

@@ -5,8 +5,8 @@ But they do not leave every element at just the value that truncation gives. So 
 its last rounding, and compares.
 """
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -52,11 +52,8 @@ def is_truncated(name: str, got: Tensor, estimate: Estimate, outcome: Outcome) -
         return False
     index = next(pieces(got.shape, _SAMPLE))
     sample, judged = got[index], exact.unignored(exact.values[index].isfinite(), index)
-    for guess in _guesses(estimate, outcome):
-        try:
-            answer = guess().values[name]
-        except OracleError:  # its own assertions may notice
-            continue
+    for run in _guesses(estimate, outcome):
+        answer = run.values[name] if run else None
         if not isinstance(answer, Tensor) or answer.shape != got.shape:
             continue
         if (verdict := _was_cut(sample, widen(answer[index].to(got.device)), judged)) is not None:
@@ -64,19 +61,26 @@ def is_truncated(name: str, got: Tensor, estimate: Estimate, outcome: Outcome) -
     return False
 
 
-def _guesses(estimate: Estimate, outcome: Outcome) -> Iterator[Callable[[], Run]]:
+def _guesses(estimate: Estimate, outcome: Outcome) -> Iterator[Run | None]:
     """All but the first cost a run, so they are only for what the limit on leaning may have missed."""
-    yield lambda: estimate.exact
+    yield estimate.exact
     spread, measures, dtype = outcome.spread, outcome.shares.measures, outcome.spread.exact.dtype
     lean = measures.size * torch.finfo(dtype).eps / 3  # that truncation gives
     if estimate.precision.steps.bits >= SINGLE.bits or LEAN * spread.lean < lean / 3:
         return
-    yield functools.partial(estimate.oracle.run, rounding=round_once)  # as eager PyTorch rounds
+    yield estimate.once(round_once, partial(_run, estimate, rounding=round_once))  # as eager PyTorch rounds
     if measures.lean > -lean / 4:
         return
-    yield functools.partial(estimate.oracle.run, rounding=round_toward_zero)
+    yield estimate.once(round_toward_zero, partial(_run, estimate, rounding=round_toward_zero))
     for guess in _GUESSES:
-        yield functools.partial(estimate.oracle.run, _Guessed(estimate, guess, dtype))
+        yield estimate.once((guess, dtype, estimate.steps), partial(_run, estimate, _Guessed(estimate, guess, dtype)))
+
+
+def _run(estimate: Estimate, noise: Noise | None = None, rounding: Rounding | None = None) -> Run | None:
+    try:
+        return estimate.oracle.run(noise, rounding)
+    except OracleError:  # its own assertions may notice
+        return None
 
 
 class _Guessed(Noise):
