@@ -115,7 +115,7 @@ WORK: dict[str, Work] = {
         "--case",
         "*/edges/batch=65537*",
     ),
-    "run, flash attention with its faults, GPU": each_case("torch", "torch_attention/flash/*", fails=True),
+    "run, cases that fault the device, GPU": each_case("torch_attention", "*/flash/*q.layout=offset*", fails=True),
     "explore, a right kernel": exploring("right"),
     "explore, a wrong kernel": exploring("wrong"),
     "shrink, a small case": command("shrink", SPEC, "--case", "*/wrong/small/rows=34,n=256"),
