@@ -37,7 +37,7 @@ grids:
       m, n, k, has_bias: [[1, 1024, 4096, false], [256, 768, 768, true]]
       dtype, b.layout: [[bfloat16, transposed]]
   long_sum:  # as in the backward pass of Gemma's output layer. A kernel may split it into very many parts
-    axes: {m: [4], n: [16], k: [256000], dtype: [bfloat16]}
+    axes: {"m, n, k": [[4, 16, 256000], [1, 8, 73000]], dtype: [bfloat16]}
   large:  # Llama 3 8B's MLP
     large: true
     axes:

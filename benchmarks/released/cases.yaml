@@ -8,7 +8,7 @@ torch efficient, odd stride: torch_attention/efficient/explored/batch=2,kv_heads
 torch cuDNN, unaligned: torch_attention/cudnn/explored/batch=1,kv_heads=1,group=1,q_len=5,kv_len=2,size=64,sharpness=1,return_lse=false,dtype=float16,causal=false,window=null,q.layout=offset,k.layout=offset,v.layout=offset
 torch cuDNN, upstream strides: torch_attention/cudnn/explored/batch=2,kv_heads=3,group=1,q_len=6,kv_len=6,size=64,sharpness=1,return_lse=false,dtype=float16,causal=false,window=null
 torch cuDNN, empty batch: torch_attention/cudnn/edges/batch=0,kv_heads=1,q_len=5,size=64,group=1,dtype=float16
-torch matmul, long sum: torch_gemm/cublas/long_sum/m=4,n=16,k=256000,dtype=bfloat16
+torch matmul, long sum: torch_gemm/cublas/long_sum/m=1,n=8,k=73000,dtype=bfloat16
 torch grouped_mm, after a sum: torch_grouped_gemm/bare/explored/rows=301,experts=1,n=8,k=8,split=even,dtype=bfloat16
 torch grouped_mm, strided offsets: torch_grouped_gemm/cutlass/explored/rows=16,experts=2,n=8,k=8,split=even,dtype=bfloat16,offsets.layout=strided
 torch layer_norm, bias alone: torch_layer_norm/cuda/explored/rows=65537,n=2,dtype=float32,has_residual=false,eps=1e-05

@@ -127,8 +127,10 @@ def test_a_kernel_with_no_backward_pass_opts_out_on_the_command_line(write, run)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kept", "status"), [(256000, 0), (256000 - 64, 1)])
-def test_a_product_may_not_drop_the_end_of_a_very_long_sum(write, run, kept, status):
+@pytest.mark.parametrize("precision", ["{}", "{steps: dtype}"])
+@pytest.mark.parametrize(("k", "kept", "status"), [(256000, 256000, 0), (256000, 255936, 1), (73000, 72960, 1)])
+def test_a_product_may_not_drop_the_end_of_a_very_long_sum(write, run, k, kept, status, precision):
     write("mine.py", f"def gemm(a, b): return (a[:, :{kept}].float() @ b[:{kept}].float()).to(a.dtype)")
-    outcome = run("gemm", "--kernel=mine.py:gemm@cpu", "--case=gemm/candidate/long_sum/*")
+    options = ("--kernel=mine.py:gemm@cpu", f"--kernel-option=precision={precision}")
+    outcome = run("gemm", *options, f"--case=gemm/candidate/long_sum/*k={k},*")
     assert outcome.status == status and ("wrong: accuracy" in outcome.output) == bool(status), outcome.output
