@@ -10,6 +10,8 @@ from torch.nn import functional as F
 torch.manual_seed(0)
 x, r, w, t = torch.randn(4, 16), torch.randn(4, 16), torch.randn(16), torch.tensor([1, 2, 3, -100])
 q, k, v = torch.randn(3, 1, 2, 6, 16)
+def attend(q, k, v): return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+def by_tokens(q, k, v): return attend(*(each.transpose(1, 2) for each in (q, k, v))).transpose(1, 2).contiguous()
 def norm(x, w, eps=1e-6): return F.rms_norm(x, w.shape, w, eps)
 """
 # For each: the spec, the kernel's arguments, a call's, and the bodies of a right and of a wrong kernel.
@@ -18,6 +20,16 @@ KERNELS = {
         *("attention", "q, k, v, is_causal=False, scale=None", "q, k, v, True"),
         "return F.scaled_dot_product_attention(q, k, v, is_causal=is_causal, scale=scale)",
         "return F.scaled_dot_product_attention(q, k, v, is_causal=is_causal, scale=scale or 0.3)",
+    ),
+    "options_that_are_off": (
+        *("attention", "q, k, v, causal=True, softcap=0.0, window_left=-1", "q, k, v"),
+        "return attend(q, k, v)",
+        "return attend(q, k.roll(1, 2), v)",
+    ),
+    "tokens_before_heads": (
+        *("attention", "q, k, v, causal=True", "torch.randn(1, 130, 4, 16), *torch.randn(2, 1, 130, 2, 16)"),
+        "return by_tokens(q, k, v)",
+        "return attend(q, k, v)",
     ),
     "dimension": ("softmax", "x, dim=-1", "x, 0", "return x.softmax(dim)", "return x.softmax(-1)"),
     "destination": (
@@ -78,6 +90,8 @@ def test_a_right_kernel_passes_and_a_wrong_one_fails(recorded, run, name):
         ("rms_norm", "x, w, clip=(-6.0, 6.0)", "x, w", "rms_norm has no clip"),
         ("rms_norm", "x, w, gate=None", "x, w, r", "rms_norm has no gate"),
         ("rms_norm", "x, w, group_size", "x, w, 4", "rms_norm has no group_size"),
+        ("rms_norm", "x, w, block_size=16", "x, w", "rms_norm has no block_size"),
+        ("rms_norm", "x, w, chunk_size", "x, w, 8", "rms_norm has no chunk_size"),
         ("rms_norm", "x, w, block_mask=None", "x, w, r", "rms_norm has no block_mask"),
         ("swiglu", "x, out", "x, r", "no argument stands for swiglu's up"),
     ],
@@ -86,6 +100,18 @@ def test_a_kernel_that_ignores_an_option_which_the_oracle_lacks_does_not_pass(re
     assert f"EDIT IT: {words}" in recorded(spec, taken, given, lazy="return norm(x, w)").output
     outcome = run("out")
     assert [case["result"] for case in outcome.cases] == ["error"] and words in outcome.output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("is_swapped", "results"), [(True, ["passed", "failure"]), (False, ["failure", "passed"])])
+def test_sizes_that_fit_either_order_get_no_verdict_until_it_is_named(recorded, run, tmp_path, is_swapped, results):
+    bodies = {"a": "return by_tokens(q, k, v)", "b": "return attend(q, k, v)"}
+    said = recorded("attention", "q, k, v, causal=True", "*torch.randn(3, 1, 8, 4, 16)", **bodies).output
+    assert "EDIT IT: the sizes fit either order" in said
+    assert [case["result"] for case in run("out").cases] == ["error", "error"]
+    for file in (tmp_path / "out").glob("*_oracle.py"):
+        file.write_text(file.read_text().replace("IS_SWAPPED = None", f"IS_SWAPPED = {is_swapped}"))
+    assert [case["result"] for case in run("out").cases] == results
 
 
 @pytest.mark.slow
@@ -102,7 +128,7 @@ def test_an_oracle_of_ones_own_is_not_called_a_guess(command, write, run):
 
 @pytest.mark.slow
 def test_knobs_sizes_and_options_that_are_off_need_no_edit(recorded, run):
-    taken = "x, w, normalized_shape, n_cols, offset, BLOCK_M, enable_pdl"
+    taken = "x, w, normalized_shape, n_cols, offset, BLOCK_SIZE, enable_pdl"
     taken += ", temperature=1.0, mode='auto', gated=False, limit=-1, window=(-1, -1), dtype=torch.float32, gate=None"
     recorded("rms_norm", taken, "x, w, (16,), 16, 0.0, 32, True", tuned="return norm(x, w)")
     assert run("out").status == 0

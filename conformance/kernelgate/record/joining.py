@@ -31,6 +31,7 @@ _OF_TUNING = (  # these say how a kernel is to work, and not what it is to give
     "blocks?|tiles?|warps?|stages?|ctas|chunks?|splits?|config|(auto)?tun(e|ing)|backend|workspace|buffer|deterministic"
     "|pdl|in_?place|max_seqlen|casting_mode|row_mode|verbose|debug"
 )
+_EITHER = re.compile("(block|chunk)_?(size|len|length)s?")  # a knob, or the span of a scale or of a mask
 _SIZE = re.compile(rf"(({_OF_SIZES})[_\d]*)+", re.IGNORECASE)
 _BESIDE_TUNING = f"{_OF_SIZES}|use|enable|per|float|int|buffer"
 _TUNING = re.compile(f"(({_BESIDE_TUNING})_)*({_OF_TUNING})(_?({_OF_TUNING}|{_BESIDE_TUNING}))*", re.IGNORECASE)
@@ -54,21 +55,26 @@ class Joint:
         for is_alike in (
             lambda key, name: key == _word(name),
             lambda key, name: _is_part_of(key, _word(name)) and self._is_of_its_kind(key, name),
-            lambda key, name: self._is_needed(key) and self._is_a_tensor(name) and _word(name) not in _FOR_A_RESULT,
+            lambda key, name: self.is_needed(key) and self._is_a_tensor(name) and _word(name) not in _FOR_A_RESULT,
         ):
             for key in (key for key in self.keys if key not in joined):
                 if name := next((name for name in names if name not in joined.values() and is_alike(key, name)), None):
                     joined[key] = name
         return joined
 
-    def _is_needed(self, key: str) -> bool:
+    def is_needed(self, key: str) -> bool:
         return key in self.spec.inputs and not self.spec.inputs[key].when
+
+    def shapes_of(self, key: str) -> list[list[int]]:
+        """In each call that gives it a tensor."""
+        given = ((call, call["arguments"].get(self.joined.get(key))) for call in self.calls)
+        return [call["tensors"][value["tensor"]]["shape"] for call, value in given if _is_a_tensor(value)]
 
     def _is_of_its_kind(self, key: str, name: str) -> bool:
         return self._is_a_tensor(name) if key in self.spec.inputs else not isinstance(self.values[name], dict | list)
 
     def _is_a_tensor(self, name: str) -> bool:
-        return isinstance(self.values[name], dict) and "tensor" in self.values[name]
+        return _is_a_tensor(self.values[name])
 
     @cached_property
     def _spare(self) -> list[str]:
@@ -97,19 +103,19 @@ class Joint:
         """The argument that says where the rows lie, if the oracle turns rows into rows."""
         shapes = [next(iter(tensors.values())).shape for tensors in (self.spec.inputs, self.outputs)]
         names = [name for name in self._spare if name in _FOR_A_DIMENSION and type(self.values[name]) is int]
-        return names[0] if names and all(len(_items(shape)) == 2 for shape in shapes) else None
+        return names[0] if names and all(len(items_of(shape)) == 2 for shape in shapes) else None
 
     @property
     def missing(self) -> list[str]:
         """The tensors that the oracle needs, and that no argument stands for."""
-        return [key for key in self.keys if key not in self.joined and self._is_needed(key)]
+        return [key for key in self.keys if key not in self.joined and self.is_needed(key)]
 
     @cached_property
     def unused(self) -> dict[str, str]:
         """The arguments that may change the answer, though the oracle has no use for them. Each has code that tells."""
         used = (*self.destinations.values(), self.dimension, *(name.partition(".")[0] for name in self.joined.values()))
         found = {}
-        for name in (name for name in self._spare if name not in (*used, "self") and not _TUNING.fullmatch(name)):
+        for name in (name for name in self._spare if name not in (*used, "self") and not _is_a_knob(name)):
             given = self._given(name)
             harmless = [value for value in given if self._is_harmless(name, value)]
             if len(harmless) < len(given):
@@ -150,8 +156,20 @@ class Joint:
         first = next(iter(self.spec.inputs.values()))
         if self.dimension and key in self._inputs_shaped(first.shape, False):
             return f"{name}.movedim({self.dimension}, -1)"
+        if (off := self._spelling_of_none(key, name)) is not None:
+            return f"None if {name} == {off} else {name}"
         usual = self._usual(key) if "." not in name and None in self._given(name) else "None"
         return name if usual == "None" else f"{usual} if {name} is None else {name}"
+
+    def _spelling_of_none(self, key: str, name: str) -> Any:
+        """As in `softcap=0.0` or `window=-1`, for an option that the spec turns off with None."""
+        with suppress(SpecError, KeyError):
+            if self._as_code(key) == "None":
+                for value in (self.values[name], *self._given(name)):
+                    is_zero_off = type(value) is float or self.defaults.get(name) == 0
+                    if type(value) in (int, float) and (value == -1 or (value == 0 and is_zero_off)):
+                        return value
+        return None
 
     def _usual(self, key: str) -> str:
         with suppress(SpecError, KeyError):
@@ -178,7 +196,7 @@ class Joint:
         """The code for each axis that some argument's shape shows."""
         found: dict[str, str] = {}
         for key, name in self.joined.items():
-            items = _items(each.shape) if (each := self.spec.inputs.get(key)) and not each.when else ()
+            items = items_of(each.shape) if (each := self.spec.inputs.get(key)) and not each.when else ()
             for place, item in enumerate(items, -len(items)):
                 found.setdefault(item.text, f"{name}.shape[{place}]")
         return found
@@ -192,7 +210,7 @@ class Joint:
         for choice in ({}, *({key: row[key]} for axis in lists for row in axis.rows.values())):
             scope = Scope(dict.fromkeys(self._sizes, 1) | choice, self.spec.params)
             with suppress(SpecError):
-                if not _items(shape) and (shape(scope) == []) == is_a_number:
+                if not items_of(shape) and (shape(scope) == []) == is_a_number:
                     return _literal(scope[key])
         return None
 
@@ -217,6 +235,10 @@ def _values(calls: Sequence[Call]) -> dict[str, Any]:
     return found
 
 
+def _is_a_knob(name: str) -> bool:
+    return bool(_TUNING.fullmatch(name) and not _EITHER.fullmatch(name))
+
+
 def _may_be_on(default: Any) -> bool:
     """As `zero_centered=True`, `window=(128, 0)` and `activation="silu"` are."""
     if isinstance(default, list):
@@ -224,6 +246,10 @@ def _may_be_on(default: Any) -> bool:
     if isinstance(default, str):
         return default.lower() not in ("", "none", "auto", "default")
     return isinstance(default, int | float) and default > 0
+
+
+def _is_a_tensor(value: Any) -> bool:
+    return isinstance(value, dict) and "tensor" in value
 
 
 def _is_part_of(key: str, word: str) -> bool:
@@ -234,7 +260,7 @@ def _word(name: str) -> str:
     return name.rpartition(".")[2].lower()
 
 
-def _items(shape: Expression | None) -> tuple[Expression, ...]:
+def items_of(shape: Expression | None) -> tuple[Expression, ...]:
     """Of a shape that is written as a list."""
     return shape.tree if shape and isinstance(shape.tree, tuple) else ()
 
