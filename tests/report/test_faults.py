@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from kernelgate.cases.expansion import expand
 from kernelgate.engine.usercode.blame import describe
+from kernelgate.model.errors import first_line
 from kernelgate.model.findings import Finding, Kind, Origin
 from kernelgate.model.verdict import Verdict
 from kernelgate.release import gate, policy
@@ -221,5 +222,6 @@ def test_a_fault_is_its_implementation_check_way_tensor_and_need_of_earlier_case
 
 def test_a_long_headline_ends_with_a_whole_word():
     assert headline(Verdict(error="element " * 24 + "overflowing\nmore")).endswith("element element ...")
+    assert headline(Verdict(error=first_line("element " * 24 + "overflowing"))).endswith("element element ...")
     assert headline(Verdict(error="x" * 300)).endswith(f"{'x' * 200} ...")
     assert headline(Verdict(error="it is short\nmore")).endswith(": it is short")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 BAD_SPEC, BAD_USAGE, NOTHING_JUDGED = 2, 4, 5  # exit statuses
+HEADLINE_ROOM = 200  # characters
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -61,7 +62,7 @@ def told_from(value: float, other: float = 1) -> str:
 
 def first_line(text: str) -> str:
     """As much as a headline has room for."""
-    return text.partition("\n")[0][:200]
+    return text.partition("\n")[0][:HEADLINE_ROOM]
 
 
 def shown(path: Path, folder: Path | None = None) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelgate.model.configs import Status, having
-from kernelgate.model.errors import first_line, printable, shown
+from kernelgate.model.errors import HEADLINE_ROOM, first_line, printable, shown
 from kernelgate.model.verdict import Verdict
 from kernelgate.spec.variations import varied_layouts
 
@@ -43,8 +43,8 @@ def headline(verdict: Verdict) -> str:
 
 
 def _shortened(text: str) -> str:
-    """Its first line, or as many of its words as there is room for."""
-    if (line := first_line(text)) == text.partition("\n")[0]:
+    """Its first line, or as many of its words as there is room for. One that JUnit gives has been cut already."""
+    if len(line := first_line(text)) < HEADLINE_ROOM:
         return line
     return f"{line.rpartition(' ')[0] or line} ..."
 
