@@ -22,7 +22,7 @@ KERNELS = {
         "return F.scaled_dot_product_attention(q, k, v, is_causal=is_causal, scale=scale or 0.3)",
     ),
     "options_that_are_off": (
-        *("attention", "q, k, v, causal=True, softcap=0.0, window_left=-1", "q, k, v"),
+        *("attention", "q, k, v, causal=True, softcap=0.0, sliding_window=-1", "q, k, v"),
         "return attend(q, k, v)",
         "return attend(q, k.roll(1, 2), v)",
     ),
@@ -93,6 +93,7 @@ def test_a_right_kernel_passes_and_a_wrong_one_fails(recorded, run, name):
         ("rms_norm", "x, w, block_size=16", "x, w", "rms_norm has no block_size"),
         ("rms_norm", "x, w, chunk_size", "x, w, 8", "rms_norm has no chunk_size"),
         ("rms_norm", "x, w, block_mask=None", "x, w, r", "rms_norm has no block_mask"),
+        ("attention", "q, k, v, window_left=-1", "q, k, v, 2", "attention has no window_left"),
         ("swiglu", "x, out", "x, r", "no argument stands for swiglu's up"),
     ],
 )

@@ -253,6 +253,8 @@ def _is_a_tensor(value: Any) -> bool:
 
 
 def _is_part_of(key: str, word: str) -> bool:
+    if word.endswith(("_left", "_right")):  # one side of a span leaves out its middle
+        return False
     return key in word if len(key) > 2 else word in (f"top{key}", f"top_{key}")
 
 
