@@ -26,6 +26,11 @@ KERNELS = {
         "return attend(q, k, v)",
         "return attend(q, k.roll(1, 2), v)",
     ),
+    "a_side_of_0": (
+        *("attention", "q, k, v, window_right=0", "q, k, v"),
+        "return attend(q, k, v)",
+        "return F.scaled_dot_product_attention(q, k, v)",
+    ),
     "tokens_before_heads": (
         *("attention", "q, k, v, causal=True", "torch.randn(1, 130, 4, 16), *torch.randn(2, 1, 130, 2, 16)"),
         "return by_tokens(q, k, v)",

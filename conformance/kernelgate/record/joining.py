@@ -21,6 +21,7 @@ from kernelgate.spec.vocabulary import DTYPES
 Call = Mapping[str, Any]  # as it is stored
 _FOR_A_RESULT = ("out", "output", "result", "dst")
 _FOR_A_DIMENSION = ("dim", "axis")
+_SIDES = ("_left", "_right")  # of a span. Neither counts its middle, so 0 is a size like any other
 _ADDED = re.compile("offset|shift|bias")  # a 1 is no neutral value for these
 # A whole name must match: `block_m` and `head_size` are no options, but `block_mask` and `window_size` are.
 _OF_SIZES = (
@@ -166,7 +167,7 @@ class Joint:
         with suppress(SpecError, KeyError):
             if self._as_code(key) == "None":
                 for value in (self.values[name], *self._given(name)):
-                    is_zero_off = type(value) is float or self.defaults.get(name) == 0
+                    is_zero_off = type(value) is float or (self.defaults.get(name) == 0 and not name.endswith(_SIDES))
                     if type(value) in (int, float) and (value == -1 or (value == 0 and is_zero_off)):
                         return value
         return None
@@ -253,7 +254,7 @@ def _is_a_tensor(value: Any) -> bool:
 
 
 def _is_part_of(key: str, word: str) -> bool:
-    if word.endswith(("_left", "_right")):  # one side of a span leaves out its middle
+    if word.endswith(_SIDES):
         return False
     return key in word if len(key) > 2 else word in (f"top{key}", f"top_{key}")
 
