@@ -22,7 +22,7 @@ KERNELS = {
         "return F.scaled_dot_product_attention(q, k, v, is_causal=is_causal, scale=scale or 0.3)",
     ),
     "options_that_are_off": (
-        *("attention", "q, k, v, causal=True, softcap=0.0, sliding_window=-1", "q, k, v"),
+        *("attention", "q, k, v, causal=True, softcap=0.0, sliding_window=-1, window_left=-1", "q, k, v"),
         "return attend(q, k, v)",
         "return attend(q, k.roll(1, 2), v)",
     ),
@@ -134,7 +134,7 @@ def test_an_oracle_of_ones_own_is_not_called_a_guess(command, write, run):
 
 @pytest.mark.slow
 def test_knobs_sizes_and_options_that_are_off_need_no_edit(recorded, run):
-    taken = "x, w, normalized_shape, n_cols, offset, BLOCK_SIZE, enable_pdl"
+    taken = "x, w, normalized_shape, n_cols, offset, BLOCK_M, BLOCK_SIZE, enable_pdl"
     taken += ", temperature=1.0, mode='auto', gated=False, limit=-1, window=(-1, -1), dtype=torch.float32, gate=None"
-    recorded("rms_norm", taken, "x, w, (16,), 16, 0.0, 32, True", tuned="return norm(x, w)")
+    recorded("rms_norm", taken, "x, w, (16,), 16, 0.0, 32, 64, True", tuned="return norm(x, w)")
     assert run("out").status == 0

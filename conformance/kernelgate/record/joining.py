@@ -44,7 +44,7 @@ class Joint:
     def __init__(self, spec: Spec, keys: Sequence[str], calls: Sequence[Call]) -> None:
         self.spec, self.keys, self.calls = spec, keys, calls
         self.defaults = _defaults(calls)
-        self.values = _values(calls)
+        self.values = _values(calls, self.defaults)
         self.returned = max((len(call["about"]["gives"]) for call in calls if "gives" in call["about"]), default=None)
         self.outputs = {name: each for name, each in spec.outputs.items() if not each.source}
         self.joined = self._join()
@@ -222,12 +222,12 @@ def _defaults(calls: Sequence[Call]) -> dict[str, Any]:
     return {name: value for name, value in defaults.items() if not isinstance(value, list) or _may_be_on(value)}
 
 
-def _values(calls: Sequence[Call]) -> dict[str, Any]:
+def _values(calls: Sequence[Call], defaults: Mapping[str, Any]) -> dict[str, Any]:
     """Each argument as it is stored, in order. A module's parameters and numbers come too, as in `self.weight`."""
     found: dict[str, Any] = {}
     for call in sorted(calls, key=lambda call: -call["positional"]):
         found |= {name: value for name, value in call["arguments"].items() if found.get(name) is None}
-    found |= {name: value for name, value in _defaults(calls).items() if name not in found}
+    found |= {name: value for name, value in defaults.items() if name not in found}
     for name, value in list(found.items()):
         if isinstance(value, dict) and (attributes := value.get("module")):
             [pairs] = attributes["_parameters"].values()

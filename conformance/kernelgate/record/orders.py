@@ -31,13 +31,13 @@ def order_of(joint: Joint) -> Order | None:
     if len(first) != _RANK or (long := _long_dimension(first, ranges)) is None:
         return None
     alike = [key for key, shape in inputs.items() if _long_dimension(shape, ranges) == long and joint.is_needed(key)]
-    shapes = [shape for key in alike for shape in joint.shapes_of(key)]
-    if not shapes or any(len(shape) != len(inputs[key]) for key in alike for shape in joint.shapes_of(key)):
+    given = {key: shapes for key in alike if (shapes := joint.shapes_of(key))}
+    if not given or any(len(shape) != len(inputs[key]) for key in given for shape in given[key]):
         return None
-    longer, shorter = (max(shape[place] for shape in shapes) for place in (long, 3 - long))
+    longer, shorter = (max(shape[place] for key in given for shape in given[key]) for place in (long, 3 - long))
     return Order(
         is_swapped=False if longer >= shorter else True if longer <= _FEW < shorter else None,
-        arguments=[joint.joined[key] for key in alike if joint.shapes_of(key)],
+        arguments=[joint.joined[key] for key in given],
         results=[
             place for place, shape in enumerate(outputs) if len(shape) == _RANK and _long_dimension(shape, ranges)
         ],

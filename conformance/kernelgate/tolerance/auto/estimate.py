@@ -139,7 +139,7 @@ class Estimate:
             return 0
         noise = Noise(self.precision, "range", gain=0)
         noise.limits_range = noise.flushes = True
-        run = self._unless_it_fails(noise) if outcome.excused.any() else None
+        run = self.oracle.try_run(noise, exact=self.exact) if outcome.excused.any() else None
         values = None if run is None else _like(run.values[name], outcome.spread.exact)
         return 0 if values is None else edges.lost_elements(got, outcome.spread, outcome.excused, values)
 
@@ -229,15 +229,9 @@ class Estimate:
         noise = Noise(self.precision, f"edge {number}", edges.GAIN if number > 1 else 0)
         noise.limits_range, noise.keeps_scalars, noise.kernels_answer = number % 2 == 1, number % 4 in (1, 2), got
         noise.cancels, noise.flushes = number % 4 in (0, 3), number % 8 != 3
-        run = self._unless_it_fails(noise)
+        run = self.oracle.try_run(noise, exact=self.exact)
         self._has_left_a_range |= noise.has_left_a_range or run is None
         return run
-
-    def _unless_it_fails(self, noise: Noise) -> Run | None:
-        try:
-            return self.oracle.run(noise, exact=self.exact)
-        except OracleError:
-            return None
 
 
 def _are_few(got: Tensor, spread: Spread, shares: Shares) -> bool:

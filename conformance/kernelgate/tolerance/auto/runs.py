@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from kernelgate.model.errors import OracleError
 from kernelgate.tolerance.auto.arithmetic import Trace
 from kernelgate.tolerance.auto.following import Follower
 from kernelgate.tolerance.auto.maxima import Maxima
@@ -35,3 +36,12 @@ class Oracle(NamedTuple):
         answers = self.evaluate(follower)
         values = {name: follower.unrounded(answers[name], dtype) for name, dtype in self.dtypes.items()}
         return Run(values, follower.arithmetic.trace, follower.masks, follower.maxima)
+
+    def try_run(
+        self, noise: Noise | None = None, rounding: Rounding | None = None, exact: Run | None = None
+    ) -> Run | None:
+        """None if it fails, as its own assertions may notice the errors."""
+        try:
+            return self.run(noise, rounding, exact)
+        except OracleError:
+            return None

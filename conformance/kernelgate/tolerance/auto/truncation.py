@@ -12,7 +12,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kernelgate.model.errors import OracleError
 from kernelgate.tensors.bits import pieces
 from kernelgate.tensors.rounding import is_integer, neighbour, round_once, round_toward_zero, widen
 from kernelgate.tolerance.auto.estimate import Estimate, Outcome
@@ -68,19 +67,13 @@ def _guesses(estimate: Estimate, outcome: Outcome) -> Iterator[Run | None]:
     lean = measures.size * torch.finfo(dtype).eps / 3  # that truncation gives
     if estimate.precision.steps.bits >= SINGLE.bits or LEAN * spread.lean < lean / 3:
         return
-    yield estimate.once(round_once, partial(_run, estimate, rounding=round_once))  # as eager PyTorch rounds
+    run = estimate.oracle.try_run
+    yield estimate.once(round_once, partial(run, rounding=round_once))  # as eager PyTorch rounds
     if measures.lean > -lean / 4:
         return
-    yield estimate.once(round_toward_zero, partial(_run, estimate, rounding=round_toward_zero))
+    yield estimate.once(round_toward_zero, partial(run, rounding=round_toward_zero))
     for guess in _GUESSES:
-        yield estimate.once((guess, dtype, estimate.steps), partial(_run, estimate, _Guessed(estimate, guess, dtype)))
-
-
-def _run(estimate: Estimate, noise: Noise | None = None, rounding: Rounding | None = None) -> Run | None:
-    try:
-        return estimate.oracle.run(noise, rounding)
-    except OracleError:  # its own assertions may notice
-        return None
+        yield estimate.once((guess, dtype, estimate.steps), partial(run, _Guessed(estimate, guess, dtype)))
 
 
 class _Guessed(Noise):
