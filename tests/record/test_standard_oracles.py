@@ -121,6 +121,19 @@ def test_sizes_that_fit_either_order_get_no_verdict_until_it_is_named(recorded, 
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("name", "shape", "result"), [("attend", "8, n", "passed"), ("by_tokens", "n, 8", "error")])
+def test_short_sequences_that_grow_are_not_taken_for_heads(command, write, run, name, shape, result):
+    lengths = (9, 10) if name == "attend" else (3, 4)
+    write("mine.py", f"{HEAD}def kernel(q, k, v, causal=True): return {name}(q, k, v)")
+    program = f"from mine import *; [kernel(*torch.randn(3, 1, {shape}, 16)) for n in {lengths}]"
+    options = ["--kernel=mine:kernel", "--extends=attention", "--output=out"]
+    command("kernelgate", "record", *options, "--", sys.executable, "-c", program)
+    outcome = run("out")
+    assert [case["result"] for case in outcome.cases] == [result] * 2, outcome.output
+    assert ("the sizes fit either order" in outcome.output) == (result == "error")
+
+
+@pytest.mark.slow
 def test_an_oracle_of_ones_own_is_not_called_a_guess(command, write, run):
     write("mine.py", "def double(x): return x * 3")
     write("my_oracle.py", "def double(x): return x * 2")

@@ -34,9 +34,8 @@ def order_of(joint: Joint) -> Order | None:
     given = {key: shapes for key in alike if (shapes := joint.shapes_of(key))}
     if not given or any(len(shape) != len(inputs[key]) for key in given for shape in given[key]):
         return None
-    longer, shorter = (max(shape[place] for key in given for shape in given[key]) for place in (long, 3 - long))
     return Order(
-        is_swapped=False if longer >= shorter else True if longer <= _FEW < shorter else None,
+        is_swapped=_is_swapped(list(given.values()), long),
         arguments=[joint.joined[key] for key in given],
         results=[
             place for place, shape in enumerate(outputs) if len(shape) == _RANK and _long_dimension(shape, ranges)
@@ -44,6 +43,18 @@ def order_of(joint: Joint) -> Order | None:
         usual=f"[{', '.join(first)}]",
         swapped=f"[{', '.join(first[place] for place in (0, 2, 1, 3))}]",
     )
+
+
+def _is_swapped(tensors: list[list[list[int]]], long: int) -> bool | None:
+    """Each tensor has a shape for each call. The long dimension is usually the longer, and the one that changes."""
+    places = (long, 3 - long)
+    own, other = (max(shape[place] for shapes in tensors for shape in shapes) for place in places)
+    if own < other:
+        return True if own <= _FEW < other else None
+    own_changes, other_changes = (
+        any(shape[place] != shapes[0][place] for shapes in tensors for shape in shapes) for place in places
+    )
+    return None if own <= _FEW and other_changes and not own_changes else False
 
 
 def _long_dimension(shape: list[str], ranges: set[str]) -> int | None:
